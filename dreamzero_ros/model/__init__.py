@@ -1,0 +1,1 @@
+"""The four networks, and reading them from a checkpoint."""

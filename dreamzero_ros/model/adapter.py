@@ -1,0 +1,92 @@
+"""Low-rank adapters, merged into their base while it is read."""
+
+import pickle
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from dreamzero_ros.model.config import Config
+from dreamzero_ros.model.files import WEIGHT_FILES, check_file, locate
+from dreamzero_ros.model.networks import CLIP, TEXT, TRANSFORMER, VAE
+from dreamzero_ros.model.shards import Stored, list_tensors
+from dreamzero_ros.schema.errors import CheckpointError
+
+_ADAPTED = TRANSFORMER + "base_model.model."
+_DOWN, _UP = ".lora_A.default.weight", ".lora_B.default.weight"
+_WAN_TRANSFORMER = "diffusion_pytorch_model"
+_WAN_PARTS = {TEXT: "models_t5_*.pth", CLIP: "models_clip_*.pth", VAE: "Wan2.*_VAE.pth"}
+
+
+def complete_tensors(
+    folder: Path, config: Config, base: str | Path | None, trained_from: str | None
+) -> dict[str, Stored]:
+    """A checkpoint's tensors under the keys of a full one, whichever way it was saved.
+
+    `trained_from` is the DreamZero checkpoint that training started from, if it was not Wan.
+    """
+    tensors = {
+        key.replace(_ADAPTED, TRANSFORMER).replace(".base_layer.", "."): stored
+        for key, stored in list_tensors(folder).items()
+    }
+    adapter_only = any(key.endswith(_DOWN) for key in tensors) and not any(
+        key.startswith((TEXT, VAE)) for key in tensors
+    )
+    if adapter_only:
+        tensors = _base_tensors(folder, base, trained_from) | tensors
+    elif base is not None:
+        raise CheckpointError(f"{folder} holds all its weights, so it takes no base; remove it")
+    for key in [key for key in tensors if key.endswith(_DOWN)]:
+        _merge(tensors, key.removesuffix(_DOWN), config)
+    return tensors
+
+
+def _base_tensors(
+    adapter: Path, base: str | Path | None, trained_from: str | None
+) -> dict[str, Stored]:
+    origin = f"the DreamZero checkpoint {trained_from}" if trained_from else "a Wan model"
+    if base is None:
+        raise CheckpointError(f"{adapter} is an adapter trained on {origin}; give that as base")
+    folder = locate(base, (*WEIGHT_FILES, f"{_WAN_TRANSFORMER}*", *_WAN_PARTS.values()))
+    if not any(folder.glob(f"{_WAN_TRANSFORMER}*")):
+        return list_tensors(folder)
+    if trained_from:
+        raise CheckpointError(
+            f"{adapter} was trained on {origin}, but {base} is a Wan model; give the former as base"
+        )
+    tensors = {TRANSFORMER + k: v for k, v in list_tensors(folder, _WAN_TRANSFORMER).items()}
+    for prefix, pattern in _WAN_PARTS.items():
+        part = _list_pth(next(folder.glob(pattern), folder / pattern))
+        tensors |= {prefix + k: v for k, v in part.items() if not k.startswith("textual.")}
+    return tensors
+
+
+def _list_pth(path: Path) -> dict[str, Stored]:
+    check_file(path)
+    try:
+        tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        return {key: Stored(tuple(x.shape), path, x.detach) for key, x in tensors.items()}
+    except (RuntimeError, OSError, AttributeError, pickle.UnpicklingError) as error:
+        raise CheckpointError(f"{path} is damaged, or holds more than tensors: {error}") from error
+
+
+def _merge(tensors: dict[str, Stored], layer: str, config: Config) -> None:
+    if config.lora_rank is None or config.lora_alpha is None:
+        raise CheckpointError("the checkpoint has an adapter, but no lora_rank and lora_alpha")
+    for key in (layer + _UP, layer + ".weight"):
+        if key not in tensors:
+            raise CheckpointError(f"the adapter's {layer + _DOWN} needs {key}, which is missing")
+    down, up = tensors.pop(layer + _DOWN), tensors.pop(layer + _UP)
+    weight, rank = tensors[layer + ".weight"], config.lora_rank
+    if (up.shape, down.shape) != ((*weight.shape[:1], rank), (rank, *weight.shape[1:])):
+        raise CheckpointError(
+            f"the adapter of {layer} is {list(up.shape)} × {list(down.shape)}, which does not fit "
+            f"rank {rank} and the base's {list(weight.shape)}; give the base it was trained on"
+        )
+    read = partial(_merged, weight, up, down, config.lora_alpha / rank)
+    tensors[layer + ".weight"] = Stored(weight.shape, weight.file, read)
+
+
+def _merged(weight: Stored, up: Stored, down: Stored, scale: float) -> Tensor:
+    return torch.addmm(weight.read().float(), up.read().float(), down.read().float(), alpha=scale)

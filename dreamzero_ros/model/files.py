@@ -1,0 +1,86 @@
+"""Finding a checkpoint's files, and saying what is wrong with one that cannot be read."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import huggingface_hub
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from dreamzero_ros.schema.errors import CheckpointError, listing
+
+DESCRIPTION_FILES = ("config.json", "experiment_cfg/*", "tokenizer/*")
+WEIGHT_FILES = ("model*.safetensors", "model.safetensors.index.json")
+
+_LFS_POINTER = b"version https://git-lfs"
+_MAX_TEXT_BYTES = 64 << 20
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def locate(source: str | Path, files: Sequence[str]) -> Path:
+    """The folder of a local path, or of a Hugging Face id after downloading `files`."""
+    path = Path(source).expanduser()
+    if not str(source).strip():
+        raise CheckpointError("no checkpoint was given; give a folder or a Hugging Face id")
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise CheckpointError(f"{path} is a file; give the folder that holds it")
+    # A mistyped local path must not turn into a download from a stranger.
+    owner = Path(path.parts[0])
+    if isinstance(source, Path) or len(path.parts) != 2 or source[0] in "./~" or owner.is_dir():
+        raise CheckpointError(
+            f"there is no folder {source}; give a folder, or a Hugging Face id such as owner/name"
+        )
+    try:
+        return Path(huggingface_hub.snapshot_download(source, allow_patterns=list(files)))
+    except Exception as error:  # The hub's errors share no base class across its versions.
+        raise CheckpointError(
+            f"{source} is no folder, and downloading it from Hugging Face failed: {error}"
+        ) from error
+
+
+def check_file(path: Path) -> None:
+    """Refuse a file that is absent, or that Git LFS never filled."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise CheckpointError(
+            f"cannot read {path} ({error.strerror}); is this a complete DreamZero checkpoint?"
+        ) from error
+    if start == _LFS_POINTER:
+        raise CheckpointError(f"{path} is a Git LFS pointer; run `git lfs pull` in its folder")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return _read_mapping(path, json.loads)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return _read_mapping(path, lambda text: yaml.load(text, loader))
+
+
+def _read_mapping(path: Path, load: Callable[[str], Any]) -> dict[str, Any]:
+    check_file(path)
+    if path.stat().st_size > _MAX_TEXT_BYTES:
+        raise CheckpointError(f"{path} is larger than {_MAX_TEXT_BYTES >> 20} MiB")
+    try:
+        content = load(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, yaml.YAMLError) as error:
+        raise CheckpointError(f"{path} is malformed ({error}); download it again") from error
+    if not isinstance(content, dict):
+        raise CheckpointError(f"{path} holds no mapping; download it again")
+    return content
+
+
+def parse(model: type[_Model], content: object, origin: str) -> _Model:
+    """Validate part of a checkpoint's description."""
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise CheckpointError(f"{origin} cannot be used: {listing(problems, 5)}") from None

@@ -1,0 +1,50 @@
+"""Rotary positions and sinusoids. Angles are float64, tables float32."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Rotation(NamedTuple):
+    """Tokens × 1 × half a head."""
+
+    cos: Tensor
+    sin: Tensor
+
+
+def angles(positions: Tensor, channels: int) -> Tensor:
+    """Positions × channels/2: each position times frequencies from 1 down to nearly 1/10000."""
+    exponents = (
+        torch.arange(0, channels, 2, dtype=torch.float64, device=positions.device) / channels
+    )
+    return positions.to(torch.float64)[..., None] * 10000.0**-exponents
+
+
+@lru_cache(maxsize=64)
+def rotation(
+    head_dim: int, position: int, grid: tuple[int, int, int], actions: int, device: torch.device
+) -> Rotation:
+    """The table for a frames × rows × columns grid at `position`, then any actions and the state."""
+    frames, rows, columns = grid
+    spatial = 2 * (head_dim // 6)
+    axes = (
+        angles(position + torch.arange(frames), head_dim - 2 * spatial)[:, None, None],
+        angles(torch.arange(rows), spatial)[None, :, None],
+        angles(torch.arange(columns), spatial)[None, None, :],
+    )
+    table = torch.cat([axis.expand(*grid, -1) for axis in axes], dim=-1).flatten(0, 2)
+    if actions:
+        chunk = (position - 1) // frames
+        steps = torch.cat([chunk * actions + torch.arange(actions), torch.tensor([chunk])])
+        table = torch.cat([table, angles(steps, head_dim)])
+    table = table[:, None]
+    return Rotation(table.cos().float().to(device), table.sin().float().to(device))
+
+
+def rotate(x: Tensor, by: Rotation) -> Tensor:
+    """Turn each adjacent channel pair of batch × tokens × heads × head size."""
+    u, v = x.unflatten(-1, (-1, 2)).unbind(-1)
+    turned = torch.stack([u * by.cos - v * by.sin, u * by.sin + v * by.cos], dim=-1)
+    return turned.flatten(-2).to(x.dtype)

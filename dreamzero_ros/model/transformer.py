@@ -1,0 +1,132 @@
+"""The causal video-and-action transformer.
+
+It holds weights only. Video is batch × channels × frames × height × width, and `position` is the
+index of its first frame in the cache window.
+"""
+
+import math
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dreamzero_ros.model.block import Block, Pass
+from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache
+from dreamzero_ros.model.config import Config
+from dreamzero_ros.model.heads import PATCH, ActionEncoder, ImageEmbedding, RobotMlp, VideoHead
+from dreamzero_ros.model.rotary import angles, rotation
+
+TEXT_ROWS = 512
+
+
+class Transformer(nn.Module):
+    def __init__(self, config: Config, text_dim: int, image_dim: int, robot_dim: int) -> None:
+        super().__init__()
+        self.config = config
+        backbone, dim, patch = config.backbone, config.backbone.dim, (1, PATCH, PATCH)
+        self.patch_embedding = nn.Conv3d(backbone.in_dim, dim, patch, patch)
+        self.action_encoder = ActionEncoder(config.action_dim, dim)
+        self.state_encoder = RobotMlp(config.max_state_dim, robot_dim, dim)
+        self.time_embedding = nn.Sequential(
+            nn.Linear(backbone.freq_dim, dim), nn.SiLU(), nn.Linear(dim, dim)
+        )
+        self.time_projection = nn.Sequential(nn.SiLU(), nn.Linear(dim, 6 * dim))
+        self.text_embedding = nn.Sequential(
+            nn.Linear(text_dim, dim), nn.GELU("tanh"), nn.Linear(dim, dim)
+        )
+        self.img_emb = ImageEmbedding(image_dim, dim)
+        self.blocks = nn.ModuleList(Block(backbone) for _ in range(backbone.num_layers))
+        self.head = VideoHead(backbone)
+        self.action_decoder = RobotMlp(dim, robot_dim, config.action_dim)
+
+    @property
+    def layers(self) -> list[Block]:
+        return cast(list[Block], list(self.blocks))
+
+    def new_cache(self, frame_tokens: int, batch: int = 1) -> list[LayerCache]:
+        """Room for a whole window, and for the actions and the state of a denoising pass."""
+        backbone = self.config.backbone
+        tokens = backbone.window_frames * frame_tokens + self.config.action_horizon + 1
+        shape = (batch, tokens, backbone.num_heads, backbone.head_dim)
+        return [LayerCache(shape, self.patch_embedding.weight) for _ in self.blocks]
+
+    def read_text(self, text: Tensor) -> list[KeysValues]:
+        """Cross-attention keys and values of batch × tokens × width, given without padding.
+
+        The reference pads to 512 rows of zeros and attends to them all. They are identical, so
+        one stands for the rest, with the logarithm of their number added to its logit.
+        """
+        padding = TEXT_ROWS - text.shape[1]
+        text = self.text_embedding(F.pad(text, (0, 0, 0, min(padding, 1))))
+        bias = text.new_zeros(1, 1, 1, text.shape[1])
+        bias[..., -1] = math.log(max(padding, 1))
+        return [block.cross_attn.read_text(text, bias) for block in self.layers]
+
+    def read_image(self, features: Tensor) -> list[KeysValues]:
+        """Cross-attention keys and values of the anchor's CLIP features."""
+        image = self.img_emb(features)
+        return [block.cross_attn.read_image(image) for block in self.layers]
+
+    def remember(self, video: Tensor, position: int, branch: Branch) -> None:
+        """The cache pass: store the keys and values of observed frames."""
+        x, grid = self._embed_video(video)
+        time = self._embed_time(x.new_zeros(len(x), 1))
+        shared = self._share(time, position, grid, actions=0)
+        *inner, last = self.layers
+        for block, *memory in zip(inner, branch.video, branch.text, branch.image, strict=False):
+            x = block(x, shared, *memory)
+        last.remember(x, shared, branch.video[-1])
+
+    def forward(
+        self,
+        video: Tensor,
+        actions: Tensor,
+        state: Tensor,
+        timesteps: Tensor,
+        position: int,
+        branch: Branch,
+    ) -> tuple[Tensor, Tensor]:
+        """The denoising pass: the velocities of the video and of the actions.
+
+        `timesteps` is batch × 1, or batch × 2 where the actions' differs from the video's.
+        """
+        x, grid = self._embed_video(video)
+        robot = [self.action_encoder(actions, timesteps[:, -1]), self.state_encoder(state[:, None])]
+        x = torch.cat([x, *robot], dim=1)
+        time = self._embed_time(timesteps)
+        shared = self._share(time, position, grid, actions=actions.shape[1])
+        for block, *memory in zip(
+            self.blocks, branch.video, branch.text, branch.image, strict=True
+        ):
+            x = block(x, shared, *memory)
+        video_velocity = self.head(x[:, : shared.video_tokens], time[:, :1], grid)
+        return video_velocity, self.action_decoder(x[:, shared.video_tokens : -1])
+
+    def stored(self) -> dict[str, list[Tensor]]:
+        """Where each of the checkpoint's tensors belongs."""
+        places = {}
+        for name, tensor in self.state_dict().items():
+            parts = "qkv" if ".qkv." in name else [""]
+            for part, rows in zip(parts, tensor.chunk(len(parts)), strict=True):
+                places[name.replace(".qkv.", f".{part}.")] = [rows]
+        return places
+
+    def _embed_video(self, video: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
+        x = self.patch_embedding(video)
+        frames, rows, columns = x.shape[2:]
+        return x.flatten(2).transpose(1, 2).contiguous(), (frames, rows, columns)
+
+    def _embed_time(self, timesteps: Tensor) -> Tensor:
+        phase = angles(timesteps, self.config.backbone.freq_dim)
+        waves = torch.cat([phase.cos(), phase.sin()], dim=-1)
+        return self.time_embedding(waves.to(self.patch_embedding.weight.dtype))
+
+    def _share(self, time: Tensor, position: int, grid: tuple[int, int, int], actions: int) -> Pass:
+        frames, rows, columns = grid
+        return Pass(
+            time=self.time_projection(time).unflatten(-1, (6, -1)),
+            rotation=rotation(self.config.backbone.head_dim, position, grid, actions, time.device),
+            start=position * rows * columns,
+            video_tokens=frames * rows * columns,
+        )

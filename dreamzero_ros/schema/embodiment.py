@@ -1,0 +1,25 @@
+"""What a checkpoint needs from a robot."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Embodiment:
+    """One robot that a checkpoint can drive. Views and keys are in the model's order."""
+
+    tag: str
+    views: tuple[str, ...]
+    resolutions: Mapping[str, tuple[int, int]]
+    """Width and height of each view in the training data."""
+    state_keys: Mapping[str, int]
+    """Number of values under each key."""
+    action_keys: Mapping[str, int]
+    relative_keys: tuple[str, ...]
+    """Action keys that the model predicts as offsets from the state of the same name."""
+    horizon: int
+    """Rows in a chunk."""
+    rate: float
+    """Rows a second in the training data."""
+    hardware_allowed: bool
+    """False for a checkpoint made for tests or the demo."""

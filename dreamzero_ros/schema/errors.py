@@ -1,0 +1,26 @@
+"""Errors that a user can act on. Each message names the cause and the fix."""
+
+from collections.abc import Iterable
+
+
+class DreamZeroError(ValueError):
+    """Something given to the package cannot be used."""
+
+
+class CheckpointError(DreamZeroError):
+    """A checkpoint is missing, damaged or of an unsupported kind."""
+
+
+class ProfileError(DreamZeroError):
+    """A robot profile is malformed, or does not fit the checkpoint."""
+
+
+class InputError(DreamZeroError):
+    """An observation or a message is missing, stale or malformed."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Names for an error message, cut short when there are many."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return (", ".join(texts[:most]) or "none") + rest
