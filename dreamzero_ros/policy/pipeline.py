@@ -1,0 +1,76 @@
+"""The read-only parts that all sessions share, and the conversions into their tensors."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from dreamzero_ros.model.cache import KeysValues
+from dreamzero_ros.model.heads import PATCH
+from dreamzero_ros.model.networks import Networks
+from dreamzero_ros.policy.prompt import Prompter, TokenIds
+from dreamzero_ros.policy.recipe import Recipe
+from dreamzero_ros.policy.sampler import Pair
+from dreamzero_ros.policy.views import Stitcher
+from dreamzero_ros.schema import CheckpointError, InputError, Sampling
+
+
+class Pipeline:
+    def __init__(self, networks: Networks, recipe: Recipe, tokenizer: Tokenizer) -> None:
+        self.networks, self.recipe = networks, recipe
+        self.stitcher = Stitcher(recipe, networks.config.target_size)
+        self.prompter = Prompter(recipe.embodiment.tag, tokenizer, networks.sizes.text.vocabulary)
+        (height, width), stride = self.stitcher.network_size, networks.sizes.vae.stride
+        if height % (stride * PATCH) or width % (stride * PATCH):
+            raise CheckpointError(
+                f"the {width}×{height} picture is no multiple of {stride * PATCH}"
+            )
+        self.latent_size = (height // stride, width // stride)
+        self.frame_tokens = self.latent_size[0] * self.latent_size[1] // PATCH**2
+        if (
+            declared := networks.config.backbone.frame_seqlen or self.frame_tokens
+        ) < self.frame_tokens:
+            # The reference would cut its attention short, in a way that nothing here can check.
+            raise CheckpointError(
+                f"frame_seqlen is {declared} in config.json, but a frame has {self.frame_tokens} tokens"
+            )
+
+    def video(self, canvases: Sequence[np.ndarray]) -> Tensor:
+        video = self.stitcher.network_input(np.stack(canvases), self.networks.device)
+        return video.to(self.networks.dtype)
+
+    def state(self, state: Mapping[str, np.ndarray]) -> Tensor:
+        values = self.recipe.normalize_state(state, self.networks.config.max_state_dim)
+        return torch.from_numpy(values[None]).to(self.networks.device, self.networks.dtype)
+
+    def read_text(self, token_ids: TokenIds) -> list[KeysValues]:
+        text = self.networks.text_encoder(torch.tensor([token_ids], device=self.networks.device))
+        return self.networks.transformer.read_text(text)
+
+    def final_noise(self, sampling: Sampling) -> float:
+        if sampling.video_final_noise is not None:
+            return sampling.video_final_noise
+        return self.networks.config.final_noise if self.networks.config.decoupled else 0.0
+
+    def starting_noise(self, seed: int, given: tuple[ArrayLike, ArrayLike] | None) -> Pair:
+        """Drawn on the CPU, so that it is the same on every device."""
+        config = self.networks.config
+        shapes = (
+            (config.backbone.out_dim, config.backbone.num_frame_per_block, *self.latent_size),
+            (config.action_horizon, config.action_dim),
+        )
+        if given is None:
+            noise = [torch.randn(s, generator=torch.Generator().manual_seed(seed)) for s in shapes]
+        else:
+            noise = [torch.tensor(np.asarray(part), dtype=torch.float32) for part in given]
+        if tuple(x.shape for x in noise) != shapes or not all(x.isfinite().all() for x in noise):
+            raise InputError(f"noise must be two finite arrays of the shapes {shapes}")
+        return Pair(*(x[None].to(self.networks.device) for x in noise))
+
+    def wait_for_device(self) -> None:
+        """Keep the host from queueing a whole chunk, which could then not be abandoned."""
+        if self.networks.device.type == "cuda":
+            torch.cuda.current_stream(self.networks.device).record_event().synchronize()

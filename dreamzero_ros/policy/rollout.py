@@ -1,0 +1,40 @@
+"""The predicted video of an episode, kept as latents until someone wants to see it."""
+
+from collections import deque
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dreamzero_ros.model.networks import Networks
+from dreamzero_ros.model.vae import PICTURES_PER_LATENT
+from dreamzero_ros.policy.views import to_pictures
+from dreamzero_ros.schema import DreamZeroError
+
+KEPT_WINDOWS = 16
+
+
+class Rollout:
+    def __init__(self, networks: Networks) -> None:
+        self._networks = networks
+        self._windows: deque[list[Tensor]] = deque(maxlen=KEPT_WINDOWS)
+
+    def add(self, prediction: Tensor, anchor: Tensor | None) -> None:
+        """An `anchor` begins a new window."""
+        if anchor is not None:
+            self._windows.append([anchor.float().cpu()])
+        self._windows[-1].append(prediction.cpu())
+
+    def decode(self, whole: bool) -> np.ndarray:
+        if not self._windows:
+            raise DreamZeroError("there is no video yet; take a step with Sampling(video=True)")
+        if whole:
+            return np.concatenate([self._decode(window) for window in self._windows])
+        # The decoder is causal, so the last prediction needs those before it.
+        window = self._windows[-1]
+        return self._decode(window)[-PICTURES_PER_LATENT * window[-1].shape[2] :]
+
+    @torch.no_grad()
+    def _decode(self, window: list[Tensor]) -> np.ndarray:
+        latents = torch.cat(window, dim=2).to(self._networks.device, self._networks.dtype)
+        return to_pictures(self._networks.vae.decode(latents)[0])
