@@ -26,7 +26,7 @@ def angles(positions: Tensor, channels: int) -> Tensor:
 def rotation(
     head_dim: int, position: int, grid: tuple[int, int, int], actions: int, device: torch.device
 ) -> Rotation:
-    """The table for a frames × rows × columns grid at `position`, then any actions and the state."""
+    """For a frames × rows × columns grid at `position`, then any actions and the state."""
     frames, rows, columns = grid
     spatial = 2 * (head_dim // 6)
     axes = (

@@ -1,8 +1,8 @@
 """The Wan video autoencoder, from diffusers. 1 + 4k pictures are 1 + k latent frames."""
 
+import copy
 import json
 import re
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,26 +75,27 @@ class Vae(nn.Module):
         )
         self._names = (*_NAMES, *(_WAN22_NAMES if sizes.wan22 else _WAN21_NAMES))
         self._statistics = _STATISTICS["wan2.2" if sizes.wan22 else "wan2.1"]
-        self._lock = threading.Lock()  # The library keeps a call's state on the module.
 
     def encode(self, video: Tensor) -> Tensor:
         """Normalized latents of batch × 3 × pictures × height × width in [-1, 1]."""
-        with self._lock:
-            latents = self.autoencoder.encode(video).latent_dist.mode()
-        mean, std = self._mean_and_std(latents)
+        latents = self._for_one_call().encode(video).latent_dist.mode()
+        mean, std = self.mean_and_std(latents)
         return (latents - mean) / std
 
     def decode(self, latents: Tensor) -> Tensor:
         """Pictures in [-1, 1]."""
-        mean, std = self._mean_and_std(latents)
-        with self._lock:
-            return self.autoencoder.decode(latents * std + mean).sample
+        mean, std = self.mean_and_std(latents)
+        return self._for_one_call().decode(latents * std + mean).sample
 
     def stored(self) -> dict[str, list[Tensor]]:
         """Where each of the checkpoint's tensors belongs."""
         tensors = self.autoencoder.state_dict()
         return {rename(name, self._names): [tensor] for name, tensor in tensors.items()}
 
-    def _mean_and_std(self, like: Tensor) -> Tensor:
+    def mean_and_std(self, like: Tensor) -> Tensor:
         values = [self._statistics["mean"], self._statistics["std"]]
         return like.new_tensor(values)[..., None, None, None]
+
+    def _for_one_call(self) -> AutoencoderKLWan:
+        """The same weights for each thread: the library keeps a call's state on the module."""
+        return copy.copy(self.autoencoder)

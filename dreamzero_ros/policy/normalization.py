@@ -29,17 +29,18 @@ class Normalizer:
         first, second = (np.array(statistics.get(name, ()), float) for name in _STATISTICS[mode])
         if not first.shape == second.shape == (size,) or not np.isfinite([first, second]).all():
             raise CheckpointError(
-                f"metadata.json needs {size} finite values of {listing(_STATISTICS[mode])} for {key}"
+                f"metadata.json needs {size} finite values of {listing(_STATISTICS[mode])} for "
+                f"{key}"
             )
         if mode == "mean_std":
             return cls(mode, first, second)
         return cls(mode, (first + second) / 2, (second - first) / 2)
 
-    def normalize(self, values: np.ndarray) -> np.ndarray:
+    def normalize(self, values: np.ndarray, clip: bool = True) -> np.ndarray:
         varies = self.spread != 0
         scaled = (values - self.centre) / np.where(varies, self.spread, 1)
         scaled = np.where(varies, scaled, 0 if self.mode == "min_max" else values)
-        return scaled.clip(-1, 1) if self._bounded else scaled
+        return scaled.clip(-1, 1) if clip and self._bounded else scaled
 
     def denormalize(self, normalized: np.ndarray) -> np.ndarray:
         return self.centre + self.spread * normalized

@@ -35,7 +35,8 @@ class Pipeline:
         ) < self.frame_tokens:
             # The reference would cut its attention short, in a way that nothing here can check.
             raise CheckpointError(
-                f"frame_seqlen is {declared} in config.json, but a frame has {self.frame_tokens} tokens"
+                f"frame_seqlen is {declared} in config.json, but a frame has {self.frame_tokens} "
+                "tokens"
             )
 
     def video(self, canvases: Sequence[np.ndarray]) -> Tensor:

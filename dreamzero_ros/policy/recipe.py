@@ -16,8 +16,15 @@ from dreamzero_ros.schema.errors import listing
 
 # The others convert types or augment, and change nothing at inference.
 _USED = ("VideoCrop", "VideoResize", "StateActionTransform", "ConcatTransform")
-_HARMLESS = ("VideoToTensor", "VideoToNumpy", "VideoColorJitter", "StateActionToTensor")
-_HARMLESS += ("VideoRandomGrayscale", "VideoRandomPosterize", "DreamTransform")
+_HARMLESS = (
+    "VideoToTensor",
+    "VideoToNumpy",
+    "VideoColorJitter",
+    "StateActionToTensor",
+    "VideoRandomGrayscale",
+    "VideoRandomPosterize",
+    "DreamTransform",
+)
 
 
 class _Training(BaseModel):

@@ -1,6 +1,7 @@
 """The predicted video of an episode, kept as latents until someone wants to see it."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -22,17 +23,18 @@ class Rollout:
     def add(self, prediction: Tensor, anchor: Tensor | None) -> None:
         """An `anchor` begins a new window."""
         if anchor is not None:
-            self._windows.append([anchor.float().cpu()])
-        self._windows[-1].append(prediction.cpu())
+            self._windows.append([anchor.float()])
+        self._windows[-1].append(prediction)
 
-    def decode(self, whole: bool) -> np.ndarray:
+    def decoder(self, whole: bool) -> Callable[[], np.ndarray]:
+        """Decodes what there is now, also from another thread while the session moves on."""
         if not self._windows:
-            raise DreamZeroError("there is no video yet; take a step with Sampling(video=True)")
+            raise DreamZeroError("there is no video yet; take a step first")
+        windows = [list(window) for window in self._windows]
         if whole:
-            return np.concatenate([self._decode(window) for window in self._windows])
+            return lambda: np.concatenate([self._decode(window) for window in windows])
         # The decoder is causal, so the last prediction needs those before it.
-        window = self._windows[-1]
-        return self._decode(window)[-PICTURES_PER_LATENT * window[-1].shape[2] :]
+        return lambda: self._decode(windows[-1])[-PICTURES_PER_LATENT * windows[-1][-1].shape[2] :]
 
     @torch.no_grad()
     def _decode(self, window: list[Tensor]) -> np.ndarray:

@@ -70,7 +70,7 @@ def denoise(
 ) -> Iterator[tuple[int, Pair]]:
     """Yield each step that runs the network, with the sample that its velocities lead to.
 
-    The last sample is the result. Its video means nothing unless `sampling.video` is set.
+    The last sample is the result. Its video's last step is guided only if `sampling.video` is set.
     """
     solvers = _solver(noise_levels(final_noise)), _solver(noise_levels())
     distinct = solvers if final_noise else solvers[:1]

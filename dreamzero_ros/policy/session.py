@@ -1,6 +1,6 @@
 """One robot's episode: everything that changes from call to call."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 
 import numpy as np
@@ -92,8 +92,7 @@ class Session:
         chunk = self._chunk(sample, state, position, tuple(ran), buffer[-1])
         self._buffer, self._token_ids, self._window = buffer, token_ids, window
         self._position = position + sample.video.shape[2]
-        if self._sampling.video:
-            self._rollout.add(sample.video, anchor)
+        self._rollout.add(sample.video, anchor)
         yield chunk
 
     def decode_video(self, *, whole_rollout: bool = False) -> np.ndarray:
@@ -101,7 +100,10 @@ class Session:
 
         The whole rollout is each anchor followed by its predictions, for the last 16 windows.
         """
-        return self._rollout.decode(whole_rollout)
+        return self._rollout.decoder(whole_rollout)()
+
+    def _video_decoder(self) -> Callable[[], np.ndarray]:
+        return self._rollout.decoder(whole=False)
 
     def _choose_pictures(
         self, frames: list[dict[str, np.ndarray]], restarting: bool

@@ -13,7 +13,7 @@ from dreamzero_ros.schema.pictures import fit
 
 
 class Stitcher:
-    """Always float32 on the CPU: truncation to uint8 would turn other rounding into whole levels."""
+    """Always float32 on the CPU: truncation would turn other rounding into whole levels."""
 
     def __init__(self, recipe: Recipe, target_size: tuple[int, int] | None) -> None:
         self._recipe, self._target_size = recipe, target_size

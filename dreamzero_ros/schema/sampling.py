@@ -30,7 +30,7 @@ class Sampling:
     """The noise level at which the video stops. None follows the checkpoint; 0 turns it off."""
     seed: int = 1140
     video: bool = False
-    """Whether to keep the predicted video. It costs one more pass a chunk."""
+    """Whether chunks hold the exact video latents. Guiding their last step costs a pass."""
 
     def __post_init__(self) -> None:
         if self.steps not in SCHEDULES:

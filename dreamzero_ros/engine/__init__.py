@@ -1,0 +1,27 @@
+"""Where chunks are computed, behind the one interface that the node and the commands use."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from dreamzero_ros.schema import Chunk, Embodiment, Observation
+
+
+class Engine(Protocol):
+    """One robot's connection to a model. One thread uses it at a time."""
+
+    @property
+    def embodiment(self) -> Embodiment: ...
+
+    def infer(
+        self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
+    ) -> Chunk | None:
+        """The next chunk, or None within one denoising step of `wanted` turning false."""
+        ...
+
+    def video_decoder(self) -> Callable[[], np.ndarray] | None:
+        """What decodes the last chunk's predicted pictures in any thread, if anything can."""
+        ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""A robot as data: its topics, joints, units and limits."""

@@ -1,0 +1,87 @@
+"""Reading a profile, with errors that name the line."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.errors import ProfileError, listing
+
+SHIPPED = Path(__file__).with_name("profiles")
+
+_MAX_BYTES = 1 << 20
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is repeated", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+
+
+def load_profile(robot: str | Path) -> Profile:
+    """From a shipped profile's name, or a file."""
+    path = SHIPPED / f"{robot}.yaml" if robot in shipped_names() else Path(robot).expanduser()
+    try:
+        with path.open("rb") as file:
+            text = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ProfileError(
+            f"cannot read the robot profile {str(robot)!r} ({error.strerror}); "
+            f"give a YAML file or one of {listing(shipped_names())}"
+        ) from error
+    if len(text) > _MAX_BYTES:
+        raise ProfileError(f"{path} is larger than {_MAX_BYTES >> 20} MiB, so it is no profile")
+    return parse_profile(text, str(path))
+
+
+def parse_profile(text: str | bytes, origin: str) -> Profile:
+    try:
+        content = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
+        raise ProfileError(f"{origin}, line {line}: {error.problem}{hint}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ProfileError(f"{origin} is not YAML in UTF-8: {error}") from None
+    if not isinstance(content, dict):
+        raise ProfileError(f"{origin} holds no keys; start from a copy of {SHIPPED / 'droid.yaml'}")
+    try:
+        return Profile.model_validate(content)
+    except ValidationError as error:
+        root, problems = yaml.compose(text, _Loader), []
+        for problem in error.errors():
+            if problem["type"] == "too_short" and problem["input"]:
+                continue  # Only because its items were refused, which is said already.
+            path, message = problem["loc"], problem["msg"].removeprefix("Value error, ")
+            unknown = re.match(r"unknown key '(.*?)'", message)
+            line = _line(root, (*path, unknown[1]) if unknown else path)
+            problems.append(f"line {line}: {'.'.join(map(str, path)) or 'profile'}: {message}")
+        raise ProfileError(f"{origin}, " + "\n  ".join(problems[:8])) from None
+
+
+def _line(node: Any, path: Sequence[str | int]) -> int:
+    """Of the deepest part of `path` that the file has."""
+    mark = node.start_mark
+    for part in path:
+        if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
+            node = node.value[part]
+            mark = node.start_mark
+        elif isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if key.value == part:
+                    node, mark = value, key.start_mark
+    return mark.line + 1

@@ -1,0 +1,229 @@
+"""The robot profile's format. docs/profiles.md explains each key."""
+
+import re
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+from dreamzero_ros.schema.errors import listing
+
+FORMAT_VERSION = 1
+BLACK = "black"
+"""In place of a camera's topic: give the model a black picture."""
+DROID_LAG = 0.3
+"""The first-order lag, in seconds, that best turns DROID's commands into its positions."""
+
+
+def _ros_name(name: str) -> str:
+    if not re.fullmatch(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", name, re.ASCII):
+        raise ValueError(f"{name!r} is no ROS name; use letters, digits, _ and single slashes")
+    return name
+
+
+def _no_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number")
+    return value
+
+
+def _known_version(version: int) -> int:
+    if version != FORMAT_VERSION:
+        raise ValueError(f"this release reads version {FORMAT_VERSION}; update dreamzero_ros")
+    return version
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[0] < ends[1]:
+        raise ValueError("give [lowest, highest]")
+    return ends
+
+
+RosName = Annotated[str, AfterValidator(_ros_name)]
+Number = Annotated[float, BeforeValidator(_no_bool)]
+Positive = Annotated[Number, Field(gt=0)]
+Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, content: Any) -> Any:
+        for key in content if isinstance(content, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; valid: {listing(cls.model_fields, 20)}")
+        return content
+
+
+class Joint(_Section):
+    """In the robot's units. The model's value is `scale · position + offset`."""
+
+    scale: Number = 1.0
+    offset: Number = 0.0
+    range: Range | None = None
+    velocity: Positive | None = None
+    acceleration: Positive | None = None
+    jerk: Positive | None = None
+    max_jump: Positive = 0.5
+    tracking_error: Positive | None = None
+
+    @model_validator(mode="after")
+    def _usable(self) -> "Joint":
+        if self.scale == 0:
+            raise ValueError("scale must not be 0")
+        if self.acceleration and self.jerk and self.jerk < 4 * self.acceleration:
+            raise ValueError("jerk must be at least 4 × acceleration, or braking starts too slowly")
+        return self
+
+    @property
+    def tolerance(self) -> float:
+        """Positions this close count as the same: 0.02 rad by default."""
+        return self.max_jump / 25
+
+
+class Workspace(_Section):
+    """Where a point on the hand may go, in metres from the URDF's root link."""
+
+    x: Range | None = None
+    y: Range | None = None
+    z: Range | None = None
+    floor: Number | None = None
+
+    @model_validator(mode="after")
+    def _bounds_something(self) -> "Workspace":
+        if not (self.x or self.y or self.z) and self.floor is None:
+            raise ValueError("give x, y, z or floor")
+        return self
+
+
+class Arm(_Section):
+    key: str
+    joints: Annotated[dict[str, Joint], Field(min_length=1, max_length=64)]
+    output: Literal["trajectory", "positions", "none"] = "none"
+    controller_name: RosName | None = None
+    tip_link: str | None = None
+    tip_offset: tuple[Number, Number, Number] = (0, 0, 0)
+    workspace: Workspace | None = None
+
+    @model_validator(mode="after")
+    def _can_be_driven(self) -> "Arm":
+        if (self.output == "none") != (self.controller_name is None):
+            raise ValueError("output (trajectory or positions) and controller_name go together")
+        if self.workspace and (self.tip_link is None or self.output == "none"):
+            raise ValueError("a workspace needs a tip_link and an output")
+        for name, joint in self.joints.items() if self.output != "none" else ():
+            if None in (joint.range, joint.velocity, joint.acceleration, joint.jerk):
+                raise ValueError(f"to be driven, {name} needs range, velocity, acceleration, jerk")
+            if self.output == "positions" and re.search(r"(panda|fr3|fer)\w*_joint", name):
+                raise ValueError(
+                    "streamed positions trip a Franka's reflex; use output: trajectory"
+                )
+        return self
+
+
+class Gripper(_Section):
+    key: str
+    joint: str
+    open: Number
+    closed: Number
+    model_open: Number = 0.0
+    model_closed: Number = 1.0
+    output: Literal["topic", "gripper_action", "parallel_gripper_action", "none"] = "none"
+    name: RosName | None = None
+    mode: Literal["binary", "proportional"] = "binary"
+    hysteresis: Annotated[Number, Field(gt=0, lt=0.5)] = 0.1
+    min_interval: Annotated[Number, Field(ge=0, le=10)] = 0.1
+    max_effort: Annotated[Number, Field(ge=0)] = 0.0
+
+    @model_validator(mode="after")
+    def _can_be_driven(self) -> "Gripper":
+        if self.open == self.closed or self.model_open == self.model_closed:
+            raise ValueError("open and closed must differ")
+        if (self.output == "none") != (self.name is None):
+            raise ValueError("output and name, the topic or action, go together")
+        if self.max_effort and not self.output.endswith("action"):
+            raise ValueError("max_effort needs an action as output")
+        return self
+
+    @property
+    def units(self) -> Joint:
+        scale = (self.model_closed - self.model_open) / (self.closed - self.open)
+        return Joint(scale=scale, offset=self.model_open - scale * self.open)
+
+
+class Timeouts(_Section):
+    """Seconds without fresh data."""
+
+    sensing: Annotated[Number, Field(ge=0.05, le=10)] = 1.0
+    joint_states: Annotated[Number, Field(ge=0.02, le=2)] = 0.25
+    policy: Annotated[Number, Field(ge=0.2, le=5)] = 0.5
+    chunk: Annotated[Number, Field(ge=0.1, le=600)] = 10.0
+
+
+class Profile(_Section):
+    version: Annotated[int, AfterValidator(_known_version)]
+    embodiment: str | None = None
+    control_rate: Annotated[Number, Field(ge=1, le=1000)]
+    cameras: Annotated[dict[str, RosName], Field(min_length=1)]
+    joint_state_topics: Annotated[tuple[RosName, ...], Field(min_length=1)] = ("joint_states",)
+    stamps: Literal["header", "arrival"] = "header"
+    timeouts: Timeouts = Timeouts()
+    controller: Literal["soft", "stiff"] | None = None
+    lag: Annotated[Number, Field(ge=0, le=2)] = DROID_LAG
+    arms: Annotated[tuple[Arm, ...], Field(min_length=1)]
+    grippers: tuple[Gripper, ...] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Profile":
+        names = Counter(name for arm in self.arms for name in arm.joints)
+        names.update(gripper.joint for gripper in self.grippers)
+        names.update(arm.controller_name for arm in self.arms if arm.controller_name)
+        names.update(self.joint_state_topics)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"{listing(repeated)} may be named only once")
+        if not self.camera_topics:
+            raise ValueError(f"every camera is {BLACK}; give at least one a topic")
+        if self.controller is None and self.driven_arms:
+            raise ValueError(
+                "an arm has an output, so say `controller: soft` or `controller: stiff`"
+            )
+        return self
+
+    @property
+    def camera_topics(self) -> dict[str, str]:
+        """For each view that is not black, its topic without `/compressed`."""
+        cameras = self.cameras.items()
+        return {
+            view: topic.removesuffix("/compressed") for view, topic in cameras if topic != BLACK
+        }
+
+    @property
+    def driven_arms(self) -> list[Arm]:
+        return [arm for arm in self.arms if arm.output != "none"]
+
+    @property
+    def driven_grippers(self) -> list[Gripper]:
+        return [gripper for gripper in self.grippers if gripper.output != "none"]
+
+    @property
+    def keys(self) -> dict[str, dict[str, Joint]]:
+        """The joints under each state key, in order: those of arms, then those of grippers."""
+        keys: dict[str, dict[str, Joint]] = {}
+        for arm in self.arms:
+            keys.setdefault(arm.key, {}).update(arm.joints)
+        for gripper in self.grippers:
+            keys.setdefault(gripper.key, {})[gripper.joint] = gripper.units
+        return keys
+
+    @property
+    def joint_names(self) -> list[str]:
+        return [name for joints in self.keys.values() for name in joints]

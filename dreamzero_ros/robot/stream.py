@@ -1,0 +1,78 @@
+"""The bounded, timestamped history of one input, and whether it is alive."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Generic, TypeVar
+
+from dreamzero_ros.schema.time import SECOND
+
+T = TypeVar("T")
+
+
+class Stream(Generic[T]):
+    def __init__(self, name: str, timeout: int) -> None:
+        self.name = name
+        """What a message to the user calls it."""
+        self.timeout = timeout
+        self.clear()
+
+    def clear(self) -> None:
+        self.stamps: list[int] = []
+        self.values: list[T] = []
+        self.refusal = ""
+        """Why the newest message was not taken."""
+        self.dropped, self.dropped_at = "", 0
+        """What was wrong with the last malformed message, and when it came."""
+        self._arrival = 0
+
+    def add(self, stamp: int, value: T, now: int, may_be_late: bool = False) -> None:
+        if not may_be_late and now - stamp > self.timeout:
+            self.refusal = (
+                f"it is stale: stamped {(now - stamp) / SECOND:.1f} s before it arrived; "
+                "if that is "
+                "a clock's error, synchronize the clocks or set `stamps: arrival` in the profile"
+            )
+        elif self.stamps and stamp <= self.stamps[-1]:
+            self.refusal = "it is stale: its stamps have stopped advancing; restart its driver"
+        else:
+            self.stamps.append(stamp)
+            self.values.append(value)
+            self.refusal, self._arrival = "", now
+
+    def refuse(self, why: str, now: int) -> None:
+        """Note a malformed message."""
+        self.refusal, self.dropped, self.dropped_at = why, why, now
+
+    def is_fresh(self, now: int) -> bool:
+        return bool(self.stamps) and now - self._arrival <= self.timeout
+
+    def cause(self) -> str:
+        """Why it is not fresh, given that it is not."""
+        if self.refusal or self.stamps:
+            return self.refusal or "stale, it fell silent; check its driver"
+        return "missing, nothing received; check the driver and the profile's names"
+
+    def nearest(self, stamp: int) -> int:
+        """The index of the value nearest to `stamp`, the earlier of two as near."""
+        after = bisect_left(self.stamps, stamp, hi=len(self.stamps) - 1)
+        earlier = after > 0 and stamp - self.stamps[after - 1] <= self.stamps[after] - stamp
+        return after - earlier
+
+    def has_reached(self, stamp: int) -> bool:
+        """Whether the next value, at the recent rate, would be no nearer to `stamp`."""
+        period = min((b - a for a, b in pairwise(self.stamps[-5:])), default=0)
+        return self.stamps[-1] + period // 2 >= stamp
+
+    def forget(self, before: int) -> None:
+        """Drop what is older, but for the last value that is."""
+        count = max(0, bisect_left(self.stamps, before) - 1)
+        del self.stamps[:count], self.values[:count]
+
+    def thin(self, wanted: Iterable[int]) -> bool:
+        """Drop the value that leaves the smallest gap, sparing those nearest to `wanted`."""
+        spare = set(range(1, len(self.stamps) - 1)) - {self.nearest(stamp) for stamp in wanted}
+        if spare:
+            index = min(spare, key=lambda i: self.stamps[i + 1] - self.stamps[i - 1])
+            del self.stamps[index], self.values[index]
+        return bool(spare)

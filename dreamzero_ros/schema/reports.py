@@ -1,0 +1,64 @@
+"""What the policy and the motion sides tell each other. The files in msg/ explain the fields."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class JointChunk:
+    """A chunk in the robot's names and units: `ActionChunk`."""
+
+    stamp: int
+    episode_id: int
+    sequence: int
+    instruction_id: int
+    joint_names: tuple[str, ...]
+    step_period: float
+    anchor: np.ndarray
+    absolute: np.ndarray
+    hardware_allowed: bool
+    instruction: str = ""
+    restarted: bool = False
+    inference_time: float = 0.0
+    outside_training: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class PolicyReport:
+    """`PolicyStatus`."""
+
+    episode_id: int
+    instruction_id: int
+    instruction: str
+    problem: str = ""
+
+
+class MotionState(IntEnum):
+    DISARMED = 0
+    HOLDING = 1
+    MOVING = 2
+    FAULT = 3
+
+    @property
+    def armed(self) -> bool:
+        return self in (MotionState.HOLDING, MotionState.MOVING)
+
+
+@dataclass(frozen=True)
+class MotionReport:
+    """`MotionStatus`."""
+
+    stamp: int
+    state: MotionState
+    reason: str = ""
+    episode_id: int = 0
+    instruction_id: int = 0
+    sequence: int = 0
+    row: float = 0.0
+    progress: float = 0.0
+    wanted_since: int = 0
+    continuous: bool = False
+    limited_chunks: int = 0
+    refused_chunks: int = 0

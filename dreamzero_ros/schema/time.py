@@ -1,0 +1,14 @@
+"""Stamps are integer nanoseconds, so that equal times compare equal. Durations are seconds."""
+
+from typing import Any
+
+SECOND = 1_000_000_000
+
+
+def nanoseconds(seconds: float) -> int:
+    return round(seconds * SECOND)
+
+
+def stamp_of(time: Any) -> int:
+    """Of a ROS Time or Duration message."""
+    return int(time.sec) * SECOND + int(time.nanosec)

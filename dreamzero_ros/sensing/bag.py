@@ -1,0 +1,97 @@
+"""Reading the messages of a rosbag, without ROS."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
+
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.errors import InputError, listing
+
+INSTRUCTION = "instruction"
+
+
+def input_topics(profile: Profile) -> dict[str, str]:
+    """The type of each topic that the policy reads."""
+    topics = {INSTRUCTION: "std_msgs/msg/String"}
+    topics |= dict.fromkeys(profile.joint_state_topics, "sensor_msgs/msg/JointState")
+    for topic in profile.camera_topics.values():
+        topics[topic] = "sensor_msgs/msg/Image"
+        topics[f"{topic}/compressed"] = "sensor_msgs/msg/CompressedImage"
+    return topics
+
+
+def absolute_name(topic: str, namespace: str) -> str:
+    return topic if topic[0] == "/" else "/" + f"{namespace}/{topic}".strip("/").replace("//", "/")
+
+
+class Bag:
+    """A folder, an .mcap file or a .db3 file. Use it in a `with` statement."""
+
+    def __init__(self, path: Path, namespace: str = "") -> None:
+        self.path, self._namespace = path, namespace
+        self._stack, self._readers = ExitStack(), list[AnyReader]()
+        if not path.exists():
+            raise InputError(f"there is no bag {path}; give a bag's folder, .mcap or .db3")
+        try:
+            for part in self._parts():
+                reader = AnyReader([part], default_typestore=get_typestore(Stores.ROS2_JAZZY))
+                self._readers.append(self._stack.enter_context(reader))
+        except Exception as error:  # Damage surfaces as any error of the storage's library.
+            self._stack.close()
+            raise self._unreadable(error) from error
+        self._readers.sort(key=lambda reader: reader.start_time)
+
+    def __enter__(self) -> "Bag":
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        self._stack.close()
+
+    @property
+    def topics(self) -> dict[str, str]:
+        return {c.topic: c.msgtype for reader in self._readers for c in reader.connections}
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self._readers[0].start_time, self._readers[-1].end_time
+
+    def has(self, topic: str) -> bool:
+        return absolute_name(topic, self._namespace) in self.topics
+
+    def messages(self, types: Mapping[str, str]) -> Iterator[tuple[str, Any, int]]:
+        """The topic as `types` names it, the message, and the time of recording, in order."""
+        names = {absolute_name(topic, self._namespace): topic for topic in types}
+        for name, kind in self.topics.items():
+            if name in names and kind != types[names[name]]:
+                raise InputError(f"{name} in {self.path} is {kind}, not {types[names[name]]}")
+        try:
+            for reader in self._readers:
+                connections = [c for c in reader.connections if c.topic in names]
+                for connection, time, data in reader.messages(connections) if connections else ():
+                    yield (
+                        names[connection.topic],
+                        reader.deserialize(data, connection.msgtype),
+                        time,
+                    )
+        except Exception as error:
+            raise self._unreadable(error) from error
+
+    def _parts(self) -> list[Path]:
+        if self.path.is_file() or (self.path / "metadata.yaml").exists():
+            return [self.path.parent if self.path.name == "metadata.yaml" else self.path]
+        files = sorted([*self.path.glob("*.mcap"), *self.path.glob("*.db3")])
+        if not files:
+            found = listing(path.name for path in self.path.iterdir())
+            raise ValueError(f"it has no metadata.yaml, .mcap or .db3, but only: {found}")
+        return files
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(
+            f"cannot read the bag {self.path}: {error}. "
+            "If it was cut short, try `mcap recover` or `ros2 bag reindex`"
+        )

@@ -1,0 +1,194 @@
+"""Episodes, instructions, and when to observe. The live node and replay both run this."""
+
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.robot.clocks import TimeJump
+from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
+from dreamzero_ros.schema.reports import MotionReport, PolicyReport
+from dreamzero_ros.schema.time import nanoseconds, stamp_of
+from dreamzero_ros.sensing.inputs import Inputs
+from dreamzero_ros.sensing.progress import Progress
+from dreamzero_ros.sensing.request import FrameError, Request
+
+_MAX_NOTICES = 256
+
+
+class Observer:
+    """It observes once a chunk by the clock, or when an armed motion node asks."""
+
+    def __init__(self, binding: Binding, notify: Callable[[str], None]) -> None:
+        """`notify` is told each thing once."""
+        self._binding, self._profile, self._notify = binding, binding.profile, notify
+        self._period = nanoseconds(binding.embodiment.horizon / self._profile.control_rate)
+        self._told: set[str] = set()
+        self.inputs = Inputs(self._profile, self._notify_once)
+        self.instruction, self.instruction_id = "", 0
+        self._motion: MotionReport | None = None
+        self._now = self._not_before = self._served = 0
+        self._last_moment: int | None = None
+        self._planned: list[int] = []
+        """The times of the next observation's frames, if it comes on time."""
+        self.pending: Request | None = None
+        self.reset()
+        if (trained := binding.embodiment.rate) != self._profile.control_rate:
+            notify(f"control_rate is {self._profile.control_rate:g} Hz; training had {trained:g}")
+
+    def reset(self) -> None:
+        """Begin a new episode. A chunk that is being computed is no longer wanted."""
+        self.episode_id, self._sequence = 1 + secrets.randbelow(2**63 - 1), 0
+        self._progress, self._interrupted = Progress(), False
+        self._forget_calls()
+
+    def instruct(self, text: str, now: int) -> None:
+        """Empty text stops the task. So does text that is too long, which raises InputError."""
+        too_long = len(text) > MAX_INSTRUCTION_LENGTH
+        text = "" if too_long or text.isspace() else text
+        if text != self.instruction:
+            self._advance(now)
+            if text and self.instruction:
+                self._forget_calls()
+            else:
+                self.reset()
+            self.instruction, self.instruction_id = text, (self.instruction_id + 1) % 2**32
+        if too_long:
+            raise InputError(f"an instruction may have {MAX_INSTRUCTION_LENGTH} characters at most")
+
+    def follow(self, report: MotionReport | None) -> None:
+        """Take a motion node's report, or None when it has fallen silent."""
+        armed = report if report and report.state.armed else None
+        if (armed is None) != (self._motion is None):
+            self.reset()
+        self._motion = armed
+        if armed:
+            self._progress.add(armed.stamp, armed.progress)
+
+    def add(self, topic: str, message: Any, now: int) -> None:
+        """Take an Image, CompressedImage or JointState, under the profile's name for its topic."""
+        # Simulated time is 0 until the first /clock, which may come after the first messages.
+        now = now or stamp_of(message.header.stamp)
+        self._advance(now)
+        try:
+            self._store(topic, message, now)
+        except TimeJump as jump:
+            self._start_over(str(jump))
+            self._store(topic, message, now)
+
+    def poll(self, now: int) -> Request | None:
+        """The next call of the model, if one is due. End it with `complete` or `fail`."""
+        self._advance(now)
+        if self.pending or not self.instruction or not self.inputs.are_fresh(now):
+            return None
+        if self._interrupted:  # The model cannot be told about a gap, so it starts afresh.
+            not_before = max(self._not_before, self._freshest())
+            self.reset()
+            self._not_before = not_before
+        moment = self._asked_moment(self._motion) if self._motion else self._clock_moment()
+        if moment is None:
+            return None
+        last, inputs = self._last_moment, self.inputs
+        times = [moment] if last is None else self._progress.frame_times(last, moment)
+        cameras = self._profile.camera_topics.items()
+        self.pending = Request(
+            binding=self._binding,
+            moment=moment,
+            stamp=inputs.state_stamp(moment),
+            episode_id=self.episode_id,
+            sequence=self._sequence,
+            instruction_id=self.instruction_id,
+            instruction=self.instruction,
+            restart=last is None,
+            positions=inputs.joints.at(moment),
+            frames={view: inputs.frames(topic, times) for view, topic in cameras},
+        )
+        self._last_moment, self._served = moment, self._motion.wanted_since if self._motion else 0
+        self._planned = Progress().frame_times(moment, moment + self._period)
+        return self.pending
+
+    def complete(self, request: Request) -> bool:
+        """Whether its chunk is still wanted."""
+        for notice in request.notices:
+            self._notify_once(notice)
+        if request is not self.pending:
+            return False
+        self.pending, self._sequence = None, self._sequence + 1
+        self._not_before = self._freshest()
+        return True
+
+    def fail(self, request: Request, error: Exception) -> None:
+        if request is self.pending:
+            self.reset()
+            self._not_before = max(self._freshest(), request.moment + 1)
+        if isinstance(error, FrameError):
+            camera = self.inputs.cameras[error.frame.topic.removesuffix("/compressed")]
+            if error.frame.stamp in camera.stamps:
+                index = camera.stamps.index(error.frame.stamp)
+                del camera.stamps[: index + 1], camera.values[: index + 1]
+                camera.refusal = str(error.__cause__)
+
+    def report(self, now: int, other_problem: str = "") -> PolicyReport:
+        problems = [other_problem] if other_problem else self.inputs.problems(now)
+        problem = "; ".join(problems)
+        return PolicyReport(self.episode_id, self.instruction_id, self.instruction, problem)
+
+    def activity(self) -> str:
+        """What it is doing or waiting for, when the inputs are sound."""
+        if not self.instruction:
+            return "waiting for an instruction"
+        if self.pending:
+            return "computing a chunk"
+        return "waiting for the arm" if self._motion else "waiting until the next chunk is due"
+
+    def _forget_calls(self) -> None:
+        self.pending = None
+        self._last_moment, self._planned, self._served = None, [], 0
+        # Inputs on a slow clock of their own would take long to reach ours.
+        self._not_before = min(self._now, (self._freshest() or self._now) + self.inputs.timeout)
+
+    def _advance(self, now: int) -> None:
+        if now and now < self._now - self.inputs.timeout // 2:
+            self._now = now
+            self._start_over("the clock jumped back")
+        self._now = now or self._now
+        if self._last_moment is not None and not self.inputs.are_fresh(self._now):
+            self._interrupted = True
+
+    def _start_over(self, why: str) -> None:
+        self._notify(f"{why}, so a new episode starts")
+        self.inputs.clear()
+        self.reset()
+        self._not_before = 0
+
+    def _store(self, topic: str, message: Any, now: int) -> None:
+        if hasattr(message, "position"):
+            self.inputs.joints.add(topic, message, now)
+            return
+        self.inputs.add_image(topic, message, now, self._planned)
+        camera = self.inputs.cameras[topic.removesuffix("/compressed")]
+        if self._last_moment is not None:
+            camera.forget(self._last_moment)
+        elif camera.stamps:
+            camera.forget(camera.stamps[-1] - self.inputs.timeout)
+
+    def _freshest(self) -> int:
+        return self.inputs.last_common() if all(s.stamps for s in self.inputs.streams) else 0
+
+    def _clock_moment(self) -> int | None:
+        due = self._planned[-1] if self._planned else self.inputs.first_common()
+        moment = max(due, self._not_before, self._freshest() - self.inputs.timeout)
+        return moment if self.inputs.have_reached(moment) else None
+
+    def _asked_moment(self, motion: MotionReport) -> int | None:
+        ours = (motion.episode_id, motion.instruction_id) == (self.episode_id, self.instruction_id)
+        if not ours or motion.wanted_since in (0, self._served):
+            return None
+        moment = self.inputs.state_stamp(self._freshest())
+        return moment if min(moment, self._freshest()) >= motion.wanted_since else None
+
+    def _notify_once(self, notice: str) -> None:
+        if notice not in self._told and len(self._told) < _MAX_NOTICES:
+            self._told.add(notice)
+            self._notify(notice)

@@ -1,0 +1,20 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def policy():
+    from reference import RANDOM_CHECKPOINT
+
+    from dreamzero_ros import Policy
+
+    return Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu")
