@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.22)
+project(dreamzero_ros)
+
+option(INSTALL_PYTHON_SOURCE "Off when pip installs the Python source itself" ON)
+
+find_package(ament_cmake REQUIRED)
+find_package(ament_cmake_python REQUIRED)
+find_package(rosidl_default_generators REQUIRED)
+find_package(action_msgs REQUIRED)
+find_package(builtin_interfaces REQUIRED)
+find_package(std_msgs REQUIRED)
+
+# ROS from PyPI names include folders of the machine that built it. A stock ROS has none such.
+get_directory_property(imported IMPORTED_TARGETS)
+list(FILTER imported INCLUDE REGEX "__rosidl_generator_py$")
+foreach(target IN LISTS imported)
+  get_target_property(folders ${target} INTERFACE_INCLUDE_DIRECTORIES)
+  set(existing "")
+  foreach(folder IN LISTS folders)
+    if(EXISTS "${folder}")
+      list(APPEND existing "${folder}")
+    endif()
+  endforeach()
+  set_target_properties(${target} PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "${existing}")
+endforeach()
+
+rosidl_generate_interfaces(${PROJECT_NAME}
+  msg/ActionChunk.msg
+  msg/MotionStatus.msg
+  msg/PolicyStatus.msg
+  action/ExecuteInstruction.action
+  DEPENDENCIES action_msgs builtin_interfaces std_msgs
+)
+
+# Not ament_python_install_package, which clashes with the generated package of the same name.
+if(INSTALL_PYTHON_SOURCE)
+  ament_get_python_install_dir(python_folder)
+  install(DIRECTORY dreamzero_ros DESTINATION "${python_folder}" PATTERN __pycache__ EXCLUDE)
+endif()
+install(PROGRAMS scripts/dreamzero DESTINATION lib/${PROJECT_NAME})
+install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
+
+ament_export_dependencies(rosidl_default_runtime)
+ament_package()

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
+INTERFACES = $(wildcard msg/* action/* launch/*.py config/*) CMakeLists.txt package.xml
+
+.PHONY: demo test setup lint clean
+
+demo: setup
+	.venv/bin/dreamzero demo
+
+test: setup
+	.venv/bin/python -m pytest
+
+setup: .venv/.installed
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+# A sourced ROS would mix its libraries with those of the wheels.
+unexport AMENT_PREFIX_PATH CMAKE_PREFIX_PATH COLCON_PREFIX_PATH PYTHONPATH
+unexport RMW_IMPLEMENTATION ROS_DISTRO _ROS_WHEELS_BOOTSTRAP_COMPLETE
+export LD_LIBRARY_PATH := $(shell echo "$$LD_LIBRARY_PATH" | tr : '\n' | grep -v /opt/ros | paste -sd:)
+
+.venv/.dependencies: $(wildcard requirements/*.txt)
+	@$(PYTHON) -c 'import platform as p, sys; \
+	  sys.exit(not (p.machine() == "x86_64" and (3, 10) <= sys.version_info < (3, 14)))' || \
+	  { echo "The ROS wheels need x86-64 and Python 3.10 to 3.13: see docs/install.md"; exit 1; }
+	@command -v c++ > /dev/null || { echo "Install a C++ compiler, such as g++"; exit 1; }
+	@echo "Installing torch and ROS 2 into .venv. This takes a few minutes, once."
+	$(PYTHON) -m venv .venv
+	$(PIP) install -r requirements/development.txt
+	@touch $@
+
+.venv/.installed: .venv/.dependencies $(INTERFACES) pyproject.toml setup.py
+	@echo "Generating the ROS messages."
+	$(PIP) install --no-build-isolation --no-deps --editable .
+	@touch $@

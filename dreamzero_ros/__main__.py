@@ -1,0 +1,3 @@
+from dreamzero_ros.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,44 @@
+"""The `dreamzero` command. Each subcommand imports what is heavy only when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from dreamzero_ros import __version__
+from dreamzero_ros.cli import bench, demo, nodes, replay
+from dreamzero_ros.schema import DreamZeroError
+
+_ROS_MODULES = (
+    "rclpy",
+    "dreamzero_ros.msg",
+    "dreamzero_ros.action",
+    "_msgs",
+    "_srvs",
+    "_interfaces",
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    given = list(sys.argv[1:] if argv is None else argv)
+    split = given.index("--ros-args") if "--ros-args" in given else len(given)
+    parser = argparse.ArgumentParser(prog="dreamzero", description="DreamZero on a ROS 2 robot.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in (demo, replay, bench, nodes):
+        module.add_to(commands)
+    arguments = parser.parse_args(given[:split])
+    # `ros2 launch` always appends a bare --ros-args.
+    arguments.ros_arguments = given[split:]
+    if len(given) > split + 1 and not getattr(arguments, "takes_ros_arguments", False):
+        parser.error("this command takes no --ros-args")
+    try:
+        return int(arguments.run(arguments))
+    except (DreamZeroError, OSError) as error:
+        print(f"dreamzero: {error}", file=sys.stderr)
+    except ModuleNotFoundError as error:
+        ros = (error.name or "").endswith(_ROS_MODULES)
+        fix = "source ROS 2 and the built workspace" if ros else "install it with pip"
+        print(f"dreamzero: this needs {error.name}; {fix} (see docs/install.md)", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 1

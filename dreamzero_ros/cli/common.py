@@ -1,0 +1,56 @@
+"""Options and file handling that several commands share."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.sampling import SCHEDULES, Sampling
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument("--checkpoint", help="a folder or a Hugging Face id")
+    group.add_argument("--base", help="what an adapter was trained on")
+    group.add_argument("--tokenizer", help="by default the checkpoint's, or umT5's")
+    group.add_argument("--device", help="cpu, cuda or cuda:N; by default CUDA if there is a GPU")
+    group.add_argument(
+        "--dtype", choices=["float32", "bfloat16"], help="by default bfloat16 on a GPU"
+    )
+    group.add_argument(
+        "--steps", choices=SCHEDULES, default=Sampling.steps, help="the step schedule"
+    )
+    group.add_argument("--guidance", type=float, default=Sampling.guidance, help="1 turns it off")
+    group.add_argument(
+        "--video-final-noise", type=float, default=-1, help="by default the checkpoint's"
+    )
+    group.add_argument("--seed", type=int, default=Sampling.seed, help="of the starting noise")
+
+
+def add_robot_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--robot", default="droid", help="a shipped profile's name or a YAML file")
+    parser.add_argument("--namespace", default="", help="of the profile's topics")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file that becomes `path` on success. An unusable path is refused before the work."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        if path.exists() and not path.is_file():
+            raise IsADirectoryError(0, "it is not a plain file")
+        draft.touch()
+    except OSError as error:
+        raise DreamZeroError(
+            f"cannot write {path} ({error.strerror}); choose another file"
+        ) from error
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,78 @@
+"""`dreamzero demo`."""
+
+import argparse
+import os
+import re
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+from dreamzero_ros import demo
+from dreamzero_ros.cli.common import Commands, replacing
+from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
+
+
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser("demo", help="a small trained model drives a simulated arm")
+    parser.add_argument(
+        "--instruction", default=demo.INSTRUCTION, help="name a red, green or blue block"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="where the blocks are")
+    parser.add_argument("--out", type=Path, default=Path("demo.gif"), help="the GIF to write")
+    parser.add_argument("--launched", action="store_true", help=argparse.SUPPRESS)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.demo.film import Film
+    from dreamzero_ros.demo.scene import COLOURS, Scene
+    from dreamzero_ros.nodes.demo import run_episode
+    from dreamzero_ros.nodes.simulator import CAMERA_RATE
+
+    instruction = arguments.instruction
+    if not instruction.strip() or len(instruction) > MAX_INSTRUCTION_LENGTH or arguments.seed < 0:
+        raise DreamZeroError(
+            f"give an instruction of 1 to {MAX_INSTRUCTION_LENGTH} characters, and a seed of 0 or "
+            "more"
+        )
+    print("This is a small model of a toy task, not NVIDIA's. Starting the nodes...", flush=True)
+    # Only to judge the outcome. The model gets the text as it is.
+    named = [colour for colour in COLOURS if re.search(rf"\b{colour}\b", instruction.lower())]
+    if len(named) != 1:
+        print(f"The model was taught to go to exactly one of {listing(COLOURS)}. Expect a guess.")
+    film = Film(instruction, CAMERA_RATE)
+    with replacing(arguments.out) as draft, ExitStack() as stack:
+        nodes = {} if arguments.launched else _start_nodes(stack)
+
+        def check() -> None:
+            for name, process in nodes.items():
+                if process.poll() is not None:
+                    raise DreamZeroError(f"the {name} ended with status {process.returncode}")
+
+        touched = run_episode(Scene.random(arguments.seed), instruction, film, check)
+        film.save(draft)
+    success = touched is not None and (len(named) != 1 or touched in named)
+    outcome = f"The arm touched {f'the {touched}' if touched else 'no'} block."
+    print(f"{'Success. ' if success and len(named) == 1 else ''}{outcome} See {arguments.out}")
+    return 0 if success else 1
+
+
+def _start_nodes(stack: ExitStack) -> dict[str, "subprocess.Popen[bytes]"]:
+    from dreamzero_ros.nodes.isolation import isolate
+    from dreamzero_ros.nodes.processes import node_process
+
+    isolate()
+    common = ("-r", f"__ns:=/{demo.NAMESPACE}", "--log-level", "error")
+    environment = os.environ | {
+        "OMP_NUM_THREADS": "1"
+    }  # A model this small gains nothing from more.
+    settings: dict[str, dict[str, object]] = {
+        "policy-node": {"robot": "demo", "checkpoint": demo.CHECKPOINT, "device": "cpu"},
+        "motion-node": {"robot": "demo", "simulated": True},
+    }
+    return {
+        name: stack.enter_context(node_process(name, values, *common, env=environment))
+        for name, values in settings.items()
+    }

@@ -1,0 +1,30 @@
+"""`dreamzero policy-node` and `dreamzero motion-node`."""
+
+import argparse
+
+from dreamzero_ros.cli.common import Commands
+
+
+def add_to(commands: Commands) -> None:
+    for name, run in (("policy", _policy), ("motion", _motion)):
+        parser = commands.add_parser(
+            f"{name}-node",
+            help=f"run the {name} node",
+            usage="%(prog)s [--ros-args -p NAME:=VALUE ...]",
+            description="Its parameters are listed in docs/interfaces.md.",
+        )
+        parser.set_defaults(run=run, takes_ros_arguments=True)
+
+
+def _policy(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.nodes.managed import run
+    from dreamzero_ros.nodes.policy import PolicyNode
+
+    return run(PolicyNode, arguments.ros_arguments)
+
+
+def _motion(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.nodes.managed import run
+    from dreamzero_ros.nodes.motion import MotionNode
+
+    return run(MotionNode, arguments.ros_arguments)

@@ -1,0 +1,85 @@
+"""Running a bag through the live node's sensing code, with a model that takes no time."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from dreamzero_ros.engine import Engine
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.schema import Chunk, InputError
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.reports import JointChunk
+from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sensing.bag import INSTRUCTION, Bag, input_topics
+from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sensing.request import FrameError, Request
+
+
+class Call(NamedTuple):
+    request: Request
+    chunk: Chunk
+    joints: JointChunk
+
+    @property
+    def state(self) -> np.ndarray:
+        return np.concatenate(list(self.request.binding.state(self.request.positions).values()))
+
+
+def warn(text: str) -> None:
+    tqdm.write(f"warning: {text}", file=sys.stderr)
+
+
+def replay_bag(
+    bag: Bag,
+    binding: Binding,
+    open_engine: Callable[[], Engine],
+    instruction: str | None,
+    notify: Callable[[str], None] = warn,
+) -> Iterator[Call]:
+    """The engine is opened when it is first needed. Raises InputError if that is never."""
+    observer, topics = Observer(binding, notify), input_topics(binding.profile)
+    (start, end), engine, count, trouble = bag.span, None, 0, ""
+    if instruction is not None:
+        del topics[INSTRUCTION]
+        observer.instruct(instruction, start)
+    elif not bag.has(INSTRUCTION):
+        raise InputError(
+            f"{bag.path} has no {INSTRUCTION} topic; give --instruction, or --namespace"
+        )
+    reported: set[str] = set()
+    layout = "{l_bar}{bar}| {n:.1f}/{total:.1f} s [{elapsed}<{remaining}]"
+    with tqdm(desc=bag.path.name, total=(end - start) / SECOND, bar_format=layout) as progress:
+        for topic, message, now in bag.messages(topics):
+            progress.update((now - start) / SECOND - progress.n)
+            troubles = (
+                {*observer.inputs.problems(now), *observer.inputs.refusals(now)} if count else set()
+            )
+            for text in troubles - reported:
+                notify(f"at {progress.n:.1f} s, {text}")
+            reported = troubles
+            if topic == INSTRUCTION:
+                observer.instruct(message.data, now)
+            else:
+                observer.add(topic, message, now)
+            if (request := observer.poll(now)) is None:
+                continue
+            try:
+                observation = request.observation()
+            except FrameError as error:
+                observer.fail(request, error)
+                notify(trouble := f"at {progress.n:.1f} s, {error}")
+                continue
+            engine = engine or open_engine()
+            chunk = engine.infer(observation, request.restart)
+            assert chunk is not None
+            observer.complete(request)
+            count += 1
+            yield Call(request, chunk, request.answer(chunk, 0.0))
+    if not count:
+        cause = observer.report(end).problem or trouble or observer.activity()
+        raise InputError(
+            f"{bag.path} gave no observation: {cause}. Its topics: {listing(bag.topics, 20)}"
+        )

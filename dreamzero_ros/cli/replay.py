@@ -1,0 +1,61 @@
+"""`dreamzero replay`."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from dreamzero_ros.cli.common import Commands, add_model_options, add_robot_options, replacing
+from dreamzero_ros.schema.time import SECOND
+
+FORMAT_VERSION = 1
+
+
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser("replay", help="compute the chunks for a bag, offline")
+    parser.add_argument("bag", type=Path, help="a bag's folder, or an .mcap or .db3 file")
+    parser.add_argument("--out", type=Path, required=True, help="the .npz file to write")
+    parser.add_argument("--instruction", help="in place of the bag's")
+    add_robot_options(parser)
+    add_model_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.cli.offline import replay_bag
+    from dreamzero_ros.engine.options import EngineOptions
+    from dreamzero_ros.robot.binding import Binding
+    from dreamzero_ros.robot.loading import load_profile
+    from dreamzero_ros.schema import DreamZeroError
+    from dreamzero_ros.sensing.bag import Bag
+
+    if arguments.out.suffix != ".npz":
+        raise DreamZeroError(f"--out is {arguments.out}; give a name that ends in .npz")
+    profile = load_profile(arguments.robot)
+    options = EngineOptions.from_settings(vars(arguments), profile.embodiment)
+    with Bag(arguments.bag, arguments.namespace) as bag, replacing(arguments.out) as draft:
+        binding = Binding(profile, options.describe())
+        calls = [
+            (call.request.moment, call.state, call.chunk.absolute, call.joints)
+            for call in replay_bag(
+                bag, binding, lambda: options.open(warm_up=False), arguments.instruction
+            )
+        ]
+        moments, states, actions, chunks = zip(*calls, strict=True)
+        episodes = list(dict.fromkeys(chunk.episode_id for chunk in chunks))
+        with draft.open("wb") as file:
+            np.savez(
+                file,
+                version=FORMAT_VERSION,
+                time=(np.array(moments) - moments[0]) / SECOND,
+                state=np.array(states),
+                actions=np.array(actions),
+                stamp=[chunk.stamp for chunk in chunks],
+                episode=[episodes.index(chunk.episode_id) for chunk in chunks],
+                restarted=[chunk.restarted for chunk in chunks],
+                instruction=[chunk.instruction for chunk in chunks],
+                joint_names=binding.columns,
+                absolute=np.array([chunk.absolute for chunk in chunks]),
+            )
+    print(f"Wrote {len(calls)} chunks to {arguments.out}")
+    return 0

@@ -1,0 +1,104 @@
+"""One episode of the demo: simulate the arm, arm the motion node, instruct, and watch."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+from sensor_msgs.msg import Image
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from dreamzero_ros import demo
+from dreamzero_ros.demo.cameras import photograph
+from dreamzero_ros.demo.film import Film
+from dreamzero_ros.demo.scene import Scene
+from dreamzero_ros.msg import ActionChunk, MotionStatus
+from dreamzero_ros.nodes import names
+from dreamzero_ros.nodes.simulator import CAMERA_RATE, Simulator
+from dreamzero_ros.nodes.subscriptions import LATCHED
+from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.sensing import images
+from dreamzero_ros.sensing.bag import INSTRUCTION
+
+MAX_CHUNKS = 10
+
+_START_SECONDS, _TASK_SECONDS = 180, 120
+
+
+class _Episode:
+    def __init__(self, scene: Scene, film: Film, check: Callable[[], None]) -> None:
+        self._scene, self._film, self._check = scene, film, check
+        urdf, cameras = demo.DESCRIPTION.read_text(), partial(photograph, scene)
+        self._node = node = Simulator(
+            load_profile("demo"), scene.start, cameras, urdf, demo.NAMESPACE
+        )
+        self._executor = SingleThreadedExecutor()
+        self._executor.add_node(node)
+        self._instruction = node.create_publisher(String, INSTRUCTION, LATCHED)
+        self._arming = node.create_client(Trigger, names.ARM)
+        self._status, self._chunks = MotionStatus(), 0
+        node.create_subscription(
+            MotionStatus, names.MOTION_STATUS, partial(setattr, self, "_status"), 1
+        )
+        node.create_subscription(ActionChunk, names.ACTION_CHUNK, self._on_chunk, 10)
+        node.create_subscription(
+            Image, names.PREDICTED_VIDEO, lambda m: film.predict(images.decode(m)), 10
+        )
+
+    def run(self, instruction: str) -> str | None:
+        self._arm()
+        print(f"Armed. Instruction: {instruction}", flush=True)
+        self._instruction.publish(String(data=instruction))
+        self._node.create_timer(1 / CAMERA_RATE, lambda: self._film.add(self._node.pictures))
+        self._wait(_TASK_SECONDS, self._over)
+        touched = self._touched()
+        self._instruction.publish(String(data=""))
+        self._wait(0.6, lambda: False)
+        return touched
+
+    def _touched(self) -> str | None:
+        return self._scene.touched(self._node.arm.position)
+
+    def _over(self) -> bool:
+        if self._status.state == MotionStatus.FAULT:
+            raise DreamZeroError(f"the motion node stopped the arm: {self._status.reason}")
+        return self._touched() is not None or self._chunks > MAX_CHUNKS
+
+    def _arm(self) -> None:
+        deadline, reason = time.monotonic() + _START_SECONDS, "the motion node did not start"
+        while time.monotonic() < deadline:
+            self._wait(0.3, lambda: False)
+            if self._arming.service_is_ready():
+                reply = self._arming.call_async(Trigger.Request())
+                self._wait(2, reply.done)
+                if reply.done() and reply.result().success:
+                    return
+                reason = reply.result().message if reply.done() else reason
+        raise DreamZeroError(f"could not arm: {reason}")
+
+    def _wait(self, seconds: float, done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not done():
+            self._check()
+            self._executor.spin_once(timeout_sec=0.05)
+
+    def _on_chunk(self, chunk: ActionChunk) -> None:
+        self._chunks += 1
+        moves = zip(chunk.joint_names, chunk.relative[-len(chunk.joint_names) :], strict=True)
+        text = ", ".join(f"{name} {move:+.2f}" for name, move in moves)
+        print(f"  chunk {self._chunks} ({chunk.inference_time:.2f} s): {text}", flush=True)
+
+
+def run_episode(
+    scene: Scene, instruction: str, film: Film, check: Callable[[], None]
+) -> str | None:
+    """The colour of the first block touched. `check` is called often, and may raise to give up."""
+    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        return _Episode(scene, film, check).run(instruction)
+    finally:
+        rclpy.shutdown()

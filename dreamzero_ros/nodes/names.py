@@ -1,0 +1,13 @@
+"""Our topics and services. They are relative, so that a namespace moves them."""
+
+ACTION_CHUNK = "dreamzero/action_chunk"
+POLICY_STATUS = "dreamzero/policy_status"
+MOTION_STATUS = "dreamzero/motion_status"
+MODEL_INPUT = "dreamzero/model_input"
+PREDICTED_VIDEO = "dreamzero/predicted_video"
+ARM = "dreamzero/arm"
+STOP = "dreamzero/stop"
+RESET = "dreamzero/reset"
+EXECUTE_INSTRUCTION = "dreamzero/execute_instruction"
+DIAGNOSTICS = "diagnostics"
+ROBOT_DESCRIPTION = "robot_description"

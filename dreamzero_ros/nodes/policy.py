@@ -1,0 +1,229 @@
+"""The policy node: sensors and an instruction in, action chunks out."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sensor_msgs.msg import CompressedImage, Image, JointState
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from dreamzero_ros.engine.options import EngineOptions
+from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from dreamzero_ros.nodes import messages, names, parameters
+from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
+from dreamzero_ros.nodes.managed import ManagedNode
+from dreamzero_ros.nodes.pictures import Pictures
+from dreamzero_ros.nodes.subscriptions import Matched
+from dreamzero_ros.nodes.tasks import Tasks
+from dreamzero_ros.nodes.worker import Worker
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema import Chunk, DreamZeroError, InputError
+from dreamzero_ros.schema.reports import MotionReport, PolicyReport
+from dreamzero_ros.sensing.bag import INSTRUCTION
+from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sensing.request import FrameError, Request
+
+_TICK = 0.1
+_MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
+
+
+class _Answer(NamedTuple):
+    chunk: Chunk
+    video: Callable[[], np.ndarray] | None
+
+
+class PolicyNode(ManagedNode):
+    def __init__(self) -> None:
+        super().__init__("dreamzero", parameters.POLICY)
+        self._tasks = Tasks(self, self._instruct)
+        self._motion: MotionReport | None = None
+        self._motion_heard = self._retry_at = self._complaint_until = 0.0
+        self._engine_problem = self._complaint = ""
+        self._announced: PolicyReport | None = None
+        self._latencies = deque[float](maxlen=64)
+
+    def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
+        profile = load_profile(settings["robot"])
+        options = EngineOptions.from_settings(settings, profile.embodiment)
+        self._worker = Worker(self, "inference")
+        stack.callback(self._worker.close)
+
+        def load() -> None:
+            self._binding = Binding(profile, options.describe())
+            self._engine = options.open()
+
+        def meanwhile() -> None:
+            self.diagnostics.update(WARN, f"loading and warming up {options.source}")
+            if self.interrupted:
+                raise DreamZeroError("interrupted while loading")
+
+        self.get_logger().info(f"loading and warming up {options.source}")
+        self._worker.wait_for(load, meanwhile)
+        stack.callback(delattr, self, "_engine")
+        stack.callback(self._engine.close)
+        if not self._binding.embodiment.hardware_allowed:
+            self.get_logger().warning(
+                "this checkpoint is for tests or the demo: it moves no hardware"
+            )
+        self._chunks = self.publisher(ActionChunk, names.ACTION_CHUNK, stack)
+        self._status = self.publisher(PolicyStatus, names.POLICY_STATUS, stack)
+        self._pictures = Pictures(
+            self, self._binding.embodiment.horizon / profile.control_rate, stack
+        )
+        self.every(_TICK, self._tick, stack)
+
+    def activate(self, stack: ExitStack) -> None:
+        profile = self._binding.profile
+        self._observer = Observer(self._binding, self.diagnostics.warn)
+        self._others = [Matched(self, String, INSTRUCTION, self._on_instruction, 10, latched=True)]
+        for topic in profile.joint_state_topics:
+            self._others.append(
+                Matched(self, JointState, topic, partial(self._on_input, topic), 100)
+            )
+        self._cameras = [
+            Matched(self, kind, topic + suffix, partial(self._on_input, topic + suffix), 10)
+            for topic in set(profile.camera_topics.values())
+            for kind, suffix in ((Image, ""), (CompressedImage, "/compressed"))
+        ]
+        for subscription in (*self._others, *self._cameras):
+            stack.callback(subscription.close)
+        self.subscribe(MotionStatus, names.MOTION_STATUS, self._on_motion, stack)
+        self.serve(Trigger, names.RESET, self._reset, stack)
+        self._tasks.enabled = True
+        stack.callback(self._go_idle)
+        self.get_logger().info("active")
+
+    def _go_idle(self) -> None:
+        self._tasks.enabled, self._motion = False, None
+        self._tasks.abort("the node was deactivated")
+        self._observer.reset()
+        self._observer.inputs.clear()
+        self._tick()
+
+    def _reset(self) -> str:
+        self._observer.reset()
+        self._announce()
+        return "a new episode has started"
+
+    def _on_instruction(self, message: String) -> None:
+        if message.data != self._observer.instruction:
+            self._tasks.abort("the instruction topic replaced it")
+        self._instruct(message.data)
+
+    def _instruct(self, text: str) -> None:
+        before = self._observer.instruction
+        try:
+            self._observer.instruct(text, self.now())
+        except InputError as error:
+            self._complain(f"{INSTRUCTION}: {error}")
+        if self._observer.instruction != before:
+            self.get_logger().info(f"instruction: {self._observer.instruction!r}")
+        self._announce()
+        self._observe()
+
+    def _on_input(self, topic: str, message: Any) -> None:
+        self._observer.add(topic, message, self.now())
+        self._observe()
+
+    def _on_motion(self, message: MotionStatus) -> None:
+        self._motion, self._motion_heard = messages.motion_from(message), time.monotonic()
+        self._observer.follow(self._motion)
+        self._announce()
+        self._observe()
+
+    def _observe(self) -> None:
+        ready = self.active and self._worker.idle and time.monotonic() >= self._retry_at
+        if ready and (now := self.now()) and (request := self._observer.poll(now)):
+            self._announce()
+            finished = partial(self._finished, request, time.monotonic())
+            self._worker.start(partial(self._infer, request, self._observer), finished)
+
+    def _infer(self, request: Request, observer: Observer) -> _Answer | None:
+        """In the worker's thread."""
+        observation = request.observation()
+        chunk = self._engine.infer(
+            observation, request.restart, lambda: observer.pending is request
+        )
+        return _Answer(chunk, self._engine.video_decoder()) if chunk else None
+
+    def _finished(self, request: Request, started: float, future: Future[_Answer | None]) -> None:
+        if isinstance(error := future.exception(), Exception):
+            self._observer.fail(request, error)
+            if isinstance(error, FrameError):
+                self._complain(str(error))
+            else:
+                self._engine_problem = f"inference failed: {error or type(error).__name__}"
+                self._retry_at = time.monotonic() + _RETRY_AFTER
+        elif (answer := future.result()) and self._observer.complete(request):
+            chunk = request.answer(answer.chunk, time.monotonic() - started)
+            self._chunks.publish(messages.chunk_message(chunk))
+            self._engine_problem = ""
+            self._latencies.append(chunk.inference_time)
+            self._tasks.count_chunk()
+            self._pictures.show(answer.chunk.picture, chunk.stamp, answer.video)
+            if chunk.outside_training:
+                self.diagnostics.warn(
+                    f"outside the training range: {', '.join(chunk.outside_training)}"
+                )
+        self._announce()
+        self._observe()
+
+    def _complain(self, text: str) -> None:
+        """About something that is over by the time of the next report."""
+        self._complaint, self._complaint_until = text, time.monotonic() + _COMPLAINT_LASTS
+
+    def _report(self) -> PolicyReport:
+        if not self.active:
+            return PolicyReport(0, 0, "", "it is not active")
+        observer, now = self._observer, self.now()
+        failing = self._engine_problem if observer.instruction else ""
+        waiting = "" if now else "use_sim_time is set, but nothing publishes /clock"
+        return observer.report(now, waiting or failing)
+
+    def _announce(self, always: bool = False) -> None:
+        report = self._report()
+        if always or report != self._announced:
+            self._announced = report
+            self._status.publish(messages.policy_message(report, self.now()))
+
+    def _tick(self) -> None:
+        self._announce(always=True)
+        if not self.active:
+            self.diagnostics.update(WARN, "inactive")
+            return
+        for subscription in self._others:
+            subscription.refresh()
+        for subscription in self._cameras:
+            subscription.refresh(self._observer.inputs.wants(subscription.topic, self.now()))
+        motion, obstacle = self._motion, ""
+        silent = motion and time.monotonic() - self._motion_heard > _MOTION_SILENT_AFTER
+        if silent:
+            self._observer.follow(None)
+            obstacle = "the motion node is dead or silent, so nothing is executed"
+        elif motion and not motion.state.armed:
+            obstacle = f"the motion node is disarmed: {motion.reason}"
+        self._observe()
+        problem = self._report().problem
+        self._tasks.update(problem or self._observer.activity(), obstacle or self._engine_problem)
+        self._diagnose(problem, obstacle if silent else "")
+
+    def _diagnose(self, problem: str, warning: str) -> None:
+        complaint = self._complaint if time.monotonic() < self._complaint_until else ""
+        trouble = "; ".join(
+            filter(None, [problem, warning, complaint, *self._observer.inputs.refusals(self.now())])
+        )
+        if trouble:
+            self.diagnostics.warn(trouble)
+        values: dict[str, object] = {"instruction": self._observer.instruction}
+        if self._latencies:
+            values["median latency (s)"] = f"{np.median(self._latencies):.3f}"
+            values["worst latency (s)"] = f"{max(self._latencies):.3f}"
+        level = ERROR if problem else WARN if trouble else OK
+        self.diagnostics.update(level, trouble or self._observer.activity(), values)

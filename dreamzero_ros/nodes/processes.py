@@ -1,0 +1,31 @@
+"""Our nodes as child processes, where there is no `ros2 launch`."""
+
+import json
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def node_process(
+    command: str, settings: Mapping[str, object], *ros_arguments: str, **options: Any
+) -> Iterator["subprocess.Popen[Any]"]:
+    """`options` go to Popen. Leaving the block interrupts the node, and kills it if it lingers."""
+    pairs = [f"{name}:={json.dumps(value, default=str)}" for name, value in settings.items()]
+    arguments = ["--ros-args", *ros_arguments, *(part for pair in pairs for part in ("-p", pair))]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "dreamzero_ros", command, *arguments], **options
+    )
+    try:
+        yield process
+    finally:
+        process.send_signal(signal.SIGCONT)
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(15)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

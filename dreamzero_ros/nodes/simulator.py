@@ -1,0 +1,112 @@
+"""The simulated arm as a robot's drivers would present it: standard topics and nothing else."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+from sensor_msgs.msg import Image, JointState
+from std_msgs.msg import Float64MultiArray, String
+from trajectory_msgs.msg import JointTrajectory
+
+from dreamzero_ros.demo.arm import Rejected, SimulatedArm
+from dreamzero_ros.nodes import names
+from dreamzero_ros.nodes.messages import doubles, image_message, stamped
+from dreamzero_ros.nodes.outputs import ControllerState
+from dreamzero_ros.nodes.subscriptions import LATCHED
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.time import SECOND, stamp_of
+
+JOINT_RATE, CAMERA_RATE = 50, 10
+
+Photographer = Callable[[np.ndarray], Mapping[str, np.ndarray]]
+"""From the joints to a picture for each view."""
+
+
+class Simulator(Node):
+    """The profile's first arm. The node has its controller's name, and that one's parameters."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        start: np.ndarray,
+        photograph: Photographer,
+        urdf: str,
+        namespace: str = "",
+    ) -> None:
+        arm = profile.driven_arms[0]
+        super().__init__(str(arm.controller_name), namespace=namespace, use_global_arguments=False)
+        self.arm = SimulatedArm(list(arm.joints), start, self._now(), profile.controller or "stiff")
+        self.grippers = {gripper.joint: gripper.open for gripper in profile.grippers}
+        self.pictures: Mapping[str, np.ndarray] = {}
+        self.silent: set[str] = set()
+        """Views, or `joint_states`, that are not published."""
+        self.rejections: list[str] = []
+        self._photograph = photograph
+        self.declare_parameter("joints", self.arm.names)
+        self.declare_parameter("interpolate_from_desired_state", True)
+        self.create_subscription(JointTrajectory, "~/joint_trajectory", self.on_trajectory, 10)
+        self.create_subscription(Float64MultiArray, "~/commands", self.on_positions, 10)
+        self._joints = self.create_publisher(JointState, profile.joint_state_topics[0], 10)
+        self._state = ControllerState and self.create_publisher(
+            ControllerState, "~/controller_state", 1
+        )
+        self._cameras = {
+            v: self.create_publisher(Image, t, 2) for v, t in profile.camera_topics.items()
+        }
+        if urdf:
+            self.create_publisher(String, names.ROBOT_DESCRIPTION, LATCHED).publish(
+                String(data=urdf)
+            )
+        self.create_timer(1 / JOINT_RATE, self._publish_joints)
+        self.create_timer(1 / CAMERA_RATE, self._publish_pictures)
+
+    def on_trajectory(self, message: JointTrajectory) -> None:
+        points, now = message.points, self._now()
+        self.arm.advance(now)
+        self.arm.from_desired_state = self.get_parameter("interpolate_from_desired_state").value
+        offsets = [stamp_of(point.time_from_start) / SECOND for point in points]
+        positions: Any = [point.positions for point in points]
+        velocities: Any = (
+            [p.velocities for p in points] if any(p.velocities for p in points) else None
+        )
+        try:
+            self.arm.receive(
+                message.joint_names,
+                stamp_of(message.header.stamp),
+                offsets,
+                positions,
+                velocities,
+                now,
+            )
+        except Rejected as error:
+            self.rejections = [*self.rejections[-99:], str(error)]
+            self.get_logger().error(f"rejected a trajectory: {error}")
+
+    def on_positions(self, message: Float64MultiArray) -> None:
+        self.arm.advance(self._now())
+        self.arm.hold(message.data, self._now())
+
+    def _now(self) -> int:
+        return int(self.get_clock().now().nanoseconds)
+
+    def _publish_joints(self) -> None:
+        now = self._now()
+        self.arm.advance(now)
+        if "joint_states" not in self.silent:
+            positions = doubles([*self.arm.position, *self.grippers.values()])
+            self._joints.publish(
+                stamped(JointState(name=[*self.arm.names, *self.grippers], position=positions), now)
+            )
+        if self._state:
+            state = ControllerState(joint_names=self.arm.names)
+            state.reference.positions = doubles(self.arm.reference(now))
+            self._state.publish(stamped(state, now))
+
+    def _publish_pictures(self) -> None:
+        now = self._now()
+        self.arm.advance(now)
+        self.pictures = self._photograph(self.arm.position)
+        for view, publisher in self._cameras.items():
+            if view not in self.silent:
+                publisher.publish(image_message(self.pictures[view], now))

@@ -1,0 +1,121 @@
+"""A test's own place on DDS: a node to talk to our processes, confined to this machine."""
+
+import os
+import tempfile
+import time
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.srv import ChangeState, GetState
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+from recordings import STORE, stamp
+from sensor_msgs.msg import CompressedImage, Image, JointState
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from dreamzero_ros.nodes.isolation import isolate
+from dreamzero_ros.nodes.processes import node_process
+from dreamzero_ros.schema.time import SECOND
+
+isolate()
+
+KINDS = {kind.__name__: kind for kind in (CompressedImage, Image, JointState, String)}
+
+
+class World(ExitStack):
+    """Everything in it has a namespace that no other test has."""
+
+    def __init__(self, namespace=None):
+        super().__init__()
+        if not rclpy.ok():
+            rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+        self.namespace = namespace or f"/test_{uuid.uuid4().hex[:8]}"
+        self.executor = SingleThreadedExecutor()
+        self.node = self.add(rclpy.create_node("tester", namespace=self.namespace))
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._diagnostics = self.listen(DiagnosticArray, "diagnostics")
+        self._clients, self.publishers = {}, {}
+
+    def add(self, node):
+        self.executor.add_node(node)
+        self.callback(node.destroy_node)
+        self.callback(self.executor.remove_node, node)
+        return node
+
+    def start(self, command, **settings):
+        log = self.enter_context((self.folder / "log").open("a"))
+        options = {"stdout": log, "stderr": log, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+        return self.enter_context(
+            node_process(command, settings, "-r", f"__ns:={self.namespace}", **options)
+        )
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text() if (self.folder / "log").exists() else ""
+
+    def listen(self, kind, topic):
+        heard = []
+        self.node.create_subscription(kind, topic, heard.append, 100)
+        return heard
+
+    def diagnostic(self, node):
+        """The newest message of a node."""
+        statuses = (status for array in reversed(self._diagnostics) for status in array.status)
+        return next((s.message for s in statuses if s.name.endswith(f"/{node}")), "")
+
+    def spin(self, seconds):
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self.executor.spin_once(timeout_sec=left)
+
+    def wait(self, condition, seconds=30):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            said = [self.diagnostic(node) for node in ("dreamzero", "dreamzero_motion")]
+            assert time.monotonic() < deadline, f"timed out. {said}\n{self.log[-1200:]}"
+            self.spin(0.01)
+        return result
+
+    def result(self, future):
+        self.wait(future.done)
+        return future.result()
+
+    def call(self, name, kind=Trigger, request=None):
+        if name not in self._clients:
+            self._clients[name] = self.node.create_client(kind, name)
+            self.wait(self._clients[name].service_is_ready, 120)
+            self.spin(0.3)  # A server may not yet know where to send its reply.
+        return self.result(self._clients[name].call_async(request or kind.Request()))
+
+    def state(self, node):
+        return self.call(f"{node}/get_state", GetState).current_state.label
+
+    def change_state(self, node, label):
+        request = ChangeState.Request()
+        request.transition.label = label
+        return self.call(f"{node}/change_state", ChangeState, request).success
+
+    def advertise(self, messages, qos=lambda topic: 10):
+        """Make a publisher for each topic of a recording, and wait until each is heard."""
+        for topic, message in dict(messages).items():
+            if topic not in self.publishers:
+                kind = KINDS[message.__msgtype__.rpartition("/")[2]]
+                self.publishers[topic] = self.node.create_publisher(kind, topic, qos(topic))
+        wanted = [self.publishers[topic] for topic in dict(messages)]
+        self.wait(lambda: all(publisher.get_subscription_count() for publisher in wanted), 120)
+        self.spin(0.5)
+
+    def publish(self, topic, message):
+        self.publishers[topic].publish(bytes(STORE.serialize_cdr(message, message.__msgtype__)))
+
+    def play(self, messages, before_each=lambda stamp: None):
+        """In real time, with the recording's own stamps."""
+        began, first = time.monotonic(), stamp(messages[0][1])
+        for topic, message in messages:
+            self.spin((stamp(message) - first) / SECOND - (time.monotonic() - began))
+            before_each(stamp(message))
+            self.publish(topic, message)

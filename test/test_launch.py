@@ -1,0 +1,77 @@
+"""The launch files under launch_testing and `ros2 launch`. They need a sourced colcon build."""
+
+import shutil
+import subprocess
+import unittest
+import uuid
+
+import pytest
+
+pytest.importorskip("launch_ros", reason="ROS 2's launch packages are not installed")
+
+import launch_testing
+import numpy as np
+from dreamzero_ros.msg import ActionChunk, MotionStatus
+from launch.actions import IncludeLaunchDescription
+from launch_testing.actions import ReadyToTest
+from recordings import generated, write
+from reference import RANDOM_CHECKPOINT, ROOT, assert_close
+from ros import World
+
+from dreamzero_ros.cli import main
+from launch import LaunchDescription
+
+NAMESPACE = f"/test_{uuid.uuid4().hex[:8]}"
+
+
+@pytest.mark.launch_test
+def generate_test_description():
+    arguments = {"checkpoint": str(RANDOM_CHECKPOINT), "device": "cpu", "namespace": NAMESPACE}
+    arguments |= {"execute": "true", "speed_scale": "1"}
+    policy = IncludeLaunchDescription(
+        str(ROOT / "launch" / "policy.launch.py"), launch_arguments=arguments.items()
+    )
+    return LaunchDescription([policy, ReadyToTest()])
+
+
+class BagReplay(unittest.TestCase):
+    def test_a_played_bag_gives_the_chunk_of_its_offline_replay(self):
+        messages = generated(3)
+        with World(NAMESPACE) as world:
+            bag, out = write(world.folder / "bag", messages), world.folder / "out.npz"
+            assert (
+                main(
+                    ["replay", str(bag), "--checkpoint", str(RANDOM_CHECKPOINT), "--out", str(out)]
+                )
+                == 0
+            )
+            chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
+            statuses = world.listen(MotionStatus, "dreamzero/motion_status")
+            world.advertise(messages)
+            world.play(messages)
+            world.wait(lambda: chunks and statuses)
+            assert_close(np.reshape(chunks[0].absolute, (24, 8)), np.load(out)["absolute"][0], 1e-4)
+            assert statuses[-1].state == MotionStatus.DISARMED
+
+    @unittest.skipUnless(shutil.which("ros2"), "the ros2 command is not installed")
+    def test_the_demo_succeeds(self):
+        with World() as world:
+            command = [
+                "ros2",
+                "launch",
+                "dreamzero_ros",
+                "demo.launch.py",
+                "instruction:=touch the green block",
+            ]
+            run = subprocess.run(
+                command, cwd=world.folder, capture_output=True, text=True, timeout=300
+            )
+            assert "Success. The arm touched the green block." in run.stdout, (
+                run.stdout + run.stderr
+            )
+
+
+@launch_testing.post_shutdown_test()
+class Shutdown(unittest.TestCase):
+    def test_both_nodes_end_cleanly(self, proc_info):
+        assert [event.returncode for event in proc_info] == [0, 0]
