@@ -1,0 +1,1 @@
+"""Benchmarks of the whole system. Run one with `python -m benchmarks.NAME`."""

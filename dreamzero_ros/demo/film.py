@@ -1,0 +1,49 @@
+"""The demo's GIF: the cameras beside the video that the model predicted."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from dreamzero_ros.demo.cameras import HEIGHT, WIDTH
+
+_PAPER, _INK = 24, (235, 235, 235)
+_GAP, _BAR = 8, 28
+_LAST_FRAME_MS = 1500
+
+
+class Film:
+    def __init__(self, instruction: str, rate: float) -> None:
+        self._instruction, self._milliseconds = instruction, round(1000 / rate)
+        self._predicted: np.ndarray = np.full((2 * HEIGHT, 2 * WIDTH, 3), _PAPER, np.uint8)
+        self._frames: list[np.ndarray] = []
+
+    def predict(self, canvas: np.ndarray) -> None:
+        self._predicted = cv2.resize(canvas, (2 * WIDTH, 2 * HEIGHT), interpolation=cv2.INTER_CUBIC)
+
+    def add(self, cameras: Mapping[str, np.ndarray]) -> None:
+        """One frame, with the cameras laid out as the model gets them."""
+        below = np.hstack([cameras["overhead"], cameras["front"]])
+        panels = np.vstack([cameras["wrist"].repeat(2, axis=1), below]), self._predicted
+        margins = ((_BAR, _BAR), (_GAP // 2, _GAP // 2), (0, 0))
+        frame = np.hstack([np.pad(panel, margins, constant_values=_PAPER) for panel in panels])
+        for text, place in (
+            ("Cameras", (_GAP, 19)),
+            ("Predicted by the model", (2 * WIDTH + 2 * _GAP, 19)),
+            (f'"{self._instruction}"', (_GAP, len(frame) - 9)),
+        ):
+            cv2.putText(frame, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.5, _INK, 1, cv2.LINE_AA)
+        self._frames.append(frame)
+
+    def save(self, path: Path) -> None:
+        # One palette and no dithering, so that only what moves is stored again.
+        sample = np.vstack(self._frames[:: max(1, len(self._frames) // 8)])
+        palette = Image.fromarray(sample).quantize(255, method=Image.Quantize.FASTOCTREE, kmeans=2)
+        first, *rest = (
+            Image.fromarray(f).quantize(palette=palette, dither=Image.Dither.NONE)
+            for f in self._frames
+        )
+        durations = [self._milliseconds] * len(rest) + [_LAST_FRAME_MS]
+        first.save(path, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)

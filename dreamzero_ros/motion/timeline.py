@@ -1,0 +1,125 @@
+"""The one curve that the arm follows, from a moment ago until it is at rest.
+
+Steps obey the position, velocity and acceleration limits. Their moving average also obeys the jerk
+limit, and gives the control points of a cubic B-spline. Averages of allowed values are allowed,
+so all four limits hold everywhere on that spline. It is a cubic between two points, so a
+controller that interpolates positions and velocities reproduces it exactly.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dreamzero_ros.motion.limits import STEP, Limits
+from dreamzero_ros.schema.time import nanoseconds
+
+STEP_NS = nanoseconds(STEP)
+FROZEN_STEPS = 3
+"""These many ahead never change: the controller may get there before a new message does."""
+PLANNED_STEPS = 9
+"""With the smoothing, that is 0.25 s at most. Only braking follows."""
+_SENT_PAST_STEPS, _KEPT_PAST_STEPS = 5, 60
+
+
+class Step(NamedTuple):
+    position: np.ndarray
+    velocity: np.ndarray
+    progress: float = 0.0
+    """Rows moved through since arming."""
+    grip: np.ndarray | None = None
+    """The grippers' targets at this point of the motion."""
+    planned: bool = False
+    """False for braking and for rest."""
+
+
+Planner = Callable[[Step], Step | None]
+"""Gives the step after this one, or None when it is done."""
+
+
+@dataclass(frozen=True)
+class Points:
+    """The first is at `start`, the others follow every `STEP`. The last is at rest."""
+
+    start: int
+    positions: np.ndarray
+    velocities: np.ndarray
+
+
+@dataclass(frozen=True)
+class Timeline:
+    limits: Limits
+    start: int
+    """The time of the first step."""
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def resting(cls, limits: Limits, position: np.ndarray, now: int) -> "Timeline":
+        return cls(limits, now - _KEPT_PAST_STEPS * STEP_NS, (Step(position, 0 * position),))
+
+    @property
+    def delay(self) -> float:
+        """Seconds by which the spline trails its steps."""
+        return (self.limits.smoothing_steps + 1) / 2 * STEP
+
+    def at_rest(self, now: int) -> bool:
+        return self._index(now) > len(self.steps) + self.limits.smoothing_steps
+
+    def last_frozen(self, now: int) -> Step:
+        return self._step(self._index(now) + FROZEN_STEPS)
+
+    def frozen_until(self, now: int) -> int:
+        return self.start + (self._index(now) + FROZEN_STEPS) * STEP_NS
+
+    def renewed(self, now: int, planner: Planner | None, replan: bool) -> "Timeline":
+        """Planned further ahead, then braking. `replan` drops all that is not frozen."""
+        index = self._index(now)
+        first, kept = index - _KEPT_PAST_STEPS, index + FROZEN_STEPS
+        while not replan and self._step(kept + 1).planned:
+            kept += 1
+        steps = [self._step(k) for k in range(first, kept + 1)]
+        while (
+            planner and first + len(steps) <= index + PLANNED_STEPS and (step := planner(steps[-1]))
+        ):
+            steps.append(step)
+        for velocity in self.limits.braking(steps[-1].velocity):
+            steps.append(Step(steps[-1].position + velocity * STEP, velocity, steps[-1].progress))
+        while len(steps) > 1 and not steps[-2].velocity.any() and not steps[-2].planned:
+            steps.pop()
+        return replace(self, start=self.start + first * STEP_NS, steps=tuple(steps))
+
+    def shifted(self, by: int) -> "Timeline":
+        return replace(self, start=self.start + by)
+
+    def points(self, now: int) -> Points:
+        """They begin in the past, on the curve that is being followed, so they make no jump."""
+        first = self._index(now) - _SENT_PAST_STEPS
+        last = max(len(self.steps) + self.limits.smoothing_steps, self._index(now) + PLANNED_STEPS)
+        control = self._control_points(first, last)
+        before, middle, after = control[:-2], control[1:-1], control[2:]
+        positions, velocities = (before + 4 * middle + after) / 6, (after - before) / (2 * STEP)
+        return Points(self.start + first * STEP_NS, positions, velocities)
+
+    def position(self, time: int) -> np.ndarray:
+        index, rest = divmod(time - self.start, STEP_NS)
+        u = rest / STEP_NS
+        weights = [(1 - u) ** 3, 3 * u**3 - 6 * u**2 + 4, -3 * u**3 + 3 * u**2 + 3 * u + 1, u**3]
+        return np.array(weights) @ self._control_points(index, index + 1) / 6
+
+    def reached(self, time: int) -> Step:
+        """The step that the spline is passing."""
+        return self._step(self._index(time - nanoseconds(self.delay - STEP / 2)))
+
+    def _index(self, time: int) -> int:
+        return (time - self.start) // STEP_NS
+
+    def _step(self, index: int) -> Step:
+        return self.steps[min(max(index, 0), len(self.steps) - 1)]
+
+    def _control_points(self, first: int, last: int) -> np.ndarray:
+        """Those that the points from `first` to `last` depend on."""
+        width = self.limits.smoothing_steps
+        positions = np.array([self._step(k).position for k in range(first - width - 1, last + 1)])
+        return sliding_window_view(positions, width, axis=0).mean(axis=2)

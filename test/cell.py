@@ -1,0 +1,123 @@
+"""A work cell of real processes: the simulated arm, the motion node, and a policy."""
+
+from functools import partial
+
+import numpy as np
+from arms import assert_within_limits
+from dreamzero_ros.msg import ActionChunk, MotionStatus
+from robots import profile_text
+from ros import World
+from std_msgs.msg import String
+from trajectory_msgs.msg import JointTrajectory
+
+from dreamzero_ros import demo
+from dreamzero_ros.demo.arm import SimulatedArm
+from dreamzero_ros.demo.cameras import photograph
+from dreamzero_ros.demo.scene import COLOURS, Scene
+from dreamzero_ros.motion.limits import Limits
+from dreamzero_ros.nodes.simulator import Simulator
+from dreamzero_ros.nodes.subscriptions import LATCHED
+from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema.time import SECOND, stamp_of
+
+URDF = demo.DESCRIPTION.read_text()
+MILLISECOND = SECOND // 1000
+
+
+class Cell(World):
+    def __init__(self, **changes):
+        super().__init__()
+        self.robot = self.folder / "robot.yaml"
+        self.robot.write_text(profile_text("demo", **changes))
+        self.profile, self.scene = load_profile(self.robot), Scene.random(0)
+        self.limits = Limits.of(self.profile, Description(URDF))
+        cameras = partial(photograph, self.scene)
+        self.simulator = self.add(
+            Simulator(self.profile, self.scene.start, cameras, URDF, self.namespace)
+        )
+        self.arm = self.simulator.arm
+        self.statuses = self.listen(MotionStatus, "dreamzero/motion_status")
+        self.chunks = self.listen(ActionChunk, "dreamzero/action_chunk")
+        self.instruction = self.node.create_publisher(String, "instruction", LATCHED)
+        self.sent = []
+        self.node.create_subscription(
+            JointTrajectory, "arm_controller/joint_trajectory", self._on_sent, 1000
+        )
+
+    def _on_sent(self, message, info):
+        self.sent.append((info["source_timestamp"], message))
+
+    def start_motion(self, **settings):
+        self.motion = self.start(
+            "motion-node", **{"robot": self.robot, "simulated": True} | settings
+        )
+
+    def start_policy(self):
+        self.policy = self.start(
+            "policy-node", robot=self.robot, checkpoint=demo.CHECKPOINT, steps="mask5"
+        )
+        self.wait(lambda: self.chunks, 120)
+
+    def now(self):
+        return self.node.get_clock().now().nanoseconds
+
+    def arm_robot(self):
+        self.wait(lambda: self.call("dreamzero/arm").success or self.spin(0.2), 15)
+
+    def speed(self):
+        return abs(self.arm.reference(self.now(), 1)).max()
+
+    def set_moving(self):
+        """From the start, towards the furthest block."""
+        self.call("dreamzero/stop")
+        self.wait_for_rest()
+        self.arm.blocked, self.simulator.silent, self.sent = False, set(), []
+        self.arm.hold(self.scene.start, self.now())
+        self.instruction.publish(
+            String(data=f"touch the {COLOURS[self.scene.blocks[:, 1].argmax()]} block")
+        )
+        self.spin(0.5)
+        self.arm_robot()
+        self.wait(lambda: self.speed() > 0.3)
+
+    def wait_for_rest(self):
+        """Until the last trajectory has run out, and none has followed."""
+
+        def over():
+            if not self.sent:
+                return True
+            last = self.sent[-1][1]
+            return (
+                self.now()
+                > stamp_of(last.header.stamp)
+                + stamp_of(last.points[-1].time_from_start)
+                + SECOND // 5
+            )
+
+        self.wait(over)
+        assert self.speed() == 0
+
+    def check_curve(self):
+        """By the time of sending, because the test's process is no real-time controller."""
+        times = [time + MILLISECOND for time, _ in self.sent]
+        witness, samples = SimulatedArm(self.arm.names, self.scene.start, times[0] - SECOND), []
+        grid = np.arange(times[0] - 50 * MILLISECOND, times[-1] + SECOND, MILLISECOND)
+        pieces = np.split(grid, np.searchsorted(grid, times))
+        samples.append(witness.reference(pieces[0]))
+        for time, (_, message), piece in zip(times, self.sent, pieces[1:], strict=True):
+            offsets = [stamp_of(point.time_from_start) / SECOND for point in message.points]
+            positions, velocities = zip(
+                *((p.positions, p.velocities) for p in message.points), strict=True
+            )
+            witness.receive(
+                message.joint_names,
+                stamp_of(message.header.stamp),
+                offsets,
+                positions,
+                velocities,
+                time,
+            )
+            samples.append(witness.reference(piece))
+        assert_within_limits(np.vstack(samples), self.limits)
+        assert self.simulator.rejections == []
