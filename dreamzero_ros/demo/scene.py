@@ -12,6 +12,7 @@ TIP_HEIGHT = 0.15
 TIP_WIDTH, BLOCK_WIDTH, BLOCK_HEIGHT = 0.02, 0.07, 0.06
 
 _TABLE = np.array([[0.20, -0.24], [0.42, 0.24]])
+_PRESS = 0.01
 _BLOCK_SPACING = 0.12
 _HOME = np.array([-2.1, 1.95, 0.0])
 _HOME_SPREAD = np.array([0.1, 0.1, 0.0])
@@ -41,8 +42,9 @@ class Scene:
                 return cls(blocks, _HOME + generator.uniform(-_HOME_SPREAD, _HOME_SPREAD))
 
     def touched(self, joints: np.ndarray) -> str | None:
-        """The colour of the block that the fingertip touches."""
+        """The colour of the block that the fingertip presses into. They are soft."""
         offsets = abs(self.blocks - elbow_and_tip(joints)[1]).max(axis=1)
-        if TIP_HEIGHT - joints[2] > BLOCK_HEIGHT or offsets.min() > (BLOCK_WIDTH + TIP_WIDTH) / 2:
+        pressed = BLOCK_HEIGHT - (TIP_HEIGHT - joints[2])
+        if pressed < _PRESS or offsets.min() > (BLOCK_WIDTH + TIP_WIDTH) / 2:
             return None
         return COLOURS[offsets.argmin()]

@@ -1,0 +1,1 @@
+"""Trains the demo's checkpoint. See docs/demo.md."""

@@ -1,0 +1,124 @@
+"""Joint flow matching of video and actions, with the passes that inference makes."""
+
+from collections.abc import Sequence
+from itertools import chain, repeat
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from tqdm import trange
+
+from dreamzero_ros.demo.scene import COLOURS
+from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache
+from dreamzero_ros.policy.branches import LocalRunner
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.sampler import SHIFT, Pair, to_timesteps
+from dreamzero_ros.policy.window import Conditioning, Window
+from training import language
+from training.episodes import Episodes
+from training.optimizer import Optimizer
+
+_CHUNKS_PER_STEP = 24
+_NEGATIVE_SHARE = 0.1
+_TEXT_ROWS = 32
+
+
+class _GrowingCache(LayerCache):
+    """Concatenates, because gradients cannot pass through memory that is written again."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[int, Tensor, Tensor]] = []
+
+    def write(self, start: int, keys: Tensor, values: Tensor) -> KeysValues:
+        self._parts = [*(part for part in self._parts if part[0] < start), (start, keys, values)]
+        _, all_keys, all_values = zip(*self._parts, strict=True)
+        return KeysValues(torch.cat(all_keys, dim=1), torch.cat(all_values, dim=1))
+
+
+class FlowMatching:
+    def __init__(self, pipeline: Pipeline, grey: Tensor) -> None:
+        """`grey` is the latent of a grey picture, which pads the conditioning."""
+        self._pipeline, self._grey = pipeline, grey
+        self._transformer = transformer = pipeline.networks.transformer
+        self._generator = np.random.default_rng(0)
+        # An untrained CLIP has nothing to tell, so what it would add is fixed at zero.
+        for block in transformer.layers:
+            for parameter in block.cross_attn.v_img.parameters():
+                nn.init.zeros_(parameter)
+        for name, parameter in transformer.named_parameters():
+            parameter.requires_grad_("img" not in name)
+        for layer in (transformer.head.head, transformer.time_projection[1]):
+            nn.init.zeros_(layer.weight)
+        nn.init.zeros_(transformer.action_decoder.layer2.W)
+        for block in transformer.layers:  # Open the gates, so that every layer learns at once.
+            block.modulation.data[:, [2, 5]] += 0.5
+
+    def train(self, datasets: Sequence[Episodes], steps: int) -> None:
+        blocks = self._transformer.blocks.parameters()
+        matrices = [p for p in blocks if p.requires_grad and p.ndim == 2]
+        optimizer = Optimizer(self._transformer, steps, 3e-3, matrices)
+        sizes = torch.tensor([float(data.state[..., 0].numel()) for data in datasets])
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # It holds on a CPU too.
+        recent = torch.ones(2)
+        for _ in (progress := trange(steps, desc="Transformer", mininterval=30)):
+            data = datasets[int(sizes.multinomial(1))]
+            picks = torch.randint(len(data.colour), (_CHUNKS_PER_STEP // data.state.shape[1],))
+            # The fused kernel's backward pass is several times slower at these sizes.
+            with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):
+                losses = self.losses(Episodes(*(part[picks] for part in data)))
+            optimizer.step(losses.sum())
+            recent = recent.lerp(losses.detach(), 0.01)
+            progress.set_postfix(video=float(recent[0]), actions=float(recent[1]), refresh=False)
+
+    def losses(self, batch: Episodes) -> Tensor:
+        """Of the video and of the actions, over one cache window."""
+        count, chunks = batch.state.shape[:2]
+        observed, future = batch.observed.float(), batch.future.float()
+        grey = self._grey[:, :, None].expand(count, -1, -1, -1, -1)
+        conditioning = Conditioning(chain([observed[:, 0]], repeat(grey)), 1 + 2 * chunks)
+        window = Window([LocalRunner(self._transformer, self._branch(batch.colour))], conditioning)
+        window.remember(observed[:, 0], 0)
+        losses = []
+        for chunk in range(chunks):
+            position = 1 + 2 * chunk
+            if chunk:
+                seen = torch.cat([future[:, chunk - 1, :, :1], observed[:, chunk]], dim=2)
+                window.remember(seen, position - 2)
+            clean = Pair(future[:, chunk], batch.actions[:, chunk])
+            losses.append(_denoising_losses(window, clean, batch.state[:, chunk], position))
+        return torch.stack(losses).mean(dim=0)
+
+    def _branch(self, colours: Tensor) -> Branch:
+        prompter, phrase = self._pipeline.prompter, language.phrasing(self._generator)
+        prompts = [*(prompter.token_ids(phrase.format(c)) for c in COLOURS), prompter.negative]
+        with torch.no_grad():
+            encoder = self._pipeline.networks.text_encoder
+            embedded = [encoder(torch.tensor(ids)) for ids in (prompts[:-1], prompts[-1:])]
+        picks = colours.where(torch.rand(len(colours)) >= _NEGATIVE_SHARE, len(COLOURS))
+        texts = []
+        for layer in zip(*map(self._transformer.read_text, embedded), strict=True):
+            parts = zip(*map(_padded, layer), strict=True)
+            texts.append(KeysValues(*(torch.cat(part)[picks] for part in parts)))
+        nothing = torch.zeros_like(texts[0].keys[:, :1])
+        caches = [_GrowingCache() for _ in texts]
+        return Branch(caches, texts, [KeysValues(nothing, nothing)] * len(texts))
+
+
+def _padded(text: KeysValues) -> tuple[Tensor, ...]:
+    """Prompts of one length, so that a batch can mix them."""
+    return tuple(x.expand(len(text.keys), -1, -1, -1) for x in text.padded(_TEXT_ROWS))
+
+
+def _denoising_losses(window: Window, clean: Pair, state: Tensor, position: int) -> Tensor:
+    uniform = torch.rand(len(state), 1)
+    sigma = 0.999 * SHIFT * uniform / (1 + (SHIFT - 1) * uniform)
+    noise = Pair(*map(torch.randn_like, clean))
+    noisy = Pair(*(x.lerp(n, sigma.view(-1, *[1] * (x.ndim - 1))) for x, n in zip(clean, noise)))  # noqa: B905
+    (velocity,) = window.velocity(
+        noisy, to_timesteps(sigma), guided=False, state=state, position=position
+    )
+    return torch.stack(
+        [F.mse_loss(v, n - x) for v, n, x in zip(velocity, noise, clean, strict=True)]
+    )
