@@ -11,7 +11,10 @@ from launch import LaunchContext, LaunchDescription
 # An empty argument leaves the parameter to the parameter file, or to the node's default.
 POLICY = {
     "checkpoint": (str, "A folder or a Hugging Face id"),
-    "device": (str, "auto, cpu, cuda or cuda:N"),
+    "device": (str, "auto, cpu, cuda, cuda:N, or two GPUs as in cuda:0,cuda:1"),
+    "quality": (str, "lossless, high or fast"),
+    "memory": (str, "auto, resident, or savings such as offload+int8+cache8"),
+    "compile": (str, "none, blocks or graphs"),
 }
 MOTION = {
     "mode": (str, "stop_and_go or continuous"),

@@ -6,8 +6,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import torch
 
-from dreamzero_ros import Observation, Sampling
+from dreamzero_ros import Observation, Policy, Sampling
 
 ROOT = Path(__file__).resolve().parent.parent
 PORTABLE = ROOT / "test" / "portable"
@@ -17,7 +18,10 @@ REFERENCE = SHARED / "reference"
 CHECKPOINTS = REFERENCE / "checkpoints"
 BAGS = SHARED / "bags"
 CAMERAS = ("exterior_image_1_left", "exterior_image_2_left", "wrist_image_left")
+ACTIONS, LATENTS = 1e-4, 3e-4
 
+torch.backends.cudnn.allow_tf32 = False  # The goldens are float32.
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 needs_shared = pytest.mark.skipif(
     not REFERENCE.is_dir(), reason="the full reference data is not in ../shared"
 )
@@ -61,3 +65,25 @@ def assert_close(actual, expected, tolerance):
     actual, expected = np.asarray(actual, float), np.asarray(expected, float)
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+
+
+def check_case(case, device="cpu", video=True, **options):
+    policy = Policy.from_pretrained(case.checkpoint, device, "float32", **options)
+    session, golden = policy.session(case.sampling(video=video)), case.golden
+    stride, decoded = case.spec["latent_stride"], case.spec["decoded"]
+    for index, chunk in enumerate(case.run(session, policy.embodiment.views)):
+        assert chunk.position == golden["start_frame"][index]
+        assert chunk.steps_ran == tuple(np.flatnonzero(golden["steps_ran"][index]))
+        assert_close(chunk.normalized, golden["actions_normalized"][index], ACTIONS)
+        assert_close(chunk.absolute, golden["actions"][index], ACTIONS)
+        if f"call{index}.stitched" in golden:
+            assert_close(chunk.picture, golden[f"call{index}.stitched"][-1], 0)
+        if not video:
+            assert chunk.video_latents is None
+            continue
+        latents = chunk.video_latents[..., ::stride, ::stride]
+        assert_close(latents, golden["video_latents"][index], LATENTS)
+        if decoded and decoded["calls"] == index + 1:
+            step = decoded["pixel_stride"]
+            whole = session.decode_video(whole_rollout=True)
+            assert_close(whole[:, ::step, ::step], golden["decoded"], 1)

@@ -5,43 +5,29 @@ import json
 import numpy as np
 import pytest
 import torch
-from reference import CHECKPOINTS, PORTABLE, REFERENCE, Case, assert_close, needs_shared
+from reference import (
+    CHECKPOINTS,
+    LATENTS,
+    PORTABLE,
+    REFERENCE,
+    Case,
+    assert_close,
+    check_case,
+    needs_cuda,
+    needs_shared,
+)
 
 from dreamzero_ros import Policy
-from dreamzero_ros.policy.policy import load_pipeline
+from dreamzero_ros.policy.loading import load_pipeline
 from dreamzero_ros.policy.sampler import noise_levels, to_timesteps
 from dreamzero_ros.policy.window import encode_anchor
 
-ACTIONS, LATENTS = 1e-4, 3e-4
 CASES = [
     *(f"rollout-{name}" for name in ("mask8", "all16", "dynamic", "cfg1", "decoupled")),
     *(f"short-mask{count}" for count in (5, 6, 7)),
     *("stages-lowres", "session", "nine-frames", "yam", "agibot", "wan22-5b", "stages"),
     pytest.param("rollout-fullres", marks=pytest.mark.slow),
 ]
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-
-
-def check_case(case, device="cpu", video=True, **options):
-    policy = Policy.from_pretrained(case.checkpoint, device, "float32", **options)
-    session, golden = policy.session(case.sampling(video=video)), case.golden
-    stride, decoded = case.spec["latent_stride"], case.spec["decoded"]
-    for index, chunk in enumerate(case.run(session, policy.embodiment.views)):
-        assert chunk.position == golden["start_frame"][index]
-        assert chunk.steps_ran == tuple(np.flatnonzero(golden["steps_ran"][index]))
-        assert_close(chunk.normalized, golden["actions_normalized"][index], ACTIONS)
-        assert_close(chunk.absolute, golden["actions"][index], ACTIONS)
-        if f"call{index}.stitched" in golden:
-            assert_close(chunk.picture, golden[f"call{index}.stitched"][-1], 0)
-        if not video:
-            assert chunk.video_latents is None
-            continue
-        latents = chunk.video_latents[..., ::stride, ::stride]
-        assert_close(latents, golden["video_latents"][index], LATENTS)
-        if decoded and decoded["calls"] == index + 1:
-            step = decoded["pixel_stride"]
-            whole = session.decode_video(whole_rollout=True)
-            assert_close(whole[:, ::step, ::step], golden["decoded"], 1)
 
 
 @pytest.mark.parametrize("video", [True, False])
@@ -69,8 +55,7 @@ def test_adapter_matches_on_either_form_of_its_base(base):
 
 
 @needs_cuda
-def test_portable_case_matches_on_cuda(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_portable_case_matches_on_cuda():
     check_case(Case("mask8", PORTABLE), device="cuda")
 
 
@@ -101,7 +86,7 @@ def test_intermediates_match():
     assert_close(networks.image_encoder(video[:, :, 0])[0], golden["call0.clip"], LATENTS)
     anchor, conditioning = encode_anchor(networks, video)
     assert_close(anchor[0], golden["call0.first_latent"], LATENTS)
-    assert_close(conditioning[0], golden["call0.y"], LATENTS)
+    assert_close(conditioning.frames(0, 9)[0], golden["call0.y"], LATENTS)
     state = {key: np.array(values) for key, values in observation.state.items()}
     assert_close(pipeline.state(state), golden["call0.state"], 1e-6)
 
@@ -115,7 +100,10 @@ def test_intermediates_match():
         denoising = [x for x in tokens if len(x) == 89][:3]
         assert_close(torch.stack(denoising), golden[f"call{call}.step0_tokens"][1:], LATENTS)
         for name, layer in (("first", 0), ("last", -1)):
-            expected, cache = golden[f"call{call}.cache_{name}_layer"], session._caches[0][layer]
+            expected, cache = (
+                golden[f"call{call}.cache_{name}_layer"],
+                session._runners[0].branch.video[layer],
+            )
             kept = torch.cat([cache.keys, cache.values])[:, : expected.shape[1]]
             assert_close(kept, expected, LATENTS)
 

@@ -111,7 +111,7 @@ def test_a_bad_observation_is_refused_and_nothing_is_lost(policy, observation, w
 @pytest.mark.parametrize(
     "settings",
     [
-        {"steps": "mask4"},
+        {"steps": "mask3"},
         {"guidance": -1},
         {"guidance": np.nan},
         {"video_final_noise": 1},

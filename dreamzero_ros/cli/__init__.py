@@ -1,6 +1,7 @@
 """The `dreamzero` command. Each subcommand imports what is heavy only when it runs."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +16,12 @@ _ROS_MODULES = (
     "_msgs",
     "_srvs",
     "_interfaces",
+)
+# Merely having torchao installed makes these warn about kernels that we do not use.
+_NOISY_AT_IMPORT = (
+    "torchao",
+    "torch.utils._pytree",
+    "diffusers.quantizers.torchao.torchao_quantizer",
 )
 
 
@@ -31,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.ros_arguments = given[split:]
     if len(given) > split + 1 and not getattr(arguments, "takes_ros_arguments", False):
         parser.error("this command takes no --ros-args")
+    for name in _NOISY_AT_IMPORT:
+        logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
     try:
         return int(arguments.run(arguments))
     except (DreamZeroError, OSError) as error:

@@ -1,2 +1,105 @@
-def add_to(commands):
-    pass
+"""`dreamzero bench`."""
+
+import argparse
+import json
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dreamzero_ros.cli.common import Commands, add_model_options, replacing
+from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.sampling import QUALITIES
+
+SIZES = ("tiny", "small", "5b", "14b")
+
+_ROWS = {
+    "tflop_per_chunk": ("counted: TFLOP a chunk", ".4g"),
+    "tflop_new_instruction": ("counted: TFLOP, new instruction", ".4g"),
+    "tflop_by_stage": ("counted: TFLOP", ".3g"),
+    "counted_weights_gib": ("counted: weights, GiB", ".2f"),
+    "counted_peak_gib": ("counted: peak memory, GiB", ".2f"),
+    "median_seconds": ("measured: median chunk, s", ".3f"),
+    "worst_seconds": ("measured: worst chunk, s", ".3f"),
+    "seconds_by_stage": ("measured: s", ".3f"),
+    "share_of_matrix_rate": ("measured: share of the matrix rate", ".0%"),
+    "transformer_over_baseline": ("measured: transformer / baseline", ".2f"),
+    "measured_peak_gib": ("measured: peak memory, GiB", ".2f"),
+    "continuous": ("allows continuous motion", ""),
+}
+
+
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "bench",
+        help="time a chunk, or count its work and memory",
+        description="With --device meta nothing is run or allocated, so any size can be counted.",
+    )
+    parser.add_argument("--size", choices=SIZES, help="random weights, in place of a checkpoint")
+    parser.add_argument("--embodiment", help="the robot's tag, if the checkpoint has several")
+    parser.add_argument("--all-qualities", action="store_true", help="one column for each")
+    parser.add_argument("--json", type=Path, help="also write the figures here")
+    add_model_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    import torch
+
+    from dreamzero_ros.engine.options import EngineOptions, runtime_from, sampling_from
+    from dreamzero_ros.measure.report import measure
+    from dreamzero_ros.measure.sizes import random_pipeline
+    from dreamzero_ros.model.kernels import check_runtime
+    from dreamzero_ros.model.loading import choose_device, choose_dtype
+    from dreamzero_ros.policy.pipeline import Pipeline
+    from dreamzero_ros.schema.runtime import Runtime
+
+    settings, (first, *second) = vars(arguments), (arguments.device or "auto").split(",")
+    if bool(arguments.size) == bool(arguments.checkpoint):
+        raise DreamZeroError("give either --size or --checkpoint")
+    if arguments.size and (second or arguments.base or arguments.tokenizer or arguments.embodiment):
+        raise DreamZeroError("two devices, --base, --tokenizer and --embodiment need --checkpoint")
+    device, runtime = choose_device(first), runtime_from(settings)
+    dtype = choose_dtype(arguments.dtype, device)
+    check_runtime(runtime, device)
+    qualities = QUALITIES if arguments.all_qualities else [arguments.quality]
+    levels = {arguments.steps or q: sampling_from(settings | {"quality": q}) for q in qualities}
+
+    def make(place: torch.device, runtime: Runtime) -> Pipeline:
+        if arguments.size:
+            return random_pipeline(arguments.size, place, dtype, runtime)
+        options = EngineOptions.from_settings(settings, arguments.embodiment)
+        devices = arguments.device if place == device else str(place)
+        return replace(options, device=devices, dtype=str(dtype), runtime=runtime).load()
+
+    with ExitStack() as stack:
+        draft = arguments.json and stack.enter_context(replacing(arguments.json))
+        report = {"model": arguments.size or arguments.checkpoint} | measure(
+            make, device, runtime, levels
+        )
+        _print(report)
+        if draft:
+            draft.write_text(json.dumps(report, indent=1) + "\n")
+    return 0
+
+
+def _print(report: dict[str, Any]) -> None:
+    print("{model} on {device} in {dtype}; memory {memory}, compile {compile}".format(**report))
+    if "hardware" in report:
+        print(
+            "{hardware}, {threads} threads: matrix products at {matrix_tflop_per_second:.3g} "
+            "TFLOP/s; "
+            "the baseline's 18 passes take {baseline_seconds:.3f} s".format(**report)
+        )
+    columns = report["levels"].values()
+    print(f"{'':38}" + "".join(f"{level:>10}" for level in report["levels"]))
+    for key, (title, style) in _ROWS.items():
+        rows = {title: [column[key] for column in columns]} if key in report else {}
+        if key.endswith("by_stage") and rows:
+            rows = {
+                f"  {title}, {stage}": [part[stage] for part in rows[title]]
+                for stage in report[key]
+            }
+        for name, values in rows.items():
+            if any(value is False or value for value in values):
+                print(f"{name:38}" + "".join(f"{format(value, style):>10}" for value in values))

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.sampling import SCHEDULES, Sampling
+from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES
+from dreamzero_ros.schema.sampling import QUALITIES, SCHEDULES, Sampling
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -23,7 +24,13 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "--dtype", choices=["float32", "bfloat16"], help="by default bfloat16 on a GPU"
     )
     group.add_argument(
-        "--steps", choices=SCHEDULES, default=Sampling.steps, help="the step schedule"
+        "--memory", default="auto", help="auto, resident, or as in offload+int8+cache8"
+    )
+    group.add_argument("--compile", choices=COMPILE_MODES, default="none")
+    group.add_argument("--attention", choices=ATTENTION_KERNELS, default="auto")
+    group.add_argument("--quality", choices=QUALITIES, default="lossless")
+    group.add_argument(
+        "--steps", choices=SCHEDULES, help="a step schedule in place of the quality's"
     )
     group.add_argument("--guidance", type=float, default=Sampling.guidance, help="1 turns it off")
     group.add_argument(

@@ -37,9 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         binding = Binding(profile, options.describe())
         calls = [
             (call.request.moment, call.state, call.chunk.absolute, call.joints)
-            for call in replay_bag(
-                bag, binding, lambda: options.open(warm_up=False), arguments.instruction
-            )
+            for call in replay_bag(bag, binding, options.open, arguments.instruction)
         ]
         moments, states, actions, chunks = zip(*calls, strict=True)
         episodes = list(dict.fromkeys(chunk.episode_id for chunk in chunks))

@@ -1,6 +1,6 @@
 """Where chunks are computed, behind the one interface that the node and the commands use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +13,12 @@ class Engine(Protocol):
 
     @property
     def embodiment(self) -> Embodiment: ...
+
+    def warm_up(self, instructions: Sequence[str] = ()) -> None:
+        """Meet every shape of a window, and read these texts, so that no chunk pays for that."""
+
+    def prepare(self) -> None:
+        """Use a pause to shorten the next chunk."""
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True

@@ -1,10 +1,11 @@
 """The model in this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dreamzero_ros.policy import Policy
+from dreamzero_ros.policy import Session
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import Chunk, Embodiment, Observation, Sampling
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
@@ -20,18 +21,24 @@ def blank_observation(embodiment: Embodiment, instruction: str = "warm up") -> O
 
 
 class LocalEngine:
-    def __init__(self, policy: Policy, sampling: Sampling) -> None:
-        self._embodiment, self.session = policy.embodiment, policy.session(sampling)
+    def __init__(self, pipeline: Pipeline, sampling: Sampling) -> None:
+        self._pipeline, self.session = pipeline, Session(pipeline, sampling, None)
 
     @property
     def embodiment(self) -> Embodiment:
-        return self._embodiment
+        return self._pipeline.recipe.embodiment
 
-    def warm_up(self) -> None:
-        """Pay for kernel choice and allocation now, with a restart and an ordinary chunk."""
-        for restart in (True, False):
-            self.infer(blank_observation(self.embodiment), restart)
+    def warm_up(self, instructions: Sequence[str] = ()) -> None:
+        networks = self._pipeline.networks
+        shapes_matter = networks.device.type == "cuda" or self._pipeline.runtime.compile != "none"
+        for index in range(networks.config.backbone.window_chunks if shapes_matter else 1):
+            self.infer(blank_observation(self.embodiment), restart=index == 0)
         self.session.reset()
+        for instruction in instructions:
+            self._pipeline.text(self._pipeline.prompter.token_ids(instruction))
+
+    def prepare(self) -> None:
+        self.session._prepare()
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True

@@ -51,9 +51,8 @@ class SelfAttention(nn.Module):
         return self.o(attend(q, self._store(k, v, shared, cache)))
 
     def remember(self, x: Tensor, shared: Pass, cache: LayerCache) -> None:
-        """Store the keys and values of `x`, and compute nothing else."""
-        width = x.shape[-1]
-        k, v = F.linear(x, self.qkv.weight[width:], self.qkv.bias[width:]).chunk(2, dim=-1)
+        """Store the keys and values of `x`, and attend to nothing."""
+        _, k, v = self.qkv(x).chunk(3, dim=-1)
         self._store(k, v, shared, cache)
 
     def _store(self, k: Tensor, v: Tensor, shared: Pass, cache: LayerCache) -> KeysValues:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -15,6 +16,13 @@ class KeysValues(NamedTuple):
     values: Tensor
     bias: Tensor | None = None
     """Added to each key's attention logit."""
+
+    def padded(self, length: int) -> "KeysValues":
+        """With more keys, to which nothing attends."""
+        assert self.bias is not None
+        extra = length - self.keys.shape[1]
+        keys, values = (F.pad(x, (0, 0, 0, 0, 0, extra)) for x in (self.keys, self.values))
+        return KeysValues(keys, values, F.pad(self.bias, (0, extra), value=-torch.inf))
 
 
 class LayerCache:
@@ -32,9 +40,33 @@ class LayerCache:
     def write(self, start: int, keys: Tensor, values: Tensor) -> KeysValues:
         """Store tokens from `start` on, and return everything up to their end."""
         end = start + keys.shape[1]
-        self.keys[:, start:end] = keys
-        self.values[:, start:end] = values
+        _put(self.keys, start, keys)
+        _put(self.values, start, values)
         return KeysValues(self.keys[:, :end], self.values[:, :end])
+
+
+class SmallLayerCache(LayerCache):
+    """In int8, with a scale for each token and head. One layer at a time is expanded to be read."""
+
+    def __init__(self, shape: tuple[int, int, int, int], like: Tensor) -> None:
+        super().__init__(shape, like.new_empty((), dtype=torch.int8))
+        self.key_scales, self.value_scales = (like.new_empty(*shape[:3], 1) for _ in range(2))
+
+    def write(self, start: int, keys: Tensor, values: Tensor) -> KeysValues:
+        """The new tokens are returned as they came."""
+        parts = []
+        pairs = ((self.keys, self.key_scales, keys), (self.values, self.value_scales, values))
+        for codes, scales, new in pairs:
+            scale = (new.abs().amax(dim=-1, keepdim=True) / 127).clamp(min=1e-12)
+            _put(codes, start, (new.float() / scale).round().clamp(-127, 127).to(torch.int8))
+            _put(scales, start, scale)
+            parts.append(torch.cat([codes[:, :start] * scales[:, :start], new], dim=1))
+        return KeysValues(*parts)
+
+
+def _put(cache: Tensor, start: int, tokens: Tensor) -> None:
+    # By index: compiled, an assignment to a slice would rewrite the whole cache.
+    cache[:, torch.arange(start, start + tokens.shape[1], device=cache.device)] = tokens
 
 
 @dataclass(frozen=True)
@@ -42,5 +74,5 @@ class Branch:
     """All that one guidance branch attends to, layer by layer."""
 
     video: Sequence[LayerCache]
-    text: Sequence[KeysValues]
-    image: Sequence[KeysValues]
+    text: Sequence[KeysValues] = ()
+    image: Sequence[KeysValues] = ()

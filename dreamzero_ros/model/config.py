@@ -45,9 +45,13 @@ class Backbone(BaseModel):
         return self.dim // self.num_heads
 
     @property
+    def window_chunks(self) -> int:
+        return max(1, self.max_chunk_size)
+
+    @property
     def window_frames(self) -> int:
         """Latent frames from the anchor to the last prediction before a restart."""
-        return 1 + self.num_frame_per_block * max(1, self.max_chunk_size)
+        return 1 + self.num_frame_per_block * self.window_chunks
 
 
 class Config(BaseModel):

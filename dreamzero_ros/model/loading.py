@@ -1,15 +1,19 @@
 """Filling the networks from stored tensors, strictly and with bounded host memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.networks import Networks, Shapes, Sizes
+from dreamzero_ros.model.memory import quantizable, quantize, seldom_needed, stream_from_host
+from dreamzero_ros.model.networks import TRANSFORMER, Networks, Shapes, Sizes
 from dreamzero_ros.model.shards import Stored
+from dreamzero_ros.model.transformer import stored_parts
 from dreamzero_ros.schema.errors import CheckpointError, DreamZeroError, listing
+from dreamzero_ros.schema.runtime import MemoryPlan
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
@@ -42,7 +46,7 @@ def choose_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch
 def fitting_skeleton(config: Config, shapes: Shapes, dtype: torch.dtype) -> Networks:
     """Networks on the meta device that take exactly these tensors."""
     networks = Networks.skeleton(config, Sizes.from_shapes(shapes), dtype)
-    wanted = {key: _joined_shape(views) for key, views in networks.stored().items()}
+    wanted = {key: list(shape) for key, shape in stored_shapes(networks).items()}
     extra = [key for key in shapes if key not in wanted and not key.startswith(networks.unused)]
     problems = {
         "missing": [key for key in wanted if key not in shapes],
@@ -65,23 +69,60 @@ def list_shapes(tensors: Mapping[str, Stored]) -> Shapes:
     return {key: stored.shape for key, stored in tensors.items()}
 
 
-def fill(networks: Networks, tensors: Mapping[str, Stored], device: torch.device) -> None:
-    """Allocate a skeleton on `device`, and copy one tensor at a time into it."""
-    networks.allocate(device)
+def fill(
+    networks: Networks, tensors: Mapping[str, Stored], device: torch.device, plan: MemoryPlan
+) -> None:
+    """Give a skeleton its memory, and copy one tensor at a time into it."""
+    small = quantizable(networks) if plan.weights else {}
+    away = seldom_needed(networks) if plan.offload else []
+    _allocate(networks, device, set(away), {layer.weight for layer in small.values()})
+    for layer in away:
+        stream_from_host(layer, device)
     if device.type == "meta":
         return
     places = networks.stored()
     total = sum(view.nbytes for views in places.values() for view in views)
     with tqdm(desc="Loading weights", total=total, unit="B", unit_scale=True, delay=1) as progress:
-        for key, stored in tensors.items():
-            if key not in places:
-                continue
-            for view, rows in zip(places[key], stored.read().chunk(len(places[key])), strict=True):
+
+        def copy(key: str, views: Sequence[Tensor]) -> None:
+            for view, rows in zip(views, tensors[key].read().chunk(len(views)), strict=True):
                 view.copy_(rows)
                 if not torch.stack(view.aminmax()).isfinite().all():
-                    raise CheckpointError(f"{key} in {stored.file} holds NaN or infinity")
+                    raise CheckpointError(f"{key} in {tensors[key].file} holds NaN or infinity")
                 progress.update(view.nbytes)
 
+        for key in tensors:
+            if key in places and not places[key][0].is_meta:
+                copy(key, places[key])
+        for name, layer in small.items():  # So only one matrix is ever there at full precision.
+            weight = torch.empty_like(layer.weight, device=device)
+            for key, rows in stored_parts(f"{name}.weight", weight).items():
+                copy(TRANSFORMER + key, [rows])
+            quantize(layer, weight, str(plan.weights))
 
-def _joined_shape(views: list[Tensor]) -> list[int]:
-    return [sum(len(view) for view in views), *views[0].shape[1:]]
+
+def _allocate(
+    networks: Networks, device: torch.device, away: set[nn.Module], later: set[Any]
+) -> None:
+    host = device if device.type == "meta" else torch.device("cpu")
+    for module in networks.modules():
+        for name, tensor in [
+            *module.named_parameters(recurse=False),
+            *module.named_buffers(recurse=False),
+        ]:
+            if tensor not in later:
+                empty = torch.empty_like(tensor, device=host if module in away else device)
+                if empty.ndim == 5 and device.type == "cpu":  # Its convolutions are faster so.
+                    empty = empty.to(memory_format=torch.channels_last_3d)
+                setattr(
+                    module,
+                    name,
+                    nn.Parameter(empty, False) if isinstance(tensor, nn.Parameter) else empty,
+                )
+    networks.image_encoder.fill_buffers()
+
+
+def stored_shapes(networks: Networks) -> dict[str, tuple[int, ...]]:
+    """Of the tensors that a checkpoint of these networks holds."""
+    places = networks.stored().items()
+    return {key: (sum(map(len, views)), *views[0].shape[1:]) for key, views in places}

@@ -83,11 +83,6 @@ class Networks(nn.Module):
         with torch.device("meta"):
             return cls(config, sizes).to(dtype).eval().requires_grad_(False)
 
-    def allocate(self, device: torch.device) -> None:
-        """Give a skeleton its memory. The weights are then still to be written."""
-        self.to_empty(device=device)
-        self.image_encoder.fill_buffers()
-
     @property
     def device(self) -> torch.device:
         return self.transformer.patch_embedding.weight.device

@@ -12,12 +12,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dreamzero_ros.model.block import Block, Pass
-from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache
+from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache, SmallLayerCache
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.heads import PATCH, ActionEncoder, ImageEmbedding, RobotMlp, VideoHead
 from dreamzero_ros.model.rotary import angles, rotation
 
 TEXT_ROWS = 512
+
+
+def stored_parts(name: str, tensor: Tensor) -> dict[str, Tensor]:
+    """A weight's rows under the checkpoint's keys, of which the fused projection has three."""
+    parts = "qkv" if ".qkv." in name else [""]
+    keys = (name.replace(".qkv.", f".{part}.") for part in parts)
+    return dict(zip(keys, tensor.chunk(len(parts)), strict=True))
 
 
 class Transformer(nn.Module):
@@ -44,12 +51,13 @@ class Transformer(nn.Module):
     def layers(self) -> list[Block]:
         return cast(list[Block], list(self.blocks))
 
-    def new_cache(self, frame_tokens: int, batch: int = 1) -> list[LayerCache]:
+    def new_cache(self, frame_tokens: int, small: bool, batch: int = 1) -> list[LayerCache]:
         """Room for a whole window, and for the actions and the state of a denoising pass."""
         backbone = self.config.backbone
         tokens = backbone.window_frames * frame_tokens + self.config.action_horizon + 1
         shape = (batch, tokens, backbone.num_heads, backbone.head_dim)
-        return [LayerCache(shape, self.patch_embedding.weight) for _ in self.blocks]
+        kind = SmallLayerCache if small else LayerCache
+        return [kind(shape, self.patch_embedding.weight) for _ in self.blocks]
 
     def read_text(self, text: Tensor) -> list[KeysValues]:
         """Cross-attention keys and values of batch × tokens × width, given without padding.
@@ -105,12 +113,8 @@ class Transformer(nn.Module):
 
     def stored(self) -> dict[str, list[Tensor]]:
         """Where each of the checkpoint's tensors belongs."""
-        places = {}
-        for name, tensor in self.state_dict().items():
-            parts = "qkv" if ".qkv." in name else [""]
-            for part, rows in zip(parts, tensor.chunk(len(parts)), strict=True):
-                places[name.replace(".qkv.", f".{part}.")] = [rows]
-        return places
+        parts = (stored_parts(name, tensor) for name, tensor in self.state_dict().items())
+        return {key: [rows] for part in parts for key, rows in part.items()}
 
     def _embed_video(self, video: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
         x = self.patch_embedding(video)

@@ -3,11 +3,14 @@
 import copy
 import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from diffusers import AutoencoderKLWan
+from diffusers.models.autoencoders.autoencoder_kl_wan import patchify
 from torch import Tensor, nn
 
 from dreamzero_ros.model.naming import Rules, rename
@@ -78,14 +81,24 @@ class Vae(nn.Module):
 
     def encode(self, video: Tensor) -> Tensor:
         """Normalized latents of batch × 3 × pictures × height × width in [-1, 1]."""
-        latents = self._for_one_call().encode(video).latent_dist.mode()
-        mean, std = self.mean_and_std(latents)
-        return (latents - mean) / std
+        groups = video.tensor_split(list(range(1, video.shape[2], PICTURES_PER_LATENT)), dim=2)
+        return torch.cat(list(self.encode_stream(groups)), dim=2)
+
+    def encode_stream(self, groups: Iterable[Tensor]) -> Iterator[Tensor]:
+        """A latent frame for the first picture, and then one for each four."""
+        library = self.autoencoder
+        past: list[Tensor | None] = [None] * len(list(library.encoder.modules()))
+        for group in groups:
+            pixels = patchify(group, library.config.patch_size or 1)
+            posterior = library.quant_conv(library.encoder(pixels, feat_cache=past, feat_idx=[0]))
+            mean, std = self.mean_and_std(posterior)
+            yield (posterior.chunk(2, dim=1)[0] - mean) / std
 
     def decode(self, latents: Tensor) -> Tensor:
         """Pictures in [-1, 1]."""
         mean, std = self.mean_and_std(latents)
-        return self._for_one_call().decode(latents * std + mean).sample
+        # A copy with the same weights, because the library keeps a call's state on the module.
+        return copy.copy(self.autoencoder).decode(latents * std + mean).sample
 
     def stored(self) -> dict[str, list[Tensor]]:
         """Where each of the checkpoint's tensors belongs."""
@@ -95,7 +108,3 @@ class Vae(nn.Module):
     def mean_and_std(self, like: Tensor) -> Tensor:
         values = [self._statistics["mean"], self._statistics["std"]]
         return like.new_tensor(values)[..., None, None, None]
-
-    def _for_one_call(self) -> AutoencoderKLWan:
-        """The same weights for each thread: the library keeps a call's state on the module."""
-        return copy.copy(self.autoencoder)

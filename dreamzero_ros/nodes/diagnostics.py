@@ -1,8 +1,10 @@
 """Saying how a node is: on /diagnostics, and in the log without flooding it."""
 
+import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
@@ -12,6 +14,18 @@ from dreamzero_ros.nodes import names
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
 _PUBLISH_EVERY, _LOG_EVERY = 0.5, 5.0
+
+
+class _Forward(logging.Handler):
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        self._logger = node.get_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:
+            self._logger.info(record.getMessage())
+        else:
+            self._logger.warning(record.getMessage())
 
 
 class Diagnostics:
@@ -31,6 +45,17 @@ class Diagnostics:
         if kind not in self._logged:
             self._logged[kind] = now
             self._node.get_logger().warning(text)
+
+    @contextmanager
+    def python_log(self) -> Iterator[None]:
+        """Pass on what the code that knows no ROS logs."""
+        source, handler = logging.getLogger("dreamzero_ros"), _Forward(self._node)
+        source.setLevel(logging.INFO)
+        source.addHandler(handler)
+        try:
+            yield
+        finally:
+            source.removeHandler(handler)
 
     def update(
         self, level: bytes, message: str, values: Mapping[str, object] | None = None

@@ -8,7 +8,14 @@ from rclpy.node import Node
 
 from dreamzero_ros.motion.execution import MIN_SPEED_SCALE, MODES
 from dreamzero_ros.schema.errors import DreamZeroError, listing
-from dreamzero_ros.schema.sampling import MAX_FINAL_NOISE, MAX_GUIDANCE, SCHEDULES, Sampling
+from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES
+from dreamzero_ros.schema.sampling import (
+    MAX_FINAL_NOISE,
+    MAX_GUIDANCE,
+    QUALITIES,
+    SCHEDULES,
+    Sampling,
+)
 
 
 class Parameter(NamedTuple):
@@ -27,9 +34,13 @@ POLICY = _BOTH | {
     "tokenizer": Parameter(
         "", "A folder or a Hugging Face id; by default the checkpoint's or umT5's"
     ),
-    "device": Parameter("auto", "auto, cpu, cuda or cuda:N"),
+    "device": Parameter("auto", "auto, cpu, cuda, cuda:N, or two as in cuda:0,cuda:1"),
     "dtype": Parameter("auto", "auto, float32 or bfloat16"),
-    "steps": Parameter(Sampling.steps, f"The step schedule: {listing(SCHEDULES)}"),
+    "memory": Parameter("auto", "auto, resident, or savings such as offload+int8+cache8"),
+    "compile": Parameter("none", listing(COMPILE_MODES)),
+    "attention": Parameter("auto", listing(ATTENTION_KERNELS)),
+    "quality": Parameter("lossless", listing(QUALITIES)),
+    "steps": Parameter("", f"A step schedule in place of the quality's: {listing(SCHEDULES)}"),
     "guidance": Parameter(Sampling.guidance, "Of the video; 1 turns it off", (0, MAX_GUIDANCE)),
     "video_final_noise": Parameter(
         -1.0, "The video's last noise level; negative follows the checkpoint", (-1, MAX_FINAL_NOISE)

@@ -52,19 +52,21 @@ class PolicyNode(ManagedNode):
     def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
         profile = load_profile(settings["robot"])
         options = EngineOptions.from_settings(settings, profile.embodiment)
+        stack.enter_context(self.diagnostics.python_log())
         self._worker = Worker(self, "inference")
         stack.callback(self._worker.close)
 
         def load() -> None:
             self._binding = Binding(profile, options.describe())
             self._engine = options.open()
+            self._engine.warm_up(profile.instructions)
 
         def meanwhile() -> None:
-            self.diagnostics.update(WARN, f"loading and warming up {options.source}")
+            self.diagnostics.update(WARN, f"loading and warming up {options.checkpoint}")
             if self.interrupted:
                 raise DreamZeroError("interrupted while loading")
 
-        self.get_logger().info(f"loading and warming up {options.source}")
+        self.get_logger().info(f"loading and warming up {options.checkpoint}")
         self._worker.wait_for(load, meanwhile)
         stack.callback(delattr, self, "_engine")
         stack.callback(self._engine.close)
@@ -174,6 +176,9 @@ class PolicyNode(ManagedNode):
                 )
         self._announce()
         self._observe()
+        if self.active and self._worker.idle and not error:
+            # If this fails, so will the next chunk, which reports it.
+            self._worker.start(self._engine.prepare, lambda _: self._observe())
 
     def _complain(self, text: str) -> None:
         """About something that is over by the time of the next report."""

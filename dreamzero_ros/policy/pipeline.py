@@ -8,19 +8,26 @@ from numpy.typing import ArrayLike
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from dreamzero_ros.model.cache import KeysValues
+from dreamzero_ros.model.cache import Branch
 from dreamzero_ros.model.heads import PATCH
 from dreamzero_ros.model.networks import Networks
+from dreamzero_ros.policy.branches import GraphRunner, LocalRunner, Runner
+from dreamzero_ros.policy.peer import Peer
 from dreamzero_ros.policy.prompt import Prompter, TokenIds
 from dreamzero_ros.policy.recipe import Recipe
 from dreamzero_ros.policy.sampler import Pair
 from dreamzero_ros.policy.views import Stitcher
-from dreamzero_ros.schema import CheckpointError, InputError, Sampling
+from dreamzero_ros.schema import CheckpointError, DreamZeroError, InputError, Sampling
+from dreamzero_ros.schema.observation import MAX_KEPT_INSTRUCTIONS
+from dreamzero_ros.schema.runtime import MemoryPlan, Runtime
 
 
 class Pipeline:
     def __init__(self, networks: Networks, recipe: Recipe, tokenizer: Tokenizer) -> None:
         self.networks, self.recipe = networks, recipe
+        self.plan, self.runtime = MemoryPlan(), Runtime()
+        self.peer: Peer | None = None
+        self._texts: dict[TokenIds, Tensor] = {}
         self.stitcher = Stitcher(recipe, networks.config.target_size)
         self.prompter = Prompter(recipe.embodiment.tag, tokenizer, networks.sizes.text.vocabulary)
         (height, width), stride = self.stitcher.network_size, networks.sizes.vae.stride
@@ -47,9 +54,34 @@ class Pipeline:
         values = self.recipe.normalize_state(state, self.networks.config.max_state_dim)
         return torch.from_numpy(values[None]).to(self.networks.device, self.networks.dtype)
 
-    def read_text(self, token_ids: TokenIds) -> list[KeysValues]:
-        text = self.networks.text_encoder(torch.tensor([token_ids], device=self.networks.device))
-        return self.networks.transformer.read_text(text)
+    @torch.no_grad()
+    def text(self, token_ids: TokenIds) -> Tensor:
+        """The text encoder's output. Recent ones are kept, because it has 11 GB of weights."""
+        text = self._texts.pop(token_ids, None)
+        if text is None:
+            text = self.networks.text_encoder(
+                torch.tensor([token_ids], device=self.networks.device)
+            )
+        self._texts[token_ids] = text
+        if len(self._texts) > MAX_KEPT_INSTRUCTIONS + 2:  # The negative prompt, and the warm-up.
+            self._texts.pop(next(iter(self._texts)), None)
+        return text
+
+    def forget_texts(self) -> None:
+        self._texts.clear()
+
+    def local_runner(self) -> Runner:
+        transformer = self.networks.transformer
+        branch = Branch(transformer.new_cache(self.frame_tokens, self.plan.cache8))
+        kind = GraphRunner if self.runtime.compile == "graphs" else LocalRunner
+        return kind(transformer, branch, self.runtime.attention)
+
+    def runners(self, sampling: Sampling) -> list[Runner]:
+        if sampling.guidance != 1:
+            return [self.local_runner(), self.peer.runner() if self.peer else self.local_runner()]
+        if self.peer:
+            raise DreamZeroError("a second device has nothing to do at guidance 1; give only one")
+        return [self.local_runner()]
 
     def final_noise(self, sampling: Sampling) -> float:
         if sampling.video_final_noise is not None:

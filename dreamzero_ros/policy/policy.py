@@ -5,21 +5,11 @@ from pathlib import Path
 import torch
 from numpy.typing import ArrayLike
 
-from dreamzero_ros.model.adapter import complete_tensors
-from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.files import DESCRIPTION_FILES, WEIGHT_FILES, locate
-from dreamzero_ros.model.loading import (
-    choose_device,
-    choose_dtype,
-    fill,
-    fitting_skeleton,
-    list_shapes,
-)
+from dreamzero_ros.policy.loading import load_pipeline
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.prompt import DEFAULT_TOKENIZER, load_tokenizer
-from dreamzero_ros.policy.recipe import Recipe
 from dreamzero_ros.policy.session import Session
 from dreamzero_ros.schema import Embodiment, Sampling
+from dreamzero_ros.schema.runtime import Runtime
 
 
 class Policy:
@@ -38,18 +28,25 @@ class Policy:
         embodiment: str | None = None,
         tokenizer: str | Path | None = None,
         base: str | Path | None = None,
+        memory: str = "auto",
+        compile: str = "none",
+        attention: str = "auto",
     ) -> "Policy":
         """Load a folder or a Hugging Face id.
 
         Args:
             checkpoint: In the format that DreamZero's training saves.
-            device: CUDA by default where there is a GPU.
+            device: CUDA by default where there is a GPU. "cuda:0,cuda:1" splits the guidance.
             dtype: float32 or bfloat16; by default the latter on a GPU.
             embodiment: The robot's tag, needed if the checkpoint has several.
             tokenizer: By default the checkpoint's `tokenizer/` folder, or else umT5's.
             base: The Wan folder or DreamZero checkpoint that an adapter was trained on.
+            memory: auto, resident, or savings such as offload+int8+cache8.
+            compile: none, blocks, or graphs for CUDA graphs on top of compiled blocks.
+            attention: auto, flash, cudnn, efficient or math.
         """
-        return cls(load_pipeline(checkpoint, device, dtype, embodiment, tokenizer, base))
+        runtime = Runtime(memory, compile, attention)
+        return cls(load_pipeline(checkpoint, device, dtype, embodiment, tokenizer, base, runtime))
 
     @property
     def embodiment(self) -> Embodiment:
@@ -71,32 +68,3 @@ class Policy:
         `noise`, for the video and for the actions, replaces that drawn from the seed.
         """
         return Session(self._pipeline, sampling or Sampling(), noise)
-
-
-def read_embodiment(checkpoint: str | Path, tag: str | None) -> Embodiment:
-    """What a checkpoint needs from a robot, without fetching its weights."""
-    folder = locate(checkpoint, DESCRIPTION_FILES)
-    return Recipe.read(folder, Config.read(folder), tag).embodiment
-
-
-def load_pipeline(
-    checkpoint: str | Path,
-    device: str | torch.device | None = None,
-    dtype: str | torch.dtype | None = None,
-    embodiment: str | None = None,
-    tokenizer: str | Path | None = None,
-    base: str | Path | None = None,
-) -> Pipeline:
-    """Whatever can be refused cheaply is checked before the weights are fetched and read."""
-    device = choose_device(device)
-    dtype = choose_dtype(dtype, device)
-    folder = locate(checkpoint, DESCRIPTION_FILES)
-    config = Config.read(folder)
-    recipe = Recipe.read(folder, config, embodiment)
-    bundled = folder / "tokenizer"
-    vocabulary = load_tokenizer(tokenizer or (bundled if bundled.is_dir() else DEFAULT_TOKENIZER))
-    folder = locate(checkpoint, (*DESCRIPTION_FILES, *WEIGHT_FILES))
-    tensors = complete_tensors(folder, config, base, recipe.trained_from)
-    pipeline = Pipeline(fitting_skeleton(config, list_shapes(tensors), dtype), recipe, vocabulary)
-    fill(pipeline.networks, tensors, device)
-    return pipeline

@@ -21,7 +21,7 @@ class Pair(NamedTuple):
 
 
 class Network(Protocol):
-    def __call__(self, sample: Pair, timesteps: Tensor, *, negative: bool) -> Pair: ...
+    def __call__(self, sample: Pair, timesteps: Tensor, *, guided: bool) -> list[Pair]: ...
 
 
 def noise_levels(final: float = 0.0) -> Tensor:
@@ -79,12 +79,12 @@ def denoise(
     sample, step = noise, 0
     while step < SOLVER_STEPS:
         now = timesteps[step].expand(len(noise.video), -1)
-        velocity = network(sample, now, negative=False)
         # Guidance reaches the actions only through the video of a later step.
-        if sampling.guidance != 1 and (sampling.video or step < skipping.last_possible):
-            negative = network(sample, now, negative=True).video
-            guided = negative + sampling.guidance * (velocity.video - negative)
-            velocity = velocity._replace(video=guided)
+        guided = sampling.guidance != 1 and (sampling.video or step < skipping.last_possible)
+        velocity, *negative = network(sample, now, guided=guided)
+        if guided:
+            difference = velocity.video - negative[0].video
+            velocity = velocity._replace(video=negative[0].video + sampling.guidance * difference)
         following = skipping.step_after(step, velocity.video)
         for index in range(step, following):
             streams = zip(solvers, velocity, sample, strict=True)

@@ -8,7 +8,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dreamzero_ros.model.cache import Branch, KeysValues
 from dreamzero_ros.policy.checks import checked_frames, checked_instruction, checked_state
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.prompt import TokenIds
@@ -30,11 +29,9 @@ class Session:
     ) -> None:
         self._pipeline, self._networks, self._sampling = pipeline, pipeline.networks, sampling
         self._noise = pipeline.starting_noise(sampling.seed, noise)
-        self._caches = [
-            self._networks.transformer.new_cache(pipeline.frame_tokens)
-            for _ in range(1 if sampling.guidance == 1 else 2)
-        ]
-        self._texts: dict[TokenIds, list[KeysValues]] = {}
+        self._runners = pipeline.runners(sampling)
+        self._prompts: list[TokenIds | None] = [None] * len(self._runners)
+        """What each runner has read."""
         self._calls = 0
         self.reset()
 
@@ -70,7 +67,7 @@ class Session:
         window, position, anchor = self._window, self._position, None
         full = position >= self._networks.config.backbone.window_frames
         if window is None or full or token_ids != self._token_ids:
-            self._window = None  # Its cache is about to be overwritten.
+            self._window = window = None  # Its cache is about to be overwritten.
             buffer, _ = self._choose_pictures(frames, restarting=True)
             window, anchor = self._restart(token_ids, buffer[-1])
             position = 1
@@ -78,6 +75,7 @@ class Session:
             buffer, pictures = self._choose_pictures(frames, restarting=False)
             observed = self._networks.vae.encode(self._pipeline.video(pictures))[:, :, 1:]
             window.remember(observed, position - observed.shape[2])
+            self._prepare()
 
         network = partial(window.velocity, state=self._pipeline.state(state), position=position)
         final_noise = self._pipeline.final_noise(self._sampling)
@@ -118,19 +116,28 @@ class Session:
         return buffer, canvases if as_given else [four[index] for index in _NINE_FROM_FOUR]
 
     def _restart(self, token_ids: TokenIds, picture: np.ndarray) -> tuple[Window, Tensor]:
-        transformer = self._networks.transformer
-        prompts = (token_ids, self._pipeline.prompter.negative)[: len(self._caches)]
-        self._texts = {
-            ids: self._texts.get(ids) or self._pipeline.read_text(ids) for ids in prompts
-        }
         video = self._pipeline.video([picture])
-        image = transformer.read_image(self._networks.image_encoder(video[:, :, 0]))
+        image = self._networks.image_encoder(video[:, :, 0])
+        prompts = (token_ids, self._pipeline.prompter.negative)
+        for index in reversed(range(len(self._runners))):
+            known, self._prompts[index] = self._prompts[index] == prompts[index], None
+            self._runners[index].begin(
+                None if known else self._pipeline.text(prompts[index]), image
+            )
+            self._prompts[index] = prompts[index]
         anchor, conditioning = encode_anchor(self._networks, video)
-        pairs = zip(self._caches, prompts, strict=True)
-        branches = tuple(Branch(cache, self._texts[ids], image) for cache, ids in pairs)
-        window = Window(transformer, branches, conditioning)
+        window = Window(self._runners, conditioning)
         window.remember(anchor, 0)
         return window, anchor
+
+    @torch.no_grad()
+    def _prepare(self) -> None:
+        """Do now what the next step needs and no observation affects."""
+        backbone, window = self._networks.config.backbone, self._window
+        if window and window.conditioning and self._position < backbone.window_frames:
+            self._window = None  # A failure in the encoder would leave its state unusable.
+            window.conditioning.frames(self._position, backbone.num_frame_per_block)
+            self._window = window
 
     def _chunk(
         self,

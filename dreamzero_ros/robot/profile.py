@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH, MAX_KEPT_INSTRUCTIONS
 
 FORMAT_VERSION = 1
 BLACK = "black"
@@ -47,6 +48,7 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
 
 
 RosName = Annotated[str, AfterValidator(_ros_name)]
+Instruction = Annotated[str, Field(min_length=1, max_length=MAX_INSTRUCTION_LENGTH)]
 Number = Annotated[float, BeforeValidator(_no_bool)]
 Positive = Annotated[Number, Field(gt=0)]
 Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
@@ -179,6 +181,7 @@ class Profile(_Section):
     timeouts: Timeouts = Timeouts()
     controller: Literal["soft", "stiff"] | None = None
     lag: Annotated[Number, Field(ge=0, le=2)] = DROID_LAG
+    instructions: Annotated[tuple[Instruction, ...], Field(max_length=MAX_KEPT_INSTRUCTIONS)] = ()
     arms: Annotated[tuple[Arm, ...], Field(min_length=1)]
     grippers: tuple[Gripper, ...] = ()
 

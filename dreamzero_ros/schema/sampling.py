@@ -7,6 +7,7 @@ from dreamzero_ros.schema.errors import DreamZeroError, listing
 
 SOLVER_STEPS = 16
 STEP_MASKS = {
+    "mask4": (0, 2, 7, 12),
     "mask5": (0, 1, 2, 7, 12),
     "mask6": (0, 1, 5, 10, 14, 15),
     "mask7": (0, 1, 2, 6, 10, 14, 15),
@@ -14,6 +15,7 @@ STEP_MASKS = {
     "all": tuple(range(SOLVER_STEPS)),
 }
 SCHEDULES = (*STEP_MASKS, "dynamic")
+QUALITIES = {"lossless": "mask8", "high": "mask5", "fast": "mask4"}
 MAX_GUIDANCE = 100.0
 MAX_FINAL_NOISE = 0.99
 

@@ -1,0 +1,1 @@
+"""What `dreamzero bench` does: counting work and memory without weights, and timing."""

@@ -1,0 +1,108 @@
+"""Operations and device memory, counted by running the real code on the meta device."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+from dreamzero_ros.engine.local import LocalEngine, blank_observation
+from dreamzero_ros.measure.stages import Costs, mean, window_costs
+from dreamzero_ros.model.memory import weight_bytes
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.schema import DreamZeroError, Sampling
+
+
+@dataclass(frozen=True)
+class Count:
+    flop: Costs
+    """The mean chunk of a window, with an unchanged instruction."""
+    new_instruction_flop: float
+    weight_bytes: int
+    peak_bytes: int
+    """Weights, caches and activations, without the kernels' own scratch space."""
+
+
+class _Ledger(TorchDispatchMode):
+    """Counts products and convolutions by torch's own formulas, and the bytes that are alive."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.flop = self.alive = self.peak = 0
+        self._seen: set[int] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if formula := flop_registry.get(func._overloadpacket):
+            self.flop += formula(*args, **kwargs or {}, out_val=result)
+        inputs = {x.untyped_storage()._cdata for x in tree_leaves(args) if isinstance(x, Tensor)}
+        for output in tree_leaves(result):
+            if isinstance(output, Tensor) and output.is_meta:
+                self._note(output.untyped_storage(), inputs)
+        return result
+
+    def _note(self, storage: torch.UntypedStorage, inputs: set[int]) -> None:
+        if storage._cdata not in self._seen and storage._cdata not in inputs:
+            self._seen.add(storage._cdata)
+            self.alive += storage.nbytes()
+            self.peak = max(self.peak, self.alive)
+            weakref.finalize(storage, self._release, storage._cdata, storage.nbytes())
+
+    def _release(self, address: int, size: int) -> None:
+        self._seen.discard(address)
+        self.alive -= size
+
+
+class _FusedAttention(TorchFunctionMode):
+    """On the meta device torch would build the whole score matrix, which no GPU kernel does."""
+
+    def __init__(self, ledger: _Ledger) -> None:
+        super().__init__()
+        self._ledger = ledger
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not F.scaled_dot_product_attention:
+            return func(*args, **kwargs or {})
+        queries, keys = args[:2]
+        self._ledger.flop += 4 * queries.numel() * keys.shape[-2]
+        return torch.empty_like(queries)
+
+
+def _count_like_calls_once(pipeline: Pipeline, ledger: _Ledger) -> None:
+    """All blocks are alike, so one with known shapes is charged without being run again."""
+    known: dict[object, int] = {}
+
+    def remembering(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def counted(x: Tensor, shared: Any, cache: Any, text: Any, image: Any) -> Tensor:
+            key = (x.shape, shared.start, text.keys.shape)
+            if key in known:
+                ledger.flop += known[key]
+                return torch.empty_like(x)
+            before, result = ledger.flop, forward(x, shared, cache, text, image)
+            known[key] = ledger.flop - before
+            return result
+
+        return counted
+
+    for block in pipeline.networks.transformer.layers:
+        block.forward = remembering(block.forward)  # type: ignore[method-assign]
+
+
+def count(pipeline: Pipeline, sampling: Sampling) -> Count:
+    """It takes over a pipeline on the meta device."""
+    if sampling.steps == "dynamic":
+        raise DreamZeroError("dynamic skipping depends on values, so it cannot be counted")
+    ledger, weights = _Ledger(), weight_bytes(pipeline.networks, pipeline.plan)
+    _count_like_calls_once(pipeline, ledger)
+    with _FusedAttention(ledger), ledger:
+        engine = LocalEngine(pipeline, sampling)
+        engine.infer(blank_observation(engine.embodiment), restart=True)
+        window, novel = window_costs(pipeline, engine, lambda: ledger.flop)
+    return Count(mean(window), sum(novel.values()), weights, weights + ledger.peak)

@@ -1,0 +1,151 @@
+"""The negative branch on a second GPU, in a process of its own.
+
+A pass exchanges under a megabyte, so it goes through host memory with gloo. Unlike NCCL, that
+turns a dead peer into an error at once, and it is the same code with and without GPUs.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from itertools import count
+from typing import Any
+
+import torch
+from safetensors.torch import load, save
+from torch import Tensor, distributed
+
+from dreamzero_ros.policy.branches import Runner, Velocities
+from dreamzero_ros.schema import DreamZeroError
+
+PATIENCE = timedelta(minutes=10)
+"""For one pass, which may have to compile. The motion node gives up on a chunk much sooner."""
+
+_BEGIN, _REMEMBER, _DENOISE = range(3)
+_FOREVER = timedelta(days=3650)
+_READY = "ready\n"
+
+
+class _Link:
+    def __init__(self, store: str, rank: int, timeout: timedelta) -> None:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        self._group = distributed.ProcessGroupGloo(
+            distributed.FileStore(store, 2), rank, 2, timeout
+        )
+        self._other = 1 - rank
+
+    def send(self, numbers: Sequence[int], tensors: Sequence[Tensor]) -> None:
+        parts = [torch.tensor(numbers, dtype=torch.int64), *tensors]
+        data = bytearray(save({str(i): x.cpu().contiguous() for i, x in enumerate(parts)}))
+        for message in (torch.tensor([len(data)]), torch.frombuffer(data, dtype=torch.uint8)):
+            self._group.send([message], self._other, 0).wait()
+
+    def receive(self, device: torch.device) -> tuple[list[int], list[Tensor]]:
+        self._group.recv([size := torch.zeros(1, dtype=torch.int64)], self._other, 0).wait()
+        self._group.recv([data := torch.empty(int(size), dtype=torch.uint8)], self._other, 0).wait()
+        parts = load(data.numpy().tobytes())
+        return parts["0"].tolist(), [parts[str(i)].to(device) for i in range(1, len(parts))]
+
+
+class Peer:
+    """It starts loading at once, and ends when this object does."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        self._store = f"{self._folder.name}/store"
+        command = [
+            sys.executable,
+            "-m",
+            "dreamzero_ros.policy.second_gpu",
+            self._store,
+            json.dumps(settings),
+        ]
+        # In a session of its own, so that Ctrl-C reaches it through us.
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
+        weakref.finalize(self, _end, self.process)
+        self._names = count()
+        self.runners = weakref.WeakValueDictionary[int, _RemoteRunner]()
+
+    def connect(self) -> None:
+        assert self.process.stdout is not None
+        if _READY not in self.process.stdout:
+            raise DreamZeroError("the second GPU's process ended while loading; its error is above")
+        self._link = _Link(self._store, 0, PATIENCE)
+
+    def runner(self) -> Runner:
+        name = next(self._names)
+        self.runners[name] = runner = _RemoteRunner(self, name)
+        return runner
+
+    @contextmanager
+    def link(self) -> Iterator[_Link]:
+        try:
+            yield self._link
+        except RuntimeError as error:
+            self.process.kill()
+            raise DreamZeroError(
+                "the second GPU's process died or froze; restart the node"
+            ) from error
+
+
+def _end(process: "subprocess.Popen[str]") -> None:
+    process.kill()
+    process.communicate()
+
+
+class _RemoteRunner:
+    def __init__(self, peer: Peer, name: int) -> None:
+        self._peer, self._name, self._owed = peer, name, False
+
+    def begin(self, text: Tensor | None, image: Tensor) -> None:
+        self._send(
+            [_BEGIN, self._name, *self._peer.runners], [image] if text is None else [image, text]
+        )
+
+    def remember(self, video: Tensor, position: int) -> None:
+        self._send([_REMEMBER, self._name, position], [video])
+
+    def start(self, position: int, *inputs: Tensor) -> Callable[[], Velocities]:
+        self._send([_DENOISE, self._name, position], inputs)
+        self._owed = True
+        return lambda: self._collect(inputs[0].device)
+
+    def _send(self, numbers: Sequence[int], tensors: Sequence[Tensor]) -> None:
+        for runner in self._peer.runners.values():
+            if runner._owed:  # Our own pass failed before that reply was read.
+                runner._collect(torch.device("cpu"))
+        with self._peer.link() as link:
+            link.send(numbers, tensors)
+
+    def _collect(self, device: torch.device) -> Velocities:
+        self._owed = False
+        with self._peer.link() as link:
+            video, actions = link.receive(device)[1]
+        return video, actions
+
+
+@torch.no_grad()
+def serve(store: str, new_runner: Callable[[], Runner], device: torch.device) -> None:
+    """The other end. It returns when the first process has gone."""
+    print(end=_READY, flush=True)
+    link, runners = _Link(store, 1, _FOREVER), dict[int, Runner]()
+    while True:
+        try:
+            (order, name, *numbers), tensors = link.receive(device)
+        except RuntimeError:
+            return
+        if order == _BEGIN:
+            runners = {alive: runners[alive] for alive in numbers if alive in runners}
+            runners[name] = runners.get(name) or new_runner()
+            runners[name].begin(tensors[1] if tensors[1:] else None, tensors[0])
+        elif order == _REMEMBER:
+            runners[name].remember(tensors[0], numbers[0])
+        else:
+            link.send([], runners[name].start(numbers[0], *tensors)())
