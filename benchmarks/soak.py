@@ -30,7 +30,7 @@ DDS_PROFILE = Path(__file__).parent.parent / "config" / "fastdds_large_images.xm
 
 
 def restamped(serialized: bytearray) -> bytes:
-    """The header follows four bytes of encapsulation. This spares the publisher most of its work."""
+    """The stamp follows four bytes of encapsulation. This spares us most of the work."""
     struct.pack_into("<iI", serialized, 4, *divmod(time.time_ns(), SECOND))
     return bytes(serialized)
 
@@ -47,7 +47,7 @@ def main() -> None:
     cameras = [node.create_publisher(Image, topic, qos_profile_sensor_data) for topic in topics]
     joints = node.create_publisher(JointState, "joint_states", 10)
     node.create_publisher(String, "instruction", LATCHED).publish(String(data=demo.INSTRUCTION))
-    node.create_subscription(ActionChunk, names.ACTION_CHUNK, chunks.append, 100)
+    node.create_subscription(ActionChunk, names.ACTION_CHUNK, chunks.append, 10_000)
     noise = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
     picture = bytearray(serialize_message(image_message(noise, 0)))
     state = bytearray(
@@ -77,7 +77,6 @@ def main() -> None:
                 states += 1
             if len(memory) < elapsed:
                 memory.append([process.memory_info().rss / 2**20 for process in processes.values()])
-                rclpy.spin_once(node, timeout_sec=0)
             time.sleep(0.0005)
         print(
             f"Published {frames / elapsed:.1f} pictures and {states / elapsed:.0f} joint states a "
@@ -89,6 +88,8 @@ def main() -> None:
             tenths = " ".join(f"{np.median(part):.0f}" for part in np.array_split(sizes, 10))
             share = (sum(process.cpu_times()[:2]) - used) / elapsed
             print(f"{name}: {share:.0%} of a core; MiB in each tenth of the run: {tenths}")
+    for _ in range(round(2 * seconds)):
+        rclpy.spin_once(node, timeout_sec=0.001)
     gaps = np.diff([stamp_of(chunk.header.stamp) for chunk in chunks]) / SECOND
     latencies = [chunk.inference_time for chunk in chunks]
     print(

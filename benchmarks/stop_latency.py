@@ -96,7 +96,7 @@ def main() -> None:
             stop.call_async(Trigger.Request())
             spin(lambda: statuses[-1][0].state == MotionStatus.DISARMED)
             spin(lambda: False, 0.1)
-            # The node publishes the braking trajectory just before the status that tells of the stop.
+            # The braking trajectory goes out just before the status that tells of the stop.
             told = next(
                 i["source_timestamp"] for m, i in statuses if m.state == MotionStatus.DISARMED
             )

@@ -43,9 +43,9 @@ def mosaic(pattern):
 def test_lossless_encodings_give_the_same_pixels(encoding, channels, padding, bridge, monkeypatch):
     if bridge:
         pytest.importorskip("cv_bridge")
-        assert images._bridge() is not None
+        assert images.load_bridge() is not None
     else:
-        monkeypatch.setattr(images, "_bridge", lambda: None)
+        monkeypatch.setattr(images, "load_bridge", lambda: None)
     expected = RGB[..., [1, 1, 1]] if encoding == "mono8" else RGB
     assert_close(decode(image(0, RGB[..., channels], encoding, padding)), expected, 0)
 

@@ -19,7 +19,7 @@ from dreamzero_ros.nodes import messages, names, parameters
 from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.outputs import NO_CONTROL_MSGS, ArmOutput, ControllerState, GripperOutput
-from dreamzero_ros.nodes.subscriptions import Matched
+from dreamzero_ros.nodes.subscriptions import Matched, Polled
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.reports import MotionReport, MotionState
@@ -44,13 +44,9 @@ class MotionNode(ManagedNode):
         self._settings = Settings(*(settings[name] for name in options))
         self._supervisor = supervisor = Supervisor(profile, self._settings, self.diagnostics.warn)
         self._grippers = {g.joint: GripperOutput(self, g, stack) for g in profile.driven_grippers}
-        self._inputs = [
-            Matched(self, Bool, names.STOP, self._on_stop_topic, 10, latched=True),
-            Matched(self, String, names.ROBOT_DESCRIPTION, self._on_description, 1, latched=True),
-            *(
-                Matched(self, JointState, t, partial(self._on_joints, t), 10)
-                for t in profile.joint_state_topics
-            ),
+        self._polled = [
+            Polled(self, JointState, topic, partial(self._on_joints, topic), 50)
+            for topic in profile.joint_state_topics
         ]
         self._arms: list[ArmOutput] = []
         first = 0
@@ -59,13 +55,18 @@ class MotionNode(ManagedNode):
             self._arms.append(output)
             if not output.streamed and ControllerState:
                 on_state = partial(self._on_controller, output.name)
-                self._inputs.append(
-                    Matched(self, ControllerState, f"{output.name}/controller_state", on_state, 1)
+                self._polled.append(
+                    Polled(self, ControllerState, f"{output.name}/controller_state", on_state, 1)
                 )
             elif not output.streamed and not self._settings.simulated:
                 raise DreamZeroError(
                     f"the controller's reference must be watched, but {NO_CONTROL_MSGS}"
                 )
+        self._inputs = [
+            Matched(self, Bool, names.STOP, self._on_stop_topic, 10, latched=True),
+            Matched(self, String, names.ROBOT_DESCRIPTION, self._on_description, 1, latched=True),
+            *self._polled,
+        ]
         for subscription in self._inputs:
             stack.callback(subscription.close)
         self.subscribe(PolicyStatus, names.POLICY_STATUS, self._on_policy, stack)
@@ -161,6 +162,8 @@ class MotionNode(ManagedNode):
                 self._supervisor.fault(problem)
 
     def _tick(self) -> None:
+        for subscription in self._polled:
+            subscription.poll()
         now = self._now()
         commands = self._supervisor.tick(now)
         outgoing = [(arm, message) for arm in self._arms if (message := arm.message(commands))]

@@ -19,7 +19,7 @@ from dreamzero_ros.nodes import messages, names, parameters
 from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.pictures import Pictures
-from dreamzero_ros.nodes.subscriptions import Matched
+from dreamzero_ros.nodes.subscriptions import Matched, Polled
 from dreamzero_ros.nodes.tasks import Tasks
 from dreamzero_ros.nodes.worker import Worker
 from dreamzero_ros.robot.binding import Binding
@@ -27,10 +27,11 @@ from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.sensing.bag import INSTRUCTION
+from dreamzero_ros.sensing.images import load_bridge
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.request import FrameError, Request
 
-_TICK = 0.1
+_TICK, _JOINT_TICK = 0.1, 0.02
 _MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
 
 
@@ -59,6 +60,7 @@ class PolicyNode(ManagedNode):
         def load() -> None:
             self._binding = Binding(profile, options.describe())
             self._engine = options.open()
+            load_bridge()
             self._engine.warm_up(profile.instructions)
 
         def meanwhile() -> None:
@@ -84,13 +86,15 @@ class PolicyNode(ManagedNode):
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
         self._observer = Observer(self._binding, self.diagnostics.warn)
-        self._others = [Matched(self, String, INSTRUCTION, self._on_instruction, 10, latched=True)]
-        for topic in profile.joint_state_topics:
-            self._others.append(
-                Matched(self, JointState, topic, partial(self._on_input, topic), 100)
-            )
+        instruction = Matched(self, String, INSTRUCTION, self._on_instruction, 10, latched=True)
+        self._joints = [
+            Polled(self, JointState, topic, partial(self._add, topic), 500)
+            for topic in profile.joint_state_topics
+        ]
+        self._others = [instruction, *self._joints]
+        self.every(_JOINT_TICK, self._poll_joints, stack)
         self._cameras = [
-            Matched(self, kind, topic + suffix, partial(self._on_input, topic + suffix), 10)
+            Matched(self, kind, topic + suffix, partial(self._add, topic + suffix), 10)
             for topic in set(profile.camera_topics.values())
             for kind, suffix in ((Image, ""), (CompressedImage, "/compressed"))
         ]
@@ -130,8 +134,12 @@ class PolicyNode(ManagedNode):
         self._announce()
         self._observe()
 
-    def _on_input(self, topic: str, message: Any) -> None:
+    def _add(self, topic: str, message: Any) -> None:
         self._observer.add(topic, message, self.now())
+
+    def _poll_joints(self) -> None:
+        for subscription in self._joints:
+            subscription.poll()
         self._observe()
 
     def _on_motion(self, message: MotionStatus) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from rclpy.callback_groups import CallbackGroup, ReentrantCallbackGroup
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
@@ -14,8 +15,15 @@ except ImportError:  # Humble
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
+class _Unattended(ReentrantCallbackGroup):
+    def can_execute(self, entity: object) -> bool:
+        return False
+
+
 class Matched:
     """Reliable, which loses no large pictures, unless a publisher is best-effort."""
+
+    _group: CallbackGroup | None = None
 
     def __init__(
         self,
@@ -66,5 +74,25 @@ class Matched:
     def _subscribe(self, qos: QoSProfile) -> Any:
         quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
         return self._node.create_subscription(
-            self._kind, self.topic, self._callback, qos, event_callbacks=quiet
+            self._kind,
+            self.topic,
+            self._callback,
+            qos,
+            event_callbacks=quiet,
+            callback_group=self._group,
         )
+
+
+class Polled(Matched):
+    """For fast topics. Waking the executor for each message at 1 kHz takes half a core."""
+
+    _group = _Unattended()
+
+    def poll(self) -> None:
+        """Run the callback for each message that is waiting."""
+        for _ in range(self._depth):
+            with self._live.handle:
+                taken = self._live.handle.take_message(self._kind, False)
+            if taken is None:
+                return
+            self._callback(taken[0])

@@ -89,7 +89,7 @@ def _check_compressed(message: Any) -> None:
 
 
 @cache
-def _bridge() -> Any:
+def load_bridge() -> Any:
     try:
         from cv_bridge import CvBridge
 
@@ -105,7 +105,7 @@ def _pixels(message: Any) -> np.ndarray:
     depth = _ENCODINGS[message.encoding.lower()][0]
     row = message.width * depth
     plain = message.encoding in ("rgb8", "bgr8", "rgba8", "bgra8", "mono8")
-    if plain and message.step == row and (bridge := _bridge()):
+    if plain and message.step == row and (bridge := load_bridge()):
         return bridge.imgmsg_to_cv2(message, "passthrough")
     rows = np.frombuffer(message.data, np.uint8).reshape(message.height, message.step)
     return rows[:, :row].reshape(message.height, message.width, depth)
