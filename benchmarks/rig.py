@@ -100,6 +100,8 @@ class Rig:
     def send(self) -> None:
         commands = self.supervisor.tick(self.now)
         self._in_transit += [commands.points] if commands.points else []
+        if self.profile.driven_arms[0].output == "positions" and commands.positions is not None:
+            self.arm.hold(commands.positions, self.time)
         for gripper, position in commands.grips:
             self.grippers[gripper.joint] = position
             self.grips.append((self.time, position))

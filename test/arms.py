@@ -4,9 +4,12 @@ import numpy as np
 from robots import HOME, profile
 
 from benchmarks.rig import Rig, ScriptedPolicy
+from dreamzero_ros import demo
 from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot.description import Description
+
+URDF = demo.DESCRIPTION.read_text()
 
 
 def assert_within_limits(samples, limits, slack=1e-3):

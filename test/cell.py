@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from arms import assert_within_limits
+from arms import URDF, assert_within_limits
 from dreamzero_ros.msg import ActionChunk, MotionStatus
 from robots import profile_text
 from ros import World
@@ -21,7 +21,6 @@ from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema.time import SECOND, stamp_of
 
-URDF = demo.DESCRIPTION.read_text()
 MILLISECOND = SECOND // 1000
 
 

@@ -1,14 +1,15 @@
 """How chunks become motion: latency, splices, limits and grippers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from arms import armed, check, is_still, line, moving
+from arms import URDF, armed, check, is_still, line, moving
 from reference import BAGS, assert_close, needs_shared
 from robots import HOME, profile
 
 from benchmarks.recorded_motion import Recording, fit_lag, through_motion
 from benchmarks.rig import Rig, ScriptedPolicy
-from dreamzero_ros import demo
 from dreamzero_ros.demo.scene import TIP_HEIGHT, elbow_and_tip
 from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.motion.gripper import GripperLogic
@@ -18,8 +19,6 @@ from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import DROID_LAG
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.time import SECOND
-
-URDF = demo.DESCRIPTION.read_text()
 
 
 def speeds(rig):
@@ -143,6 +142,21 @@ def test_a_proportional_gripper_follows_in_steps_and_reaches_its_end():
     assert sent == [1.0, None, 0.5, None, pytest.approx(0.02), 0.0]
 
 
+def test_two_arms_and_their_grippers_take_their_own_columns():
+    robot, start = profile("yam"), np.linspace(0.5, 1.05, 12)
+    rig, moves = Rig(robot, start, Settings()).start(), np.linspace(-0.2, 0.2, 12)
+    rows = np.column_stack([start + np.linspace(0, 1, 24)[:, None] * moves, [[0.25, 0.75]] * 24])
+    chunk = ScriptedPolicy(rig, lambda _: rows, 0).chunk()
+    order = [chunk.joint_names.index(name) for name in robot.joint_names]
+    as_the_model_has_it = {"anchor": chunk.anchor[order], "absolute": rows[:, order]}
+    rig.supervisor.add_chunk(
+        replace(chunk, joint_names=robot.joint_names, **as_the_model_has_it), rig.now
+    )
+    rig.run(1.5)
+    assert_close(rig.arm.reference(rig.time), start + moves, 2e-3)
+    assert rig.grippers == {"left_gripper": 0.25, "right_gripper": 0.75}
+
+
 def test_the_urdf_tightens_limits_and_never_widens_them():
     tight = URDF.replace('upper="1.5" velocity="1.5"', 'upper="0.5" velocity="0.4"').replace(
         '"-2.8"', '"-9"'
@@ -191,6 +205,22 @@ def test_the_fingertip_stays_in_its_box_and_above_the_floor_and_can_leave_the_wa
     assert 0.1 <= tips[:, 2].min() < 0.11
     assert rig.report.limited_chunks == 2
     check(rig)
+
+
+@pytest.mark.parametrize("stall", [0.2, 0.4])
+def test_a_forward_controller_gets_no_step_after_a_stall(stall):
+    robot = profile("demo", arm={"output": "positions"}, timeouts={"joint_states": 0.25})
+    rig, rows = (
+        Rig(robot, [0, 1, 0], Settings(), URDF).start(),
+        np.linspace([0, 1, 0], [-1.5, 1, 0], 24),
+    )
+    ScriptedPolicy(rig, lambda _: rows, 0)()
+    rig.run(0.5)
+    rig.freeze(stall)
+    rig.run(1.8)
+    assert speeds(rig).min() / 1000 > -0.025
+    assert rig.supervisor.armed == (stall < 0.25)
+    assert rig.arm.position[0] == pytest.approx(-1.5 if stall < 0.25 else -0.3, abs=0.1)
 
 
 def test_points_that_could_not_be_sent_in_time_leave_no_jump():

@@ -1,7 +1,7 @@
 """Whatever comes, and whenever, the controller's curve keeps to its limits and ends at rest."""
 
 import numpy as np
-from arms import check, is_still
+from arms import URDF, check, is_still
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from robots import HOME, profile
@@ -9,6 +9,7 @@ from robots import HOME, profile
 from benchmarks.rig import Rig, ScriptedPolicy
 from dreamzero_ros.motion.execution import MODES, Settings
 from dreamzero_ros.motion.limits import Limits
+from dreamzero_ros.robot.description import Description
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.reports import PolicyReport
 from dreamzero_ros.schema.time import SECOND
@@ -89,3 +90,31 @@ def test_no_limit_is_exceeded_and_nothing_jumps(
     check(rig)
     assert is_still(rig)
     assert all(0 <= position <= 0.7929 for _, position in rig.grips)
+
+
+@settings(max_examples=10)
+@given(seed=st.integers(0, 2**32), mode=st.sampled_from(MODES))
+def test_the_fingertip_never_leaves_its_box(seed, mode):
+    generator, box = (
+        np.random.default_rng(seed),
+        {"x": [0.25, 0.5], "y": [-0.2, 0.15], "z": [0.08, 1]},
+    )
+    rig = Rig(
+        profile("demo", arm={"workspace": box}), [-0.7, 1.45, 0.03], Settings(mode), URDF
+    ).start()
+
+    def dash(_):
+        return rig.arm.position + np.outer(
+            np.arange(24), generator.uniform(-1, 1, 3) * [0.1, 0.1, 0.01]
+        )
+
+    rig.run(6, ScriptedPolicy(rig, dash, 0.05))
+    tips = (
+        Description(URDF)
+        .chain("fingertip", (0, 0, 0), rig.arm.names)
+        .tip(np.vstack(rig.references))
+    )
+    lower, upper = np.transpose(list(box.values()))
+    assert ((lower <= tips) & (tips <= upper)).all()
+    assert any("workspace" in notice for notice in rig.notices)
+    check(rig)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
@@ -116,11 +117,10 @@ def test_a_bad_setting_ends_the_node_with_the_fix_and_no_traceback(settings, wor
 class Live(World):
     """A node and drivers that run until the module's end. `tamper` may change or drop a message."""
 
-    def __init__(self):
+    def __init__(self, **settings):
         super().__init__()
-        self.process = self.start(
-            "policy-node", checkpoint=RANDOM_CHECKPOINT, steps="mask5", guidance=1
-        )
+        settings = {"checkpoint": RANDOM_CHECKPOINT, "quality": "fast", "guidance": 1} | settings
+        self.process = self.start("policy-node", **settings)
         self.chunks, self.tamper = self.listen(ActionChunk, "dreamzero/action_chunk"), {}
         self.advertise(
             [
@@ -274,3 +274,18 @@ def test_it_goes_through_its_lifecycle_and_ends_cleanly(live):
     live.next_chunk()
     live.process.terminate()
     assert live.process.wait(20) == 0
+
+
+def test_a_failing_model_is_a_reported_fault_and_never_a_hang():
+    with Live(device="cpu,cpu", guidance=5) as live:
+        live.publish("instruction", text("wave"))
+        live.next_chunk()
+        (second_device,) = psutil.Process(live.process.pid).children()
+        second_device.kill()
+        live.wait(
+            lambda: (
+                "inference failed: the second GPU's process died" in live.diagnostic("dreamzero")
+            )
+        )
+        outcome = live.result(live.send_goal("stir", 60.0).get_result_async())
+        assert outcome.status == GoalStatus.STATUS_ABORTED

@@ -110,7 +110,7 @@ def test_the_franka_hand_runs_the_other_way():
     binding = Binding(load_profile("fr3"), DROID)
     positions = dict(zip(binding.columns, [*HOME, 0.0], strict=True))
     assert_close(binding.state(positions)["gripper_position"], [1], 1e-12)
-    assert_close(binding.to_robot(np.zeros(8))[7], 0.039, 1e-12)
+    assert_close(binding.to_robot(np.zeros(8))[7], 0.04, 1e-12)
 
 
 def test_scale_and_offset_apply_on_the_way_in_and_are_undone_on_the_way_out():

@@ -85,6 +85,20 @@ def test_compiled_it_keeps_the_goldens_and_compiles_nothing_after_the_warm_up(
     assert positions == [1, 3, 5, 7] * 3
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("video", [True, False])
+def test_batched_guidance_keeps_the_goldens(device, video):
+    pipeline, batches = load_pipeline(RANDOM_CHECKPOINT, device, "float32"), set()
+    pipeline.batched = True
+    pipeline.networks.transformer.register_forward_pre_hook(
+        lambda _, inputs: batches.add(len(inputs[0]))
+    )
+    session = Policy(pipeline).session(CASE.sampling(video=video))
+    session.step(replace(CASE.observation(1), instruction="something else"))
+    assert_close([chunk.absolute for chunk in CASE.run(session)], CASE.golden["actions"], 1e-4)
+    assert batches == ({2} if video else {1, 2})
+
+
 def test_text_and_image_at_fixed_addresses_keep_the_goldens(monkeypatch):
     """That is the part of a CUDA graph's runner that needs no GPU."""
     runners = []

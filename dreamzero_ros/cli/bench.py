@@ -25,6 +25,7 @@ _ROWS = {
     "share_of_matrix_rate": ("measured: share of the matrix rate", ".0%"),
     "transformer_over_baseline": ("measured: transformer / baseline", ".2f"),
     "measured_peak_gib": ("measured: peak memory, GiB", ".2f"),
+    "batched_guidance": ("guidance was batched", ""),
     "continuous": ("allows continuous motion", ""),
 }
 

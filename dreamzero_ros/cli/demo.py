@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import signal
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -64,6 +65,7 @@ def _start_nodes(stack: ExitStack) -> dict[str, "subprocess.Popen[bytes]"]:
     from dreamzero_ros.nodes.processes import node_process
 
     isolate()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
     common = ("-r", f"__ns:=/{demo.NAMESPACE}", "--log-level", "error")
     environment = os.environ | {
         "OMP_NUM_THREADS": "1"

@@ -40,7 +40,7 @@ class Film:
     def save(self, path: Path) -> None:
         # One palette and no dithering, so that only what moves is stored again.
         sample = np.vstack(self._frames[:: max(1, len(self._frames) // 8)])
-        palette = Image.fromarray(sample).quantize(255, method=Image.Quantize.FASTOCTREE, kmeans=2)
+        palette = Image.fromarray(sample).quantize(255, method=Image.Quantize.MEDIANCUT, kmeans=1)
         first, *rest = (
             Image.fromarray(f).quantize(palette=palette, dither=Image.Dither.NONE)
             for f in self._frames

@@ -1,5 +1,7 @@
 """The model in this process."""
 
+import logging
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,6 +10,12 @@ from dreamzero_ros.policy import Session
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import Chunk, Embodiment, Observation, Sampling
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
+
+# With more tokens a frame one branch fills the device, and batching is not even tried.
+_FEW_TOKENS = 256
+_WORTH_BATCHING = 0.9
+
+_log = logging.getLogger("dreamzero_ros")
 
 
 def blank_observation(embodiment: Embodiment, instruction: str = "warm up") -> Observation:
@@ -22,20 +30,48 @@ def blank_observation(embodiment: Embodiment, instruction: str = "warm up") -> O
 
 class LocalEngine:
     def __init__(self, pipeline: Pipeline, sampling: Sampling) -> None:
-        self._pipeline, self.session = pipeline, Session(pipeline, sampling, None)
+        self._pipeline, self._sampling = pipeline, sampling
+        self.session = Session(pipeline, sampling, None)
 
     @property
     def embodiment(self) -> Embodiment:
         return self._pipeline.recipe.embodiment
 
     def warm_up(self, instructions: Sequence[str] = ()) -> None:
-        networks = self._pipeline.networks
-        shapes_matter = networks.device.type == "cuda" or self._pipeline.runtime.compile != "none"
-        for index in range(networks.config.backbone.window_chunks if shapes_matter else 1):
-            self.infer(blank_observation(self.embodiment), restart=index == 0)
-        self.session.reset()
+        pipeline = self._pipeline
+        alone = pipeline.peer is None and pipeline.runtime.compile != "graphs"
+        if alone and self._sampling.guidance != 1 and pipeline.frame_tokens <= _FEW_TOKENS:
+            apart, together = (self._seconds_a_step(batched) for batched in (False, True))
+            if together > _WORTH_BATCHING * apart:
+                self._start_session(batched=False)
+            _log.info(
+                f"batched guidance takes {together / apart:.0%} of the time; in use: "
+                f"{pipeline.batched}"
+            )
+        else:
+            self._start_session(batched=False)
         for instruction in instructions:
             self._pipeline.text(self._pipeline.prompter.token_ids(instruction))
+
+    def _start_session(self, batched: bool) -> None:
+        del self.session  # One cache at a time.
+        pipeline = self._pipeline
+        pipeline.batched = batched
+        self.session = Session(pipeline, self._sampling, None)
+        shapes_matter = (
+            pipeline.networks.device.type == "cuda" or pipeline.runtime.compile != "none"
+        )
+        for _ in range(pipeline.networks.config.backbone.window_chunks if shapes_matter else 1):
+            self.infer(blank_observation(self.embodiment), restart=False)
+        self.session.reset()
+
+    def _seconds_a_step(self, batched: bool) -> float:
+        self._start_session(batched)
+        times = [
+            time.perf_counter() for _ in self.session.steps(blank_observation(self.embodiment))
+        ]
+        self.session.reset()
+        return (times[-1] - times[0]) / len(times)
 
     def prepare(self) -> None:
         self.session._prepare()

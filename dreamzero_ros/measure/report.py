@@ -83,6 +83,7 @@ def _timed(
         "new_instruction_seconds": novel,
         "seconds_by_stage": stages,
         "transformer_over_baseline": transformer / machine["baseline_seconds"],
+        "batched_guidance": times.batched,
         "measured_peak_gib": times.peak_bytes / GIB,
         "continuous": 2 * max(*totals, novel) + _BRAKING <= chunk_seconds,
     }

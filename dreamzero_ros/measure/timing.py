@@ -26,6 +26,7 @@ class Timing:
     new_instruction: Costs
     peak_bytes: int
     """Allocated on a GPU, or else the most that the process has held."""
+    batched: bool
 
 
 def _clock(device: torch.device) -> float:
@@ -37,7 +38,7 @@ def _clock(device: torch.device) -> float:
 
 def _fastest(work: Callable[[], object], device: torch.device, seconds: float) -> float:
     """The best of at least three runs, which is the comparison least in our favour."""
-    times, deadline = [], _clock(device) + seconds
+    times, deadline = list[float](), _clock(device) + seconds
     while (before := _clock(device)) < deadline or len(times) < 3:
         work()
         times.append(_clock(device) - before)
@@ -53,7 +54,10 @@ def time_chunks(pipeline: Pipeline, sampling: Sampling) -> Timing:
     window, novel = window_costs(pipeline, engine, lambda: _clock(device))
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return Timing(
-        window, novel, torch.cuda.max_memory_allocated(device) if device.type == "cuda" else host
+        window,
+        novel,
+        torch.cuda.max_memory_allocated(device) if device.type == "cuda" else host,
+        pipeline.batched,
     )
 
 

@@ -20,6 +20,7 @@ MODES = ("stop_and_go", "continuous")
 MIN_SPEED_SCALE = 0.05
 
 _RENEWAL = 2 * STEP_NS
+_LONGEST_TICK = STEP_NS
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Execution:
         self.timeline = self._before = Timeline.resting(self.limits, position, now.ros)
         self.pacing = Pacing(settings.mode == "continuous", notify)
         self.plan: Plan | None = None
+        self._streamed = profile.driven_arms[0].output == "positions"
         self.trajectories_muted = False
         self._grippers = [GripperLogic(gripper) for gripper in profile.driven_grippers]
         self._planner: Planner | None = None
@@ -126,11 +128,24 @@ class Execution:
             self._before = self.timeline
             self.timeline = self.timeline.renewed(now.ros, self._planner, self._replan)
             self._replan, self._renewed_at = False, now.ros
-            points = None if self.trajectories_muted else self.timeline.points(now.ros)
+            points = (
+                None if self.trajectories_muted or self._streamed else self.timeline.points(now.ros)
+            )
         commands = Commands(points, deadline, self.timeline.position(now.ros), self._grips(now))
         if self.timeline.at_rest(now.ros):
             self.plan = self._planner = None
         return commands
+
+    def bridge_stall(self, now: Now, stall: int, for_good: bool) -> None:
+        """A forward controller stands still while we do, so its curve must wait for it."""
+        if not self._streamed or stall <= _LONGEST_TICK or self.timeline.at_rest(now.ros - stall):
+            return
+        if for_good:
+            self.timeline = Timeline.resting(
+                self.limits, self.timeline.position(now.ros - stall), now.ros
+            )
+        else:
+            self.timeline = self.timeline.shifted(stall - _LONGEST_TICK // 2)
 
     def unsent(self) -> None:
         """The last points were not sent, so the controller still follows those before."""

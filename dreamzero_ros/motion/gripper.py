@@ -24,4 +24,4 @@ class GripperLogic:
         if not changed or closure == self._sent or steady < self._not_before:
             return None
         self._sent, self._not_before = closure, steady + nanoseconds(gripper.min_interval)
-        return (1 - closure) * gripper.open + closure * gripper.closed
+        return (1 - closure) * gripper.widest + closure * gripper.closed

@@ -7,7 +7,6 @@ import numpy as np
 from dreamzero_ros.motion.chunks import check_plausible, checked_rows
 from dreamzero_ros.motion.execution import Commands, Execution, Settings
 from dreamzero_ros.motion.limits import Limits
-from dreamzero_ros.motion.plan import Plan
 from dreamzero_ros.motion.watchdog import Now, Watchdog
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import Profile
@@ -30,7 +29,7 @@ class Supervisor:
         self._urdf = ""
         self._task = PolicyReport(0, 0, "")
         self._sequence = -1
-        self._counted: Plan | None = None
+        self._told_limits: set[str] = set()
         self.limited_chunks = self.refused_chunks = 0
 
     def describe(self, urdf: str) -> None:
@@ -94,7 +93,7 @@ class Supervisor:
 
     def tick(self, now: Now) -> Commands:
         """Call it every 10 ms, and straight after a stop or a chunk."""
-        jump, pause = self.watchdog.time_since_last(now)
+        jump, elapsed = self.watchdog.time_since_last(now)
         if jump:
             self.watchdog.forget_stamps()
             self.fault(f"the clock jumped by {jump / SECOND:+.2f} s")
@@ -107,18 +106,22 @@ class Supervisor:
                 execution.timeline.shifted(jump),
                 True,
             )
-        if pause:
+        stalled = elapsed > nanoseconds(self._profile.timeouts.joint_states)
+        if stalled:
             self.fault(
-                f"the motion node did not run for {pause:.2f} s; is the computer overloaded?"
+                f"the motion node did not run for {elapsed / SECOND:.2f} s; "
+                "is the computer overloaded?"
             )
+        execution.bridge_stall(now, elapsed, for_good=stalled)
         if self.armed:
             self._watch(execution, now)
         if self.armed and self._task.instruction:
             execution.ask_if_due(now)
         commands = execution.commands(now)
-        if (plan := execution.plan) and plan.limited and plan is not self._counted:
-            self._counted, self.limited_chunks = plan, self.limited_chunks + 1
-            self._notify(f"a chunk was limited in {listing(sorted(plan.limited))}")
+        if (plan := execution.plan) and (news := plan.limited - self._told_limits):
+            self.limited_chunks += not self._told_limits
+            self._told_limits |= news
+            self._notify(f"a chunk was limited in {listing(sorted(news))}")
         return commands
 
     def report(self, now: Now) -> MotionReport:
@@ -202,7 +205,7 @@ class Supervisor:
         first = min(int(execution.first_row(chunk.stamp, now)), len(rows) - 1)
         check_plausible(rows, first, self.watchdog.measured(), execution.limits)
         execution.follow(rows, grips, chunk.stamp, now)
-        self._sequence = chunk.sequence
+        self._sequence, self._told_limits = chunk.sequence, set()
 
     def _watch(self, execution: Execution, now: Now) -> None:
         waited, patience = now.steady - execution.wanted_steady, self._profile.timeouts.chunk

@@ -91,15 +91,15 @@ class Watchdog:
     def measured(self) -> np.ndarray:
         return np.array([self._joints.streams[name].values[-1] for name in self._driven])
 
-    def time_since_last(self, now: Now) -> tuple[int, float]:
-        """How far the ROS clock jumped since the last call, and the seconds that we stalled."""
+    def time_since_last(self, now: Now) -> tuple[int, int]:
+        """How far the ROS clock jumped since the last call, and the steady time that has passed."""
         last, self._last_tick = self._last_tick or now, now
         passed, elapsed = now.ros - last.ros, now.steady - last.steady
         if self._use_sim_time:  # It may pause, or run at any speed.
             jumped = not 0 <= passed <= elapsed + _SIMULATED_CLOCK_JUMP
         else:
             jumped = abs(passed - elapsed) > _CLOCK_JUMP
-        return passed - elapsed if jumped else 0, elapsed / SECOND if elapsed > self._timeout else 0
+        return passed - elapsed if jumped else 0, elapsed
 
     def problem(self, now: Now) -> str:
         """The first reason why the arm must not move."""

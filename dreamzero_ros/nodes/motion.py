@@ -170,9 +170,9 @@ class MotionNode(ManagedNode):
         late = commands.points and self.now() + _SENDING_TIME > commands.deadline
         if late and self._supervisor.execution:
             self._supervisor.execution.unsent()
-            return
-        for arm, message in outgoing:
-            arm.publish(message)
+        else:
+            for arm, message in outgoing:
+                arm.publish(message)
         for gripper, position in commands.grips:
             self._grippers[gripper.joint].send(position)
         self._report(now)

@@ -31,7 +31,7 @@ from dreamzero_ros.sensing.images import load_bridge
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.request import FrameError, Request
 
-_TICK, _JOINT_TICK = 0.1, 0.02
+_TICK, _JOINT_TICK = 0.1, 0.01
 _MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
 
 
@@ -130,6 +130,7 @@ class PolicyNode(ManagedNode):
         except InputError as error:
             self._complain(f"{INSTRUCTION}: {error}")
         if self._observer.instruction != before:
+            self._engine_problem = ""  # A new task gets a try of its own.
             self.get_logger().info(f"instruction: {self._observer.instruction!r}")
         self._announce()
         self._observe()

@@ -17,7 +17,7 @@ Velocities = tuple[Tensor, Tensor]
 
 class Runner(Protocol):
     def begin(self, text: Tensor | None, image: Tensor) -> None:
-        """Start a window with the encoders' outputs. None keeps the text."""
+        """Start a window. None keeps the text. The negative goes first."""
 
     def remember(self, video: Tensor, position: int) -> None: ...
 

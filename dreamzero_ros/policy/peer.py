@@ -34,7 +34,7 @@ _READY = "ready\n"
 class _Link:
     def __init__(self, store: str, rank: int, timeout: timedelta) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        self._group = distributed.ProcessGroupGloo(
+        self._group: Any = distributed.ProcessGroupGloo(
             distributed.FileStore(store, 2), rank, 2, timeout
         )
         self._other = 1 - rank

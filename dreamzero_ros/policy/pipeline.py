@@ -11,6 +11,7 @@ from torch import Tensor
 from dreamzero_ros.model.cache import Branch
 from dreamzero_ros.model.heads import PATCH
 from dreamzero_ros.model.networks import Networks
+from dreamzero_ros.policy.batching import BatchedRunner
 from dreamzero_ros.policy.branches import GraphRunner, LocalRunner, Runner
 from dreamzero_ros.policy.peer import Peer
 from dreamzero_ros.policy.prompt import Prompter, TokenIds
@@ -26,6 +27,8 @@ class Pipeline:
     def __init__(self, networks: Networks, recipe: Recipe, tokenizer: Tokenizer) -> None:
         self.networks, self.recipe = networks, recipe
         self.plan, self.runtime = MemoryPlan(), Runtime()
+        self.batched = False
+        """Whether new sessions run both guidance branches in one pass."""
         self.peer: Peer | None = None
         self._texts: dict[TokenIds, Tensor] = {}
         self.stitcher = Stitcher(recipe, networks.config.target_size)
@@ -77,6 +80,11 @@ class Pipeline:
         return kind(transformer, branch, self.runtime.attention)
 
     def runners(self, sampling: Sampling) -> list[Runner]:
+        if self.batched and sampling.guidance != 1:
+            transformer = self.networks.transformer
+            caches = transformer.new_cache(self.frame_tokens, self.plan.cache8, batch=2)
+            runner = BatchedRunner(transformer, caches, self.runtime.attention)
+            return [runner, runner.negative]
         if sampling.guidance != 1:
             return [self.local_runner(), self.peer.runner() if self.peer else self.local_runner()]
         if self.peer:

@@ -142,6 +142,7 @@ class Gripper(_Section):
     output: Literal["topic", "gripper_action", "parallel_gripper_action", "none"] = "none"
     name: RosName | None = None
     mode: Literal["binary", "proportional"] = "binary"
+    open_command: Number | None = None
     hysteresis: Annotated[Number, Field(gt=0, lt=0.5)] = 0.1
     min_interval: Annotated[Number, Field(ge=0, le=10)] = 0.1
     max_effort: Annotated[Number, Field(ge=0)] = 0.0
@@ -152,9 +153,15 @@ class Gripper(_Section):
             raise ValueError("open and closed must differ")
         if (self.output == "none") != (self.name is None):
             raise ValueError("output and name, the topic or action, go together")
+        if not min(self.open, self.closed) <= self.widest <= max(self.open, self.closed):
+            raise ValueError("open_command must lie between open and closed")
         if self.max_effort and not self.output.endswith("action"):
             raise ValueError("max_effort needs an action as output")
         return self
+
+    @property
+    def widest(self) -> float:
+        return self.open if self.open_command is None else self.open_command
 
     @property
     def units(self) -> Joint:
@@ -195,6 +202,14 @@ class Profile(_Section):
             raise ValueError(f"{listing(repeated)} may be named only once")
         if not self.camera_topics:
             raise ValueError(f"every camera is {BLACK}; give at least one a topic")
+        if len({arm.output for arm in self.driven_arms}) > 1:
+            raise ValueError("arms move together, so give them the same kind of output")
+        driven = [joint for arm in self.driven_arms for joint in arm.joints.values()]
+        gentle = any((joint.jerk or 0) < 20 * (joint.acceleration or 0) for joint in driven)
+        if gentle and any(arm.workspace for arm in self.arms):
+            raise ValueError(
+                "with a workspace, jerk must be at least 20 × acceleration, or corners are cut"
+            )
         if self.controller is None and self.driven_arms:
             raise ValueError(
                 "an arm has an output, so say `controller: soft` or `controller: stiff`"

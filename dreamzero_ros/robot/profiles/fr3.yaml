@@ -30,8 +30,9 @@ arms:
 grippers:
   - key: gripper_position
     joint: fr3_finger_joint1
-    open: 0.039  # A hand that homes to just under 0.04 aborts a goal of 0.04.
+    open: 0.04
     closed: 0.0
+    open_command: 0.039  # A hand that homes to just under 0.04 aborts a goal of 0.04.
     output: gripper_action
     name: franka_gripper/gripper_action
     min_interval: 1.0  # It queues goals, and each takes about a second.
