@@ -55,7 +55,7 @@ def main() -> None:
     )
     with ExitStack() as stack:
         settings = {
-            "policy-node": {"checkpoint": demo.CHECKPOINT},
+            "policy-node": {"checkpoint": demo.CHECKPOINT, "quality": "fast"},
             "motion-node": {"simulated": True},
         }
         processes = {

@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 from dreamzero_ros.engine.local import LocalEngine, blank_observation
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.window import Window
 
 TRANSFORMER_STAGES = ("cache pass", "denoising")
 
@@ -25,14 +26,18 @@ def _metered(pipeline: Pipeline, meter: Callable[[], float], costs: Costs) -> It
         ("image", networks.image_encoder, "forward"),
         ("image", transformer, "read_image"),
         ("video encoder", networks.vae.autoencoder.encoder, "forward"),
-        ("cache pass", transformer, "remember"),
-        ("denoising", transformer, "forward"),
+        ("cache pass", Window, "remember"),
+        ("denoising", Window, "velocity"),
     ]
+
+    def uncharged() -> float:
+        """So that a stage within another is charged once."""
+        return meter() - sum(costs.values())
 
     def charging(stage: str, work: Callable[..., Any]) -> Callable[..., Any]:
         def charged(*arguments: Any, **options: Any) -> Any:
-            before, result = meter(), work(*arguments, **options)
-            costs[stage] = costs.get(stage, 0) + meter() - before
+            before, result = uncharged(), work(*arguments, **options)
+            costs[stage] = costs.get(stage, 0) + uncharged() - before
             return result
 
         return charged
