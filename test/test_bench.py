@@ -65,7 +65,8 @@ def test_the_14b_model_runs_a_window_with_the_right_shapes():
 
 def test_the_count_is_torchs_own_for_a_real_run(tmp_path):
     engine = LocalEngine(load_pipeline(RANDOM_CHECKPOINT, "cpu"), Sampling("mask4"))
-    engine.warm_up()
+    engine.infer(blank_observation(engine.embodiment), False)
+    engine.session.reset()
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         for _ in range(4):
             engine.infer(blank_observation(engine.embodiment), False)
