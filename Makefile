@@ -7,8 +7,8 @@ INTERFACES = $(wildcard msg/* action/* launch/*.py config/*) CMakeLists.txt pack
 demo: setup
 	.venv/bin/dreamzero demo
 
-test: setup
-	.venv/bin/python -m pytest
+test: setup .venv/openpi/.installed
+	OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile
 
 setup: .venv/.installed
 
@@ -26,7 +26,7 @@ unexport AMENT_PREFIX_PATH CMAKE_PREFIX_PATH COLCON_PREFIX_PATH PYTHONPATH
 unexport RMW_IMPLEMENTATION ROS_DISTRO _ROS_WHEELS_BOOTSTRAP_COMPLETE
 export LD_LIBRARY_PATH := $(shell echo "$$LD_LIBRARY_PATH" | tr : '\n' | grep -v /opt/ros | paste -sd:)
 
-.venv/.dependencies: $(wildcard requirements/*.txt)
+.venv/.dependencies: requirements/development.txt requirements/ros-wheels.txt
 	@$(PYTHON) -c 'import platform as p, sys; \
 	  sys.exit(not (p.machine() == "x86_64" and (3, 10) <= sys.version_info < (3, 14)))' || \
 	  { echo "The ROS wheels need x86-64 and Python 3.10 to 3.13: see docs/install.md"; exit 1; }
@@ -40,3 +40,9 @@ export LD_LIBRARY_PATH := $(shell echo "$$LD_LIBRARY_PATH" | tr : '\n' | grep -v
 	@echo "Generating the ROS messages."
 	$(PIP) install --no-build-isolation --no-deps --editable .
 	@touch $@
+
+# openpi-client needs NumPy 1, which has no build for Python 3.13. Its test is skipped there.
+.venv/openpi/.installed: requirements/openpi.txt | setup
+	@if .venv/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then \
+	  .venv/bin/python -m venv .venv/openpi && \
+	  .venv/openpi/bin/python -m pip --quiet --disable-pip-version-check install -r $< && touch $@; fi

@@ -9,15 +9,15 @@ __path__ = extend_path(__path__, __name__)
 from dreamzero_ros.schema import Chunk, DreamZeroError, Observation, Sampling
 
 if TYPE_CHECKING:
-    from dreamzero_ros.policy import Policy, Session
+    from dreamzero_ros.policy import Policy, Request, Session
 
-__all__ = ["Chunk", "DreamZeroError", "Observation", "Policy", "Sampling", "Session"]
+__all__ = ["Chunk", "DreamZeroError", "Observation", "Policy", "Request", "Sampling", "Session"]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, because the motion node runs where there is no torch.
-    if name in ("Policy", "Session"):
+    if name in ("Policy", "Request", "Session"):
         from dreamzero_ros import policy
 
         return getattr(policy, name)

@@ -11,6 +11,8 @@ from launch import LaunchContext, LaunchDescription
 # An empty argument leaves the parameter to the parameter file, or to the node's default.
 POLICY = {
     "checkpoint": (str, "A folder or a Hugging Face id"),
+    "server": (str, "ws://HOST:PORT of a server, in place of a checkpoint"),
+    "token_file": (str, "A file that holds the server's token"),
     "device": (str, "auto, cpu, cuda, cuda:N, or two GPUs as in cuda:0,cuda:1"),
     "quality": (str, "lossless, high or fast"),
     "memory": (str, "auto, resident, or savings such as offload+int8+cache8"),

@@ -60,13 +60,18 @@ def test_the_14b_model_runs_a_window_with_the_right_shapes():
     assert {(c.video_latents.shape, c.absolute.shape) for c in chunks} == {
         ((16, 2, 44, 80), (24, 8))
     }
-    assert engine.session._runners[1].branch.video[0].keys.shape == (1, 9 * 880 + 25, 40, 128)
+    assert engine.session._caches.branches[1].runner.branch.video[0].keys.shape == (
+        1,
+        9 * 880 + 25,
+        40,
+        128,
+    )
 
 
 def test_the_count_is_torchs_own_for_a_real_run(tmp_path):
     engine = LocalEngine(load_pipeline(RANDOM_CHECKPOINT, "cpu"), Sampling("mask4"))
     engine.infer(blank_observation(engine.embodiment), False)
-    engine.session.reset()
+    engine.session._new_episode()
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         for _ in range(4):
             engine.infer(blank_observation(engine.embodiment), False)

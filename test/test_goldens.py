@@ -102,7 +102,7 @@ def test_intermediates_match():
         for name, layer in (("first", 0), ("last", -1)):
             expected, cache = (
                 golden[f"call{call}.cache_{name}_layer"],
-                session._runners[0].branch.video[layer],
+                session._caches.branches[0].runner.branch.video[layer],
             )
             kept = torch.cat([cache.keys, cache.values])[:, : expected.shape[1]]
             assert_close(kept, expected, LATENTS)

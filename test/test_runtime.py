@@ -87,16 +87,17 @@ def test_compiled_it_keeps_the_goldens_and_compiles_nothing_after_the_warm_up(
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("video", [True, False])
-def test_batched_guidance_keeps_the_goldens(device, video):
+@pytest.mark.parametrize("batched", [True, False])
+def test_guidance_keeps_the_goldens_batched_or_not(device, video, batched):
     pipeline, batches = load_pipeline(RANDOM_CHECKPOINT, device, "float32"), set()
-    pipeline.batched = True
+    pipeline.batched = batched
     pipeline.networks.transformer.register_forward_pre_hook(
         lambda _, inputs: batches.add(len(inputs[0]))
     )
     session = Policy(pipeline).session(CASE.sampling(video=video))
     session.step(replace(CASE.observation(1), instruction="something else"))
     assert_close([chunk.absolute for chunk in CASE.run(session)], CASE.golden["actions"], 1e-4)
-    assert batches == ({2} if video else {1, 2})
+    assert batches == ({1} if not batched else {2} if video else {1, 2})
 
 
 def test_text_and_image_at_fixed_addresses_keep_the_goldens(monkeypatch):

@@ -102,10 +102,10 @@ def with_view(picture):
 )
 def test_a_bad_observation_is_refused_and_nothing_is_lost(policy, observation, words):
     session = policy.session()
-    session._window = window = object()
+    session._episode.window = window = object()
     with pytest.raises(DreamZeroError, match=words):
         session.step(observation)
-    assert session._window is window
+    assert session._episode.window is window
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache
 from dreamzero_ros.policy.branches import LocalRunner
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.sampler import SHIFT, Pair, to_timesteps
-from dreamzero_ros.policy.window import Conditioning, Window
+from dreamzero_ros.policy.window import Conditioning
 from training import language
 from training.episodes import Episodes
 from training.optimizer import Optimizer
@@ -78,16 +78,17 @@ class FlowMatching:
         observed, future = batch.observed.float(), batch.future.float()
         grey = self._grey[:, :, None].expand(count, -1, -1, -1, -1)
         conditioning = Conditioning(chain([observed[:, 0]], repeat(grey)), 1 + 2 * chunks)
-        window = Window([LocalRunner(self._transformer, self._branch(batch.colour))], conditioning)
-        window.remember(observed[:, 0], 0)
+        runner = LocalRunner(self._transformer, self._branch(batch.colour))
+        runner.remember(conditioning.attach(observed[:, 0], 0), 0)
         losses = []
         for chunk in range(chunks):
             position = 1 + 2 * chunk
             if chunk:
                 seen = torch.cat([future[:, chunk - 1, :, :1], observed[:, chunk]], dim=2)
-                window.remember(seen, position - 2)
+                runner.remember(conditioning.attach(seen, position - 2), position - 2)
             clean = Pair(future[:, chunk], batch.actions[:, chunk])
-            losses.append(_denoising_losses(window, clean, batch.state[:, chunk], position))
+            state = batch.state[:, chunk]
+            losses.append(_denoising_losses(runner, conditioning, clean, state, position))
         return torch.stack(losses).mean(dim=0)
 
     def _branch(self, colours: Tensor) -> Branch:
@@ -111,14 +112,15 @@ def _padded(text: KeysValues) -> tuple[Tensor, ...]:
     return tuple(x.expand(len(text.keys), -1, -1, -1) for x in text.padded(_TEXT_ROWS))
 
 
-def _denoising_losses(window: Window, clean: Pair, state: Tensor, position: int) -> Tensor:
+def _denoising_losses(
+    runner: LocalRunner, conditioning: Conditioning, clean: Pair, state: Tensor, position: int
+) -> Tensor:
     uniform = torch.rand(len(state), 1)
     sigma = 0.999 * SHIFT * uniform / (1 + (SHIFT - 1) * uniform)
     noise = Pair(*map(torch.randn_like, clean))
     noisy = Pair(*(x.lerp(n, sigma.view(-1, *[1] * (x.ndim - 1))) for x, n in zip(clean, noise)))  # noqa: B905
-    (velocity,) = window.velocity(
-        noisy, to_timesteps(sigma), guided=False, state=state, position=position
-    )
+    video = conditioning.attach(noisy.video, position)
+    velocity = runner.start(position, video, noisy.actions, state, to_timesteps(sigma))()
     return torch.stack(
-        [F.mse_loss(v, n - x) for v, n, x in zip(velocity, noise, clean, strict=True)]
+        [F.mse_loss(v.float(), n - x) for v, n, x in zip(velocity, noise, clean, strict=True)]
     )

@@ -63,13 +63,13 @@ def run(arguments: argparse.Namespace) -> int:
     device, runtime = choose_device(first), runtime_from(settings)
     dtype = choose_dtype(arguments.dtype, device)
     check_runtime(runtime, device)
-    qualities = QUALITIES if arguments.all_qualities else [arguments.quality]
+    qualities = QUALITIES if arguments.all_qualities else [arguments.quality or "lossless"]
     levels = {arguments.steps or q: sampling_from(settings | {"quality": q}) for q in qualities}
 
     def make(place: torch.device, runtime: Runtime) -> Pipeline:
         if arguments.size:
             return random_pipeline(arguments.size, place, dtype, runtime)
-        options = EngineOptions.from_settings(settings, arguments.embodiment)
+        options = EngineOptions.from_settings(settings)
         devices = arguments.device if place == device else str(place)
         return replace(options, device=devices, dtype=str(dtype), runtime=runtime).load()
 

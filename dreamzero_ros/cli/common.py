@@ -28,7 +28,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--compile", choices=COMPILE_MODES, default="none")
     group.add_argument("--attention", choices=ATTENTION_KERNELS, default="auto")
-    group.add_argument("--quality", choices=QUALITIES, default="lossless")
+    group.add_argument("--quality", choices=QUALITIES, help="lossless by default")
     group.add_argument(
         "--steps", choices=SCHEDULES, help="a step schedule in place of the quality's"
     )
@@ -37,6 +37,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "--video-final-noise", type=float, default=-1, help="by default the checkpoint's"
     )
     group.add_argument("--seed", type=int, default=Sampling.seed, help="of the starting noise")
+
+
+def add_server_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--server", help="ws://HOST:PORT, in place of a checkpoint")
+    parser.add_argument("--token-file", type=Path, help="holds the server's token")
 
 
 def add_robot_options(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,8 @@ from tqdm import tqdm
 
 from dreamzero_ros.engine import Engine
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import Chunk, InputError
+from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.chunk import Targets
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
@@ -20,7 +21,7 @@ from dreamzero_ros.sensing.request import FrameError, Request
 
 class Call(NamedTuple):
     request: Request
-    chunk: Chunk
+    chunk: Targets
     joints: JointChunk
 
     @property

@@ -5,7 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamzero_ros.cli.common import Commands, add_model_options, add_robot_options, replacing
+from dreamzero_ros.cli.common import (
+    Commands,
+    add_model_options,
+    add_robot_options,
+    add_server_options,
+    replacing,
+)
 from dreamzero_ros.schema.time import SECOND
 
 FORMAT_VERSION = 1
@@ -18,12 +24,13 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--instruction", help="in place of the bag's")
     add_robot_options(parser)
     add_model_options(parser)
+    add_server_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from dreamzero_ros.cli.offline import replay_bag
-    from dreamzero_ros.engine.options import EngineOptions
+    from dreamzero_ros.engine.options import choose_engine
     from dreamzero_ros.robot.binding import Binding
     from dreamzero_ros.robot.loading import load_profile
     from dreamzero_ros.schema import DreamZeroError
@@ -32,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.out.suffix != ".npz":
         raise DreamZeroError(f"--out is {arguments.out}; give a name that ends in .npz")
     profile = load_profile(arguments.robot)
-    options = EngineOptions.from_settings(vars(arguments), profile.embodiment)
+    options = choose_engine(vars(arguments), profile)
     with Bag(arguments.bag, arguments.namespace) as bag, replacing(arguments.out) as draft:
         binding = Binding(profile, options.describe())
         calls = [

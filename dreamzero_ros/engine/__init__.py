@@ -5,7 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from dreamzero_ros.schema import Chunk, Embodiment, Observation
+from dreamzero_ros.schema import Embodiment, Observation
+from dreamzero_ros.schema.chunk import Targets
 
 
 class Engine(Protocol):
@@ -22,7 +23,7 @@ class Engine(Protocol):
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
-    ) -> Chunk | None:
+    ) -> Targets | None:
         """The next chunk, or None within one denoising step of `wanted` turning false."""
         ...
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.policy import Session
+from dreamzero_ros.policy.job import Video
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import Chunk, Embodiment, Observation, Sampling
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
-# With more tokens a frame one branch fills the device, and batching is not even tried.
-_FEW_TOKENS = 256
 _WORTH_BATCHING = 0.9
 
 _log = logging.getLogger("dreamzero_ros")
@@ -31,7 +31,8 @@ def blank_observation(embodiment: Embodiment, instruction: str = "warm up") -> O
 class LocalEngine:
     def __init__(self, pipeline: Pipeline, sampling: Sampling) -> None:
         self._pipeline, self._sampling = pipeline, sampling
-        self.session = Session(pipeline, sampling, None)
+        self.session, self._scheduler = Session(pipeline, sampling, None), Scheduler(pipeline)
+        self._video: Video | None = None
 
     @property
     def embodiment(self) -> Embodiment:
@@ -39,39 +40,26 @@ class LocalEngine:
 
     def warm_up(self, instructions: Sequence[str] = ()) -> None:
         pipeline = self._pipeline
-        alone = pipeline.peer is None and pipeline.runtime.compile != "graphs"
-        if alone and self._sampling.guidance != 1 and pipeline.frame_tokens <= _FEW_TOKENS:
-            apart, together = (self._seconds_a_step(batched) for batched in (False, True))
-            if together > _WORTH_BATCHING * apart:
-                self._start_session(batched=False)
-            _log.info(
-                f"batched guidance takes {together / apart:.0%} of the time; in use: "
-                f"{pipeline.batched}"
-            )
-        else:
-            self._start_session(batched=False)
-        for instruction in instructions:
-            self._pipeline.text(self._pipeline.prompter.token_ids(instruction))
-
-    def _start_session(self, batched: bool) -> None:
-        del self.session  # One cache at a time.
-        pipeline = self._pipeline
-        pipeline.batched = batched
-        self.session = Session(pipeline, self._sampling, None)
         shapes_matter = (
             pipeline.networks.device.type == "cuda" or pipeline.runtime.compile != "none"
         )
-        for _ in range(pipeline.networks.config.backbone.window_chunks if shapes_matter else 1):
-            self.infer(blank_observation(self.embodiment), restart=False)
-        self.session.reset()
+        if pipeline.batched and self._sampling.guidance != 1:
+            together, apart = (self._seconds_a_step(batched) for batched in (True, False))
+            pipeline.batched = together <= _WORTH_BATCHING * apart
+            _log.info(
+                f"batching takes {together / apart:.0%} of the time; in use: {pipeline.batched}"
+            )
+        for index in range(pipeline.networks.config.backbone.window_chunks if shapes_matter else 1):
+            self.infer(blank_observation(self.embodiment), restart=index == 0)
+        self.session._new_episode()
+        for instruction in instructions:
+            pipeline.text(pipeline.prompter.token_ids(instruction))
 
     def _seconds_a_step(self, batched: bool) -> float:
-        self._start_session(batched)
-        times = [
-            time.perf_counter() for _ in self.session.steps(blank_observation(self.embodiment))
-        ]
-        self.session.reset()
-        return (times[-1] - times[0]) / len(times)
+        self._pipeline.batched = batched
+        self.session._new_episode()
+        steps = self.session.steps(blank_observation(self.embodiment))
+        return float(np.median(np.diff([time.perf_counter() for _ in steps])))
 
     def prepare(self) -> None:
         self.session._prepare()
@@ -79,16 +67,21 @@ class LocalEngine:
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
     ) -> Chunk | None:
+        job = self.session._job(observation)
         if restart:
-            self.session.reset()
-        steps = self.session.steps(observation)
-        while wanted():
-            if (chunk := next(steps)) is not None:
-                return chunk
-        return None
+            self.session._new_episode()
+        future = self._scheduler.submit(job, deadline=0)
+        while not future.done():
+            if not wanted():
+                future.cancel()
+            self._scheduler.step()
+        if future.cancelled():
+            return None
+        chunk, self._video = future.result(), job.video
+        return chunk
 
-    def video_decoder(self) -> Callable[[], np.ndarray] | None:
-        return self.session._video_decoder()
+    def video_decoder(self) -> Video | None:
+        return self._video
 
     def close(self) -> None:
-        self.session.reset()
+        self.session.close()

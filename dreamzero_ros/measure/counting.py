@@ -80,12 +80,12 @@ def _count_like_calls_once(pipeline: Pipeline, ledger: _Ledger) -> None:
     known: dict[object, int] = {}
 
     def remembering(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def counted(x: Tensor, shared: Any, cache: Any, text: Any, image: Any) -> Tensor:
-            key = (x.shape, shared.start, text.keys.shape)
+        def counted(x: Tensor, shared: Any, memories: Any) -> Tensor:
+            key = (x.shape, *((memory.start, memory.text.keys.shape) for memory in memories))
             if key in known:
                 ledger.flop += known[key]
                 return torch.empty_like(x)
-            before, result = ledger.flop, forward(x, shared, cache, text, image)
+            before, result = ledger.flop, forward(x, shared, memories)
             known[key] = ledger.flop - before
             return result
 

@@ -1,5 +1,6 @@
 """Models of a given size with random weights, made on their device."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +29,7 @@ _WAN22 = Sizes(vae=VaeSizes(160, 256, 48))
 _SIZES = {
     "tiny": ((48, 3, 3, 112), _TOY, (32, 64)),
     "small": ((1024, 8, 2, 2752), _TOY, (176, 320)),
+    "5b-slice": ((3072, 24, 2, 14336), replace(_TOY, vae=VaeSizes(2, 2, 48)), (160, 320)),
     "5b": ((3072, 24, 30, 14336), _WAN22, (160, 320)),
     "14b": ((5120, 40, 40, 13824), Sizes(), (176, 320)),
 }

@@ -7,8 +7,8 @@ from typing import Any
 from unittest.mock import patch
 
 from dreamzero_ros.engine.local import LocalEngine, blank_observation
+from dreamzero_ros.policy import batching
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.window import Window
 
 TRANSFORMER_STAGES = ("cache pass", "denoising")
 
@@ -26,8 +26,8 @@ def _metered(pipeline: Pipeline, meter: Callable[[], float], costs: Costs) -> It
         ("image", networks.image_encoder, "forward"),
         ("image", transformer, "read_image"),
         ("video encoder", networks.vae.autoencoder.encoder, "forward"),
-        ("cache pass", Window, "remember"),
-        ("denoising", Window, "velocity"),
+        ("cache pass", batching, "remember"),
+        ("denoising", batching, "denoise"),
     ]
 
     def uncharged() -> float:

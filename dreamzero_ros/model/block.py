@@ -1,5 +1,6 @@
 """One transformer block. Attribute names are the checkpoint's, apart from the fused `qkv`."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,14 +18,27 @@ class Pass(NamedTuple):
     time: Tensor
     """Batch × timesteps × 6 × width. A second timestep is that of the actions and the state."""
     rotation: Rotation
-    start: int
-    """Where this pass's tokens go in the cache."""
     video_tokens: int
 
 
-def attend(queries: Tensor, memory: KeysValues) -> Tensor:
-    q, k, v = (x.transpose(1, 2) for x in (queries, memory.keys, memory.values))
-    return F.scaled_dot_product_attention(q, k, v, memory.bias).transpose(1, 2).flatten(2)
+class Memory(NamedTuple):
+    """What one part of the batch attends to in one block."""
+
+    cache: LayerCache
+    start: int
+    """Where this pass's tokens go in the cache."""
+    text: KeysValues
+    image: KeysValues
+
+
+def attend(queries: Tensor, memories: Sequence[KeysValues]) -> Tensor:
+    """Each part of the batch to its own memory, so that no cache is padded or copied."""
+    parts = []
+    for part, memory in zip(queries.chunk(len(memories)), memories, strict=True):
+        q, k, v = (x.transpose(1, 2) for x in (part, memory.keys, memory.values))
+        attended = F.scaled_dot_product_attention(q, k, v, memory.bias)
+        parts.append(attended.transpose(1, 2).flatten(2))
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
 def affine(x: Tensor, scale: Tensor, shift: Tensor, video_tokens: int) -> Tensor:
@@ -45,19 +59,23 @@ class SelfAttention(nn.Module):
         self.norm_q = nn.RMSNorm(config.dim, config.eps)
         self.norm_k = nn.RMSNorm(config.dim, config.eps)
 
-    def forward(self, x: Tensor, shared: Pass, cache: LayerCache) -> Tensor:
+    def forward(self, x: Tensor, shared: Pass, memories: Sequence[Memory]) -> Tensor:
         q, k, v = self.qkv(x).chunk(3, dim=-1)
         q = rotate(self.norm_q(q).unflatten(-1, self.heads), shared.rotation)
-        return self.o(attend(q, self._store(k, v, shared, cache)))
+        return self.o(attend(q, self._store(k, v, shared, memories)))
 
-    def remember(self, x: Tensor, shared: Pass, cache: LayerCache) -> None:
+    def remember(self, x: Tensor, shared: Pass, memories: Sequence[Memory]) -> None:
         """Store the keys and values of `x`, and attend to nothing."""
         _, k, v = self.qkv(x).chunk(3, dim=-1)
-        self._store(k, v, shared, cache)
+        self._store(k, v, shared, memories)
 
-    def _store(self, k: Tensor, v: Tensor, shared: Pass, cache: LayerCache) -> KeysValues:
+    def _store(
+        self, k: Tensor, v: Tensor, shared: Pass, memories: Sequence[Memory]
+    ) -> list[KeysValues]:
         k = rotate(self.norm_k(k).unflatten(-1, self.heads), shared.rotation)
-        return cache.write(shared.start, k, v.unflatten(-1, self.heads))
+        v, count = v.unflatten(-1, self.heads), len(memories)
+        parts = zip(memories, k.chunk(count), v.chunk(count), strict=True)
+        return [memory.cache.write(memory.start, keys, values) for memory, keys, values in parts]
 
 
 class CrossAttention(nn.Module):
@@ -79,9 +97,10 @@ class CrossAttention(nn.Module):
         keys, values = self.norm_k_img(self.k_img(image)), self.v_img(image)
         return KeysValues(keys.unflatten(-1, self.heads), values.unflatten(-1, self.heads))
 
-    def forward(self, x: Tensor, text: KeysValues, image: KeysValues) -> Tensor:
+    def forward(self, x: Tensor, memories: Sequence[Memory]) -> Tensor:
         q = self.norm_q(self.q(x)).unflatten(-1, self.heads)
-        return self.o(attend(q, text) + attend(q, image))
+        texts, images = [m.text for m in memories], [m.image for m in memories]
+        return self.o(attend(q, texts) + attend(q, images))
 
 
 class Block(nn.Module):
@@ -98,16 +117,14 @@ class Block(nn.Module):
             nn.Linear(config.ffn_dim, config.dim),
         )
 
-    def forward(
-        self, x: Tensor, shared: Pass, cache: LayerCache, text: KeysValues, image: KeysValues
-    ) -> Tensor:
+    def forward(self, x: Tensor, shared: Pass, memories: Sequence[Memory]) -> Tensor:
         m, n = (self.modulation + shared.time).unbind(2), shared.video_tokens
-        attended = self.self_attn(affine(self.norm(x), 1 + m[1], m[0], n), shared, cache)
+        attended = self.self_attn(affine(self.norm(x), 1 + m[1], m[0], n), shared, memories)
         x = affine(attended, m[2], x, n)
-        x = x + self.cross_attn(self.norm3(x), text, image)
+        x = x + self.cross_attn(self.norm3(x), memories)
         return affine(self.ffn(affine(self.norm(x), 1 + m[4], m[3], n)), m[5], x, n)
 
-    def remember(self, x: Tensor, shared: Pass, cache: LayerCache) -> None:
+    def remember(self, x: Tensor, shared: Pass, memories: Sequence[Memory]) -> None:
         m = (self.modulation + shared.time).unbind(2)
         h = affine(self.norm(x), 1 + m[1], m[0], shared.video_tokens)
-        self.self_attn.remember(h, shared, cache)
+        self.self_attn.remember(h, shared, memories)

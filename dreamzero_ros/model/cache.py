@@ -1,6 +1,5 @@
 """Keys and values that outlive a pass."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,12 +36,6 @@ class LayerCache:
     def __init__(self, shape: tuple[int, int, int, int], like: Tensor) -> None:
         self.keys = torch.empty(shape, dtype=like.dtype, device=like.device)
         self.values = torch.empty_like(self.keys)
-
-    def first(self) -> "LayerCache":
-        """A view of the first of its batch."""
-        view = copy.copy(self)
-        vars(view).update({name: tensor[:1] for name, tensor in vars(self).items()})
-        return view
 
     def write(self, start: int, keys: Tensor, values: Tensor) -> KeysValues:
         """Store tokens from `start` on, and return everything up to their end."""

@@ -16,6 +16,7 @@ from dreamzero_ros.schema.errors import CheckpointError, DreamZeroError, listing
 from dreamzero_ros.schema.runtime import MemoryPlan
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+_SAMPLES = 8  # Exported sessions depend on this.
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -71,21 +72,26 @@ def list_shapes(tensors: Mapping[str, Stored]) -> Shapes:
 
 def fill(
     networks: Networks, tensors: Mapping[str, Stored], device: torch.device, plan: MemoryPlan
-) -> None:
-    """Give a skeleton its memory, and copy one tensor at a time into it."""
+) -> Tensor:
+    """Give a skeleton its memory, and copy one tensor at a time into it.
+
+    Returns a few stored values of each tensor, which tell checkpoints apart whatever the plan.
+    """
     small = quantizable(networks) if plan.weights else {}
     away = seldom_needed(networks) if plan.offload else []
     _allocate(networks, device, set(away), {layer.weight for layer in small.values()})
     for layer in away:
         stream_from_host(layer, device)
     if device.type == "meta":
-        return
-    places = networks.stored()
+        return torch.zeros(0)
+    places, samples = networks.stored(), dict[str, list[float]]()
     total = sum(view.nbytes for views in places.values() for view in views)
     with tqdm(desc="Loading weights", total=total, unit="B", unit_scale=True, delay=1) as progress:
 
         def copy(key: str, views: Sequence[Tensor]) -> None:
-            for view, rows in zip(views, tensors[key].read().chunk(len(views)), strict=True):
+            stored = tensors[key].read()
+            samples[key] = stored.flatten()[:: max(1, stored.numel() // _SAMPLES - 1)].tolist()
+            for view, rows in zip(views, stored.chunk(len(views)), strict=True):
                 view.copy_(rows)
                 if not torch.stack(view.aminmax()).isfinite().all():
                     raise CheckpointError(f"{key} in {tensors[key].file} holds NaN or infinity")
@@ -99,6 +105,7 @@ def fill(
             for key, rows in stored_parts(f"{name}.weight", weight).items():
                 copy(TRANSFORMER + key, [rows])
             quantize(layer, weight, str(plan.weights))
+    return torch.tensor([value for key in sorted(samples) for value in samples[key]])
 
 
 def _allocate(

@@ -50,22 +50,23 @@ def weight_bytes(networks: Networks, plan: MemoryPlan) -> int:
     return sum(p.numel() + 8 * len(p) if p in small else p.numel() * size for p in kept)
 
 
+def branch_bytes(networks: Networks, plan: MemoryPlan, picture: tuple[int, int]) -> int:
+    """The keys and values of one guidance branch: a whole window, the longest text, the image."""
+    backbone, size = networks.config.backbone, networks.dtype.itemsize
+    frame_tokens = picture[0] * picture[1] // (2 * networks.sizes.vae.stride) ** 2
+    tokens = backbone.window_frames * frame_tokens + backbone.num_action_per_block + 1
+    cache = tokens * (1 + 4 / backbone.head_dim if plan.cache8 else size)
+    return int(2 * backbone.num_layers * backbone.dim * (cache + (TEXT_ROWS + _CLIP_TOKENS) * size))
+
+
 def needed_bytes(
     networks: Networks, plan: MemoryPlan, picture: tuple[int, int], branches: int
 ) -> int:
     """An estimate for one session, which errs on the high side."""
-    backbone, size = networks.config.backbone, networks.dtype.itemsize
-    pixels, vae = picture[0] * picture[1], networks.sizes.vae
-    token = 2 * backbone.num_layers * backbone.dim
-    tokens = (
-        backbone.window_frames * pixels // (2 * vae.stride) ** 2 + backbone.num_action_per_block + 1
-    )
-    cache = tokens * token * (1 + 4 / backbone.head_dim if plan.cache8 else size)
-    context = (TEXT_ROWS + _CLIP_TOKENS) * token * size
-    activations = _VAE_MAPS * vae.width * pixels * (8 / vae.stride) ** 2 * size
-    return int(
-        weight_bytes(networks, plan) + branches * (cache + context) + activations + _WORKSPACE
-    )
+    vae, pixels = networks.sizes.vae, picture[0] * picture[1]
+    activations = _VAE_MAPS * vae.width * pixels * (8 / vae.stride) ** 2 * networks.dtype.itemsize
+    caches = branches * branch_bytes(networks, plan, picture)
+    return int(weight_bytes(networks, plan) + caches + activations + _WORKSPACE)
 
 
 def choose_plan(

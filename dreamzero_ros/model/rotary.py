@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Rotation(NamedTuple):
-    """Tokens × 1 × half a head."""
+    """Tokens × 1 × half a head, after a batch axis if the rows are at different positions."""
 
     cos: Tensor
     sin: Tensor

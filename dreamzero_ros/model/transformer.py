@@ -1,23 +1,29 @@
 """The causal video-and-action transformer.
 
 It holds weights only. Video is batch × channels × frames × height × width, and `position` is the
-index of its first frame in the cache window.
+index of its first frame in the cache window. A batch has one equal part for each `Place`.
 """
 
 import math
-from typing import cast
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dreamzero_ros.model.block import Block, Pass
+from dreamzero_ros.model.block import Block, Memory, Pass
 from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache, SmallLayerCache
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.heads import PATCH, ActionEncoder, ImageEmbedding, RobotMlp, VideoHead
-from dreamzero_ros.model.rotary import angles, rotation
+from dreamzero_ros.model.rotary import Rotation, angles, rotation
 
 TEXT_ROWS = 512
+
+
+class Place(NamedTuple):
+    branch: Branch
+    position: int
 
 
 def stored_parts(name: str, tensor: Tensor) -> dict[str, Tensor]:
@@ -51,11 +57,11 @@ class Transformer(nn.Module):
     def layers(self) -> list[Block]:
         return cast(list[Block], list(self.blocks))
 
-    def new_cache(self, frame_tokens: int, small: bool, batch: int = 1) -> list[LayerCache]:
+    def new_cache(self, frame_tokens: int, small: bool) -> list[LayerCache]:
         """Room for a whole window, and for the actions and the state of a denoising pass."""
         backbone = self.config.backbone
         tokens = backbone.window_frames * frame_tokens + self.config.action_horizon + 1
-        shape = (batch, tokens, backbone.num_heads, backbone.head_dim)
+        shape = (1, tokens, backbone.num_heads, backbone.head_dim)
         kind = SmallLayerCache if small else LayerCache
         return [kind(shape, self.patch_embedding.weight) for _ in self.blocks]
 
@@ -76,15 +82,15 @@ class Transformer(nn.Module):
         image = self.img_emb(features)
         return [block.cross_attn.read_image(image) for block in self.layers]
 
-    def remember(self, video: Tensor, position: int, branch: Branch) -> None:
+    def remember(self, video: Tensor, places: Sequence[Place]) -> None:
         """The cache pass: store the keys and values of observed frames."""
         x, grid = self._embed_video(video)
         time = self._embed_time(x.new_zeros(len(x), 1))
-        shared = self._share(time, position, grid, actions=0)
+        shared = self._share(time, places, grid, actions=0)
         *inner, last = self.layers
-        for block, *memory in zip(inner, branch.video, branch.text, branch.image, strict=False):
-            x = block(x, shared, *memory)
-        last.remember(x, shared, branch.video[-1])
+        for layer, block in enumerate(inner):
+            x = block(x, shared, _memories(places, layer, grid))
+        last.remember(x, shared, _memories(places, -1, grid))
 
     def forward(
         self,
@@ -92,8 +98,7 @@ class Transformer(nn.Module):
         actions: Tensor,
         state: Tensor,
         timesteps: Tensor,
-        position: int,
-        branch: Branch,
+        places: Sequence[Place],
     ) -> tuple[Tensor, Tensor]:
         """The denoising pass: the velocities of the video and of the actions.
 
@@ -103,11 +108,9 @@ class Transformer(nn.Module):
         robot = [self.action_encoder(actions, timesteps[:, -1]), self.state_encoder(state[:, None])]
         x = torch.cat([x, *robot], dim=1)
         time = self._embed_time(timesteps)
-        shared = self._share(time, position, grid, actions=actions.shape[1])
-        for block, *memory in zip(
-            self.blocks, branch.video, branch.text, branch.image, strict=True
-        ):
-            x = block(x, shared, *memory)
+        shared = self._share(time, places, grid, actions=actions.shape[1])
+        for layer, block in enumerate(self.layers):
+            x = block(x, shared, _memories(places, layer, grid))
         video_velocity = self.head(x[:, : shared.video_tokens], time[:, :1], grid)
         return video_velocity, self.action_decoder(x[:, shared.video_tokens : -1])
 
@@ -126,11 +129,21 @@ class Transformer(nn.Module):
         waves = torch.cat([phase.cos(), phase.sin()], dim=-1)
         return self.time_embedding(waves.to(self.patch_embedding.weight.dtype))
 
-    def _share(self, time: Tensor, position: int, grid: tuple[int, int, int], actions: int) -> Pass:
-        frames, rows, columns = grid
+    def _share(
+        self, time: Tensor, places: Sequence[Place], grid: tuple[int, int, int], actions: int
+    ) -> Pass:
+        head_dim = self.config.backbone.head_dim
+        tables = [rotation(head_dim, p.position, grid, actions, time.device) for p in places]
+        alike = len({place.position for place in places}) == 1
         return Pass(
             time=self.time_projection(time).unflatten(-1, (6, -1)),
-            rotation=rotation(self.config.backbone.head_dim, position, grid, actions, time.device),
-            start=position * rows * columns,
-            video_tokens=frames * rows * columns,
+            rotation=tables[0] if alike else Rotation(*map(torch.stack, zip(*tables, strict=True))),
+            video_tokens=math.prod(grid),
         )
+
+
+def _memories(places: Sequence[Place], layer: int, grid: tuple[int, int, int]) -> list[Memory]:
+    return [
+        Memory(b.video[layer], position * grid[1] * grid[2], b.text[layer], b.image[layer])
+        for b, position in places
+    ]

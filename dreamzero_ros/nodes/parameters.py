@@ -30,6 +30,8 @@ _BOTH = {
 }
 POLICY = _BOTH | {
     "checkpoint": Parameter("", "A folder or a Hugging Face id"),
+    "server": Parameter("", "ws://HOST:PORT of a server, in place of a checkpoint"),
+    "token_file": Parameter("", "A file that holds the server's token"),
     "base": Parameter("", "The Wan folder or DreamZero checkpoint that an adapter was trained on"),
     "tokenizer": Parameter(
         "", "A folder or a Hugging Face id; by default the checkpoint's or umT5's"
@@ -39,7 +41,7 @@ POLICY = _BOTH | {
     "memory": Parameter("auto", "auto, resident, or savings such as offload+int8+cache8"),
     "compile": Parameter("none", listing(COMPILE_MODES)),
     "attention": Parameter("auto", listing(ATTENTION_KERNELS)),
-    "quality": Parameter("lossless", listing(QUALITIES)),
+    "quality": Parameter("", f"{listing(QUALITIES)}; by default the first, or the server's"),
     "steps": Parameter("", f"A step schedule in place of the quality's: {listing(SCHEDULES)}"),
     "guidance": Parameter(Sampling.guidance, "Of the video; 1 turns it off", (0, MAX_GUIDANCE)),
     "video_final_noise": Parameter(

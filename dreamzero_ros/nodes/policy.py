@@ -13,7 +13,7 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.engine.options import EngineOptions
+from dreamzero_ros.engine.options import choose_engine
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes import messages, names, parameters
 from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
@@ -24,7 +24,10 @@ from dreamzero_ros.nodes.tasks import Tasks
 from dreamzero_ros.nodes.worker import Worker
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
-from dreamzero_ros.schema import Chunk, DreamZeroError, InputError
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema import DreamZeroError, InputError
+from dreamzero_ros.schema.chunk import Targets
+from dreamzero_ros.schema.errors import UnreachableError
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.sensing.bag import INSTRUCTION
 from dreamzero_ros.sensing.images import load_bridge
@@ -36,7 +39,7 @@ _MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
 
 
 class _Answer(NamedTuple):
-    chunk: Chunk
+    chunk: Targets
     video: Callable[[], np.ndarray] | None
 
 
@@ -52,26 +55,14 @@ class PolicyNode(ManagedNode):
 
     def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
         profile = load_profile(settings["robot"])
-        options = EngineOptions.from_settings(settings, profile.embodiment)
         stack.enter_context(self.diagnostics.python_log())
         self._worker = Worker(self, "inference")
-        stack.callback(self._worker.close)
-
-        def load() -> None:
-            self._binding = Binding(profile, options.describe())
-            self._engine = options.open()
-            load_bridge()
-            self._engine.warm_up(profile.instructions)
-
-        def meanwhile() -> None:
-            self.diagnostics.update(WARN, f"loading and warming up {options.checkpoint}")
-            if self.interrupted:
-                raise DreamZeroError("interrupted while loading")
-
-        self.get_logger().info(f"loading and warming up {options.checkpoint}")
-        self._worker.wait_for(load, meanwhile)
-        stack.callback(delattr, self, "_engine")
-        stack.callback(self._engine.close)
+        with ExitStack() as undo:
+            undo.callback(self._worker.close)
+            self._open_engine(settings, profile)
+            stack.callback(delattr, self, "_engine")
+            stack.callback(self._engine.close)
+            stack.push(undo.pop_all())  # The worker ends before the engine that it uses.
         if not self._binding.embodiment.hardware_allowed:
             self.get_logger().warning(
                 "this checkpoint is for tests or the demo: it moves no hardware"
@@ -82,6 +73,31 @@ class PolicyNode(ManagedNode):
             self, self._binding.embodiment.horizon / profile.control_rate, stack
         )
         self.every(_TICK, self._tick, stack)
+
+    def _open_engine(self, settings: dict[str, Any], profile: Profile) -> None:
+        """It waits for a server for as long as that takes."""
+        options = choose_engine(settings, profile)
+        verb = "connecting to" if settings["server"] else "loading and warming up"
+        activity = f"{verb} {options.source}"
+
+        def load() -> None:
+            self._binding = Binding(profile, options.describe())
+            self._engine = options.open()
+            load_bridge()
+            self._engine.warm_up(profile.instructions)
+
+        def meanwhile() -> None:
+            self.diagnostics.update(WARN, activity)
+            if self.interrupted:
+                raise DreamZeroError("interrupted while loading")
+
+        self.get_logger().info(activity)
+        while True:
+            try:
+                return self._worker.wait_for(load, meanwhile)
+            except UnreachableError as error:
+                self.diagnostics.warn(activity := str(error))
+                self._worker.wait_for(partial(time.sleep, _RETRY_AFTER), meanwhile)
 
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile

@@ -1,67 +1,65 @@
-"""Both guidance branches in one pass, which pays where few tokens leave the device idle."""
+"""Running passes together, which pays where few tokens leave the device idle.
 
-from collections.abc import Callable
-from functools import cache
+A batch exists for one pass only. Each row keeps its own cache, position and timestep.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache
-from dreamzero_ros.model.transformer import Transformer
-from dreamzero_ros.policy.branches import LocalRunner, Velocities
+from dreamzero_ros.model.kernels import attention_kernel
+from dreamzero_ros.model.transformer import Place
+from dreamzero_ros.policy.branches import LocalRunner, Runner, Velocities
+from dreamzero_ros.policy.pipeline import Pipeline
 
 
-class BatchedRunner:
-    """The instruction's branch. It does the work of `negative` too, which only says when."""
+class Work(NamedTuple):
+    """One pass of one branch. Running it twice does no harm."""
 
-    def __init__(self, transformer: Transformer, caches: list[LayerCache], attention: str) -> None:
-        """`caches` have a batch of two."""
-        self._alone = LocalRunner(
-            transformer, Branch([layer.first() for layer in caches]), attention
-        )
-        self._both = LocalRunner(transformer, Branch(caches), attention)
-        self.negative = _Passenger(transformer)
-
-    def begin(self, text: Tensor | None, image: Tensor) -> None:
-        self._alone.begin(text, image)
-        ours, caches = self._alone.branch, self._both.branch.video
-        texts = [_stacked(*pair) for pair in zip(ours.text, self.negative.text, strict=True)]
-        images = [KeysValues(_twice(layer.keys), _twice(layer.values)) for layer in ours.image]
-        self._both.branch = Branch(caches, texts, images)
-
-    def remember(self, video: Tensor, position: int) -> None:
-        self._both.remember(_twice(video), position)
-
-    def start(self, position: int, *inputs: Tensor) -> Callable[[], Velocities]:
-        self.negative.aboard = False
-        self.negative.both = both = cache(self._both.start(position, *map(_twice, inputs)))
-        alone = self._alone.start(position, *inputs)
-        return lambda: (both()[0][:1], both()[1][:1]) if self.negative.aboard else alone()
+    runner: Runner
+    position: int
+    inputs: tuple[Tensor, ...]
+    """The video, and for a denoising pass also the actions, the state and the timesteps."""
 
 
-class _Passenger:
-    def __init__(self, transformer: Transformer) -> None:
-        self._transformer, self.aboard = transformer, False
-        self.text: list[KeysValues] = []
-        self.both: Callable[[], Velocities]
-
-    def begin(self, text: Tensor | None, image: Tensor) -> None:
-        if text is not None:
-            self.text = self._transformer.read_text(text)
-
-    def remember(self, video: Tensor, position: int) -> None:
-        """Both branches see the same frames."""
-
-    def start(self, position: int, *inputs: Tensor) -> Callable[[], Velocities]:
-        self.aboard = True
-        return lambda: (self.both()[0][1:], self.both()[1][1:])
+def run(pipeline: Pipeline, works: Sequence[Work]) -> list[Any]:
+    """The velocities of each denoising pass, and None for each cache pass."""
+    kinds: dict[object, list[int]] = {}
+    for index, work in enumerate(works):
+        kinds.setdefault((len(work.inputs), work.inputs[0].shape), []).append(index)
+    results: dict[int, Velocities] = {}
+    for indices in kinds.values():
+        alike = [works[index] for index in indices]
+        if len(alike[0].inputs) == 1:
+            remember(pipeline, alike)
+        else:
+            results.update(zip(indices, denoise(pipeline, alike), strict=True))
+    return [results.get(index) for index in range(len(works))]
 
 
-def _twice(x: Tensor) -> Tensor:
-    return x.expand(2, *x.shape[1:])
+def remember(pipeline: Pipeline, works: Sequence[Work]) -> None:
+    if not pipeline.batched:
+        for work in reversed(works):  # A second GPU is told first, and works meanwhile.
+            work.runner.remember(work.inputs[0], work.position)
+        return
+    video = torch.cat([work.inputs[0] for work in works])
+    with attention_kernel(pipeline.runtime.attention):
+        pipeline.networks.transformer.remember(video, _places(works))
 
 
-def _stacked(*texts: KeysValues) -> KeysValues:
-    length = max(text.keys.shape[1] for text in texts)
-    keys, values, biases = zip(*(text.padded(length) for text in texts), strict=True)
-    return KeysValues(torch.cat(keys), torch.cat(values), torch.cat(biases))
+def denoise(pipeline: Pipeline, works: Sequence[Work]) -> list[Velocities]:
+    if not pipeline.batched:
+        started = [work.runner.start(work.position, *work.inputs) for work in works]
+        return [finish() for finish in started]
+    *streams, timesteps = zip(*(work.inputs for work in works), strict=True)
+    distinct = max(row.shape[1] for row in timesteps)
+    inputs = [torch.cat([*rows]) for rows in (*streams, (t.expand(1, distinct) for t in timesteps))]
+    with attention_kernel(pipeline.runtime.attention):
+        video, actions = pipeline.networks.transformer(*inputs, _places(works))
+    return list(zip(video.split(1), actions.split(1), strict=True))
+
+
+def _places(works: Sequence[Work]) -> list[Place]:
+    return [Place(cast(LocalRunner, work.runner).branch, work.position) for work in works]

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from dreamzero_ros.model.cache import Branch, KeysValues
 from dreamzero_ros.model.kernels import attention_kernel
-from dreamzero_ros.model.transformer import TEXT_ROWS, Transformer
+from dreamzero_ros.model.transformer import TEXT_ROWS, Place, Transformer
 
 Velocities = tuple[Tensor, Tensor]
 
 
 class Runner(Protocol):
     def begin(self, text: Tensor | None, image: Tensor) -> None:
-        """Start a window. None keeps the text. The negative goes first."""
+        """Start a window. None keeps the text."""
 
     def remember(self, video: Tensor, position: int) -> None: ...
 
@@ -43,7 +43,7 @@ class LocalRunner:
 
     def _run(self, work: Callable[..., Any], position: int, *inputs: Tensor) -> Any:
         with attention_kernel(self._attention):
-            return work(*inputs, position, self.branch)
+            return work(*inputs, [Place(self.branch, position)])
 
 
 class PinnedRunner(LocalRunner):

@@ -6,7 +6,7 @@ import numpy as np
 
 from dreamzero_ros.schema import Embodiment, InputError, Observation
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.observation import MAX_FRAMES, MAX_INSTRUCTION_LENGTH, MAX_PICTURE_SIDE
+from dreamzero_ros.schema.observation import MAX_FRAMES, MAX_PICTURE_SIDE
 
 
 def checked_frames(observation: Observation, embodiment: Embodiment) -> list[dict[str, np.ndarray]]:
@@ -51,13 +51,14 @@ def checked_state(observation: Observation, embodiment: Embodiment) -> dict[str,
     return state
 
 
-def checked_instruction(observation: Observation) -> str:
-    text = observation.instruction
-    if not isinstance(text, str) or len(text) > MAX_INSTRUCTION_LENGTH:
-        raise InputError(
-            f"the instruction must be text of at most {MAX_INSTRUCTION_LENGTH} characters"
-        )
-    return text
+def checked_numbers(given: object, name: str, most: float) -> np.ndarray:
+    try:
+        values = np.asarray(given)
+    except (TypeError, ValueError):
+        values = np.array(None)
+    if values.dtype.kind not in "fiu" or not (abs(values.astype(float)) <= most).all():
+        raise InputError(f"{name} must be an array of finite numbers within ±{most:g}")
+    return values
 
 
 def _check_names(kind: str, given: Mapping[str, object], wanted: Collection[str]) -> None:

@@ -7,7 +7,12 @@ import numpy as np
 
 from dreamzero_ros.schema.errors import CheckpointError, listing
 
-_STATISTICS = {"q99": ("q01", "q99"), "min_max": ("min", "max"), "mean_std": ("mean", "std")}
+_STATISTICS = {
+    "q99": ("q01", "q99"),
+    "min_max": ("min", "max"),
+    "mean_std": ("mean", "std"),
+    "scale": ("min", "max"),
+}
 
 
 @dataclass(frozen=True)
@@ -22,10 +27,11 @@ class Normalizer:
     def from_statistics(
         cls, key: str, size: int, mode: str | None, statistics: Mapping[str, Sequence[float]]
     ) -> "Normalizer":
-        if mode is None:
+        if mode in (None, "binary"):
             return cls(mode, np.zeros(size), np.ones(size))
         if mode not in _STATISTICS:
-            raise CheckpointError(f"{key} is normalized by {mode}; known: {listing(_STATISTICS)}")
+            known = listing([*_STATISTICS, "binary"])
+            raise CheckpointError(f"{key} is normalized by {mode}; known: {known}")
         first, second = (np.array(statistics.get(name, ()), float) for name in _STATISTICS[mode])
         if not first.shape == second.shape == (size,) or not np.isfinite([first, second]).all():
             raise CheckpointError(
@@ -34,15 +40,21 @@ class Normalizer:
             )
         if mode == "mean_std":
             return cls(mode, first, second)
+        if mode == "scale":
+            return cls(mode, np.zeros(size), np.maximum(abs(first), abs(second)))
         return cls(mode, (first + second) / 2, (second - first) / 2)
 
     def normalize(self, values: np.ndarray, clip: bool = True) -> np.ndarray:
+        if self.mode == "binary":
+            return (values > 0.5).astype(float)
         varies = self.spread != 0
         scaled = (values - self.centre) / np.where(varies, self.spread, 1)
-        scaled = np.where(varies, scaled, 0 if self.mode == "min_max" else values)
+        scaled = np.where(varies, scaled, 0 if self.mode in ("min_max", "scale") else values)
         return scaled.clip(-1, 1) if clip and self._bounded else scaled
 
     def denormalize(self, normalized: np.ndarray) -> np.ndarray:
+        if self.mode == "binary":
+            return self.normalize(normalized)
         return self.centre + self.spread * normalized
 
     def outside(self, values: np.ndarray) -> np.ndarray:

@@ -11,28 +11,46 @@ from torch import Tensor
 from dreamzero_ros.model.cache import Branch
 from dreamzero_ros.model.heads import PATCH
 from dreamzero_ros.model.networks import Networks
-from dreamzero_ros.policy.batching import BatchedRunner
 from dreamzero_ros.policy.branches import GraphRunner, LocalRunner, Runner
+from dreamzero_ros.policy.checks import checked_numbers
 from dreamzero_ros.policy.peer import Peer
-from dreamzero_ros.policy.prompt import Prompter, TokenIds
+from dreamzero_ros.policy.prompt import Prompt, Prompter
 from dreamzero_ros.policy.recipe import Recipe
 from dreamzero_ros.policy.sampler import Pair
+from dreamzero_ros.policy.slots import Slots
 from dreamzero_ros.policy.views import Stitcher
-from dreamzero_ros.schema import CheckpointError, DreamZeroError, InputError, Sampling
+from dreamzero_ros.schema import CheckpointError, InputError, Sampling
+from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.observation import MAX_KEPT_INSTRUCTIONS
 from dreamzero_ros.schema.runtime import MemoryPlan, Runtime
 
+Noise = tuple[ArrayLike, ArrayLike]
+"""For the video and for the actions."""
+
+_BATCHED_REQUESTS = 8
+_MAX_NOISE = 100
+
 
 class Pipeline:
-    def __init__(self, networks: Networks, recipe: Recipe, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self,
+        networks: Networks,
+        recipe: Recipe,
+        tokenizer: Tokenizer,
+        framing: Framing = Framing(),  # noqa: B008
+    ) -> None:
         self.networks, self.recipe = networks, recipe
-        self.plan, self.runtime = MemoryPlan(), Runtime()
+        self.plan, self.runtime, self.slots = MemoryPlan(), Runtime(), Slots()
         self.batched = False
-        """Whether new sessions run both guidance branches in one pass."""
+        """Whether guidance branches, and requests that run together, share their passes."""
         self.peer: Peer | None = None
-        self._texts: dict[TokenIds, Tensor] = {}
-        self.stitcher = Stitcher(recipe, networks.config.target_size)
-        self.prompter = Prompter(recipe.embodiment.tag, tokenizer, networks.sizes.text.vocabulary)
+        self.fingerprint = np.zeros(0)
+        """Numbers that tell this checkpoint from any other."""
+        self._texts: dict[Prompt, Tensor] = {}
+        self._spares: list[Runner] = []
+        self.stitcher = Stitcher(recipe, networks.config.target_size, framing.layout)
+        tag = recipe.embodiment.tag
+        self.prompter = Prompter(tag, framing.prompt, tokenizer, networks.sizes.text)
         (height, width), stride = self.stitcher.network_size, networks.sizes.vae.stride
         if height % (stride * PATCH) or width % (stride * PATCH):
             raise CheckpointError(
@@ -49,6 +67,11 @@ class Pipeline:
                 "tokens"
             )
 
+    @property
+    def batch_size(self) -> int:
+        """How many requests advance together."""
+        return _BATCHED_REQUESTS if self.batched else 1
+
     def video(self, canvases: Sequence[np.ndarray]) -> Tensor:
         video = self.stitcher.network_input(np.stack(canvases), self.networks.device)
         return video.to(self.networks.dtype)
@@ -58,14 +81,16 @@ class Pipeline:
         return torch.from_numpy(values[None]).to(self.networks.device, self.networks.dtype)
 
     @torch.no_grad()
-    def text(self, token_ids: TokenIds) -> Tensor:
+    def text(self, prompt: Prompt) -> Tensor:
         """The text encoder's output. Recent ones are kept, because it has 11 GB of weights."""
-        text = self._texts.pop(token_ids, None)
+        if isinstance(prompt, bytes):
+            given = torch.frombuffer(bytearray(prompt), dtype=torch.float32)
+            given = given.view(1, -1, self.networks.sizes.text.width)
+            return given.to(self.networks.device, self.networks.dtype)
+        text = self._texts.pop(prompt, None)
         if text is None:
-            text = self.networks.text_encoder(
-                torch.tensor([token_ids], device=self.networks.device)
-            )
-        self._texts[token_ids] = text
+            text = self.networks.text_encoder(torch.tensor([prompt], device=self.networks.device))
+        self._texts[prompt] = text
         if len(self._texts) > MAX_KEPT_INSTRUCTIONS + 2:  # The negative prompt, and the warm-up.
             self._texts.pop(next(iter(self._texts)), None)
         return text
@@ -79,24 +104,21 @@ class Pipeline:
         kind = GraphRunner if self.runtime.compile == "graphs" else LocalRunner
         return kind(transformer, branch, self.runtime.attention)
 
-    def runners(self, sampling: Sampling) -> list[Runner]:
-        if self.batched and sampling.guidance != 1:
-            transformer = self.networks.transformer
-            caches = transformer.new_cache(self.frame_tokens, self.plan.cache8, batch=2)
-            runner = BatchedRunner(transformer, caches, self.runtime.attention)
-            return [runner, runner.negative]
-        if sampling.guidance != 1:
-            return [self.local_runner(), self.peer.runner() if self.peer else self.local_runner()]
-        if self.peer:
-            raise DreamZeroError("a second device has nothing to do at guidance 1; give only one")
-        return [self.local_runner()]
+    def runner(self, negative: bool) -> Runner:
+        if negative and self.peer:
+            return self.peer.runner()
+        return self._spares.pop() if self._spares else self.local_runner()
+
+    def take_back(self, runners: Sequence[Runner]) -> None:
+        """Recorded graphs are kept for the next session, because recording takes seconds."""
+        self._spares += [runner for runner in runners if isinstance(runner, GraphRunner)]
 
     def final_noise(self, sampling: Sampling) -> float:
         if sampling.video_final_noise is not None:
             return sampling.video_final_noise
         return self.networks.config.final_noise if self.networks.config.decoupled else 0.0
 
-    def starting_noise(self, seed: int, given: tuple[ArrayLike, ArrayLike] | None) -> Pair:
+    def starting_noise(self, seed: int, given: Noise | None) -> Pair:
         """Drawn on the CPU, so that it is the same on every device."""
         config = self.networks.config
         shapes = (
@@ -106,8 +128,9 @@ class Pipeline:
         if given is None:
             noise = [torch.randn(s, generator=torch.Generator().manual_seed(seed)) for s in shapes]
         else:
-            noise = [torch.tensor(np.asarray(part), dtype=torch.float32) for part in given]
-        if tuple(x.shape for x in noise) != shapes or not all(x.isfinite().all() for x in noise):
+            parts = (checked_numbers(part, "noise", _MAX_NOISE) for part in given)
+            noise = [torch.from_numpy(part.astype(np.float32)) for part in parts]
+        if tuple(x.shape for x in noise) != shapes:
             raise InputError(f"noise must be two finite arrays of the shapes {shapes}")
         return Pair(*(x[None].to(self.networks.device) for x in noise))
 

@@ -1,15 +1,29 @@
 """A loaded checkpoint."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import torch
-from numpy.typing import ArrayLike
 
+from dreamzero_ros.policy.job import Job, advance
 from dreamzero_ros.policy.loading import load_pipeline
-from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.pipeline import Noise, Pipeline
 from dreamzero_ros.policy.session import Session
-from dreamzero_ros.schema import Embodiment, Sampling
+from dreamzero_ros.schema import Chunk, DreamZeroError, Embodiment, Observation, Sampling
+from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.runtime import Runtime
+
+T = TypeVar("T")
+
+
+class Request(NamedTuple):
+    """A session and the arguments of its `step`."""
+
+    session: Session
+    observation: Observation
+    sampling: Sampling | None = None
+    noise: Noise | None = None
 
 
 class Policy:
@@ -31,6 +45,8 @@ class Policy:
         memory: str = "auto",
         compile: str = "none",
         attention: str = "auto",
+        prompt: str | None = None,
+        layout: Sequence[Sequence[str]] | None = None,
     ) -> "Policy":
         """Load a folder or a Hugging Face id.
 
@@ -44,9 +60,12 @@ class Policy:
             memory: auto, resident, or savings such as offload+int8+cache8.
             compile: none, blocks, or graphs for CUDA graphs on top of compiled blocks.
             attention: auto, flash, cudnn, efficient or math.
+            prompt: The template of training, with `{instruction}`, for a tag that we do not know.
+            layout: The rows of views on the stitched picture, if training changed them.
         """
-        runtime = Runtime(memory, compile, attention)
-        return cls(load_pipeline(checkpoint, device, dtype, embodiment, tokenizer, base, runtime))
+        names = (checkpoint, device, dtype, embodiment, tokenizer, base)
+        runtime, framing = Runtime(memory, compile, attention), Framing(prompt, layout)
+        return cls(load_pipeline(*names, runtime, framing=framing))
 
     @property
     def embodiment(self) -> Embodiment:
@@ -60,11 +79,35 @@ class Policy:
     def dtype(self) -> torch.dtype:
         return self._pipeline.networks.dtype
 
-    def session(
-        self, sampling: Sampling | None = None, *, noise: tuple[ArrayLike, ArrayLike] | None = None
-    ) -> Session:
+    def session(self, sampling: Sampling | None = None, *, noise: Noise | None = None) -> Session:
         """A new episode with a cache of its own.
 
         `noise`, for the video and for the actions, replaces that drawn from the seed.
         """
         return Session(self._pipeline, sampling or Sampling(), noise)
+
+    def import_session(self, data: bytes) -> Session:
+        """Go on where `Session.export` left off, with the same checkpoint."""
+        session = self.session()
+        session._import(data)
+        return session
+
+    def step_many(self, requests: Sequence[Request]) -> list[Chunk | Exception]:
+        """A step of each session, batched where that pays.
+
+        A request that fails gives its exception in place of a chunk, and harms no other.
+        """
+        sessions = {r.session for r in requests if r.session._pipeline is self._pipeline}
+        if len(sessions) != len(requests):
+            raise DreamZeroError("give each request a session of its own, made by this policy")
+        jobs = [_attempt(request.session._job, *request[1:]) for request in requests]
+        while running := [job for job in jobs if isinstance(job, Job) and not job.ended]:
+            advance(self._pipeline, running[: self._pipeline.batch_size])
+        return [_attempt(job.finish) if isinstance(job, Job) else job for job in jobs]
+
+
+def _attempt(work: Callable[..., T], *arguments: object) -> T | Exception:
+    try:
+        return work(*arguments)
+    except Exception as error:
+        return error

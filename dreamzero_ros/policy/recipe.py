@@ -46,7 +46,7 @@ class _Transforms(BaseModel):
     height: PositiveInt
     width: PositiveInt
     normalization_modes: dict[str, str]
-    video_concat_order: Annotated[list[str], Field(min_length=1, max_length=3)]
+    video_concat_order: Annotated[list[str], Field(min_length=1, max_length=9)]
     state_concat_order: Annotated[list[str], Field(min_length=1)]
     action_concat_order: Annotated[list[str], Field(min_length=1)]
 
@@ -91,7 +91,9 @@ class Recipe:
             for name in names:
                 key, mode = name.removeprefix(f"{kind}."), transforms.normalization_modes.get(name)
                 (size,) = parse(_Values, look_up("modalities", kind, key), str(metadata)).shape
-                statistics = look_up("statistics", kind, key) if mode else {}
+                statistics = (
+                    look_up("statistics", kind, key) if mode not in (None, "binary") else {}
+                )
                 result[key] = Normalizer.from_statistics(name, size, mode, statistics)
             return result
 

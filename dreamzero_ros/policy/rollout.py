@@ -26,6 +26,11 @@ class Rollout:
             self._windows.append([anchor.float()])
         self._windows[-1].append(prediction)
 
+    @property
+    def window(self) -> list[Tensor]:
+        """The newest window's anchor and predictions."""
+        return list(self._windows[-1]) if self._windows else []
+
     def decoder(self, whole: bool) -> Callable[[], np.ndarray]:
         """Decodes what there is now, also from another thread while the session moves on."""
         if not self._windows:

@@ -1,166 +1,228 @@
 """One robot's episode: everything that changes from call to call."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dreamzero_ros.policy.checks import checked_frames, checked_instruction, checked_state
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.prompt import TokenIds
+from dreamzero_ros.policy import snapshot
+from dreamzero_ros.policy.caches import Caches
+from dreamzero_ros.policy.checks import checked_frames, checked_state
+from dreamzero_ros.policy.episode import Episode
+from dreamzero_ros.policy.frames import choose_pictures
+from dreamzero_ros.policy.instructions import Instructions
+from dreamzero_ros.policy.job import Job, Program, Turns, Video, advance
+from dreamzero_ros.policy.pipeline import Noise, Pipeline
+from dreamzero_ros.policy.prompt import Prompt
 from dreamzero_ros.policy.rollout import Rollout
-from dreamzero_ros.policy.sampler import Pair, denoise
-from dreamzero_ros.policy.window import Window, encode_anchor
+from dreamzero_ros.policy.sampler import Pair, denoise, noise_levels
+from dreamzero_ros.policy.window import Window
 from dreamzero_ros.schema import Chunk, DreamZeroError, Observation, Sampling
-from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
-_BUFFERED_FRAMES = 4
-_NINE_FROM_FOUR = (0, 0, 0, 1, 1, 2, 2, 3, 3)
+
+class _Checked(NamedTuple):
+    frames: list[dict[str, np.ndarray]]
+    state: dict[str, np.ndarray]
+    prompt: Prompt | None
+    negative: list[Prompt]
+    """Empty without guidance."""
+    sampling: Sampling
+    noise: Pair
 
 
 class Session:
-    """Made by `Policy.session`. The model assumes one chunk of motion between two steps."""
+    """Made by `Policy.session`. The model assumes one chunk of motion between two steps.
 
-    def __init__(
-        self, pipeline: Pipeline, sampling: Sampling, noise: tuple[ArrayLike, ArrayLike] | None
-    ) -> None:
-        self._pipeline, self._networks, self._sampling = pipeline, pipeline.networks, sampling
-        self._noise = pipeline.starting_noise(sampling.seed, noise)
-        self._runners = pipeline.runners(sampling)
-        self._prompts: list[TokenIds | None] = [None] * len(self._runners)
-        """What each runner has read."""
-        self._calls = 0
-        self.reset()
+    It holds a cache from its first step until it is reset or closed.
+    """
+
+    def __init__(self, pipeline: Pipeline, sampling: Sampling, noise: Noise | None) -> None:
+        if pipeline.peer and sampling.guidance == 1:
+            raise DreamZeroError("a second device has nothing to do at guidance 1; give only one")
+        pipeline.prompter.negative_prompt(sampling.negative_prompt)
+        self._pipeline, self._sampling, self._caches = pipeline, sampling, Caches(pipeline)
+        self._noise = None if noise is None else pipeline.starting_noise(sampling.seed, noise)
+        self._episode = Episode(Rollout(pipeline.networks), Instructions())
+        self._turns, self._closed = Turns(), False
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def reset(self) -> None:
-        """Start a new episode."""
-        self._buffer: list[np.ndarray] = []
-        self._token_ids: TokenIds = ()
-        self._window: Window | None = None
-        self._position = 0
-        self._rollout = Rollout(self._networks)
-        self._calls += 1
+        """Start a new episode, and give the cache's memory back."""
+        self._new_episode()
+        self._caches.release()
+        self._pipeline.slots.give_back(self)
 
-    def step(self, observation: Observation) -> Chunk:
-        """Compute the next chunk."""
-        steps = self.steps(observation)
-        while (chunk := next(steps)) is None:
-            pass
+    def close(self) -> None:
+        self.reset()
+        self._closed = True
+
+    def instruct(self, instruction: str | ArrayLike, after_chunks: int = 0) -> int:
+        """Change the instruction at once, or after so many more chunks.
+
+        Returns the `instruction_id` of the chunks that follow it. Their observations must have
+        no instruction of their own.
+        """
+        prompt = self._pipeline.prompter.instruction(instruction)
+        event = self._episode.instructions.schedule(prompt, after_chunks)
+        if after_chunks == 0:
+            self._turns.next()
+        return event
+
+    def step(
+        self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
+    ) -> Chunk:
+        """Compute the next chunk. `sampling` and `noise` replace the session's for this one."""
+        *_, chunk = self.steps(observation, sampling, noise)
+        assert chunk is not None
         return chunk
 
-    @torch.no_grad()
-    def steps(self, observation: Observation) -> Generator[Chunk | None, None, None]:
-        """`step` in pieces: yields None after each denoising step, and at last the chunk.
+    def steps(
+        self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
+    ) -> Generator[Chunk | None, None, None]:
+        """`step` in pieces: yields None after each pass, and at last the chunk.
 
         Stopping early leaves the session as it was, or needing a restart if this was one.
         """
-        recipe = self._pipeline.recipe
-        frames = checked_frames(observation, recipe.embodiment)
-        state = checked_state(observation, recipe.embodiment)
-        token_ids = self._pipeline.prompter.token_ids(checked_instruction(observation))
-        self._calls += 1
-        call = self._calls
-
-        window, position, anchor = self._window, self._position, None
-        full = position >= self._networks.config.backbone.window_frames
-        if window is None or full or token_ids != self._token_ids:
-            self._window = window = None  # Its cache is about to be overwritten.
-            buffer, _ = self._choose_pictures(frames, restarting=True)
-            window, anchor = self._restart(token_ids, buffer[-1])
-            position = 1
-        else:
-            buffer, pictures = self._choose_pictures(frames, restarting=False)
-            observed = self._networks.vae.encode(self._pipeline.video(pictures))[:, :, 1:]
-            window.remember(observed, position - observed.shape[2])
-            self._prepare()
-
-        network = partial(window.velocity, state=self._pipeline.state(state), position=position)
-        final_noise = self._pipeline.final_noise(self._sampling)
-        ran = []
-        for step, sample in denoise(network, self._noise, self._sampling, final_noise):  # noqa: B007
-            ran.append(step)
-            self._pipeline.wait_for_device()
-            yield None
-            if call != self._calls:
-                raise DreamZeroError("this chunk was abandoned by a later step or reset")
-
-        chunk = self._chunk(sample, state, position, tuple(ran), buffer[-1])
-        self._buffer, self._token_ids, self._window = buffer, token_ids, window
-        self._position = position + sample.video.shape[2]
-        self._rollout.add(sample.video, anchor)
-        yield chunk
+        job = self._job(observation, sampling, noise)
+        while not job.ended:
+            advance(self._pipeline, [job])
+            if not job.error:
+                yield None
+        yield job.finish()
 
     def decode_video(self, *, whole_rollout: bool = False) -> np.ndarray:
         """The last chunk's predicted pictures, as T×H×W×3 uint8 RGB.
 
         The whole rollout is each anchor followed by its predictions, for the last 16 windows.
         """
-        return self._rollout.decoder(whole_rollout)()
+        return self._episode.rollout.decoder(whole_rollout)()
 
-    def _video_decoder(self) -> Callable[[], np.ndarray]:
-        return self._rollout.decoder(whole=False)
+    def export(self) -> bytes:
+        """A safetensors file for `Policy.import_session`. It holds camera pictures."""
+        return snapshot.write(self._pipeline, self._episode, self._sampling, self._noise)
 
-    def _choose_pictures(
-        self, frames: list[dict[str, np.ndarray]], restarting: bool
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The frame buffer after this call, and the nine pictures to encode."""
-        as_given = len(frames) == FRAMES_PER_OBSERVATION and not restarting
-        if not as_given:
-            frames = frames[-_BUFFERED_FRAMES:] if self._buffer else frames[-1:]
-        canvases = [self._pipeline.stitcher.stitch(frame) for frame in frames]
-        buffer = [*self._buffer, *canvases][-_BUFFERED_FRAMES:]
-        four = [buffer[0]] * (_BUFFERED_FRAMES - len(buffer)) + buffer
-        return buffer, canvases if as_given else [four[index] for index in _NINE_FROM_FOUR]
+    def _import(self, data: bytes) -> None:
+        """A file that is refused leaves the session as it was."""
+        self._episode, self._sampling, self._noise = snapshot.read(self._pipeline, data)
+        self._turns.next()
 
-    def _restart(self, token_ids: TokenIds, picture: np.ndarray) -> tuple[Window, Tensor]:
-        video = self._pipeline.video([picture])
-        image = self._networks.image_encoder(video[:, :, 0])
-        prompts = (token_ids, self._pipeline.prompter.negative)
-        for index in reversed(range(len(self._runners))):
-            known, self._prompts[index] = self._prompts[index] == prompts[index], None
-            self._runners[index].begin(
-                None if known else self._pipeline.text(prompts[index]), image
-            )
-            self._prompts[index] = prompts[index]
-        anchor, conditioning = encode_anchor(self._networks, video)
-        window = Window(self._runners, conditioning)
-        window.remember(anchor, 0)
-        return window, anchor
+    def _new_episode(self) -> None:
+        """`reset`, but keeping the memory and the texts that were read into it."""
+        instructions = Instructions(self._episode.instructions.last_id)
+        self._episode = Episode(Rollout(self._pipeline.networks), instructions)
+        self._turns.next()
+
+    def _job(
+        self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
+    ) -> Job:
+        """Checks the request at once, and looks at the episode only when the job starts."""
+        pipeline, sampling = self._pipeline, sampling or self._sampling
+        embodiment, prompter, text = (
+            pipeline.recipe.embodiment,
+            pipeline.prompter,
+            observation.instruction,
+        )
+        noise_levels(pipeline.final_noise(sampling), sampling)
+        own = self._noise if noise is None and sampling.seed == self._sampling.seed else None
+        request = _Checked(
+            checked_frames(observation, embodiment),
+            checked_state(observation, embodiment),
+            None if text is None else prompter.instruction(text),
+            [prompter.negative_prompt(sampling.negative_prompt)] if sampling.guidance != 1 else [],
+            sampling,
+            own or pipeline.starting_noise(sampling.seed, noise),
+        )
+        return Job(self._turns, self._compute(request))
+
+    def _compute(self, request: _Checked) -> Program:
+        if self._closed:
+            raise DreamZeroError("this session is closed; make a new one")
+        pipeline, episode, caches = self._pipeline, self._episode, self._caches
+        instruction = episode.instructions.choose(request.prompt)
+        pipeline.slots.take(self)
+        buffer, window = self._observe(request, instruction.prompt)
+        prompts = [instruction.prompt, *request.negative]
+        yield from caches.catch_up(window, prompts)
+        network = partial(caches.velocities, window, pipeline.state(request.state))
+        final_noise = pipeline.final_noise(request.sampling)
+        samples = yield from denoise(network, request.noise, request.sampling, final_noise)
+        chunk = _chunk(pipeline, request, samples, window.position(), buffer[-1], instruction.id)
+
+        def commit() -> tuple[Chunk, Video]:
+            episode.buffer, episode.window = buffer, window
+            episode.instructions.count_chunk(instruction)
+            caches.keep(window, len(prompts))
+            anchor = window.observed[0] if chunk.restarted else None
+            episode.rollout.add(samples[chunk.steps_ran[-1]].video, anchor)
+            return chunk, episode.rollout.decoder(whole=False)
+
+        return commit
+
+    def _observe(self, request: _Checked, prompt: Prompt) -> tuple[list[np.ndarray], Window]:
+        """The frame buffer and the window with this observation in them."""
+        pipeline, episode = self._pipeline, self._episode
+        window, current = self._open_window(), episode.instructions.current
+        restarting = window is None or current is None or current.prompt != prompt
+        buffer, pictures = choose_pictures(
+            pipeline.stitcher, episode.buffer, request.frames, restarting
+        )
+        if window is None or restarting:
+            episode.window = None
+            return buffer, Window.begin(pipeline, buffer[-1])
+        latents = pipeline.networks.vae.encode(pipeline.video(pictures))[:, :, 1:]
+        self._prepare()
+        return buffer, window.extended(latents)
+
+    def _open_window(self) -> Window | None:
+        window, backbone = self._episode.window, self._pipeline.networks.config.backbone
+        return window if window and len(window.observed) < backbone.window_chunks else None
 
     @torch.no_grad()
     def _prepare(self) -> None:
         """Do now what the next step needs and no observation affects."""
-        backbone, window = self._networks.config.backbone, self._window
-        if window and window.conditioning and self._position < backbone.window_frames:
-            self._window = None  # A failure in the encoder would leave its state unusable.
-            window.conditioning.frames(self._position, backbone.num_frame_per_block)
-            self._window = window
+        frames = self._pipeline.networks.config.backbone.num_frame_per_block
+        if (window := self._open_window()) and window.conditioning:
+            self._episode.window = None  # A failure in the encoder would leave its state unusable.
+            window.conditioning.frames(window.position() + frames, frames)
+            self._episode.window = window
 
-    def _chunk(
-        self,
-        sample: Pair,
-        state: dict[str, np.ndarray],
-        position: int,
-        steps_ran: tuple[int, ...],
-        picture: np.ndarray,
-    ) -> Chunk:
-        recipe, normalized = self._pipeline.recipe, _to_numpy(sample.actions[0])
-        if not np.isfinite(normalized).all():
-            self._window = None
-            raise DreamZeroError("the model's actions are not finite; check its weights and dtype")
-        return Chunk(
-            absolute=recipe.absolute_actions(normalized, state),
-            anchor=recipe.anchor(state),
-            normalized=normalized,
-            position=position,
-            steps_ran=steps_ran,
-            picture=picture.copy(),
-            outside_training=recipe.outside_training(state),
-            video_latents=_to_numpy(sample.video[0]) if self._sampling.video else None,
-        )
+
+def _chunk(
+    pipeline: Pipeline,
+    request: _Checked,
+    samples: dict[int, Pair],
+    position: int,
+    picture: np.ndarray,
+    instruction_id: int,
+) -> Chunk:
+    recipe, state, sampling = pipeline.recipe, request.state, request.sampling
+    videos, actions = zip(*samples.values(), strict=True)
+    normalized = _to_numpy(actions[-1][0])
+    if not np.isfinite(normalized).all():
+        raise DreamZeroError("the model's actions are not finite; check its weights and dtype")
+    both = sampling.video and sampling.trajectory
+    return Chunk(
+        absolute=recipe.absolute_actions(normalized, state),
+        anchor=recipe.anchor(state),
+        normalized=normalized,
+        position=position,
+        steps_ran=tuple(samples),
+        picture=picture.copy(),
+        outside_training=recipe.outside_training(state),
+        video_latents=_to_numpy(videos[-1][0]) if sampling.video else None,
+        instruction_id=instruction_id,
+        trajectory=_to_numpy(torch.cat(actions)) if sampling.trajectory else None,
+        video_trajectory=_to_numpy(torch.cat(videos)) if both else None,
+    )
 
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:

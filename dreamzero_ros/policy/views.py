@@ -1,6 +1,7 @@
 """From camera pictures to the one canvas that the model sees."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 import cv2
 import numpy as np
@@ -9,35 +10,61 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dreamzero_ros.policy.recipe import Recipe
+from dreamzero_ros.schema import Embodiment, ProfileError
+from dreamzero_ros.schema.embodiment import BLACK
+from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.pictures import fit
+
+Layout = Sequence[Sequence[str]]
+
+
+def _trained_layout(embodiment: Embodiment) -> Layout:
+    """What DreamZero's training does unless it is changed."""
+    first, second, third, *_ = *embodiment.views, BLACK, BLACK
+    if second == BLACK:
+        return [[first]]
+    if embodiment.tag == "oxe_droid":
+        return [[third, third], [first, second]]
+    return [[first, third], [second, BLACK]]
 
 
 class Stitcher:
     """Always float32 on the CPU: truncation would turn other rounding into whole levels."""
 
-    def __init__(self, recipe: Recipe, target_size: tuple[int, int] | None) -> None:
+    def __init__(
+        self, recipe: Recipe, target_size: tuple[int, int] | None, layout: Layout | None = None
+    ) -> None:
         self._recipe, self._target_size = recipe, target_size
+        self.layout = [list(row) for row in layout or _trained_layout(recipe.embodiment)]
+        views, lengths = recipe.embodiment.views, {len(row) for row in self.layout}
+        if {cell for row in self.layout for cell in row} - {BLACK} != set(views) or len(
+            lengths
+        ) > 1:
+            raise ProfileError(
+                f"give a layout whose rows are equally long and hold {listing(views)}, and "
+                f"otherwise only {BLACK}"
+            )
+        self.canvas_size = (
+            len(self.layout) * recipe.view_size[0],
+            max(lengths) * recipe.view_size[1],
+        )
 
     @property
     def network_size(self) -> tuple[int, int]:
         """Height and width of what the encoders are given."""
-        height, width = self._recipe.view_size
-        single = len(self._recipe.embodiment.views) == 1
-        return self._target_size or ((height, width) if single else (2 * height, 2 * width))
+        return self._target_size or self.canvas_size
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray:
         """One uint8 canvas from one H×W×3 picture of each view."""
-        embodiment = self._recipe.embodiment
-        views = [
-            self._prepare(fit(pictures[v], embodiment.resolutions[v])) for v in embodiment.views
-        ]
-        if len(views) == 1:
-            return views[0]
-        black = np.zeros_like(views[0])
-        first, second, third = (*views, black)[:3]
-        if embodiment.tag == "oxe_droid":
-            return np.vstack([third.repeat(2, axis=1), np.hstack([first, second])])
-        return np.vstack([np.hstack([first, third]), np.hstack([second, black])])
+        sizes = self._recipe.embodiment.resolutions.items()
+        cells = {view: self._prepare(fit(pictures[view], size)) for view, size in sizes}
+        cells[BLACK] = np.zeros((*self._recipe.view_size, 3), np.uint8)
+        return np.vstack(
+            [
+                np.hstack([cells[view].repeat(len([*run]), axis=1) for view, run in groupby(row)])
+                for row in self.layout
+            ]
+        )
 
     def network_input(self, canvases: np.ndarray, device: torch.device) -> Tensor:
         """1 × 3 × pictures × height × width in [-1, 1], from pictures × H × W × 3."""

@@ -1,16 +1,16 @@
 """The cache window: what the model remembers from one anchor frame until the next restart."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, repeat
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.vae import PICTURES_PER_LATENT
-from dreamzero_ros.policy.branches import Runner
-from dreamzero_ros.policy.sampler import Pair
+from dreamzero_ros.policy.pipeline import Pipeline
 
 _MASK_CHANNELS = 4
 
@@ -33,6 +33,9 @@ class Conditioning:
             self._latents = None  # Frees the encoder's state.
         return torch.cat(self._frames[start : start + count], dim=2)
 
+    def attach(self, latents: Tensor, position: int) -> Tensor:
+        return torch.cat([latents, self.frames(position, latents.shape[2])], dim=1)
+
 
 def encode_anchor(networks: Networks, anchor: Tensor) -> tuple[Tensor, Conditioning | None]:
     """The anchor's latent, and the conditioning for the window if this variant has any."""
@@ -45,26 +48,29 @@ def encode_anchor(networks: Networks, anchor: Tensor) -> tuple[Tensor, Condition
 
 @dataclass(frozen=True)
 class Window:
-    runners: Sequence[Runner]
-    """The instruction's, then the negative prompt's if there is guidance."""
+    """What was observed. The far larger caches can be computed from it again."""
+
+    picture: np.ndarray
+    """The anchor."""
+    image: Tensor
+    """Its CLIP features."""
     conditioning: Conditioning | None
+    observed: tuple[Tensor, ...]
+    """Latents: the anchor's, then those that each later call added."""
 
-    def remember(self, latents: Tensor, position: int) -> None:
-        """Put observed frames into the cache, where they take the place of a prediction."""
-        video = self._conditioned(latents, position)
-        for runner in reversed(self.runners):  # A second GPU is told first, and works meanwhile.
-            runner.remember(video, position)
+    @classmethod
+    def begin(cls, pipeline: Pipeline, picture: np.ndarray) -> "Window":
+        video = pipeline.video([picture])
+        image = pipeline.networks.image_encoder(video[:, :, 0])
+        anchor, conditioning = encode_anchor(pipeline.networks, video)
+        return cls(picture, image, conditioning, (anchor,))
 
-    def velocity(
-        self, sample: Pair, timesteps: Tensor, *, guided: bool, state: Tensor, position: int
-    ) -> list[Pair]:
-        """Of the instruction's branch, and if `guided` of the negative one."""
-        video = self._conditioned(sample.video.to(state.dtype), position)
-        inputs = video, sample.actions.to(state.dtype), state, timesteps
-        passes = [runner.start(position, *inputs) for runner in self.runners[: 1 + guided]]
-        return [Pair(*(velocity.float() for velocity in finish())) for finish in passes]
+    def extended(self, latents: Tensor) -> "Window":
+        return replace(self, observed=(*self.observed, latents))
 
-    def _conditioned(self, latents: Tensor, position: int) -> Tensor:
-        if self.conditioning is None:
-            return latents
-        return torch.cat([latents, self.conditioning.frames(position, latents.shape[2])], dim=1)
+    def position(self, index: int | None = None) -> int:
+        """Of `observed[index]`, or by default of the prediction that follows them all."""
+        return sum(latents.shape[2] for latents in self.observed[:index])
+
+    def conditioned(self, latents: Tensor, position: int) -> Tensor:
+        return self.conditioning.attach(latents, position) if self.conditioning else latents

@@ -13,12 +13,11 @@ from pydantic import (
     model_validator,
 )
 
+from dreamzero_ros.schema.embodiment import BLACK, Framing
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH, MAX_KEPT_INSTRUCTIONS
 
 FORMAT_VERSION = 1
-BLACK = "black"
-"""In place of a camera's topic: give the model a black picture."""
 DROID_LAG = 0.3
 """The first-order lag, in seconds, that best turns DROID's commands into its positions."""
 
@@ -41,6 +40,12 @@ def _known_version(version: int) -> int:
     return version
 
 
+def _template(text: str) -> str:
+    if "{instruction}" not in text:
+        raise ValueError("put {instruction} where the instruction goes")
+    return text
+
+
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     if not ends[0] < ends[1]:
         raise ValueError("give [lowest, highest]")
@@ -49,6 +54,7 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
 
 RosName = Annotated[str, AfterValidator(_ros_name)]
 Instruction = Annotated[str, Field(min_length=1, max_length=MAX_INSTRUCTION_LENGTH)]
+_Row = Annotated[list[str], Field(min_length=1, max_length=4)]
 Number = Annotated[float, BeforeValidator(_no_bool)]
 Positive = Annotated[Number, Field(gt=0)]
 Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
@@ -181,6 +187,8 @@ class Timeouts(_Section):
 class Profile(_Section):
     version: Annotated[int, AfterValidator(_known_version)]
     embodiment: str | None = None
+    prompt: Annotated[Instruction, AfterValidator(_template)] | None = None
+    layout: Annotated[list[_Row], Field(min_length=1, max_length=4)] | None = None
     control_rate: Annotated[Number, Field(ge=1, le=1000)]
     cameras: Annotated[dict[str, RosName], Field(min_length=1)]
     joint_state_topics: Annotated[tuple[RosName, ...], Field(min_length=1)] = ("joint_states",)
@@ -215,6 +223,10 @@ class Profile(_Section):
                 "an arm has an output, so say `controller: soft` or `controller: stiff`"
             )
         return self
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.prompt, self.layout)
 
     @property
     def camera_topics(self) -> dict[str, str]:

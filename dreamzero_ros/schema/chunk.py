@@ -1,6 +1,7 @@
 """What the model returns."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -25,6 +26,12 @@ class Chunk:
     """State values beyond the range of the training data, as `key[index]`."""
     video_latents: np.ndarray | None = None
     """Channels × frames × height × width, if `Sampling.video` asked for them."""
+    instruction_id: int = 0
+    """Of the instruction that this chunk follows. Each change has a higher one."""
+    trajectory: np.ndarray | None = None
+    """`normalized` after each of `steps_ran`, if `Sampling.trajectory` asked for it."""
+    video_trajectory: np.ndarray | None = None
+    """The same for `video_latents`, if both were asked for."""
 
     @property
     def relative(self) -> np.ndarray:
@@ -35,3 +42,19 @@ class Chunk:
     def restarted(self) -> bool:
         """Whether the cache was rebuilt from the newest frame alone."""
         return self.position == 1
+
+
+class Targets(Protocol):
+    """The part of a chunk that a robot needs, and that a remote server gives too."""
+
+    @property
+    def absolute(self) -> np.ndarray: ...
+
+    @property
+    def restarted(self) -> bool: ...
+
+    @property
+    def outside_training(self) -> tuple[str, ...]: ...
+
+    @property
+    def picture(self) -> np.ndarray | None: ...

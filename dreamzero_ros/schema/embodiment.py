@@ -1,6 +1,6 @@
 """What a checkpoint needs from a robot."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -23,3 +23,17 @@ class Embodiment:
     """Rows a second in the training data."""
     hardware_allowed: bool
     """False for a checkpoint made for tests or the demo."""
+
+
+BLACK = "black"
+"""In place of a camera or a view: a black picture."""
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How training showed a robot to the model. No checkpoint stores it; None follows the tag."""
+
+    prompt: str | None = None
+    """A template with `{instruction}` in it."""
+    layout: Sequence[Sequence[str]] | None = None
+    """Rows of views. One that is repeated within a row is stretched over those cells."""

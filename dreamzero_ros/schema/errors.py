@@ -19,6 +19,18 @@ class InputError(DreamZeroError):
     """An observation or a message is missing, stale or malformed."""
 
 
+class RefusedError(DreamZeroError):
+    """A sound request was not served: there was no room, or something newer took its place."""
+
+
+class ServerError(DreamZeroError):
+    """A remote server is unreachable, late, or answered with an error."""
+
+
+class UnreachableError(ServerError):
+    """Trying again later may help."""
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Names for an error message, cut short when there are many."""
     texts = [str(name) for name in names]

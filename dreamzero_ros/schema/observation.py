@@ -20,4 +20,8 @@ class Observation:
     """uint8 RGB for each view: H×W×3, or T×H×W×3 with the oldest frame first."""
     state: Mapping[str, ArrayLike]
     """Values for each state key, in the units of the training data."""
-    instruction: str
+    instruction: str | ArrayLike | None = None
+    """Text, the whole prompt's token ids, or the text encoder's output for it (tokens × width).
+
+    None follows `Session.instruct`.
+    """

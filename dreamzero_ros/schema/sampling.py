@@ -1,7 +1,12 @@
 """How a chunk is sampled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Integral, Real
+from typing import Any
+
+from numpy.typing import ArrayLike
 
 from dreamzero_ros.schema.errors import DreamZeroError, listing
 
@@ -16,6 +21,8 @@ STEP_MASKS = {
 }
 SCHEDULES = (*STEP_MASKS, "dynamic")
 QUALITIES = {"lossless": "mask8", "high": "mask5", "fast": "mask4"}
+MAX_STEPS = 64
+MAX_SIGMA = 0.9999
 MAX_GUIDANCE = 100.0
 MAX_FINAL_NOISE = 0.99
 
@@ -24,8 +31,8 @@ MAX_FINAL_NOISE = 0.99
 class Sampling:
     """The defaults are those of the reference implementation."""
 
-    steps: str = "mask8"
-    """At which of the 16 solver steps the network runs."""
+    steps: str | int = "mask8"
+    """At which of the 16 solver steps the network runs, or a number of steps that all run it."""
     guidance: float = 5.0
     """Classifier-free guidance of the video. 1 turns it off, and halves the work."""
     video_final_noise: float | None = None
@@ -33,15 +40,54 @@ class Sampling:
     seed: int = 1140
     video: bool = False
     """Whether chunks hold the exact video latents. Guiding their last step costs a pass."""
+    sigmas: Sequence[float] | None = None
+    """Falling noise levels in place of `steps`. The network runs at each, and a last 0 is added."""
+    negative_prompt: str | ArrayLike | None = None
+    """What guidance steers away from, in any form of an instruction. None is the reference's."""
+    trajectory: bool = False
+    """Whether chunks hold the sample after each denoising step."""
+
+    @classmethod
+    def for_quality(cls, quality: str, **settings: Any) -> "Sampling":
+        """`lossless`, `high` or `fast`, with any other settings."""
+        if not isinstance(quality, str) or quality not in QUALITIES:
+            raise DreamZeroError(f"quality is {quality!r}; choose one of {listing(QUALITIES)}")
+        if quality != "lossless" and settings.keys() & {"steps", "sigmas"}:
+            raise DreamZeroError(
+                f"quality: {quality} chooses the steps itself; give only one of the two"
+            )
+        settings.setdefault("steps", QUALITIES[quality])
+        return cls(**settings)
 
     def __post_init__(self) -> None:
-        if self.steps not in SCHEDULES:
-            raise DreamZeroError(f"steps is {self.steps!r}; choose one of {listing(SCHEDULES)}")
+        named = isinstance(self.steps, str) and self.steps in SCHEDULES
+        if not named and not (type(self.steps) is int and 1 <= self.steps <= MAX_STEPS):
+            raise DreamZeroError(
+                f"steps is {self.steps!r}; give 1 to {MAX_STEPS}, or one of {listing(SCHEDULES)}"
+            )
+        if self.sigmas is not None:
+            object.__setattr__(self, "sigmas", _checked_sigmas(self.sigmas))
+            if self.steps != Sampling.steps:
+                raise DreamZeroError("sigmas take the place of steps; give only one of the two")
         _check_range("guidance", self.guidance, MAX_GUIDANCE)
         if self.video_final_noise is not None:
             _check_range("video_final_noise", self.video_final_noise, MAX_FINAL_NOISE)
         if not isinstance(self.seed, Integral) or not 0 <= self.seed < 2**63:
             raise DreamZeroError(f"seed is {self.seed!r}; give an integer from 0 to 2**63 - 1")
+        if self.guidance == 1 and self.negative_prompt is not None:
+            raise DreamZeroError("a negative_prompt has no effect at guidance 1; leave it out")
+
+
+def _checked_sigmas(given: Any) -> tuple[float, ...]:
+    try:
+        sigmas = tuple(map(float, given)) if 1 <= len(given) <= MAX_STEPS else ()
+    except (TypeError, ValueError):
+        sigmas = ()
+    if not sigmas or sigmas[0] > MAX_SIGMA or not all(a > b for a, b in pairwise((*sigmas, 0))):
+        raise DreamZeroError(
+            f"sigmas must be 1 to {MAX_STEPS} falling numbers, at most {MAX_SIGMA} and above 0"
+        )
+    return sigmas
 
 
 def _check_range(name: str, value: object, most: float) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import Chunk, InputError, Observation
+from dreamzero_ros.schema import InputError, Observation
+from dreamzero_ros.schema.chunk import Targets
 from dreamzero_ros.schema.pictures import fit, same_aspect
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.sensing import images
@@ -48,7 +49,7 @@ class Request:
                 videos[view][index] = self._picture(frame, (width, height))
         return Observation(videos, self.binding.state(self.positions), self.instruction)
 
-    def answer(self, chunk: Chunk, inference_time: float) -> JointChunk:
+    def answer(self, chunk: Targets, inference_time: float) -> JointChunk:
         binding = self.binding
         return JointChunk(
             stamp=self.stamp,

@@ -1,0 +1,63 @@
+"""Throughput and latency for several robots that all ask at once, batched and one at a time."""
+
+import argparse
+import time
+
+import numpy as np
+
+from dreamzero_ros import Sampling
+from dreamzero_ros.engine.local import blank_observation
+from dreamzero_ros.engine.scheduler import Scheduler
+from dreamzero_ros.measure.sizes import random_pipeline
+from dreamzero_ros.model.loading import choose_device, choose_dtype
+from dreamzero_ros.policy import Session
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.schema.runtime import Runtime
+
+
+def latencies(pipeline: Pipeline, sessions: list[Session], together: bool) -> list[float]:
+    """Of one chunk for each session."""
+    scheduler, times = Scheduler(pipeline), list[float]()
+    groups = [list(enumerate(sessions))] if together else [[pair] for pair in enumerate(sessions)]
+    started = time.perf_counter()
+    for group in groups:
+        futures = []
+        for index, session in group:
+            observation = blank_observation(pipeline.recipe.embodiment, "go " * (1 + index))
+            futures.append(scheduler.submit(session._job(observation), 0))
+            futures[-1].add_done_callback(lambda _: times.append(time.perf_counter() - started))
+        while not all(future.done() and future.result() for future in futures):
+            scheduler.step()
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=["5b-slice", "5b"], default="5b-slice")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    device = choose_device(arguments.device)
+    pipeline = random_pipeline(arguments.size, device, choose_dtype(None, device), Runtime())
+    # Whether a chunk's two branches share a pass, and whether robots do.
+    ways = {"one at a time": (False, False), "guidance only": (True, False), "all": (True, True)}
+    print(f"{pipeline.frame_tokens} tokens a frame. Chunks a second; mean and worst latency in s")
+    for robots in (1, 2, 4, 8):
+        rounds: dict[str, list[list[float]]] = {way: [] for way in ways}
+        sessions = [Session(pipeline, Sampling("mask4"), None) for _ in range(robots)]
+        latencies(pipeline, sessions, True)
+        for _ in range(arguments.rounds):  # In turns, so that a noisy machine affects all alike.
+            for way, (pipeline.batched, together) in ways.items():
+                for session in sessions:
+                    session._new_episode()
+                rounds[way].append(latencies(pipeline, sessions, together))
+        times = {way: np.median(rounds[way], axis=0) for way in ways}
+        cells = (
+            f"{w}: {robots / t[-1]:.3f}; {t.mean():.1f}, {t[-1]:.1f}" for w, t in times.items()
+        )
+        gains = (f"{times[way][-1] / times['all'][-1]:.2f}×" for way in list(ways)[:2])
+        print(f"{robots} robots", *cells, "gain over each: " + ", ".join(gains), sep=" | ")
+
+
+if __name__ == "__main__":
+    main()

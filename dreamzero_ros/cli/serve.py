@@ -1,0 +1,91 @@
+"""`dreamzero serve`."""
+
+import argparse
+import asyncio
+import ipaddress
+import logging
+import signal
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dreamzero_ros.cli.common import Commands, add_model_options
+from dreamzero_ros.schema import DreamZeroError
+
+if TYPE_CHECKING:
+    from dreamzero_ros.engine.server import Server
+
+
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser("serve", help="serve a checkpoint to robots over websockets")
+    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token")
+    parser.add_argument("--port", type=int, default=8000, help="0 takes a free one")
+    access = parser.add_mutually_exclusive_group()
+    access.add_argument("--token-file", type=Path, help="clients must send this token")
+    access.add_argument("--allow-anyone", action="store_true", help="serve a network without one")
+    parser.add_argument("--max-sessions", type=int, help="by default as many as fit, up to 64")
+    robot = parser.add_mutually_exclusive_group()
+    robot.add_argument("--embodiment", help="the robot's tag, if the checkpoint has several")
+    robot.add_argument("--robot", help="a profile, for its tag, prompt, layout and instructions")
+    add_model_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.engine.options import EngineOptions
+    from dreamzero_ros.engine.tokens import read_token
+    from dreamzero_ros.robot.loading import load_profile
+
+    token = read_token(arguments.token_file) if arguments.token_file else None
+    _check_address(arguments.host, arguments.port, guarded=bool(token or arguments.allow_anyone))
+    profile = load_profile(arguments.robot) if arguments.robot else None
+    options = EngineOptions.from_settings(vars(arguments), profile)
+
+    from dreamzero_ros.engine.local import LocalEngine
+    from dreamzero_ros.engine.server import Server
+
+    log = logging.getLogger("dreamzero_ros")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    pipeline, wanted = options.load(), arguments.max_sessions
+    if wanted is not None and not 1 <= wanted <= pipeline.slots.capacity:
+        raise DreamZeroError(f"--max-sessions is {wanted}; 1 to {pipeline.slots.capacity} fit")
+    capacity = pipeline.slots.capacity = wanted or pipeline.slots.capacity
+    # Graphs are recorded for each cache, and none may be recorded while a robot waits.
+    count = capacity if options.runtime.compile == "graphs" else 1
+    engines = [LocalEngine(pipeline, options.sampling) for _ in range(count)]
+    for engine in engines:
+        engine.warm_up(profile.instructions if profile else ())
+    for engine in engines:
+        engine.close()
+    asyncio.run(_serve(Server(pipeline, options.sampling, token), arguments, capacity))
+    return 0
+
+
+def _check_address(host: str, port: int, guarded: bool) -> None:
+    """Before minutes of loading."""
+    try:
+        found = socket.getaddrinfo(
+            host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+        )
+        if not guarded and not all(
+            ipaddress.ip_address(entry[4][0]).is_loopback for entry in found
+        ):
+            raise DreamZeroError(
+                f"{host or 'every address'} is not loopback; give --token-file, or --allow-anyone"
+            )
+        socket.create_server((host, port), family=found[0][0]).close()
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise DreamZeroError(
+            f"cannot listen on {host}:{port} ({error}); choose another --host or --port"
+        ) from error
+
+
+async def _serve(server: "Server", arguments: argparse.Namespace, capacity: int) -> None:
+    ended, host = asyncio.Event(), arguments.host
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, ended.set)
+    async with server.listening(host, arguments.port) as port:
+        shown = f"[{host}]" if ":" in host else host
+        print(f"Serving up to {capacity} sessions on ws://{shown}:{port}", flush=True)
+        await ended.wait()

@@ -1,0 +1,96 @@
+"""What a client may ask of our server. docs/serving.md explains each key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from dreamzero_ros.engine import wire
+from dreamzero_ros.schema import Embodiment, InputError, Observation, Sampling
+from dreamzero_ros.schema.errors import listing
+
+OUTPUTS = (
+    "absolute",
+    "normalized",
+    "picture",
+    "outside_training",
+    "steps_ran",
+    "video",
+    "video_latents",
+    "trajectory",
+    "video_trajectory",
+)
+
+_KEYS = {
+    "infer": ("prompt", "sampling", "seed", "noise", "outputs", "deadline"),
+    "instruct": ("prompt", "after_chunks"),
+    "import": ("session",),
+    **dict.fromkeys(("abort", "reset", "export", "metadata"), ()),
+}
+_SETTINGS = (
+    "quality",
+    *(f.name for f in fields(Sampling) if f.name not in ("video", "trajectory")),
+)
+_MAX_SESSION_ID = 256
+
+
+def checked_endpoint(message: object) -> str:
+    if not isinstance(message, dict):
+        raise InputError("a message must be a map")
+    endpoint, session_id = message.get("endpoint", "infer"), message.get("session_id", "")
+    if not isinstance(endpoint, str) or endpoint not in _KEYS:
+        raise InputError(f"the endpoint is {endpoint!r:.40}; choose one of {listing(_KEYS)}")
+    if not isinstance(session_id, str | int | None) or len(str(session_id)) > _MAX_SESSION_ID:
+        raise InputError(f"session_id must be text of at most {_MAX_SESSION_ID} characters")
+    valid = (*_KEYS[endpoint], "endpoint", "session_id")
+    # Clients send sensors that the model does not read, and some a whole observation to reset.
+    for key in message if endpoint != "reset" else ():
+        if key not in valid and not str(key).startswith(wire.OBSERVATION):
+            raise InputError(f"{endpoint} has no key {key!r:.40}; valid: {listing(valid)}")
+    return endpoint
+
+
+@dataclass(frozen=True)
+class Inference:
+    observation: Observation
+    sampling: Sampling
+    noise: Any
+    outputs: list[str]
+    deadline: float
+
+    @classmethod
+    def parse(
+        cls, message: Mapping[str, Any], embodiment: Embodiment, usual: Sampling
+    ) -> "Inference":
+        """The session checks the values themselves."""
+        views, states = wire.view_keys(embodiment), wire.state_keys(embodiment)
+        if missing := [key for key in (*views.values(), *states.values()) if key not in message]:
+            raise InputError(f"the request lacks {listing(missing)}; nothing is filled in")
+        images, state = ({k: message[key] for k, key in keys.items()} for keys in (views, states))
+        outputs, noise = message.get("outputs", []), message.get("noise")
+        if not isinstance(outputs, list) or not all(str(name) in OUTPUTS for name in outputs):
+            raise InputError(f"outputs must be a list of some of {listing(OUTPUTS)}")
+        if outputs and "endpoint" in message:
+            raise InputError("with an endpoint the reply is a bare array; leave it out for outputs")
+        if noise is not None and not (isinstance(noise, list) and len(noise) == 2):
+            raise InputError("noise must be a list of the video's and the actions'")
+        deadline = message.get("deadline", embodiment.horizon / embodiment.rate)
+        if not isinstance(deadline, int | float) or not deadline >= 0:
+            raise InputError("deadline must be a number of seconds from now")
+        sampling = replace(
+            _sampling(message, usual),
+            video=any(name.startswith("video") for name in outputs),
+            trajectory=any(name.endswith("trajectory") for name in outputs),
+        )
+        observation = Observation(images, state, message.get("prompt"))
+        return cls(observation, sampling, noise, outputs, deadline)
+
+
+def _sampling(message: Mapping[str, Any], usual: Sampling) -> Sampling:
+    given = message.get("sampling", {})
+    if not isinstance(given, dict) or not given.keys() <= set(_SETTINGS):
+        raise InputError(f"sampling must be a map with some of {listing(_SETTINGS)}")
+    given = given | {key: message[key] for key in ("seed",) if key in message}
+    settings = {field.name: getattr(usual, field.name) for field in fields(usual)}
+    if given.keys() & {"quality", "steps", "sigmas"}:
+        del settings["steps"], settings["sigmas"]
+    return Sampling.for_quality(**{"quality": "lossless"} | settings | given)

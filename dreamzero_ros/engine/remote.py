@@ -1,0 +1,188 @@
+"""The model on a server: ours, NVIDIA's reference, or vllm-omni. It needs no torch."""
+
+import logging
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from dreamzero_ros.engine import wire
+from dreamzero_ros.engine.link import Link, Unwanted
+from dreamzero_ros.schema import Embodiment, Observation
+from dreamzero_ros.schema.embodiment import Framing
+from dreamzero_ros.schema.errors import ServerError, listing
+from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
+
+_FOUR_OF_NINE = [0, 3, 5, 8]
+"""The nearest to those that the reference's own client sends."""
+_DROID_VIEWS = ("exterior_image_1_left", "exterior_image_2_left", "wrist_image_left")
+_DROID_KEYS = {"joint_position": 7, "gripper_position": 1}
+
+_log = logging.getLogger("dreamzero_ros")
+
+
+@dataclass(frozen=True)
+class RemoteOptions:
+    url: str
+    token: str | None = field(default=None, repr=False)
+    timeout: float = 10.0
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """Only what was asked for. The server decides the rest."""
+    framing: Framing = field(default_factory=Framing)
+
+    @property
+    def source(self) -> str:
+        return self.url
+
+    def describe(self) -> Embodiment:
+        with closing(self.open()) as engine:
+            return engine.embodiment
+
+    def open(self) -> "RemoteEngine":
+        return RemoteEngine(self)
+
+
+@dataclass(frozen=True)
+class RemoteChunk:
+    absolute: np.ndarray
+    restarted: bool
+    outside_training: tuple[str, ...] = ()
+    picture: np.ndarray | None = None
+
+
+class _Metadata(BaseModel):
+    embodiment: Embodiment
+    prompt: str
+    layout: list[list[str]]
+
+
+class RemoteEngine:
+    def __init__(self, options: RemoteOptions) -> None:
+        self._options, self._link = options, Link(options.url, options.token, options.timeout)
+        self._session_id = ""
+        try:
+            self.embodiment = self._connect(lambda: True)
+        except BaseException:
+            self._link.close()
+            raise
+
+    def warm_up(self, instructions: Sequence[str] = ()) -> None:
+        """The server has done that."""
+
+    def prepare(self) -> None:
+        """That is up to the server."""
+
+    def video_decoder(self) -> None:
+        """Asking for the video would delay the chunk."""
+
+    def close(self) -> None:
+        self._link.close()
+
+    def infer(
+        self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
+    ) -> RemoteChunk | None:
+        """Giving up drops the connection, which is the only abort that all servers know."""
+        link, restart = self._link, restart or not self._session_id
+        try:
+            if not link.connected:
+                self._reconnect(restart, wanted)
+            if restart:  # The reference keeps its state across connections, unless this changes.
+                self._session_id = str(uuid.uuid4())
+            return self._chunk(link.call(self._request(observation, restart), wanted), restart)
+        except Unwanted:
+            self._session_id = ""
+            return None
+        except ServerError:
+            self._session_id = ""
+            raise
+
+    def _reconnect(self, restart: bool, wanted: Callable[[], bool]) -> None:
+        url, failed = self._link.url, not self._session_id
+        if not restart:
+            raise ServerError(f"the connection to {url} was lost, and the history with it")
+        if self._connect(wanted) != self.embodiment:
+            self._link.drop()
+            raise ServerError(f"{url} now serves another kind of checkpoint; restart the node")
+        if failed:
+            _log.info(f"connected to {url} again, so a new episode starts")
+
+    def _connect(self, wanted: Callable[[], bool]) -> Embodiment:
+        handshake, link = self._link.connect(wanted), self._link
+        try:
+            return self._ask_metadata(wanted) if link.ours else self._assume_droid(handshake)
+        except ServerError:
+            link.drop()
+            raise
+
+    def _ask_metadata(self, wanted: Callable[[], bool]) -> Embodiment:
+        try:
+            metadata = _Metadata.model_validate(self._link.call({"endpoint": "metadata"}, wanted))
+        except ValidationError as error:
+            raise ServerError(f"{self._link.url} sent unusable metadata: {error}") from error
+        framing = self._options.framing
+        if framing.prompt not in (None, metadata.prompt) or framing.layout not in (
+            None,
+            metadata.layout,
+        ):
+            raise ServerError(
+                f"{self._link.url} has another prompt or layout than the robot profile; "
+                "start it with --robot and this profile"
+            )
+        return metadata.embodiment
+
+    def _assume_droid(self, handshake: object) -> Embodiment:
+        """Other servers do not describe their robot, and their keys are DROID's."""
+        url, options = self._link.url, self._options
+        if unusable := [*options.sampling, *(k for k, v in vars(options.framing).items() if v)]:
+            raise ServerError(f"{url} cannot be told {listing(unusable)}; set that on the server")
+        match handshake:
+            case {
+                "image_resolution": [int(height), int(width)],
+                "n_external_cameras": 2,
+                "needs_wrist_camera": True,
+                "action_space": "joint_position",
+            } if 0 < min(height, width) <= max(height, width) <= 1024:
+                sizes, keys = dict.fromkeys(_DROID_VIEWS, (width, height)), _DROID_KEYS
+                relative = ("joint_position",)
+                return Embodiment(
+                    "oxe_droid", _DROID_VIEWS, sizes, keys, keys, relative, 24, 15, True
+                )
+        raise ServerError(f"{url} does not serve DreamZero for DROID: it says {handshake!r:.300}")
+
+    def _request(self, observation: Observation, restart: bool) -> dict[str, Any]:
+        message: dict[str, Any] = {
+            "prompt": observation.instruction,
+            "session_id": self._session_id,
+        }
+        for view, key in wire.view_keys(self.embodiment).items():
+            video = np.asarray(observation.images[view])
+            if video.ndim == 4 and restart:
+                video = video[-1]
+            elif video.shape[:-3] == (FRAMES_PER_OBSERVATION,) and not self._link.ours:
+                video = video[_FOUR_OF_NINE]
+            message[key] = video
+        for name, key in wire.state_keys(self.embodiment).items():
+            message[key] = np.array(observation.state[name], np.float64, ndmin=1)
+        if not self._link.ours:
+            return message | {"endpoint": "infer"}
+        outputs = ["absolute", "outside_training", "picture"]
+        return message | {"sampling": dict(self._options.sampling), "outputs": outputs}
+
+    def _chunk(self, reply: Any, restart: bool) -> RemoteChunk:
+        parts, keys = reply if isinstance(reply, dict) else {}, self.embodiment.action_keys
+        actions = parts.get("absolute", parts.get("actions", reply))
+        shape = (self.embodiment.horizon, sum(keys.values()))
+        sound = isinstance(actions, np.ndarray) and actions.shape == shape
+        if not sound or not np.isfinite(actions).all():
+            self._link.drop()
+            raise ServerError(
+                f"{self._link.url} sent no finite {shape} actions, but {reply!r:.200}"
+            )
+        if not self._link.ours:
+            return RemoteChunk(actions.astype(float), restart)
+        outside = tuple(parts["outside_training"])
+        return RemoteChunk(actions, parts["restarted"], outside, parts["picture"])

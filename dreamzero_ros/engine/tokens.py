@@ -1,0 +1,26 @@
+"""The secret that a server and its clients share."""
+
+from pathlib import Path
+
+from dreamzero_ros.schema import DreamZeroError
+
+_SHORTEST, _LONGEST = 16, 512
+
+
+def read_token(path: str | Path) -> str:
+    """From a file, because anyone can read a command line or a ROS parameter."""
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig", errors="replace") as file:
+            token = file.read(2 * _LONGEST).strip()
+    except OSError as error:
+        raise DreamZeroError(f"cannot read the token file {path} ({error.strerror})") from error
+    if not (_SHORTEST <= len(token) <= _LONGEST and token.isascii() and token.isprintable()):
+        raise DreamZeroError(
+            f"{path} must hold one line of {_SHORTEST} to {_LONGEST} ASCII characters; "
+            "make it with `openssl rand -hex 32`"
+        )
+    return token
+
+
+def authorization(token: str) -> str:
+    return f"Api-Key {token}"

@@ -1,0 +1,84 @@
+"""openpi's encoding, msgpack with NumPy arrays, and the names in DreamZero's messages."""
+
+import math
+import re
+from itertools import count
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from dreamzero_ros.schema import Embodiment, InputError
+
+MAX_MESSAGE_BYTES = 64 << 20
+PROTOCOL_HEADER, PROTOCOL_VERSION = "DreamZero-Protocol", 1
+"""In our server's HTTP response, because clients refuse more keys in the handshake itself."""
+OBSERVATION = "observation/"
+
+_MAX_ITEMS = _MAX_CONTAINERS = 1024
+_DTYPES = re.compile(r"[<>|=](b1|[iu][1248]|f[248])")
+# The protocol counts DROID's cameras from 0, and its checkpoints from 1.
+_DROID_VIEWS = {
+    "exterior_image_1_left": "exterior_image_0_left",
+    "exterior_image_2_left": "exterior_image_1_left",
+}
+
+
+def view_keys(embodiment: Embodiment) -> dict[str, str]:
+    names = _DROID_VIEWS if _DROID_VIEWS.keys() <= set(embodiment.views) else {}
+    return {view: OBSERVATION + names.get(view, view) for view in embodiment.views}
+
+
+def state_keys(embodiment: Embodiment) -> dict[str, str]:
+    return {key: OBSERVATION + key for key in embodiment.state_keys}
+
+
+def pack(content: object) -> bytes:
+    return msgpack.packb(content, default=_pack_array)
+
+
+def unpack(data: bytes) -> Any:
+    """What it allocates is bounded by the size of the message."""
+    containers = count(1)
+
+    def counted(container: Any) -> Any:
+        if next(containers) > _MAX_CONTAINERS:
+            raise InputError(f"the message has over {_MAX_CONTAINERS} lists and maps; send arrays")
+        return _unpack_array(container) if isinstance(container, dict) else container
+
+    limits = {"max_array_len": _MAX_ITEMS, "max_map_len": _MAX_ITEMS, "max_ext_len": 0}
+    try:
+        return msgpack.unpackb(data, list_hook=counted, object_hook=counted, **limits)
+    except InputError:
+        raise
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise InputError(
+            f"the message is not msgpack within our limits ({error!r:.200}); "
+            "pack it with openpi's msgpack_numpy"
+        ) from error
+
+
+def _pack_array(value: object) -> dict[bytes, object]:
+    if isinstance(value, np.ndarray):
+        parts = {b"data": value.tobytes(), b"dtype": value.dtype.str, b"shape": value.shape}
+        return {b"__ndarray__": True, **parts}
+    if isinstance(value, np.generic):
+        return {b"__npgeneric__": True, b"data": value.item(), b"dtype": value.dtype.str}
+    raise TypeError(f"cannot send a {type(value).__name__}")
+
+
+def _unpack_array(content: dict[Any, Any]) -> Any:
+    if b"__npgeneric__" in content:
+        return content.get(b"data")
+    if b"__ndarray__" not in content:
+        return content
+    data, dtype, shape = (content.get(key) for key in (b"data", b"dtype", b"shape"))
+    if not isinstance(dtype, str) or not _DTYPES.fullmatch(dtype):
+        raise InputError(f"an array has the dtype {dtype!r:.40}; send integers or floats")
+    if not isinstance(shape, list) or len(shape) > 5 or not isinstance(data, bytes):
+        raise InputError("an array needs bytes as its data, and a shape of at most 5 sizes")
+    if not all(type(size) is int and 0 <= size <= MAX_MESSAGE_BYTES for size in shape):
+        raise InputError(f"an array has the shape {shape!r:.80}; send whole numbers")
+    if math.prod(shape) * np.dtype(dtype).itemsize != len(data):
+        raise InputError(f"an array of {dtype} {shape} has {len(data)} bytes; fix the sender")
+    return np.frombuffer(data, dtype).reshape(shape)

@@ -1,0 +1,85 @@
+"""Websocket servers on loopback, and a bare client for them."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, Request, build_opener
+
+from websockets.sync.client import connect
+
+from dreamzero_ros.engine import wire
+
+KEYS = [f"observation/{n}_left" for n in ("exterior_image_0", "exterior_image_1", "wrist_image")]
+
+
+@contextmanager
+def in_thread(listening):
+    """Runs an asynchronous context manager that gives a port, and gives its URL."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        port = asyncio.run_coroutine_threadsafe(listening.__aenter__(), loop).result()
+        yield f"ws://127.0.0.1:{port}"
+    finally:
+        asyncio.run_coroutine_threadsafe(listening.__aexit__(None, None, None), loop).result(30)
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+@contextmanager
+def serve_process(*options):
+    """`dreamzero serve`, with its address as `url`."""
+    command = [sys.executable, "-m", "dreamzero_ros", "serve", "--port", "0", *map(str, options)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            process.url = re.search(r"ws://\S+", process.stdout.readline())[0]
+            yield process
+        finally:
+            process.kill()
+
+
+def message(observation, **more):
+    content = dict(zip(KEYS, observation.images.values(), strict=True))
+    content |= {f"observation/{key}": values for key, values in observation.state.items()}
+    return content | {"prompt": observation.instruction} | more
+
+
+class Client:
+    def __init__(self, url, **options):
+        self.socket = connect(url, proxy=None, max_size=None, **options).__enter__()
+        self.handshake = self.receive()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.socket.close()
+
+    def send(self, content):
+        self.socket.send(content if isinstance(content, str | bytes) else wire.pack(content))
+
+    def receive(self):
+        frame = self.socket.recv(60)
+        return frame if isinstance(frame, str) else wire.unpack(frame)
+
+    def call(self, content):
+        self.send(content)
+        return self.receive()
+
+
+def get(url, route, **headers):
+    request = Request(url.replace("ws:", "http:") + route, headers=headers)
+    try:
+        with build_opener(ProxyHandler({})).open(request, timeout=10) as response:
+            return response.status, response.read().decode()
+    except HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
