@@ -13,6 +13,7 @@ POLICY = {
     "checkpoint": (str, "A folder or a Hugging Face id"),
     "server": (str, "ws://HOST:PORT of a server, in place of a checkpoint"),
     "token_file": (str, "A file that holds the server's token"),
+    "record": (str, "A folder in which to record the model's calls and the motion"),
     "device": (str, "auto, cpu, cuda, cuda:N, or two GPUs as in cuda:0,cuda:1"),
     "quality": (str, "lossless, high or fast"),
     "memory": (str, "auto, resident, or savings such as offload+int8+cache8"),
@@ -34,6 +35,8 @@ def nodes(context: LaunchContext) -> list[Node]:
     given = context.launch_configurations
     if given["execute"] == "false" and (unused := [name for name in MOTION if given[name]]):
         raise ValueError(f"{', '.join(unused)} can take effect only with execute:=true")
+    if given["fixed_frame"] and given["rviz"] == "false":
+        raise ValueError("fixed_frame can take effect only with rviz:=true")
 
     def node(command: str, arguments: dict[str, tuple[type, str]], **options: object) -> Node:
         values = {}
@@ -60,7 +63,8 @@ def nodes(context: LaunchContext) -> list[Node]:
         view = PathJoinSubstitution([FindPackageShare("dreamzero_ros"), "config", "dreamzero.rviz"])
         clock = {"use_sim_time": given["use_sim_time"].lower() == "true"}
         options = {"namespace": given["namespace"] or None, "parameters": [clock]}
-        started.append(Node(package="rviz2", executable="rviz2", arguments=["-d", view], **options))
+        arguments = ["-d", view, "-f", given["fixed_frame"] or "base"]
+        started.append(Node(package="rviz2", executable="rviz2", arguments=arguments, **options))
     return started
 
 
@@ -84,6 +88,7 @@ def generate_launch_description() -> LaunchDescription:
             argument("params_file", "A ROS parameter file for both nodes"),
             argument("execute", "Also start the motion node, disarmed", switch=True),
             argument("rviz", "Also start RViz", switch=True),
+            argument("fixed_frame", "The root link of the robot, for RViz; by default base"),
             OpaqueFunction(function=nodes),
         ]
     )

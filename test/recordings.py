@@ -36,13 +36,15 @@ def stamp(message):
 
 
 def write(path, messages, compression=None):
+    """A message is recorded at its stamp, unless a time follows it."""
     writer, connections = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP), {}
     if compression:
         writer.set_compression(CompressionMode[compression], CompressionFormat.ZSTD)
     with writer:
-        for topic, message in sorted(messages, key=lambda pair: stamp(pair[1])):
+        timed = [(entry[2] if entry[2:] else stamp(entry[1]), *entry[:2]) for entry in messages]
+        for time, topic, message in sorted(timed, key=lambda entry: entry[0]):
             kind = message.__msgtype__
             if topic not in connections:
                 connections[topic] = writer.add_connection(f"/{topic}", kind, typestore=STORE)
-            writer.write(connections[topic], stamp(message), STORE.serialize_cdr(message, kind))
+            writer.write(connections[topic], time, STORE.serialize_cdr(message, kind))
     return path

@@ -53,7 +53,7 @@ def test_a_profile_loads_the_same_however_it_was_saved(saved):
         (
             "control_rate",
             "control_rat",
-            "unknown key 'control_rat'; valid: version, embodiment, control_rate",
+            "unknown key 'control_rat'; valid: version, embodiment, prompt",
         ),
         ("    closed:", "    close:", "unknown key 'close'; valid: key, joint, open, closed"),
         ("  wrist_image_left", "\twrist_image_left", "use spaces, not tabs"),

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from dreamzero_ros import __version__
-from dreamzero_ros.cli import bench, demo, nodes, replay, serve
+from dreamzero_ros.cli import bench, demo, doctor, evaluate, nodes, replay, serve
 from dreamzero_ros.schema import DreamZeroError
 
 _ROS_MODULES = (
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="dreamzero", description="DreamZero on a ROS 2 robot.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (demo, replay, serve, bench, nodes):
+    for module in (demo, doctor, replay, evaluate, serve, bench, nodes):
         module.add_to(commands)
     arguments = parser.parse_args(given[:split])
     # `ros2 launch` always appends a bare --ros-args.

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES
-from dreamzero_ros.schema.sampling import QUALITIES, SCHEDULES, Sampling
+from dreamzero_ros.schema.sampling import QUALITIES, SCHEDULES
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -32,11 +32,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--steps", choices=SCHEDULES, help="a step schedule in place of the quality's"
     )
-    group.add_argument("--guidance", type=float, default=Sampling.guidance, help="1 turns it off")
-    group.add_argument(
-        "--video-final-noise", type=float, default=-1, help="by default the checkpoint's"
-    )
-    group.add_argument("--seed", type=int, default=Sampling.seed, help="of the starting noise")
+    group.add_argument("--guidance", type=float, help="5 by default; 1 turns it off")
+    group.add_argument("--video-final-noise", type=float, help="by default the checkpoint's")
+    group.add_argument("--seed", type=int, help="of the starting noise")
 
 
 def add_server_options(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +43,9 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_robot_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--robot", default="droid", help="a shipped profile's name or a YAML file")
+    parser.add_argument(
+        "--robot", help="a profile's name or file; by default a recording's own, or droid"
+    )
     parser.add_argument("--namespace", default="", help="of the profile's topics")
 
 

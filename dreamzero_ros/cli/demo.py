@@ -22,6 +22,9 @@ def add_to(commands: Commands) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, help="where the blocks are")
     parser.add_argument("--out", type=Path, default=Path("demo.gif"), help="the GIF to write")
+    parser.add_argument(
+        "--record", type=Path, help="a folder for a recording, to replay or evaluate"
+    )
     parser.add_argument("--launched", action="store_true", help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
 
@@ -45,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"The model was taught to go to exactly one of {listing(COLOURS)}. Expect a guess.")
     film = Film(instruction, CAMERA_RATE)
     with replacing(arguments.out) as draft, ExitStack() as stack:
-        nodes = {} if arguments.launched else _start_nodes(stack)
+        nodes = {} if arguments.launched else _start_nodes(stack, arguments.record)
 
         def check() -> None:
             for name, process in nodes.items():
@@ -60,20 +63,21 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if success else 1
 
 
-def _start_nodes(stack: ExitStack) -> dict[str, "subprocess.Popen[bytes]"]:
+def _start_nodes(stack: ExitStack, record: Path | None) -> dict[str, "subprocess.Popen[bytes]"]:
     from dreamzero_ros.nodes.isolation import isolate
     from dreamzero_ros.nodes.processes import node_process
 
     isolate()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
     common = ("-r", f"__ns:=/{demo.NAMESPACE}", "--log-level", "error")
-    environment = os.environ | {
-        "OMP_NUM_THREADS": "1"
-    }  # A model this small gains nothing from more.
+    # A model this small gains nothing from more threads.
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
     settings: dict[str, dict[str, object]] = {
         "policy-node": {"robot": "demo", "checkpoint": demo.CHECKPOINT, "device": "cpu"},
         "motion-node": {"robot": "demo", "simulated": True},
     }
+    if record:
+        settings["policy-node"]["record"] = record
     return {
         name: stack.enter_context(node_process(name, values, *common, env=environment))
         for name, values in settings.items()

@@ -1,6 +1,7 @@
 """`dreamzero replay`."""
 
 import argparse
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from dreamzero_ros.cli.common import (
     add_server_options,
     replacing,
 )
+from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.time import SECOND
 
 FORMAT_VERSION = 1
@@ -29,22 +31,19 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.cli.offline import replay_bag
-    from dreamzero_ros.engine.options import choose_engine
+    from dreamzero_ros.evaluation.offline import replay_bag
+    from dreamzero_ros.evaluation.setup import Setup
     from dreamzero_ros.robot.binding import Binding
-    from dreamzero_ros.robot.loading import load_profile
-    from dreamzero_ros.schema import DreamZeroError
     from dreamzero_ros.sensing.bag import Bag
 
     if arguments.out.suffix != ".npz":
         raise DreamZeroError(f"--out is {arguments.out}; give a name that ends in .npz")
-    profile = load_profile(arguments.robot)
-    options = choose_engine(vars(arguments), profile)
     with Bag(arguments.bag, arguments.namespace) as bag, replacing(arguments.out) as draft:
+        profile, options = Setup.of(bag, vars(arguments))
         binding = Binding(profile, options.describe())
         calls = [
             (call.request.moment, call.state, call.chunk.absolute, call.joints)
-            for call in replay_bag(bag, binding, options.open, arguments.instruction)
+            for call in replay_bag(bag, binding, cache(options.open), arguments.instruction)
         ]
         moments, states, actions, chunks = zip(*calls, strict=True)
         episodes = list(dict.fromkeys(chunk.episode_id for chunk in chunks))

@@ -1,6 +1,6 @@
 """Where chunks are computed, behind the one interface that the node and the commands use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -29,6 +29,10 @@ class Engine(Protocol):
 
     def video_decoder(self) -> Callable[[], np.ndarray] | None:
         """What decodes the last chunk's predicted pictures in any thread, if anything can."""
+        ...
+
+    def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """One picture of each view as the model would see them, if that is known here."""
         ...
 
     def close(self) -> None: ...

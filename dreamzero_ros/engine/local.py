@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -71,10 +71,14 @@ class LocalEngine:
         if restart:
             self.session._new_episode()
         future = self._scheduler.submit(job, deadline=0)
-        while not future.done():
-            if not wanted():
-                future.cancel()
-            self._scheduler.step()
+        self._pipeline.quiet.clear()
+        try:
+            while not future.done():
+                if not wanted():
+                    future.cancel()
+                self._scheduler.step()
+        finally:
+            self._pipeline.quiet.set()
         if future.cancelled():
             return None
         chunk, self._video = future.result(), job.video
@@ -82,6 +86,9 @@ class LocalEngine:
 
     def video_decoder(self) -> Video | None:
         return self._video
+
+    def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        return self._pipeline.stitcher.stitch(pictures)
 
     def close(self) -> None:
         self.session.close()

@@ -97,10 +97,13 @@ def _check_url(url: str) -> None:
 
 def given_sampling(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The sampling settings that are not at their defaults."""
-    given = {name: settings[name] for name in ("quality", "steps") if settings[name]}
-    given |= {n: settings[n] for n in ("guidance", "seed") if settings[n] != getattr(Sampling, n)}
-    noise = settings["video_final_noise"]
-    return given if noise < 0 else given | {"video_final_noise": noise}
+    names = ("quality", "steps", "guidance", "seed", "video_final_noise")
+    given = {name: settings[name] for name in names if settings[name] not in (None, "")}
+    if given.get("video_final_noise", 0) < 0:
+        del given["video_final_noise"]
+    return {
+        n: x for n, x in given.items() if n not in ("guidance", "seed") or x != getattr(Sampling, n)
+    }
 
 
 def sampling_from(settings: Mapping[str, Any]) -> Sampling:

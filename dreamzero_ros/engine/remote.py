@@ -79,6 +79,9 @@ class RemoteEngine:
     def video_decoder(self) -> None:
         """Asking for the video would delay the chunk."""
 
+    def stitch(self, pictures: Mapping[str, np.ndarray]) -> None:
+        """Only the server knows how."""
+
     def close(self) -> None:
         self._link.close()
 

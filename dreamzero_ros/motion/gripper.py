@@ -14,7 +14,7 @@ class GripperLogic:
     def command(self, target: float, steady: int) -> float | None:
         """The position to send now, if any. It is always within the gripper's range."""
         gripper = self.gripper
-        closure = min(max((target - gripper.open) / (gripper.closed - gripper.open), 0.0), 1.0)
+        closure = min(max(gripper.closure(target), 0.0), 1.0)
         if gripper.mode == "binary":
             changed = abs(closure - 0.5) >= gripper.hysteresis
             closure = float(closure > 0.5)

@@ -130,7 +130,7 @@ class ManagedNode(LifecycleNode):
             return None
 
     def _report_unconfigured(self) -> None:
-        if self._configured is None:
+        if self._configured is None and self._table:  # The doctor has nothing to configure.
             self.diagnostics.update(WARN, f"unconfigured. {self.failure}".strip())
 
     def _only_while_unconfigured(self, _: Any) -> SetParametersResult:

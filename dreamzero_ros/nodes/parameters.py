@@ -32,6 +32,8 @@ POLICY = _BOTH | {
     "checkpoint": Parameter("", "A folder or a Hugging Face id"),
     "server": Parameter("", "ws://HOST:PORT of a server, in place of a checkpoint"),
     "token_file": Parameter("", "A file that holds the server's token"),
+    "record": Parameter("", "A folder in which to record the model's calls and the motion"),
+    "record_limit": Parameter(4096, "MiB at which a recording ends", (1, 1 << 24)),
     "base": Parameter("", "The Wan folder or DreamZero checkpoint that an adapter was trained on"),
     "tokenizer": Parameter(
         "", "A folder or a Hugging Face id; by default the checkpoint's or umT5's"

@@ -2,11 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sensor_msgs.msg import CompressedImage, Image, JointState
@@ -18,15 +17,14 @@ from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes import messages, names, parameters
 from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
 from dreamzero_ros.nodes.managed import ManagedNode
-from dreamzero_ros.nodes.pictures import Pictures
 from dreamzero_ros.nodes.subscriptions import Matched, Polled
 from dreamzero_ros.nodes.tasks import Tasks
+from dreamzero_ros.nodes.witness import Answer, Witness, start_recorder
 from dreamzero_ros.nodes.worker import Worker
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, InputError
-from dreamzero_ros.schema.chunk import Targets
 from dreamzero_ros.schema.errors import UnreachableError
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.sensing.bag import INSTRUCTION
@@ -36,11 +34,6 @@ from dreamzero_ros.sensing.request import FrameError, Request
 
 _TICK, _JOINT_TICK = 0.1, 0.01
 _MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
-
-
-class _Answer(NamedTuple):
-    chunk: Targets
-    video: Callable[[], np.ndarray] | None
 
 
 class PolicyNode(ManagedNode):
@@ -55,6 +48,7 @@ class PolicyNode(ManagedNode):
 
     def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
         profile = load_profile(settings["robot"])
+        recorder = start_recorder(settings, profile, stack)
         stack.enter_context(self.diagnostics.python_log())
         self._worker = Worker(self, "inference")
         with ExitStack() as undo:
@@ -69,9 +63,7 @@ class PolicyNode(ManagedNode):
             )
         self._chunks = self.publisher(ActionChunk, names.ACTION_CHUNK, stack)
         self._status = self.publisher(PolicyStatus, names.POLICY_STATUS, stack)
-        self._pictures = Pictures(
-            self, self._binding.embodiment.horizon / profile.control_rate, stack
-        )
+        self._witness = Witness(self, self._binding, recorder, stack)
         self.every(_TICK, self._tick, stack)
 
     def _open_engine(self, settings: dict[str, Any], profile: Profile) -> None:
@@ -158,12 +150,14 @@ class PolicyNode(ManagedNode):
         for subscription in self._joints:
             subscription.poll()
         self._observe()
+        self._witness.on_joints(self._observer.inputs)
 
     def _on_motion(self, message: MotionStatus) -> None:
         self._motion, self._motion_heard = messages.motion_from(message), time.monotonic()
         self._observer.follow(self._motion)
         self._announce()
         self._observe()
+        self._witness.on_motion(message)
 
     def _observe(self) -> None:
         ready = self.active and self._worker.idle and time.monotonic() >= self._retry_at
@@ -172,15 +166,15 @@ class PolicyNode(ManagedNode):
             finished = partial(self._finished, request, time.monotonic())
             self._worker.start(partial(self._infer, request, self._observer), finished)
 
-    def _infer(self, request: Request, observer: Observer) -> _Answer | None:
+    def _infer(self, request: Request, observer: Observer) -> Answer | None:
         """In the worker's thread."""
         observation = request.observation()
         chunk = self._engine.infer(
             observation, request.restart, lambda: observer.pending is request
         )
-        return _Answer(chunk, self._engine.video_decoder()) if chunk else None
+        return Answer(observation, chunk, self._engine.video_decoder()) if chunk else None
 
-    def _finished(self, request: Request, started: float, future: Future[_Answer | None]) -> None:
+    def _finished(self, request: Request, started: float, future: Future[Answer | None]) -> None:
         if isinstance(error := future.exception(), Exception):
             self._observer.fail(request, error)
             if isinstance(error, FrameError):
@@ -189,12 +183,12 @@ class PolicyNode(ManagedNode):
                 self._engine_problem = f"inference failed: {error or type(error).__name__}"
                 self._retry_at = time.monotonic() + _RETRY_AFTER
         elif (answer := future.result()) and self._observer.complete(request):
-            chunk = request.answer(answer.chunk, time.monotonic() - started)
-            self._chunks.publish(messages.chunk_message(chunk))
+            chunk = request.answer(answer.targets, time.monotonic() - started)
+            self._chunks.publish(message := messages.chunk_message(chunk))
             self._engine_problem = ""
             self._latencies.append(chunk.inference_time)
             self._tasks.count_chunk()
-            self._pictures.show(answer.chunk.picture, chunk.stamp, answer.video)
+            self._witness.on_chunk(request, answer, chunk, message)
             if chunk.outside_training:
                 self.diagnostics.warn(
                     f"outside the training range: {', '.join(chunk.outside_training)}"
@@ -242,7 +236,15 @@ class PolicyNode(ManagedNode):
         self._observe()
         problem = self._report().problem
         self._tasks.update(problem or self._observer.activity(), obstacle or self._engine_problem)
-        self._diagnose(problem, obstacle if silent else "")
+        self._diagnose(problem, obstacle if silent else self._witness.problem)
+        self._draw(problem, obstacle)
+
+    def _draw(self, problem: str, obstacle: str) -> None:
+        observer, motion = self._observer, self._motion
+        lines = [observer.instruction or "no instruction", problem or observer.activity()]
+        lines += [obstacle or motion.state.name.lower()] if motion else []
+        lines += [f"latency {self._latencies[-1]:.2f} s"] if self._latencies else []
+        self._witness.draw(observer.inputs, (observer.episode_id, observer.instruction_id), lines)
 
     def _diagnose(self, problem: str, warning: str) -> None:
         complaint = self._complaint if time.monotonic() < self._complaint_until else ""

@@ -88,10 +88,7 @@ def place(
     branches: int,
 ) -> None:
     """Give a pipeline of skeletons its weights."""
-    networks, picture, free = pipeline.networks, pipeline.stitcher.network_size, None
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        free = torch.cuda.mem_get_info(device)[0]
+    networks, picture, free = pipeline.networks, pipeline.stitcher.network_size, free_bytes(device)
     plan = choose_plan(runtime.memory, networks, picture, branches, free)
     check_plan(plan, device, networks.dtype)
     samples = fill(networks, tensors, device, plan).numpy()
@@ -106,6 +103,14 @@ def place(
     if device.type != "meta":
         budget = (free or _host_memory() // 2) - needed_bytes(networks, plan, picture, 0)
         pipeline.slots = Slots(max(1, budget // session_bytes(pipeline)))
+
+
+def free_bytes(device: torch.device) -> int | None:
+    """None unless the device has a memory of its own."""
+    if device.type != "cuda":
+        return None
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
 
 
 def session_bytes(pipeline: Pipeline) -> int:

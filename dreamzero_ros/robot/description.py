@@ -6,10 +6,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 from scipy.spatial.transform import Rotation
+from urdf_parser_py.urdf import Joint, JointLimit, Pose
 
 from dreamzero_ros.schema.errors import ProfileError, listing
 
 _MAX_CHARACTERS = 16 << 20
+_USED_TAGS = ("parent", "child", "origin", "axis", "limit")
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,14 @@ class Description:
             raise ProfileError(f"robot_description is larger than {_MAX_CHARACTERS >> 20} MiB")
         try:
             joints = [_joint(element) for element in ElementTree.fromstring(urdf).findall("joint")]
-        except (ElementTree.ParseError, ValueError) as error:
+        except Exception as error:  # The library raises nothing more specific.
             raise ProfileError(f"robot_description is no valid URDF: {error}") from error
         self.joints = {joint.name: joint for joint in joints}
+
+    @property
+    def root(self) -> str:
+        children = {joint.child for joint in self.joints.values()}
+        return next((j.parent for j in self.joints.values() if j.parent not in children), "")
 
     def chain(self, tip_link: str, offset: Sequence[float], names: Sequence[str]) -> "Chain":
         """From the root to a point on `tip_link`, moved by the joints called `names`."""
@@ -74,28 +81,26 @@ class Chain:
 
 
 def _joint(element: ElementTree.Element) -> UrdfJoint:
-    name, kind = element.get("name", ""), element.get("type", "")
-
-    def text(tag: str, attribute: str, default: str) -> str:
-        found = element.find(tag)
-        return default if found is None else found.get(attribute, default)
-
-    def numbers(tag: str, attribute: str, default: str) -> np.ndarray:
-        values = np.array(text(tag, attribute, default).split(), float)
-        if len(values) != len(default.split()) or np.isnan(values).any():
-            raise ValueError(f"the {attribute} of {name} is malformed")
-        return values
-
-    axis, bounded = numbers("axis", "xyz", "1 0 0"), kind in ("revolute", "prismatic")
+    # Only what we use, because the library prints a complaint about each maker's additions.
+    plain = ElementTree.Element("joint", {key: element.get(key, "") for key in ("name", "type")})
+    plain.extend(child for child in element if child.tag in _USED_TAGS)
+    joint = Joint.from_xml_string(ElementTree.tostring(plain))
+    origin, limit = joint.origin or Pose(), joint.limit or JointLimit(0, 0, 0, 0)
+    xyz, rpy, axis = np.array(
+        [origin.xyz or [0] * 3, origin.rpy or [0] * 3, joint.axis or [1, 0, 0]], float
+    )
+    if np.isnan([*xyz, *rpy, *axis, limit.lower, limit.upper, limit.velocity]).any():
+        raise ValueError(f"{joint.name} has a value that is no number")
+    bounded = joint.type in ("revolute", "prismatic")
     return UrdfJoint(
-        name=name,
-        kind=kind,
-        parent=text("parent", "link", ""),
-        child=text("child", "link", ""),
-        translation=numbers("origin", "xyz", "0 0 0"),
-        rotation=Rotation.from_euler("xyz", numbers("origin", "rpy", "0 0 0")).as_matrix(),
+        name=joint.name,
+        kind=joint.type,
+        parent=joint.parent,
+        child=joint.child,
+        translation=xyz,
+        rotation=Rotation.from_euler("xyz", rpy).as_matrix(),
         axis=axis / (np.linalg.norm(axis) or 1),
-        lower=numbers("limit", "lower", "0")[0] if bounded else -np.inf,
-        upper=numbers("limit", "upper", "0")[0] if bounded else np.inf,
-        velocity=numbers("limit", "velocity", "inf")[0] or np.inf,  # Exporters write 0 for none.
+        lower=limit.lower if bounded else -np.inf,
+        upper=limit.upper if bounded else np.inf,
+        velocity=limit.velocity or np.inf,  # Exporters write 0 for none.
     )

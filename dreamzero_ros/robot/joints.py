@@ -52,5 +52,12 @@ class Joints:
                     stream.forget(max(stamp - 3 * self._timeout, oldest))
         return readings
 
+    def latest(self, now: int) -> tuple[int, dict[str, float]] | None:
+        """The newest stamp and positions, if all are fresh."""
+        if not all(stream.is_fresh(now) for stream in self.streams.values()):
+            return None
+        stamp = min(stream.stamps[-1] for stream in self.streams.values())
+        return stamp, self.at(stamp)
+
     def at(self, stamp: int) -> dict[str, float]:
         return {name: stream.values[stream.nearest(stamp)] for name, stream in self.streams.items()}

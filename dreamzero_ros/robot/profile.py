@@ -169,6 +169,10 @@ class Gripper(_Section):
     def widest(self) -> float:
         return self.open if self.open_command is None else self.open_command
 
+    def closure(self, position: Any) -> Any:
+        """0 when open and 1 when closed."""
+        return (position - self.open) / (self.closed - self.open)
+
     @property
     def units(self) -> Joint:
         scale = (self.model_closed - self.model_open) / (self.closed - self.open)

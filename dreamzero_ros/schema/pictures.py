@@ -1,15 +1,16 @@
 """Bringing a camera's picture to the size of the training data."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 _ASPECT_TOLERANCE = 0.02
 
 
-def same_aspect(picture: np.ndarray, size: tuple[int, int]) -> bool:
-    """Whether an H×W×3 picture has nearly the shape of `size`, a width and a height."""
-    height, width = picture.shape[:2]
-    return abs(width * size[1] / (height * size[0]) - 1) <= _ASPECT_TOLERANCE
+def same_aspect(size: Sequence[int], other: Sequence[int]) -> bool:
+    """Each is a width and a height."""
+    return abs(size[0] * other[1] / (size[1] * other[0]) - 1) <= _ASPECT_TOLERANCE
 
 
 def fit(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -17,7 +18,7 @@ def fit(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     height, width = picture.shape[:2]
     if (width, height) == size:
         return picture
-    if not same_aspect(picture, size):
+    if not same_aspect((width, height), size):
         scale = min(width / size[0], height / size[1])
         columns, rows = max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
         top, left = (height - rows) // 2, (width - columns) // 2

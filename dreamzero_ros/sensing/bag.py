@@ -11,6 +11,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import InputError, listing
+from dreamzero_ros.sensing.salvage import Salvaged
 
 INSTRUCTION = "instruction"
 
@@ -34,13 +35,13 @@ class Bag:
 
     def __init__(self, path: Path, namespace: str = "") -> None:
         self.path, self._namespace = path, namespace
-        self._stack, self._readers = ExitStack(), list[AnyReader]()
+        self._stack, self._readers = ExitStack(), list[Any]()
+        self.warnings: list[str] = []
         if not path.exists():
             raise InputError(f"there is no bag {path}; give a bag's folder, .mcap or .db3")
         try:
             for part in self._parts():
-                reader = AnyReader([part], default_typestore=get_typestore(Stores.ROS2_JAZZY))
-                self._readers.append(self._stack.enter_context(reader))
+                self._readers.append(self._open(part))
         except Exception as error:  # Damage surfaces as any error of the storage's library.
             self._stack.close()
             raise self._unreadable(error) from error
@@ -61,7 +62,10 @@ class Bag:
         return self._readers[0].start_time, self._readers[-1].end_time
 
     def has(self, topic: str) -> bool:
-        return absolute_name(topic, self._namespace) in self.topics
+        return self.kind(topic) is not None
+
+    def kind(self, topic: str) -> str | None:
+        return self.topics.get(absolute_name(topic, self._namespace))
 
     def messages(self, types: Mapping[str, str]) -> Iterator[tuple[str, Any, int]]:
         """The topic as `types` names it, the message, and the time of recording, in order."""
@@ -80,6 +84,17 @@ class Bag:
                     )
         except Exception as error:
             raise self._unreadable(error) from error
+
+    def _open(self, part: Path) -> Any:
+        try:
+            reader = AnyReader([part], default_typestore=get_typestore(Stores.ROS2_JAZZY))
+            return self._stack.enter_context(reader)
+        except Exception:
+            if part.suffix != ".mcap" or not (salvaged := Salvaged(part)).end_time:
+                raise
+        seconds = (salvaged.end_time - salvaged.start_time) / 1e9
+        self.warnings.append(f"{part} was cut short; its first {seconds:.1f} s are read")
+        return salvaged
 
     def _parts(self) -> list[Path]:
         if self.path.is_file() or (self.path / "metadata.yaml").exists():

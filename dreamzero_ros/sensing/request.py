@@ -72,7 +72,7 @@ class Request:
             picture = images.decode(frame.message)
         except InputError as error:
             raise FrameError(frame, error) from error
-        if not same_aspect(picture, size):
+        if not same_aspect(picture.shape[1::-1], size):
             self.notices.add(
                 f"{frame.topic} is {picture.shape[1]}×{picture.shape[0]}, another aspect ratio "
                 f"than the {size[0]}×{size[1]} of training, so it is cropped to its centre"

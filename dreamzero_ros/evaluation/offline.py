@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ from tqdm import tqdm
 
 from dreamzero_ros.engine import Engine
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema import InputError, Observation
 from dreamzero_ros.schema.chunk import Targets
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sensing import recording
 from dreamzero_ros.sensing.bag import INSTRUCTION, Bag, input_topics
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.request import FrameError, Request
@@ -21,6 +23,7 @@ from dreamzero_ros.sensing.request import FrameError, Request
 
 class Call(NamedTuple):
     request: Request
+    observation: Observation
     chunk: Targets
     joints: JointChunk
 
@@ -36,13 +39,36 @@ def warn(text: str) -> None:
 def replay_bag(
     bag: Bag,
     binding: Binding,
-    open_engine: Callable[[], Engine],
+    engine: Callable[[], Engine],
     instruction: str | None,
     notify: Callable[[str], None] = warn,
 ) -> Iterator[Call]:
-    """The engine is opened when it is first needed. Raises InputError if that is never."""
+    """`engine` is called whenever it is needed. Raises InputError if that is never."""
+    for warning in bag.warnings:
+        notify(warning)
+    source = _recorded if bag.has(recording.SETTINGS) else _sensed
+    for request, observation in source(bag, binding, instruction, notify):
+        chunk = engine().infer(observation, request.restart)
+        assert chunk is not None
+        yield Call(request, observation, chunk, request.answer(chunk, 0.0))
+
+
+def _recorded(
+    bag: Bag, binding: Binding, instruction: str | None, notify: Callable[[str], None]
+) -> Iterator[tuple[Request, Observation]]:
+    request = None
+    for request in tqdm(recording.read_requests(bag, binding), bag.path.name, unit=" chunks"):
+        asked = request if instruction is None else replace(request, instruction=instruction)
+        yield asked, asked.observation()
+    if request is None:
+        raise InputError(f"{bag.path} holds no call of the model; record with an instruction")
+
+
+def _sensed(
+    bag: Bag, binding: Binding, instruction: str | None, notify: Callable[[str], None]
+) -> Iterator[tuple[Request, Observation]]:
     observer, topics = Observer(binding, notify), input_topics(binding.profile)
-    (start, end), engine, count, trouble = bag.span, None, 0, ""
+    (start, end), count, trouble = bag.span, 0, ""
     if instruction is not None:
         del topics[INSTRUCTION]
         observer.instruct(instruction, start)
@@ -73,12 +99,9 @@ def replay_bag(
                 observer.fail(request, error)
                 notify(trouble := f"at {progress.n:.1f} s, {error}")
                 continue
-            engine = engine or open_engine()
-            chunk = engine.infer(observation, request.restart)
-            assert chunk is not None
             observer.complete(request)
             count += 1
-            yield Call(request, chunk, request.answer(chunk, 0.0))
+            yield request, observation
     if not count:
         cause = observer.report(end).problem or trouble or observer.activity()
         raise InputError(

@@ -1,0 +1,1 @@
+"""Running recordings through the model, and judging what it would have done."""

@@ -1,0 +1,128 @@
+"""`record:=DIR`: what the model was given, what it answered, and what the arm did."""
+
+import os
+import re
+import time
+from array import array
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from rclpy.serialization import serialize_message
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from sensor_msgs.msg import CompressedImage, JointState
+from std_msgs.msg import String
+
+from dreamzero_ros import __version__
+from dreamzero_ros.engine.options import given_sampling
+from dreamzero_ros.msg import ActionChunk, MotionStatus
+from dreamzero_ros.nodes.messages import stamped
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema import DreamZeroError, Observation
+from dreamzero_ros.schema.time import nanoseconds
+from dreamzero_ros.sensing import recording
+from dreamzero_ros.sensing.request import Request
+from dreamzero_ros.sensing.writer import BagWriter, Entry
+
+_KINDS = {
+    recording.SETTINGS: String,
+    recording.OBSERVATION: String,
+    recording.DESCRIPTION: String,
+    recording.FRAMES: CompressedImage,
+    recording.JOINTS: JointState,
+    recording.ACTION_CHUNK: ActionChunk,
+    recording.MOTION_STATUS: MotionStatus,
+}
+
+
+class Recorder:
+    def __init__(self, settings: Mapping[str, Any], profile: Profile, stack: ExitStack) -> None:
+        self._store: Any = get_typestore(Stores.ROS2_JAZZY)
+        folder = Path(settings["record"]).expanduser()
+        path = folder / f"dreamzero_{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(2).hex()}.mcap"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self.writer = BagWriter(path, _definitions(self._store), settings["record_limit"] << 20)
+        except OSError as error:
+            raise DreamZeroError(f"cannot record in {folder} ({error}); choose another") from error
+        stack.callback(self._close)
+        self._spacing, self._joints_at = nanoseconds(0.5 / profile.control_rate), 0
+        self._opening = {
+            recording.SETTINGS: recording.Settings(
+                version=recording.FORMAT_VERSION,
+                dreamzero_ros=__version__,
+                profile=profile,
+                sampling=given_sampling(settings),
+                parameters=dict(settings),
+            ).model_dump_json()
+        }
+
+    def describe(self, urdf: str) -> None:
+        self._opening[recording.DESCRIPTION] = urdf
+
+    def add(self, topic: str, message: Any, now: int) -> None:
+        self._open(now)
+        self.writer.add(now, lambda: [(topic, serialize_message(message))])
+
+    def add_joints(self, stamp: int, positions: Mapping[str, float], now: int) -> None:
+        """Twice a row is enough, however fast they come."""
+        if abs(stamp - self._joints_at) >= self._spacing:
+            self._joints_at = stamp
+            # Not by rclpy, which leaves spare bytes after empty arrays that readers refuse.
+            header, kind = stamped(JointState(), stamp).header, "sensor_msgs/msg/JointState"
+            arrays = np.array(list(positions.values())), np.empty(0), np.empty(0)
+            state = self._store.types[kind](header, list(positions), *arrays)
+            data = bytes(self._store.serialize_cdr(state, kind))
+            self._open(now)
+            self.writer.add(now, lambda: [(recording.JOINTS, data)])
+
+    def add_call(self, request: Request, observation: Observation, chunk: Any, now: int) -> None:
+        observed, videos = recording.Observed.of(request), dict[str, Any](observation.images)
+
+        def entries() -> list[Entry]:
+            messages = [
+                (recording.FRAMES, _png(view, stamp, picture))
+                for view, stamps in observed.frames.items()
+                for stamp, picture in zip(stamps, videos[view], strict=True)
+            ]
+            messages.append((recording.OBSERVATION, String(data=observed.model_dump_json())))
+            messages.append((recording.ACTION_CHUNK, chunk))
+            return [(topic, serialize_message(message)) for topic, message in messages]
+
+        self._open(now)
+        self.writer.add(now, entries, sum(video.nbytes for video in videos.values()))
+
+    def _open(self, now: int) -> None:
+        """With the first message, because simulated time may not have begun before."""
+        texts, self._opening = self._opening, {}
+        for topic, text in texts.items():
+            self.add(topic, String(data=text), now)
+
+    def _close(self) -> None:
+        self.writer.close()
+        if recording.SETTINGS in self._opening:  # It would make its whole folder unreadable.
+            self.writer.path.unlink(missing_ok=True)
+
+
+def _png(view: str, stamp: int, picture: Any) -> CompressedImage:
+    data = array("B", cv2.imencode(".png", picture[..., ::-1])[1].tobytes())
+    message = stamped(CompressedImage(format="png", data=data), stamp)
+    message.header.frame_id = view
+    return message
+
+
+def _definitions(store: Any) -> dict[str, tuple[str, str]]:
+    """Ours are spelt out from their classes, since the .msg files may not be installed."""
+    definitions = {}
+    for topic, kind in _KINDS.items():
+        name = f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
+        if name not in store.types:
+            lines = "\n".join(f"{t} {n}" for n, t in kind.get_fields_and_field_types().items())
+            lines = re.sub(r"sequence<(\w+)>", r"\1[]", lines)
+            lines = re.sub(r"(?m)^boolean", "bool", re.sub(r"(?m)^double", "float64", lines))
+            store.register(get_types_from_msg(lines, name))
+        definitions[topic] = name, store.generate_msgdef(name, ros_version=2)[0]
+    return definitions
