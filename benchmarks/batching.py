@@ -35,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=["5b-slice", "5b"], default="5b-slice")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
     pipeline = random_pipeline(arguments.size, device, choose_dtype(None, device), Runtime())

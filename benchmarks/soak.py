@@ -38,7 +38,9 @@ def restamped(serialized: bytearray) -> bytes:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--guidance", type=float, default=1, help="1 suits two slow cores")
+    arguments = parser.parse_args()
+    seconds, model = arguments.seconds, {"quality": "fast", "guidance": arguments.guidance}
     isolate()
     os.environ |= {"FASTRTPS_DEFAULT_PROFILES_FILE": str(DDS_PROFILE), "OMP_NUM_THREADS": "1"}
     rclpy.init(args=[])
@@ -55,7 +57,7 @@ def main() -> None:
     )
     with ExitStack() as stack:
         settings = {
-            "policy-node": {"checkpoint": demo.CHECKPOINT, "quality": "fast"},
+            "policy-node": {"checkpoint": demo.CHECKPOINT, **model},
             "motion-node": {"simulated": True},
         }
         processes = {

@@ -21,12 +21,15 @@ from dreamzero_ros.nodes.simulator import CAMERA_RATE, Simulator
 from dreamzero_ros.nodes.subscriptions import LATCHED
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.time import SECOND, nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.bag import INSTRUCTION
 
 MAX_CHUNKS = 10
 
-_START_SECONDS, _TASK_SECONDS = 180, 120
+_START_SECONDS, _TASK_SECONDS, _DECODING_SECONDS = 180, 120, 8
+_LEAD = SECOND // 5
+"""A predicted picture is shown for this long before the moment that it is of."""
 
 
 class _Episode:
@@ -45,20 +48,35 @@ class _Episode:
             MotionStatus, names.MOTION_STATUS, partial(setattr, self, "_status"), 1
         )
         node.create_subscription(ActionChunk, names.ACTION_CHUNK, self._on_chunk, 10)
-        node.create_subscription(
-            Image, names.PREDICTED_VIDEO, lambda m: film.predict(images.decode(m)), 10
-        )
+        node.create_subscription(Image, names.PREDICTED_VIDEO, self._on_prediction, 10)
+        self._latencies: dict[int, int] = {}
+        """Of each chunk, under its stamp."""
+        self._predicted_until = 0
 
     def run(self, instruction: str) -> str | None:
         self._arm()
         print(f"Armed. Instruction: {instruction}", flush=True)
         self._instruction.publish(String(data=instruction))
-        self._node.create_timer(1 / CAMERA_RATE, lambda: self._film.add(self._node.pictures))
+        camera = self._node.create_timer(1 / CAMERA_RATE, self._on_frame)
         self._wait(_TASK_SECONDS, self._over)
         touched = self._touched()
         self._instruction.publish(String(data=""))
         self._wait(0.6, lambda: False)
+        camera.cancel()
+        last = max(self._latencies, default=0) + SECOND
+        self._wait(_DECODING_SECONDS, lambda: self._predicted_until >= last)
         return touched
+
+    def _on_frame(self) -> None:
+        self._film.add(self._node.get_clock().now().nanoseconds, self._node.pictures)
+
+    def _on_prediction(self, message: Image) -> None:
+        """Its chunk's motion began one latency after the observation."""
+        self._predicted_until = stamp = stamp_of(message.header.stamp)
+        if earlier := [observed for observed in self._latencies if observed < stamp]:
+            self._film.predict(
+                stamp + self._latencies[max(earlier)] - _LEAD, images.decode(message)
+            )
 
     def _touched(self) -> str | None:
         return self._scene.touched(self._node.arm.position)
@@ -88,6 +106,7 @@ class _Episode:
 
     def _on_chunk(self, chunk: ActionChunk) -> None:
         self._chunks += 1
+        self._latencies[stamp_of(chunk.header.stamp)] = nanoseconds(chunk.inference_time)
         moves = zip(chunk.joint_names, chunk.relative[-len(chunk.joint_names) :], strict=True)
         text = ", ".join(f"{name} {move:+.2f}" for name, move in moves)
         print(f"  chunk {self._chunks} ({chunk.inference_time:.2f} s): {text}", flush=True)

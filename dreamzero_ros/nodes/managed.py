@@ -18,6 +18,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from dreamzero_ros.nodes import parameters
 from dreamzero_ros.nodes.diagnostics import WARN, Diagnostics
+from dreamzero_ros.nodes.subscriptions import QUIET_PUBLISHER
 from dreamzero_ros.schema import DreamZeroError
 
 _WIND_DOWN_SECONDS = 4.0
@@ -63,7 +64,7 @@ class ManagedNode(LifecycleNode):
         )
 
     def publisher(self, kind: type, topic: str, stack: ExitStack, depth: int = 10) -> Any:
-        publisher = self.create_publisher(kind, topic, depth)
+        publisher = self.create_publisher(kind, topic, depth, event_callbacks=QUIET_PUBLISHER)
         stack.callback(self.destroy_publisher, publisher)
         return publisher
 

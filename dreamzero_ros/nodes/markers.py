@@ -30,6 +30,9 @@ class Markers:
         self._publisher = node.publisher(MarkerArray, names.MARKERS, stack, depth=1)
         self.describe("")
         self._trail = deque[np.ndarray](maxlen=_TRAIL_POINTS)
+        self._poses = deque[Mapping[str, float]](maxlen=_TRAIL_POINTS)
+        """Those that are not yet in the trail."""
+        self._lines: list[str] = []
         self.chunk: JointChunk | None = None
         self._plan: tuple[JointChunk | None, list[Marker]] = None, []
 
@@ -41,7 +44,12 @@ class Markers:
         self._urdf = urdf
         self._hands: Hands | None = None
 
-    def show(self, positions: Mapping[str, float] | None, lines: Sequence[str]) -> None:
+    def show(self, positions: Mapping[str, float] | None, lines: list[str], busy: bool) -> None:
+        """While the model is `busy` only changes are drawn, because drawing slows its thread."""
+        self._poses.extend([positions] if positions else [])
+        if busy and lines == self._lines and self.chunk is self._plan[0]:
+            return
+        self._lines = lines
         try:
             if not self._urdf:
                 raise ProfileError("nothing has published robot_description")
@@ -49,8 +57,8 @@ class Markers:
         except ProfileError as error:
             self._warn(f"no markers are drawn: {error}")
             return
-        if positions:
-            tips = hands.tips(positions)
+        while self._poses:
+            tips = hands.tips(self._poses.popleft())
             if not self._trail or abs(tips - self._trail[-1]).max() > 1e-3:
                 self._trail.append(tips)
         if self.chunk is not self._plan[0]:

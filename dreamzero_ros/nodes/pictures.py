@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 from sensor_msgs.msg import Image
@@ -13,6 +14,7 @@ from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.messages import image_message
 from dreamzero_ros.nodes.worker import Worker
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
+from dreamzero_ros.schema.time import nanoseconds
 
 
 class Pictures:
@@ -21,25 +23,36 @@ class Pictures:
         stack.callback(self._decoder.close)
         self._input = node.publisher(Image, names.MODEL_INPUT, stack, depth=1)
         self._video = node.publisher(Image, names.PREDICTED_VIDEO, stack, depth=1)
-        self._playing = deque[np.ndarray]()
-        node.every(chunk_seconds / (FRAMES_PER_OBSERVATION - 1), self._play, stack)
+        self._playing = deque[tuple[np.ndarray, int]]()
+        self._waiting: tuple[Callable[[], np.ndarray], int] | None = None
+        self._spacing = chunk_seconds / (FRAMES_PER_OBSERVATION - 1)
+        node.every(self._spacing, self._play, stack)
 
     def show(
         self, picture: np.ndarray | None, stamp: int, video: Callable[[], np.ndarray] | None
     ) -> None:
-        """A prediction is skipped while the one before it is still being decoded."""
+        """If decoding falls behind, only the newest prediction waits for it."""
         if picture is not None and self._input.get_subscription_count():
             self._input.publish(image_message(picture, stamp))
-        if video and self._decoder.idle and self._video.get_subscription_count():
-            self._decoder.start(video, self._decoded)
+        if video and self._video.get_subscription_count():
+            self._waiting = video, stamp
+            self._decode_next()
 
-    def _decoded(self, future: Future[np.ndarray]) -> None:
+    def _decode_next(self) -> None:
+        if self._waiting and self._decoder.idle:
+            (video, stamp), self._waiting = self._waiting, None
+            self._decoder.start(video, partial(self._decoded, stamp))
+
+    def _decoded(self, stamp: int, future: Future[np.ndarray]) -> None:
         if error := future.exception():
             self._node.diagnostics.warn(f"cannot decode the predicted video: {error}")
         else:
-            self._playing = deque(future.result())
+            pictures = enumerate(future.result(), 1)
+            self._playing = deque((x, stamp + nanoseconds(i * self._spacing)) for i, x in pictures)
             self._play()
+        self._decode_next()
 
     def _play(self) -> None:
+        """Each picture is stamped with the time that it predicts."""
         if self._playing:
-            self._video.publish(image_message(self._playing.popleft(), self._node.now()))
+            self._video.publish(image_message(*self._playing.popleft()))

@@ -32,7 +32,7 @@ from dreamzero_ros.sensing.images import load_bridge
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.request import FrameError, Request
 
-_TICK, _JOINT_TICK = 0.1, 0.01
+_TICK, _SENSOR_TICK = 0.1, 0.01
 _MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
 
 
@@ -100,9 +100,9 @@ class PolicyNode(ManagedNode):
             for topic in profile.joint_state_topics
         ]
         self._others = [instruction, *self._joints]
-        self.every(_JOINT_TICK, self._poll_joints, stack)
+        self.every(_SENSOR_TICK, self._poll_sensors, stack)
         self._cameras = [
-            Matched(self, kind, topic + suffix, partial(self._add, topic + suffix), 10)
+            Polled(self, kind, topic + suffix, partial(self._add, topic + suffix), 10)
             for topic in set(profile.camera_topics.values())
             for kind, suffix in ((Image, ""), (CompressedImage, "/compressed"))
         ]
@@ -146,8 +146,8 @@ class PolicyNode(ManagedNode):
     def _add(self, topic: str, message: Any) -> None:
         self._observer.add(topic, message, self.now())
 
-    def _poll_joints(self) -> None:
-        for subscription in self._joints:
+    def _poll_sensors(self) -> None:
+        for subscription in (*self._joints, *self._cameras):
             subscription.poll()
         self._observe()
         self._witness.on_joints(self._observer.inputs)
@@ -244,7 +244,7 @@ class PolicyNode(ManagedNode):
         lines = [observer.instruction or "no instruction", problem or observer.activity()]
         lines += [obstacle or motion.state.name.lower()] if motion else []
         lines += [f"latency {self._latencies[-1]:.2f} s"] if self._latencies else []
-        self._witness.draw(observer.inputs, (observer.episode_id, observer.instruction_id), lines)
+        self._witness.draw(observer, lines)
 
     def _diagnose(self, problem: str, warning: str) -> None:
         complaint = self._complaint if time.monotonic() < self._complaint_until else ""

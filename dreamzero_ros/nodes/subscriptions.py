@@ -8,11 +8,14 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 try:
-    from rclpy.event_handler import SubscriptionEventCallbacks
+    from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
 except ImportError:  # Humble
-    from rclpy.qos_event import SubscriptionEventCallbacks
+    from rclpy.qos_event import PublisherEventCallbacks, SubscriptionEventCallbacks
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+# The executor looks at each default event handler whenever it wakes, which adds up.
+QUIET_PUBLISHER = PublisherEventCallbacks(use_default_callbacks=False)
+QUIET_SUBSCRIPTION = SubscriptionEventCallbacks(use_default_callbacks=False)
 
 
 class _Unattended(ReentrantCallbackGroup):
@@ -72,13 +75,12 @@ class Matched:
         self._live = self._latched = None
 
     def _subscribe(self, qos: QoSProfile) -> Any:
-        quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
         return self._node.create_subscription(
             self._kind,
             self.topic,
             self._callback,
             qos,
-            event_callbacks=quiet,
+            event_callbacks=QUIET_SUBSCRIPTION,
             callback_group=self._group,
         )
 
@@ -90,7 +92,7 @@ class Polled(Matched):
 
     def poll(self) -> None:
         """Run the callback for each message that is waiting."""
-        for _ in range(self._depth):
+        for _ in range(self._depth if self._live else 0):
             with self._live.handle:
                 taken = self._live.handle.take_message(self._kind, False)
             if taken is None:

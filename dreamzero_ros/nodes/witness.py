@@ -1,6 +1,6 @@
 """All that only watches the policy node: pictures, markers and the recording."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from dreamzero_ros.schema.chunk import Targets
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.sensing import recording
 from dreamzero_ros.sensing.inputs import Inputs
+from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.request import Request
 
 
@@ -71,15 +72,14 @@ class Witness:
         if self._recorder and (latest := inputs.joints.latest(now := self._node.now())):
             self._recorder.add_joints(*latest, now)
 
-    def draw(self, inputs: Inputs, task: tuple[int, int], lines: Sequence[str]) -> None:
-        """`task` has the ids of the episode and the instruction."""
+    def draw(self, observer: Observer, lines: list[str]) -> None:
         self._urdf.refresh()
-        chunk = self._markers.chunk
+        chunk, task = self._markers.chunk, (observer.episode_id, observer.instruction_id)
         if chunk and (chunk.episode_id, chunk.instruction_id) != task:
             self._markers.chunk = None
         if self._markers.watched:
-            latest = inputs.joints.latest(self._node.now())
-            self._markers.show(latest[1] if latest else None, lines)
+            latest = observer.inputs.joints.latest(self._node.now())
+            self._markers.show(latest[1] if latest else None, lines, observer.pending is not None)
 
     def _describe(self, message: String) -> None:
         self._markers.describe(message.data)
