@@ -16,6 +16,7 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import String
 
+from benchmarks.server import serve_process
 from dreamzero_ros import demo
 from dreamzero_ros.demo.scene import JOINTS, Scene
 from dreamzero_ros.nodes import names
@@ -39,6 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--guidance", type=float, default=1, help="1 suits two slow cores")
+    parser.add_argument("--server", action="store_true", help="run the model in its own process")
     arguments = parser.parse_args()
     seconds, model = arguments.seconds, {"quality": "fast", "guidance": arguments.guidance}
     isolate()
@@ -56,8 +58,14 @@ def main() -> None:
         serialize_message(JointState(name=JOINTS, position=Scene.random(0).start.tolist()))
     )
     with ExitStack() as stack:
+        if arguments.server:
+            model["server"] = stack.enter_context(
+                serve_process("--checkpoint", demo.CHECKPOINT)
+            ).url
+        else:
+            model["checkpoint"] = demo.CHECKPOINT
         settings = {
-            "policy-node": {"checkpoint": demo.CHECKPOINT, **model},
+            "policy-node": model,
             "motion-node": {"simulated": True},
         }
         processes = {

@@ -1,10 +1,6 @@
 """Websocket servers on loopback, and a bare client for them."""
 
 import asyncio
-import os
-import re
-import subprocess
-import sys
 import threading
 from contextlib import contextmanager
 from urllib.error import HTTPError
@@ -31,19 +27,6 @@ def in_thread(listening):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
-
-
-@contextmanager
-def serve_process(*options):
-    """`dreamzero serve`, with its address as `url`."""
-    command = [sys.executable, "-m", "dreamzero_ros", "serve", "--port", "0", *map(str, options)]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            process.url = re.search(r"ws://\S+", process.stdout.readline())[0]
-            yield process
-        finally:
-            process.kill()
 
 
 def message(observation, **more):

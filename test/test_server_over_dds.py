@@ -9,8 +9,8 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from cell import Cell
 from dreamzero_ros.msg import MotionStatus
-from servers import serve_process
 
+from benchmarks.server import serve_process
 from dreamzero_ros import demo
 from dreamzero_ros.demo.scene import COLOURS
 

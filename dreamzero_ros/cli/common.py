@@ -42,6 +42,14 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--token-file", type=Path, help="holds the server's token")
 
 
+def model_parser(name: str | None = None) -> argparse.ArgumentParser:
+    """For the options that choose a model, local or remote, and no others."""
+    parser = argparse.ArgumentParser(name, add_help=False)
+    add_model_options(parser)
+    add_server_options(parser)
+    return parser
+
+
 def add_robot_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--robot", help="a profile's name or file; by default a recording's own, or droid"

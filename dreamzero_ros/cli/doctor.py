@@ -10,6 +10,7 @@ from dreamzero_ros.cli.common import (
     add_model_options,
     add_robot_options,
     add_server_options,
+    model_parser,
 )
 from dreamzero_ros.doctor import Finding
 from dreamzero_ros.schema import DreamZeroError, Embodiment
@@ -46,7 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise DreamZeroError("--namespace may have letters, digits, _ and single slashes")
     profile, embodiment = load_profile(arguments.robot or "droid"), None
     findings = [Finding("note", "model", "not checked; give --checkpoint or --server")]
-    if arguments.checkpoint or arguments.server:
+    defaults = vars(model_parser().parse_args([]))
+    if any(getattr(arguments, name) != default for name, default in defaults.items()):
         findings, embodiment = check_model(choose_engine(vars(arguments), profile), profile)
     _print(findings)
     _print(robot := _check_robot(arguments, profile, embodiment))

@@ -14,6 +14,7 @@ from dreamzero_ros.cli.common import (
     add_model_options,
     add_robot_options,
     add_server_options,
+    model_parser,
     replacing,
 )
 from dreamzero_ros.schema import DreamZeroError
@@ -93,9 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _variants(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
     variants = {arguments.checkpoint or arguments.server or "": arguments}
     if arguments.compare:
-        parser = argparse.ArgumentParser("dreamzero evaluate --compare", add_help=False)
-        add_model_options(parser)
-        add_server_options(parser)
+        parser = model_parser("dreamzero evaluate --compare")
         pairs = (text.partition("=") for text in arguments.compare)
         changes = [f"--{option.replace('_', '-')}={value}" for option, _, value in pairs]
         variants[f"with {', '.join(arguments.compare)}"] = parser.parse_args(

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ class Conversation:
         with suppress(ConnectionClosed):
             async for data in self._socket:
                 try:
-                    reply = self._act(data)
+                    reply = await self._act(data)
                 except Exception as error:
                     reply = _ready(self._explain(error))
                 await self._replies.put(reply)
@@ -79,34 +80,31 @@ class Conversation:
                     content = self._explain(error)
                 await self._socket.send(content if isinstance(content, str) else wire.pack(content))
 
-    def _act(self, data: str | bytes) -> _Reply:
+    async def _act(self, data: str | bytes) -> _Reply:
         if isinstance(data, str):
             raise InputError("send binary frames of msgpack, not text")
         message = wire.unpack(data)
-        session, endpoint = self._session, checked_endpoint(message)
-        if endpoint == "infer":
-            return self._infer(message)
-        if endpoint == "instruct":
-            return self._instruct(message)
-        if endpoint == "metadata":
-            return _ready(self._service.metadata)
-        if endpoint == "abort":
-            return _ready({"aborted": self._abort()})
-        if endpoint == "export":
-            return self._later(lambda: {"session": session.export()})
-        if endpoint == "import" and not isinstance(message.get("session"), bytes):
-            raise InputError("import needs `session`, the bytes that export gave")
+        match checked_endpoint(message):
+            case "infer":
+                return self._infer(message)
+            case "instruct":
+                return _ready({"instruction_id": await self._instruct(message)})
+            case "metadata":
+                return _ready(self._service.metadata)
+            case "abort":
+                return _ready({"aborted": self._abort()})
+            case "export":
+                return _ready({"session": await self._between_steps(self._session.export)})
+            case "import":
+                await self._start_over(partial(self._session._import, message.get("session")))
+                return _ready({"imported": True})
+        await self._start_over(self._session.reset)
+        return _ready("reset successful")  # The reference's words.
+
+    async def _start_over(self, how: Callable[[], None]) -> None:
         self._abort()
-
-        def start_over() -> object:
-            if endpoint == "reset":
-                session.reset()
-                return "reset successful"  # The reference's words.
-            session._import(message["session"])
-            return {"imported": True}
-
-        self._session_id = message.get("session_id")
-        return self._later(start_over)
+        await self._between_steps(how)
+        self._session_id = None
 
     def _infer(self, message: dict[str, Any]) -> _Reply:
         embodiment, session = self._service.pipeline.recipe.embodiment, self._session
@@ -141,15 +139,13 @@ class Conversation:
             "instruction_id": chunk.instruction_id,
         }
 
-    def _instruct(self, message: dict[str, Any]) -> _Reply:
-        prompt, after = message.get("prompt"), message.get("after_chunks", 0)
+    async def _instruct(self, message: dict[str, Any]) -> int:
+        prompt, after = message.get("prompt", ()), message.get("after_chunks", 0)
         self._service.pipeline.prompter.instruction(prompt)
         self._follow(message.get("session_id"))
         if type(after) is int and after == 0:
             self._abort()
-        return self._later(
-            lambda: {"instruction_id": self._session.instruct(message["prompt"], after)}
-        )
+        return await self._between_steps(partial(self._session.instruct, prompt, after))
 
     def _follow(self, session_id: object) -> None:
         """Another id begins a new episode. It names nothing outside this connection."""
@@ -163,9 +159,8 @@ class Conversation:
         chunks, self._chunks = self._chunks, []
         return sum(chunk.cancel() for chunk in chunks)
 
-    def _later(self, chore: Callable[[], object]) -> _Reply:
-        future = self._chore(chore)
-        return lambda: asyncio.wrap_future(future)
+    def _between_steps(self, chore: Callable[[], Any]) -> Awaitable[Any]:
+        return asyncio.wrap_future(self._chore(chore))
 
     def _explain(self, error: BaseException, started: bool = False) -> str:
         if not isinstance(error, DreamZeroError):
