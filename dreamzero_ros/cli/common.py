@@ -42,6 +42,13 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--token-file", type=Path, help="holds the server's token")
 
 
+def add_replay_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--instruction", help="in place of the bag's")
+    add_robot_options(parser)
+    add_model_options(parser)
+    add_server_options(parser)
+
+
 def model_parser(name: str | None = None) -> argparse.ArgumentParser:
     """For the options that choose a model, local or remote, and no others."""
     parser = argparse.ArgumentParser(name, add_help=False)

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import (
     Commands,
-    add_model_options,
-    add_robot_options,
-    add_server_options,
+    add_replay_options,
     model_parser,
     replacing,
 )
@@ -46,10 +44,7 @@ def add_to(commands: Commands) -> None:
         help=f"exit with {THRESHOLD_MISSED} above this share of the error of holding still",
     )
     parser.add_argument("--commands", help="a JointState topic; by default joint_commands, if any")
-    parser.add_argument("--instruction", help="in place of the bags'")
-    add_robot_options(parser)
-    add_model_options(parser)
-    add_server_options(parser)
+    add_replay_options(parser)
     parser.set_defaults(run=run)
 
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from dreamzero_ros.cli.common import (
     Commands,
-    add_model_options,
-    add_robot_options,
-    add_server_options,
+    add_replay_options,
     replacing,
 )
 from dreamzero_ros.schema import DreamZeroError
@@ -23,10 +21,7 @@ def add_to(commands: Commands) -> None:
     parser = commands.add_parser("replay", help="compute the chunks for a bag, offline")
     parser.add_argument("bag", type=Path, help="a bag's folder, or an .mcap or .db3 file")
     parser.add_argument("--out", type=Path, required=True, help="the .npz file to write")
-    parser.add_argument("--instruction", help="in place of the bag's")
-    add_robot_options(parser)
-    add_model_options(parser)
-    add_server_options(parser)
+    add_replay_options(parser)
     parser.set_defaults(run=run)
 
 

@@ -1,10 +1,15 @@
 """The model in this process."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
 
 from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.policy import Session
@@ -33,6 +38,8 @@ class LocalEngine:
         self._pipeline, self._sampling = pipeline, sampling
         self.session, self._scheduler = Session(pipeline, sampling, None), Scheduler(pipeline)
         self._video: Video | None = None
+        self._idle = threading.Event()
+        self._idle.set()
 
     @property
     def embodiment(self) -> Embodiment:
@@ -71,24 +78,44 @@ class LocalEngine:
         if restart:
             self.session._new_episode()
         future = self._scheduler.submit(job, deadline=0)
-        self._pipeline.quiet.clear()
+        self._idle.clear()
         try:
             while not future.done():
                 if not wanted():
                     future.cancel()
                 self._scheduler.step()
         finally:
-            self._pipeline.quiet.set()
+            self._idle.set()
         if future.cancelled():
             return None
         chunk, self._video = future.result(), job.video
         return chunk
 
     def video_decoder(self) -> Video | None:
-        return self._video
+        return self._video and partial(_decode_while, self._idle, self._video)
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
         return self._pipeline.stitcher.stitch(pictures)
 
     def close(self) -> None:
         self.session.close()
+
+
+class _GivingWay(TorchFunctionMode):
+    """In its own thread only, each convolution waits until no chunk is being computed."""
+
+    def __init__(self, idle: threading.Event) -> None:
+        super().__init__()
+        self._idle = idle
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.conv3d:
+            if args[0].is_cuda:  # Or the whole decoding would be queued ahead of the chunk.
+                torch.cuda.current_stream(args[0].device).synchronize()
+            self._idle.wait()
+        return func(*args, **kwargs or {})
+
+
+def _decode_while(idle: threading.Event, video: Video) -> np.ndarray:
+    with _GivingWay(idle):
+        return video()

@@ -1,8 +1,6 @@
 """The read-only parts that all sessions share, and the conversions into their tensors."""
 
-import threading
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -48,12 +46,6 @@ class Pipeline:
         self.peer: Peer | None = None
         self.fingerprint = np.zeros(0)
         """Numbers that tell this checkpoint from any other."""
-        self.quiet = threading.Event()
-        """Video decoding stands still while this is cleared, so that it delays no chunk."""
-        self.quiet.set()
-        for layer in networks.vae.autoencoder.decoder.modules():
-            if isinstance(layer, torch.nn.Conv3d):
-                layer.register_forward_pre_hook(partial(_give_way, self.quiet))
         self._texts: dict[Prompt, Tensor] = {}
         self._spares: list[Runner] = []
         self.stitcher = Stitcher(recipe, networks.config.target_size, framing.layout)
@@ -146,9 +138,3 @@ class Pipeline:
         """Keep the host from queueing a whole chunk, which could then not be abandoned."""
         if self.networks.device.type == "cuda":
             torch.cuda.current_stream(self.networks.device).record_event().synchronize()
-
-
-def _give_way(quiet: threading.Event, _: object, inputs: tuple[Tensor, ...]) -> None:
-    if inputs[0].is_cuda:  # Or the whole decoding would be queued ahead of the chunk.
-        torch.cuda.current_stream(inputs[0].device).synchronize()
-    quiet.wait()
