@@ -1,7 +1,7 @@
 """Listening to a robot for a few seconds. It has the motion node's outputs, and sends nothing."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -18,52 +18,74 @@ from dreamzero_ros.nodes.subscriptions import Matched
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.sensing.bag import input_topics
-from dreamzero_ros.sensing.images import load_bridge
 from dreamzero_ros.sensing.survey import Survey
 
-_DISCOVERY_SECONDS = 2.0
+_DISCOVERY_SECONDS, _SETTLING_SECONDS = 8.0, 1.5
 _KINDS = {f"sensor_msgs/msg/{k.__name__}": k for k in (CompressedImage, Image, JointState)}
+
+
+class _Listener:
+    def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
+        self._node, self._executor = node, SingleThreadedExecutor()
+        self._executor.add_node(node)
+        self.survey = Survey(profile)
+        self._inputs = [
+            Matched(node, _KINDS[kind], topic, partial(self._hear, topic), 50)
+            for topic, kind in input_topics(profile).items()
+            if kind in _KINDS
+        ]
+        for subscription in self._inputs:
+            stack.callback(subscription.close)
+
+    def heard_all(self) -> bool:
+        survey, profile = self.survey, self.survey.profile
+        cameras = {topic.removesuffix("/compressed") for topic in survey.cameras}
+        return {*cameras, *survey.joints} == {*profile.camera_topics.values(), *profile.joint_names}
+
+    def spin(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
+        deadline = time.monotonic() + seconds
+        while (now := time.monotonic()) < deadline and not until():
+            for subscription in self._inputs:
+                subscription.refresh()
+            while time.monotonic() < now + 0.25:
+                self._executor.spin_once(timeout_sec=0.05)
+
+    def read_graph(self) -> None:
+        node, ours = (
+            self._node,
+            {self._node.resolve_topic_name(s.topic): s.topic for s in self._inputs},
+        )
+        for name, _ in node.get_topic_names_and_types():
+            for offer in node.get_publishers_info_by_topic(name):
+                self.survey.types[name] = offer.topic_type
+                if name in ours and offer.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT:
+                    self.survey.best_effort.add(ours[name])
+
+    def _hear(self, topic: str, message: Any) -> None:
+        self.survey.add(topic, message, self._node.now())
 
 
 def listen(
     profile: Profile, seconds: float, ros_arguments: Sequence[str]
 ) -> tuple[Survey, list[Finding], str]:
     """What the inputs carried, the state of the outputs, and the node's namespace."""
-    load_bridge()  # Now, since the pause would look like a gap.
     rclpy.init(args=["doctor", *ros_arguments])
     with ExitStack() as stack:
         stack.callback(rclpy.try_shutdown)
-        node, executor = ManagedNode("dreamzero_doctor", {}), SingleThreadedExecutor()
-        executor.add_node(node)
-        survey, listening = Survey(profile), False
-
-        def spin(duration: float) -> None:
-            deadline = time.monotonic() + duration
-            while time.monotonic() < deadline:
-                executor.spin_once(timeout_sec=0.05)
-
-        def hear(topic: str, message: Any) -> None:
-            if listening:
-                survey.add(topic, message, node.now())
-
-        outputs, findings = _outputs(node, profile, stack)
-        spin(_DISCOVERY_SECONDS)
-        for name, _ in node.get_topic_names_and_types():
-            for offer in node.get_publishers_info_by_topic(name):
-                survey.types[name] = offer.topic_type
-        for topic, kind in input_topics(profile).items():
-            offers = node.get_publishers_info_by_topic(node.resolve_topic_name(topic))
-            if any(o.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for o in offers):
-                survey.best_effort.add(topic)
-            if kind in _KINDS:
-                stack.callback(Matched(node, _KINDS[kind], topic, partial(hear, topic), 50).close)
-        spin(_DISCOVERY_SECONDS / 2)
-        listening = True
-        spin(seconds)
+        node = ManagedNode("dreamzero_doctor", {})
+        listener, (outputs, findings) = (
+            _Listener(node, profile, stack),
+            _outputs(node, profile, stack),
+        )
+        listener.spin(_DISCOVERY_SECONDS, listener.heard_all)
+        listener.spin(_SETTLING_SECONDS)
+        listener.survey = Survey(profile)  # Discovery would look like gaps and delays.
+        listener.spin(seconds)
+        listener.read_graph()
         for name, output in outputs.items():
             problem = output.problem()
             findings.append(Finding("fault" if problem else "ok", name, problem or "it listens"))
-        return survey, findings, node.get_namespace()
+        return listener.survey, findings, node.get_namespace()
 
 
 def _outputs(
