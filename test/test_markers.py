@@ -98,7 +98,10 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
         moving, chunk = {marker.ns: marker for marker in arrays[-1].markers[1:]}, cell.chunks[-1]
         cell.call("dreamzero/stop")
         cell.wait_for_rest()
-        cell.spin(0.5)
+        count = len(cell.chunks)  # While a chunk is computed, the drawing waits.
+        cell.wait(lambda: len(cell.chunks) > count)
+        arrays.clear()
+        cell.wait(lambda: arrays)
         (taken,) = (marker for marker in arrays[-1].markers if marker.ns == "taken")
     assert {marker.header.frame_id for marker in moving.values()} == {"base"}
     assert_close(points(moving["planned"]), tips(chunk.absolute), 1e-9)
