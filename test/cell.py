@@ -72,6 +72,7 @@ class Cell(World):
         self.call("dreamzero/stop")
         self.wait_for_rest()
         self.arm.blocked, self.simulator.silent, self.sent = False, set(), []
+        self.simulator.rejections.clear()
         self.arm.hold(self.scene.start, self.now())
         self.instruction.publish(
             String(data=f"touch the {COLOURS[self.scene.blocks[:, 1].argmax()]} block")

@@ -1,5 +1,7 @@
 """The motion node's outputs over DDS, with the test in the place of the policy."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -62,6 +64,17 @@ def test_a_forward_controller_and_a_gripper_topic():
         assert [list(grip.data) for grip in grips] == [[0.04], [0.0]]
         assert (np.diff([message.data[0] for message in streamed]) > -1e-3).all()
         assert cell.sent == []
+
+
+@pytest.mark.parametrize("output", ["trajectory", "positions"])
+def test_a_pause_of_the_simulators_process_is_no_fault_of_its_arm(output):
+    with Scripted(arm={"output": output}) as cell:
+        cell.start_motion()
+        cell.send_chunk()
+        cell.wait(lambda: cell.statuses[-1].row > 2)
+        time.sleep(0.7)
+        cell.finish()
+        assert cell.simulator.rejections == []
 
 
 def test_arming_is_refused_when_no_controller_listens():

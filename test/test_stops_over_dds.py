@@ -1,6 +1,7 @@
 """Both nodes as real processes: every way to go wrong ends with the arm at rest, within limits."""
 
 import signal
+from contextlib import contextmanager
 
 import pytest
 
@@ -26,6 +27,15 @@ def cell():
         cell.start_policy()
         yield cell
         assert "Traceback" not in cell.log
+
+
+@contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def assert_stopped(cell, words, node="dreamzero_motion"):
@@ -103,26 +113,26 @@ def test_a_blocked_arm_is_released_and_aborts_the_goal(cell):
 def test_deactivation(cell, node, words):
     cell.set_moving()
     assert cell.change_state(node, "deactivate")
-    assert_stopped(cell, words)
-    assert "not active" in cell.call("dreamzero/arm").message
-    assert cell.change_state(node, "activate")
+    try:
+        assert_stopped(cell, words)
+        assert "not active" in cell.call("dreamzero/arm").message
+    finally:
+        assert cell.change_state(node, "activate")
 
 
 def test_a_frozen_policy_node(cell):
     cell.set_moving()
-    cell.policy.send_signal(signal.SIGSTOP)
-    assert_stopped(cell, "the policy node is dead or silent")
-    cell.policy.send_signal(signal.SIGCONT)
+    with frozen(cell.policy):
+        assert_stopped(cell, "the policy node is dead or silent")
     cell.spin(1)
     assert cell.statuses[-1].state == MotionStatus.FAULT
 
 
 def test_a_frozen_motion_node_also_stays_still_when_it_thaws(cell):
     cell.set_moving()
-    cell.motion.send_signal(signal.SIGSTOP)
-    assert_stopped(cell, "the motion node is dead or silent", "dreamzero")
-    before = cell.arm.reference(cell.now())
-    cell.motion.send_signal(signal.SIGCONT)
+    with frozen(cell.motion):
+        assert_stopped(cell, "the motion node is dead or silent", "dreamzero")
+        before = cell.arm.reference(cell.now())
     assert_stopped(cell, "fault")
     assert_close(cell.arm.reference(cell.now()), before, 1e-9)
 

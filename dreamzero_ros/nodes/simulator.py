@@ -13,11 +13,12 @@ from dreamzero_ros.demo.arm import Rejected, SimulatedArm
 from dreamzero_ros.nodes import names
 from dreamzero_ros.nodes.messages import doubles, image_message, stamped
 from dreamzero_ros.nodes.outputs import ControllerState
-from dreamzero_ros.nodes.subscriptions import LATCHED
+from dreamzero_ros.nodes.subscriptions import LATCHED, PolledWithTime
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.time import SECOND, stamp_of
 
 JOINT_RATE, CAMERA_RATE = 50, 10
+_COMMANDS_KEPT = 200
 
 Photographer = Callable[[np.ndarray], Mapping[str, np.ndarray]]
 """From the joints to a picture for each view."""
@@ -45,8 +46,13 @@ class Simulator(Node):
         self._photograph = photograph
         self.declare_parameter("joints", self.arm.names)
         self.declare_parameter("interpolate_from_desired_state", True)
-        self.create_subscription(JointTrajectory, "~/joint_trajectory", self.on_trajectory, 10)
-        self.create_subscription(Float64MultiArray, "~/commands", self.on_positions, 10)
+        self._commands = [
+            PolledWithTime(self, kind, topic, callback, _COMMANDS_KEPT)
+            for kind, topic, callback in (
+                (JointTrajectory, "~/joint_trajectory", self._on_trajectory),
+                (Float64MultiArray, "~/commands", self._on_positions),
+            )
+        ]
         self._joints = self.create_publisher(JointState, profile.joint_state_topics[0], 10)
         self._state = ControllerState and self.create_publisher(
             ControllerState, "~/controller_state", 1
@@ -61,9 +67,9 @@ class Simulator(Node):
         self.create_timer(1 / JOINT_RATE, self._publish_joints)
         self.create_timer(1 / CAMERA_RATE, self._publish_pictures)
 
-    def on_trajectory(self, message: JointTrajectory) -> None:
-        points, now = message.points, self._now()
-        self.arm.advance(now)
+    def _on_trajectory(self, message: JointTrajectory, sent: int) -> None:
+        points = message.points
+        self.arm.advance(sent)
         self.arm.from_desired_state = self.get_parameter("interpolate_from_desired_state").value
         offsets = [stamp_of(point.time_from_start) / SECOND for point in points]
         positions: Any = [point.positions for point in points]
@@ -77,22 +83,33 @@ class Simulator(Node):
                 offsets,
                 positions,
                 velocities,
-                now,
+                sent,
             )
         except Rejected as error:
             self.rejections = [*self.rejections[-99:], str(error)]
             self.get_logger().error(f"rejected a trajectory: {error}")
 
-    def on_positions(self, message: Float64MultiArray) -> None:
-        self.arm.advance(self._now())
-        self.arm.hold(message.data, self._now())
+    def _on_positions(self, message: Float64MultiArray, sent: int) -> None:
+        self.arm.advance(sent)
+        self.arm.hold(message.data, sent)
+
+    def _catch_up(self) -> int:
+        """Returns the time reached.
+
+        A controller runs in real time and this process does not. So each command counts from when
+        it was sent, or a pause here would look like a blocked arm.
+        """
+        now = self._now()
+        for subscription in self._commands:
+            subscription.poll()
+        self.arm.advance(now)
+        return now
 
     def _now(self) -> int:
         return int(self.get_clock().now().nanoseconds)
 
     def _publish_joints(self) -> None:
-        now = self._now()
-        self.arm.advance(now)
+        now = self._catch_up()
         if "joint_states" not in self.silent:
             positions = doubles([*self.arm.position, *self.grippers.values()])
             self._joints.publish(
@@ -104,8 +121,7 @@ class Simulator(Node):
             self._state.publish(stamped(state, now))
 
     def _publish_pictures(self) -> None:
-        now = self._now()
-        self.arm.advance(now)
+        now = self._catch_up()
         self.pictures = self._photograph(self.arm.position)
         for view, publisher in self._cameras.items():
             if view not in self.silent:

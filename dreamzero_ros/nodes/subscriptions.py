@@ -33,7 +33,7 @@ class Matched:
         node: Node,
         kind: type,
         topic: str,
-        callback: Callable[[Any], None],
+        callback: Callable[..., None],
         depth: int,
         latched: bool = False,
     ) -> None:
@@ -97,4 +97,14 @@ class Polled(Matched):
                 taken = self._live.handle.take_message(self._kind, False)
             if taken is None:
                 return
-            self._callback(taken[0])
+            self._deliver(*taken)
+
+    def _deliver(self, message: Any, info: dict[str, Any]) -> None:
+        self._callback(message)
+
+
+class PolledWithTime(Polled):
+    """The callback is also told when the message was published, on the system's clock."""
+
+    def _deliver(self, message: Any, info: dict[str, Any]) -> None:
+        self._callback(message, info["source_timestamp"])
