@@ -19,6 +19,7 @@ from std_srvs.srv import Trigger
 
 from dreamzero_ros.nodes.isolation import isolate
 from dreamzero_ros.nodes.processes import node_process
+from dreamzero_ros.schema.heap import frozen_heap
 from dreamzero_ros.schema.time import SECOND
 
 isolate()
@@ -31,6 +32,7 @@ class World(ExitStack):
 
     def __init__(self, namespace=None):
         super().__init__()
+        self.enter_context(frozen_heap())  # This process is the drivers, which must not pause.
         if not rclpy.ok():
             rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
         self.namespace = namespace or f"/test_{uuid.uuid4().hex[:8]}"

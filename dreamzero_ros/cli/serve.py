@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import ipaddress
 import logging
 import signal
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import Commands, add_model_options
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.heap import frozen_heap
 
 if TYPE_CHECKING:
     from dreamzero_ros.engine.server import Server
@@ -58,7 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
         engine.warm_up(profile.instructions if profile else ())
     for engine in engines:
         engine.close()
-    asyncio.run(_serve(Server(pipeline, options.sampling, token), arguments, capacity))
+    gc.collect()
+    with frozen_heap():
+        asyncio.run(_serve(Server(pipeline, options.sampling, token), arguments, capacity))
     return 0
 
 

@@ -1,5 +1,6 @@
 """The nodes' lifecycle, and a main loop that outlives Ctrl-C for long enough to brake."""
 
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ from dreamzero_ros.nodes import parameters
 from dreamzero_ros.nodes.diagnostics import WARN, Diagnostics
 from dreamzero_ros.nodes.subscriptions import QUIET_PUBLISHER
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.heap import frozen_heap
 
 _WIND_DOWN_SECONDS = 4.0
 
@@ -88,8 +90,7 @@ class ManagedNode(LifecycleNode):
         stack.callback(self.destroy_service, self.create_service(kind, name, respond))
 
     def on_configure(self, _: Any) -> TransitionCallbackReturn:
-        settings = parameters.values(self, self._table)
-        self._configured = self._set_up(lambda stack: self.configure(settings, stack))
+        self._configured = self._set_up(self._configure_and_freeze)
         return (
             TransitionCallbackReturn.SUCCESS
             if self._configured
@@ -117,6 +118,12 @@ class ManagedNode(LifecycleNode):
     def on_shutdown(self, _: Any) -> TransitionCallbackReturn:
         self.on_deactivate()
         return self.on_cleanup()
+
+    def _configure_and_freeze(self, stack: ExitStack) -> None:
+        stack.callback(gc.collect)  # Last of all, so that cleaning up gives a model's memory back.
+        self.configure(parameters.values(self, self._table), stack)
+        gc.collect()
+        stack.enter_context(frozen_heap())
 
     def _set_up(self, build: Callable[[ExitStack], None]) -> ExitStack | None:
         try:

@@ -1,6 +1,5 @@
 """The motion node: action chunks in, limited controller commands out. It never imports torch."""
 
-import gc
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -77,7 +76,6 @@ class MotionNode(ManagedNode):
         self.every(_TICK, self._tick, stack)
         self.every(_GRAPH_TICK, self._watch_graph, stack)
         stack.callback(self._finish_braking, supervisor)
-        gc.freeze()  # A full collection of all that was imported would pause us for tens of ms.
 
     def activate(self, stack: ExitStack) -> None:
         stack.callback(self._stop, "the motion node was deactivated or shut down")
