@@ -26,6 +26,9 @@ unexport AMENT_PREFIX_PATH CMAKE_PREFIX_PATH COLCON_PREFIX_PATH PYTHONPATH
 unexport RMW_IMPLEMENTATION ROS_DISTRO _ROS_WHEELS_BOOTSTRAP_COMPLETE
 export LD_LIBRARY_PATH := $(shell echo "$$LD_LIBRARY_PATH" | tr : '\n' | grep -v /opt/ros | paste -sd:)
 
+# Python compiles the few modules that we import, which is quicker than pip compiling them all.
+unexport PYTHONDONTWRITEBYTECODE
+
 .venv/.dependencies: requirements/development.txt requirements/ros-wheels.txt
 	@$(PYTHON) -c 'import platform as p, sys; \
 	  sys.exit(not (p.machine() == "x86_64" and (3, 10) <= sys.version_info < (3, 14)))' || \
@@ -33,7 +36,7 @@ export LD_LIBRARY_PATH := $(shell echo "$$LD_LIBRARY_PATH" | tr : '\n' | grep -v
 	@command -v c++ > /dev/null || { echo "Install a C++ compiler, such as g++"; exit 1; }
 	@echo "Installing torch and ROS 2 into .venv. This takes a few minutes, once."
 	$(PYTHON) -m venv .venv
-	$(PIP) install -r requirements/development.txt
+	$(PIP) install --no-compile -r requirements/development.txt
 	@touch $@
 
 .venv/.installed: .venv/.dependencies $(INTERFACES) pyproject.toml setup.py
@@ -45,4 +48,4 @@ export LD_LIBRARY_PATH := $(shell echo "$$LD_LIBRARY_PATH" | tr : '\n' | grep -v
 .venv/openpi/.installed: requirements/openpi.txt | setup
 	@if .venv/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then \
 	  .venv/bin/python -m venv .venv/openpi && \
-	  .venv/openpi/bin/python -m pip --quiet --disable-pip-version-check install -r $< && touch $@; fi
+	  .venv/openpi/bin/python -m pip --quiet --disable-pip-version-check install --no-compile -r $< && touch $@; fi

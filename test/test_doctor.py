@@ -120,7 +120,8 @@ def test_live_it_finds_a_controller_that_is_wrong_or_deaf_and_moves_nothing():
 
     def examine(*options):
         command = [sys.executable, "-m", "dreamzero_ros", "doctor", "--namespace", cell.namespace]
-        with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as process:
+        command += ["--seconds", "2", *options]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             cell.wait(lambda: process.poll() is not None, 120)
             return process.stdout.read()
 
@@ -141,6 +142,6 @@ def test_live_it_finds_a_controller_that_is_wrong_or_deaf_and_moves_nothing():
         assert "large: it is best-effort" in output
 
         cell.robot.write_text(profile_text("demo", arm={"controller_name": "other"}))
-        (found,) = faults(examine("--robot", cell.robot, "--seconds", "2"))
+        (found,) = faults(examine("--robot", cell.robot))
         assert "nothing listens" in found
         assert cell.sent == []
