@@ -83,7 +83,7 @@ class World(ExitStack):
         return result
 
     def result(self, future):
-        self.wait(future.done)
+        self.wait(future.done, 120)  # Configuring answers only once the model is loaded.
         return future.result()
 
     def call(self, name, kind=Trigger, request=None):

@@ -224,15 +224,16 @@ def test_the_reset_service_starts_a_new_episode(live):
 
 
 def test_a_goal_runs_until_its_time_limit_with_feedback(live):
-    feedback = []
-    outcome = live.result(live.send_goal("stir", 2.5, feedback.append).get_result_async())
+    live.publish("instruction", text("wave"))
+    feedback, limit = [], 2 + 3 * live.next_chunk().inference_time
+    outcome = live.result(live.send_goal("stir", limit, feedback.append).get_result_async())
+    live.wait(lambda: live.diagnostic("dreamzero") == "waiting for an instruction")
     assert (outcome.status, outcome.result.message) == (
         GoalStatus.STATUS_SUCCEEDED,
         "the time limit was reached",
     )
     assert outcome.result.chunks == sum(chunk.instruction == "stir" for chunk in live.chunks) > 0
-    assert 1 < feedback[-1].feedback.elapsed < 2.5
-    live.wait(lambda: live.diagnostic("dreamzero") == "waiting for an instruction")
+    assert 1 < feedback[-1].feedback.elapsed < limit
 
 
 def test_a_new_goal_replaces_the_old_and_can_be_canceled(live):
