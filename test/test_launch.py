@@ -69,6 +69,7 @@ class BagReplay(unittest.TestCase):
             assert "Success. The arm touched the green block." in run.stdout, (
                 run.stdout + run.stderr
             )
+            assert "stopped: a stop was requested" in run.stdout
 
 
 @launch_testing.post_shutdown_test()

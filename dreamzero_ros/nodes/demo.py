@@ -43,6 +43,7 @@ class _Episode:
         self._executor.add_node(node)
         self._instruction = node.create_publisher(String, INSTRUCTION, LATCHED)
         self._arming = node.create_client(Trigger, names.ARM)
+        self._stopping = node.create_client(Trigger, names.STOP)
         self._status, self._chunks = MotionStatus(), 0
         node.create_subscription(
             MotionStatus, names.MOTION_STATUS, partial(setattr, self, "_status"), 1
@@ -65,6 +66,8 @@ class _Episode:
         camera.cancel()
         last = max(self._latencies, default=0) + SECOND
         self._wait(_DECODING_SECONDS, lambda: self._predicted_until >= last)
+        # The simulator is about to go, which an armed motion node would report as a fault.
+        self._wait(2, self._stopping.call_async(Trigger.Request()).done)
         return touched
 
     def _on_frame(self) -> None:
