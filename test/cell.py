@@ -24,6 +24,10 @@ from dreamzero_ros.schema.time import SECOND, stamp_of
 MILLISECOND = SECOND // 1000
 
 
+def end_of(trajectory):
+    return stamp_of(trajectory.header.stamp) + stamp_of(trajectory.points[-1].time_from_start)
+
+
 class Cell(World):
     def __init__(self, **changes):
         super().__init__()
@@ -85,15 +89,7 @@ class Cell(World):
         """Until the last trajectory has run out, and none has followed."""
 
         def over():
-            if not self.sent:
-                return True
-            last = self.sent[-1][1]
-            return (
-                self.now()
-                > stamp_of(last.header.stamp)
-                + stamp_of(last.points[-1].time_from_start)
-                + SECOND // 5
-            )
+            return not self.sent or self.now() > end_of(self.sent[-1][1]) + SECOND // 5
 
         self.wait(over)
         assert self.speed() == 0

@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from action_msgs.msg import GoalStatus
-from cell import Cell
+from cell import Cell, end_of
 from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.msg import MotionStatus
 from rclpy.action import ActionClient
@@ -132,9 +132,13 @@ def test_a_frozen_motion_node_also_stays_still_when_it_thaws(cell):
     cell.set_moving()
     with frozen(cell.motion):
         assert_stopped(cell, "the motion node is dead or silent", "dreamzero")
-        before = cell.arm.reference(cell.now())
-    assert_stopped(cell, "fault")
-    assert_close(cell.arm.reference(cell.now()), before, 1e-9)
+        heard, thaw = len(cell.sent), cell.now()
+    cell.wait(lambda: "fault" in cell.diagnostic("dreamzero_motion"))
+    cell.spin(0.5)
+    # A freeze in the instant of sending holds one back. A controller rejects it once it has ended.
+    late = [message for _, message in cell.sent[heard:]]
+    assert len(late) <= 1
+    assert all(end_of(message) < thaw for message in late)
 
 
 @pytest.mark.parametrize(
