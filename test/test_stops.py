@@ -124,6 +124,19 @@ def test_a_simulated_robot_takes_a_toys_chunk_and_leaves_other_columns_alone():
     assert rig.report.state == MotionState.MOVING
 
 
+@pytest.mark.parametrize("died", [False, True])
+def test_a_stall_names_the_policy_node_only_if_that_stays_silent(died):
+    rig, _ = moving()
+    rig.freeze(1)
+    rig.supervisor.tick(rig.now)  # Before it has read the messages that waited.
+    assert "policy node" not in rig.supervisor.report(rig.now).reason
+    if died:
+        rig.task = None
+    rig.run(1)
+    assert "the motion node did not run" in rig.report.reason
+    assert ("the policy node is dead or silent" in rig.report.reason) == died
+
+
 def nan_joint(rig):
     second_source(rig, offset=np.nan)
 

@@ -29,6 +29,7 @@ class Supervisor:
         self._urdf = ""
         self._task = PolicyReport(0, 0, "")
         self._sequence = -1
+        self._stall_ended = 0
         self._told_limits: set[str] = set()
         self.limited_chunks = self.refused_chunks = 0
 
@@ -108,6 +109,7 @@ class Supervisor:
             )
         stalled = elapsed > nanoseconds(self._profile.timeouts.joint_states)
         if stalled:
+            self._stall_ended = now.steady
             self.fault(
                 f"the motion node did not run for {elapsed / SECOND:.2f} s; "
                 "is the computer overloaded?"
@@ -128,8 +130,9 @@ class Supervisor:
         execution = self.execution
         if not self.armed or execution is None:
             state, reason = (
-                MotionState.FAULT if self._faulted else MotionState.DISARMED,
-                self._reason,
+                (MotionState.FAULT, self._fault_reason(now))
+                if self._faulted
+                else (MotionState.DISARMED, self._reason)
             )
         elif not execution.at_rest(now):
             state, reason = MotionState.MOVING, "moving" if execution.plan else "braking"
@@ -150,6 +153,11 @@ class Supervisor:
             limited_chunks=self.limited_chunks,
             refused_chunks=self.refused_chunks,
         )
+
+    def _fault_reason(self, now: Now) -> str:
+        """A dying policy node can block us or a driver in DDS, which then trips a fault first."""
+        silence = self.watchdog.policy_silence(now, self._stall_ended)
+        return self._reason if silence in self._reason else f"{self._reason} (and {silence})"
 
     def _starting_position(self, limits: Limits, now: Now) -> np.ndarray:
         """The controller's reference where it reports one, because a loaded arm sags below it."""

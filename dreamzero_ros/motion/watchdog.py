@@ -113,9 +113,15 @@ class Watchdog:
                 return f"{name} has stopped reporting its state; is it still active?"
         if self.policy is None:
             return "the policy node has not been heard; start it, and wait until it is active"
-        if now.steady - self._policy_heard > nanoseconds(self._profile.timeouts.policy):
-            return "the policy node is dead or silent; restart it"
+        if silence := self.policy_silence(now):
+            return silence
         return self.policy.problem and f"the policy node reports: {self.policy.problem}"
+
+    def policy_silence(self, now: Now, listening_since: int = 0) -> str:
+        silent_for = now.steady - max(self._policy_heard, listening_since)
+        if silent_for > nanoseconds(self._profile.timeouts.policy):
+            return "the policy node is dead or silent; restart it"
+        return ""
 
     def moving_joint(self, limits: Limits) -> str:
         for name, tolerance in zip(limits.names, limits.tolerance, strict=True):
