@@ -26,5 +26,7 @@ def _policy(arguments: argparse.Namespace) -> int:
 def _motion(arguments: argparse.Namespace) -> int:
     from dreamzero_ros.nodes.managed import run
     from dreamzero_ros.nodes.motion import MotionNode
+    from dreamzero_ros.nodes.transport import avoid_shared_memory
 
+    avoid_shared_memory()
     return run(MotionNode, arguments.ros_arguments)
