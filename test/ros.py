@@ -86,12 +86,15 @@ class World(ExitStack):
         self.wait(future.done, 120)  # Configuring answers only once the model is loaded.
         return future.result()
 
-    def call(self, name, kind=Trigger, request=None):
+    def client(self, name, kind=Trigger):
         if name not in self._clients:
             self._clients[name] = self.node.create_client(kind, name)
             self.wait(self._clients[name].service_is_ready, 120)
             self.spin(0.3)  # A server may not yet know where to send its reply.
-        return self.result(self._clients[name].call_async(request or kind.Request()))
+        return self._clients[name]
+
+    def call(self, name, kind=Trigger, request=None):
+        return self.result(self.client(name, kind).call_async(request or kind.Request()))
 
     def state(self, node):
         return self.call(f"{node}/get_state", GetState).current_state.label

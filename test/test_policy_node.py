@@ -191,7 +191,9 @@ def test_a_fault_is_named_gives_no_chunk_and_heals(live, fault):
     assert max(stamp_of(chunk.header.stamp) for chunk in live.chunks) <= began
     assert 1 <= sum(words in line and topic in line for line in live.log.splitlines()) <= 6
     live.tamper = {}
-    assert live.next_chunk().restarted
+    # A chunk that was observed before the fault may still be on its way.
+    healed = live.wait(lambda: [c for c in live.chunks if stamp_of(c.header.stamp) > began])
+    assert healed[0].restarted
 
 
 def test_a_camera_may_switch_to_its_compressed_topic(live):
