@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from dreamzero_ros.engine.local import LocalEngine, blank_observation
+from dreamzero_ros.measure.shapes import KnownShapes
 from dreamzero_ros.measure.stages import Costs, mean, window_costs
 from dreamzero_ros.model.memory import weight_bytes
 from dreamzero_ros.policy.pipeline import Pipeline
@@ -37,9 +38,10 @@ class _Ledger(TorchDispatchMode):
         super().__init__()
         self.flop = self.alive = self.peak = 0
         self._seen: set[int] = set()
+        self._shapes = KnownShapes()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
+        result = self._shapes.run(func, args, kwargs or {})
         if formula := flop_registry.get(func._overloadpacket):
             self.flop += formula(*args, **kwargs or {}, out_val=result)
         inputs = {x.untyped_storage()._cdata for x in tree_leaves(args) if isinstance(x, Tensor)}
