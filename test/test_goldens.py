@@ -25,8 +25,8 @@ from dreamzero_ros.policy.window import encode_anchor
 CASES = [
     *(f"rollout-{name}" for name in ("mask8", "all16", "dynamic", "cfg1", "decoupled")),
     *(f"short-mask{count}" for count in (5, 6, 7)),
-    *("stages-lowres", "session", "nine-frames", "yam", "agibot", "wan22-5b", "stages"),
-    pytest.param("rollout-fullres", marks=pytest.mark.slow),
+    *("stages-lowres", "session", "nine-frames", "yam", "agibot", "wan22-5b"),
+    *(pytest.param(name, marks=pytest.mark.slow) for name in ("stages", "rollout-fullres")),
 ]
 
 
