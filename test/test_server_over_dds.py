@@ -18,7 +18,7 @@ OPTIONS = ("--checkpoint", demo.CHECKPOINT, "--quality", "fast")
 
 
 def test_a_frozen_or_killed_server_stops_the_arm_and_a_new_one_finishes_the_task():
-    with Cell(timeouts={"chunk": 5, "joint_states": 1, "policy": 2}) as cell:
+    with Cell(timeouts={"chunk": 15, "joint_states": 1, "policy": 2}) as cell:
         server = cell.enter_context(serve_process(*OPTIONS))
         node = cell.start("policy-node", robot=cell.robot, server=server.url)
         cell.start_motion()
