@@ -2,13 +2,27 @@ PYTHON ?= python3
 PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
 INTERFACES = $(wildcard msg/* action/* launch/*.py config/*) CMakeLists.txt package.xml
 
-.PHONY: demo test setup lint clean
+GPU_PYTHON ?= .venv-gpu/bin/python
+# The environment is made only if it is the one that is used.
+GPU_SETUP = $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/.installed)
+
+.PHONY: demo test test-gpu test-null-gpu setup lint clean
 
 demo: setup
 	.venv/bin/dreamzero demo
 
 test: setup .venv/openpi/.installed
-	OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile
+
+# For a computer with a card. With `ON="test/support/null_gpu/run h100"` it is rehearsed without.
+test-gpu: $(GPU_SETUP)
+	$(ON) $(GPU_PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else \
+	  "torch sees no CUDA GPU; check the driver, or run make test-null-gpu")'
+	status=0; $(ON) $(GPU_PYTHON) -m pytest -n auto --maxprocesses 4 -m gpu test/gpu || status=$$?; \
+	$(ON) $(GPU_PYTHON) -m dreamzero_ros bench --size 14b --all-qualities && exit $$status
+
+test-null-gpu: setup $(GPU_SETUP)
+	GPU_PYTHON=$(GPU_PYTHON) OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 -m null_gpu test/null_gpu
 
 setup: .venv/.installed
 
@@ -19,7 +33,7 @@ lint: setup
 	.venv/bin/lint-imports
 
 clean:
-	rm -rf .venv build dist *.egg-info
+	rm -rf .venv .venv-gpu build dist *.egg-info
 
 # A sourced ROS would mix its libraries with those of the wheels.
 unexport AMENT_PREFIX_PATH CMAKE_PREFIX_PATH COLCON_PREFIX_PATH PYTHONPATH
@@ -42,6 +56,12 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv/.installed: .venv/.dependencies $(INTERFACES) pyproject.toml setup.py
 	@echo "Generating the ROS messages."
 	$(PIP) install --no-build-isolation --no-deps --editable .
+	@touch $@
+
+.venv-gpu/.installed: requirements/gpu.txt requirements/runtime.txt
+	@echo "Installing torch's CUDA build into .venv-gpu. This takes a few minutes, once."
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip --quiet --disable-pip-version-check install --no-compile -r $<
 	@touch $@
 
 # openpi-client needs NumPy 1, which has no build for Python 3.13. Its test is skipped there.

@@ -6,12 +6,12 @@ import time
 import numpy as np
 
 from dreamzero_ros import Sampling
-from dreamzero_ros.engine.local import blank_observation
 from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.measure.sizes import random_pipeline
 from dreamzero_ros.model.loading import choose_device, choose_dtype
 from dreamzero_ros.policy import Session
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.warmup import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
 
 
@@ -38,7 +38,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
-    pipeline = random_pipeline(arguments.size, device, choose_dtype(None, device), Runtime())
+    pipeline = random_pipeline(
+        arguments.size, device, choose_dtype(None, device), Runtime(compile="none")
+    )
     # Whether a chunk's two branches share a pass, and whether robots do.
     ways = {"one at a time": (False, False), "guidance only": (True, False), "all": (True, True)}
     print(f"{pipeline.frame_tokens} tokens a frame. Chunks a second; mean and worst latency in s")

@@ -9,9 +9,10 @@ import torch
 
 from dreamzero_ros import Sampling
 from dreamzero_ros.cli.bench import SIZES
-from dreamzero_ros.engine.local import LocalEngine, blank_observation
+from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.measure.sizes import random_pipeline
 from dreamzero_ros.model.loading import choose_device, choose_dtype
+from dreamzero_ros.policy.warmup import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
 
 

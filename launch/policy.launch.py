@@ -10,14 +10,19 @@ from launch import LaunchContext, LaunchDescription
 
 # An empty argument leaves the parameter to the parameter file, or to the node's default.
 POLICY = {
-    "checkpoint": (str, "A folder or a Hugging Face id"),
+    "checkpoint": (str, "A folder or a Hugging Face id; for DROID, the released one"),
+    "revision": (str, "A branch, tag or commit of a Hugging Face checkpoint"),
     "server": (str, "ws://HOST:PORT of a server, in place of a checkpoint"),
     "token_file": (str, "A file that holds the server's token"),
     "record": (str, "A folder in which to record the model's calls and the motion"),
     "device": (str, "auto, cpu, cuda, cuda:N, or two GPUs as in cuda:0,cuda:1"),
-    "quality": (str, "lossless, high or fast"),
+    "quality": (str, "lossless, high, fast, or realtime for the fastest plan on this GPU"),
+    "guidance": (float, "Of the video; 1 turns it off"),
+    "guided_steps": (int, "Guide only so many steps, the first ones"),
+    "noise_source": (str, "portable, or reference for the noise that NVIDIA's code draws"),
     "memory": (str, "auto, resident, or savings such as offload+int8+cache8"),
-    "compile": (str, "none, blocks or graphs"),
+    "compile": (str, "auto, none, blocks or graphs"),
+    "attention": (str, "auto, flash, cudnn, efficient, math or sage"),
 }
 MOTION = {
     "mode": (str, "stop_and_go or continuous"),

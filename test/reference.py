@@ -19,6 +19,8 @@ CHECKPOINTS = REFERENCE / "checkpoints"
 BAGS = SHARED / "bags"
 CAMERAS = ("exterior_image_1_left", "exterior_image_2_left", "wrist_image_left")
 ACTIONS, LATENTS = 1e-4, 3e-4
+ROUNDING_BOUNDS = {"cache8": 0.04, "int8": 0.04, "w8a8": 0.04, "fp8": 0.1, "nvfp4": 0.3}
+"""The RMS by which each format may move the portable case's normalized actions."""
 
 torch.backends.cudnn.allow_tf32 = False  # The goldens are float32.
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -65,6 +67,10 @@ def assert_close(actual, expected, tolerance):
     actual, expected = np.asarray(actual, float), np.asarray(expected, float)
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+
+
+def rms(values):
+    return float(np.sqrt(np.mean(np.square(values))))
 
 
 def check_case(case, device="cpu", video=True, **options):

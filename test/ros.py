@@ -7,16 +7,20 @@ import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from dreamzero_ros.msg import ActionChunk
 from lifecycle_msgs.srv import ChangeState, GetState
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
-from recordings import STORE, stamp
+from recordings import STORE, read, stamp
+from reference import BAGS, CHECKPOINTS
 from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
+from benchmarks.rig import START
 from dreamzero_ros.nodes.isolation import isolate
 from dreamzero_ros.nodes.processes import node_process
 from dreamzero_ros.schema.heap import frozen_heap
@@ -124,3 +128,21 @@ class World(ExitStack):
             self.spin((stamp(message) - first) / SECOND - (time.monotonic() - began))
             before_each(stamp(message))
             self.publish(topic, message)
+
+
+def blue_block():
+    """A checkpoint, a real recording's first 4 s, and the reference's first chunk for the two."""
+    messages = [(t, m) for t, m, time in read(BAGS / "blue_block") if time <= START + 4 * SECOND]
+    expected = np.load(BAGS / "blue_block.expected.npz")["actions"][0] * [*[1] * 7, 0.7929]
+    return CHECKPOINTS / "droid-tiny-lowres", messages, expected
+
+
+def first_chunks(world, messages):
+    """Plays a recording to a policy node that has to compile first."""
+    chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
+    world.wait(lambda: "]: active" in world.log or "[ERROR]" in world.log, 1200)
+    assert "[ERROR]" not in world.log, world.log
+    world.advertise(messages)
+    world.play(messages)
+    world.wait(lambda: len(chunks) >= 2)
+    return chunks

@@ -10,11 +10,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dreamzero_ros import Sampling
 from dreamzero_ros.cli import main
-from dreamzero_ros.engine.local import LocalEngine, blank_observation
+from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.measure.sizes import skeleton
 from dreamzero_ros.model.loading import stored_shapes
-from dreamzero_ros.model.memory import GIB, needed_bytes
+from dreamzero_ros.model.memory import GIB, Footprint
 from dreamzero_ros.policy.loading import load_pipeline
+from dreamzero_ros.policy.warmup import blank_observation
 from dreamzero_ros.schema.runtime import MemoryPlan
 
 
@@ -43,9 +44,8 @@ def test_the_14b_model_keeps_to_its_counted_budgets(quality, memory, tflop, gib,
         tmp_path, "--size", "14b", "--device", "meta", "--quality", quality, "--memory", memory
     )
     assert tflop * 0.9 < report["tflop_per_chunk"] <= tflop
-    estimate = needed_bytes(
-        skeleton("14b", torch.bfloat16).networks, MemoryPlan.parse(memory), (352, 640), 2
-    )
+    networks = skeleton("14b", torch.bfloat16).networks
+    estimate = Footprint(networks, MemoryPlan.parse(memory), (352, 640)).total(2)
     assert (
         report["counted_weights_gib"] + 5 < report["counted_peak_gib"] <= min(gib, estimate / GIB)
     )

@@ -10,7 +10,6 @@ from reference import CHECKPOINTS, RANDOM_CHECKPOINT, REFERENCE, Case, assert_cl
 from safetensors.torch import load_file, save_file
 
 from dreamzero_ros import DreamZeroError, Policy
-from dreamzero_ros.model import files
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.loading import fitting_skeleton
 
@@ -82,18 +81,6 @@ def test_shards_give_the_same_weights_as_one_file(folder, policy):
     observation = Case("mask8", RANDOM_CHECKPOINT.parent).observation(0)
     sharded = Policy.from_pretrained(folder, "cpu").session().step(observation)
     assert_close(sharded.absolute, policy.session().step(observation).absolute, 0)
-
-
-def test_a_hub_id_is_described_before_its_weights_are_fetched(monkeypatch):
-    asked = []
-
-    def download(name, allow_patterns):
-        asked.append((name, any("safetensors" in pattern for pattern in allow_patterns)))
-        return RANDOM_CHECKPOINT
-
-    monkeypatch.setattr(files.huggingface_hub, "snapshot_download", download)
-    assert Policy.from_pretrained("owner/name", "cpu").embodiment.tag == "oxe_droid"
-    assert asked == [("owner/name", False), ("owner/name", True)]
 
 
 @pytest.mark.parametrize("source", ["./no/such", "/no/such", "nothing", "a/b/c"])

@@ -15,7 +15,8 @@ from robots import KNUCKLE, profile_text
 from benchmarks.rig import header, image
 from dreamzero_ros import demo
 from dreamzero_ros.cli import main
-from dreamzero_ros.policy import loading
+from dreamzero_ros.runtime import planning
+from dreamzero_ros.runtime.card import Card
 from dreamzero_ros.schema.time import SECOND
 
 WRIST = "camera/wrist/image_raw/compressed"
@@ -102,9 +103,7 @@ def test_faults_of_the_model_are_named(bag, tmp_path, capsys, monkeypatch):
     assert shard.name in fault(tmp_path / "cut")
     (robot := tmp_path / "robot.yaml").write_text(profile_text(arm={"key": "joints"}))
     assert "does not fit the checkpoint" in fault(RANDOM_CHECKPOINT, "--robot", robot)
-    monkeypatch.setattr(
-        loading, "free_bytes", lambda device: 1 << 29 if device.type != "meta" else None
-    )
+    monkeypatch.setattr(planning, "read_card", lambda _: Card("small", (9, 0), 1 << 29))
     assert "0.5 GiB free, but resident needs" in fault(RANDOM_CHECKPOINT)
 
 

@@ -52,6 +52,21 @@ def test_on_a_demo_recording_the_trained_model_beats_holding_still(tmp_path):
     assert kinds == {"The model's input", "The real video", "The predicted video"}
 
 
+def test_a_comparison_leads_with_the_distance_from_lossless_and_says_why(tmp_path, capsys):
+    options = ["--checkpoint", demo.CHECKPOINT, "--quality", "realtime"]
+    summary, page = evaluate(tmp_path, RECORDING, *options, "--compare", "quality=lossless")
+    realtime, lossless = summary["variants"]
+    distance = realtime["distance_from_lossless"]
+    assert distance == pytest.approx(lossless["bags"][0]["distance_from_first"])
+    assert (distance > 0, lossless["distance_from_lossless"]) == (True, None)
+    first, second, *_ = capsys.readouterr().out.splitlines()
+    assert f"{distance:.3g} from lossless" in first
+    assert "rewards too few steps" in second
+    assert page.text.index("Distance from lossless") < page.text.index("holding still")
+    summary, _ = evaluate(tmp_path, RECORDING, *options, "--compare", "quality=fast")
+    assert [variant["distance_from_lossless"] for variant in summary["variants"]] == [None, None]
+
+
 def test_commands_gaps_and_ranges_are_reported_and_text_stays_text(tmp_path):
     messages = generated(3.3)
     for topic, message in list(messages):

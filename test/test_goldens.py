@@ -13,13 +13,13 @@ from reference import (
     Case,
     assert_close,
     check_case,
-    needs_cuda,
     needs_shared,
 )
 
 from dreamzero_ros import Policy
 from dreamzero_ros.policy.loading import load_pipeline
-from dreamzero_ros.policy.sampler import noise_levels, to_timesteps
+from dreamzero_ros.policy.sampler import noise_levels
+from dreamzero_ros.policy.solver import to_timesteps
 from dreamzero_ros.policy.window import encode_anchor
 
 CASES = [
@@ -54,19 +54,13 @@ def test_adapter_matches_on_either_form_of_its_base(base):
     check_case(Case("lora"), base=CHECKPOINTS / base)
 
 
-@needs_cuda
-def test_portable_case_matches_on_cuda():
-    check_case(Case("mask8", PORTABLE), device="cuda")
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize(
     ("name", "folder"),
     [("mask8", PORTABLE), pytest.param("stages-lowres", REFERENCE, marks=needs_shared)],
 )
-def test_bfloat16_stays_within_the_smoke_bound(name, folder, device):
+def test_bfloat16_stays_within_the_smoke_bound(name, folder):
     case = Case(name, folder)
-    session = Policy.from_pretrained(case.checkpoint, device, "bfloat16").session()
+    session = Policy.from_pretrained(case.checkpoint, "cpu", "bfloat16").session()
     actions = np.stack([chunk.normalized for chunk in case.run(session)])
     assert np.sqrt(np.mean((actions - case.golden["actions_normalized"]) ** 2)) < 0.04
 

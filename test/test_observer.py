@@ -13,9 +13,9 @@ from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.reports import MotionReport, MotionState
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 from dreamzero_ros.sensing import images
+from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.inputs import MAX_FRAMES_KEPT
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.request import FrameError
 
 PICTURE = np.full((18, 32, 3), 99, np.uint8)
 TICK = SECOND // 50

@@ -15,10 +15,10 @@ from rcl_interfaces.srv import DescribeParameters, SetParameters
 from rclpy.action import ActionClient
 from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
-from recordings import generated, read, stamp
-from reference import BAGS, CHECKPOINTS, RANDOM_CHECKPOINT, assert_close, needs_shared
+from recordings import generated, stamp
+from reference import RANDOM_CHECKPOINT, assert_close, needs_shared
 from robots import ARM, HOME, KNUCKLE, TOPICS, compressed, encoded, text
-from ros import World
+from ros import World, blue_block
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
@@ -33,10 +33,9 @@ PICTURE = np.full((36, 64, 3), 99, np.uint8)
 
 @needs_shared
 def test_a_real_recording_gives_the_expected_first_chunk_under_any_quality_of_service():
-    messages = [(t, m) for t, m, time in read(BAGS / "blue_block") if time <= START + 4 * SECOND]
-    expected = np.load(BAGS / "blue_block.expected.npz")["actions"][0] * [*[1] * 7, 0.7929]
+    checkpoint, messages, expected = blue_block()
     with World() as world:
-        world.start("policy-node", checkpoint=CHECKPOINTS / "droid-tiny-lowres", device="cpu")
+        world.start("policy-node", checkpoint=checkpoint, device="cpu")
         chunks, pictures = (
             world.listen(ActionChunk, "dreamzero/action_chunk"),
             world.listen(Image, "dreamzero/model_input"),

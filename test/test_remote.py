@@ -167,7 +167,7 @@ def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_late
     ("changes", "words"),
     [
         (
-            {"checkpoint": RANDOM_CHECKPOINT, "memory": "int8"},
+            {"checkpoint": RANDOM_CHECKPOINT, "memory": "int8", "compile": "none"},
             "checkpoint, memory cannot take effect",
         ),
         ({"server": "127.0.0.1:8000"}, "must look like ws://"),

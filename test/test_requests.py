@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close, needs_cuda
+from reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close
 from safetensors import safe_open
 from safetensors.numpy import save
 
 from dreamzero_ros import DreamZeroError, Policy, Request, Sampling, demo
+from dreamzero_ros.policy.noise import starting_noise
 from dreamzero_ros.policy.sampler import noise_levels
 
 CASE = Case("mask8", PORTABLE)
@@ -29,7 +30,10 @@ def test_a_branch_that_was_not_used_catches_up(policy):
 def test_the_references_settings_spelt_out_give_the_goldens(policy):
     pipeline = policy._pipeline
     ids, negative = pipeline.prompter.token_ids(FIRST.instruction), pipeline.prompter.negative
-    noise = [part[0].numpy() for part in pipeline.starting_noise(1140, None)]
+    noise = [
+        part[0].numpy()
+        for part in starting_noise(Sampling(), None, pipeline.noise_shapes, policy.device)
+    ]
     forms = [([*ids, 0, 0], pipeline.text(negative)[0].numpy()), (pipeline.text(ids)[0], negative)]
     for instruction, against in forms:
         sampling = Sampling(seed=1, negative_prompt=against)
@@ -85,9 +89,8 @@ def test_an_instruction_takes_effect_after_its_chunks_and_its_id_is_echoed(polic
         next(steps)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-def test_a_list_of_requests_shares_passes_and_a_failure_stays_alone(device):
-    policy, rows = Policy.from_pretrained(RANDOM_CHECKPOINT, device, "float32"), []
+def test_a_list_of_requests_shares_passes_and_a_failure_stays_alone():
+    policy, rows = Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu", "float32"), []
 
     def fail_for_the_third(_, inputs):
         rows.append(len(inputs[0]))

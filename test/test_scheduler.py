@@ -89,7 +89,9 @@ def test_no_pass_runs_after_an_abort(policy, scheduler):
     future = scheduler.submit(session._job(FIRST), 1)
     scheduler.step()
     scheduler.step()
-    with policy._pipeline.networks.transformer.register_forward_hook(lambda *_: passes.append(1)):
+    with policy._pipeline.networks.transformer.head.register_forward_hook(
+        lambda *_: passes.append(1)
+    ):
         assert future.cancel()
         scheduler.step()
     assert passes == []

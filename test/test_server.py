@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import msgpack
@@ -174,6 +175,36 @@ def test_health_fails_when_inference_does_and_recovers_by_itself(url, pipeline, 
         assert "the server failed: ZeroDivisionError" in client.call(quick(0))
         assert get(url, "/healthz")[0] == 503
     eventually(lambda: get(url, "/healthz")[0] == 200)
+
+
+def test_the_grey_pictures_are_encoded_between_requests_and_in_the_warm_ups_thread():
+    pipeline, threads = load_pipeline(RANDOM_CHECKPOINT, "cpu"), []
+    encoder, server = pipeline.networks.vae.autoencoder.encoder, Server(pipeline, Sampling(1))
+    encoder.register_forward_hook(lambda *_: threads.append(threading.current_thread()))
+    server.warm_up((), 1)
+    warming = len(threads)
+    with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
+        client.call(quick(0))
+        eventually(lambda: len(threads) == warming + 9)
+        client.call(quick(1))
+    assert len(threads) == warming + 9 + 3
+    assert len(set(threads)) == 1
+
+
+def test_without_room_the_video_is_refused_and_never_the_chunk(pipeline, client, monkeypatch):
+    monkeypatch.setattr(pipeline, "plan", replace(pipeline.plan, sessions_beside_decoding=1))
+    client.call(message(CALLS[0]))
+    assert "serve with --max-sessions 1" in client.call(message(CALLS[1], outputs=["video"]))
+    assert_close(client.call(message(CALLS[1]))["actions"], GOLDEN[1], 1e-4)
+
+
+def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(pipeline):
+    server = Server(pipeline, Sampling.for_quality("realtime"))
+    with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
+        lossless = client.call(message(CALLS[0], sampling={"quality": "lossless"}))
+        unguided = client.call(message(CALLS[1], sampling={"guidance": 1}, outputs=["steps_ran"]))
+    assert_close(lossless["actions"], GOLDEN[0], 1e-4)
+    assert list(unguided["steps_ran"]) == [0, 1, 6, 11]
 
 
 def test_a_token_guards_all_but_health_and_browsers_are_refused(pipeline, url):

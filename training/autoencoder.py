@@ -70,7 +70,7 @@ class StillAutoencoder(nn.Module):
             elif name in places and ".time_conv." not in name:
                 place = places[name]
                 (place[:, :, -1] if place.ndim > weight.ndim else place).copy_(weight)
-        mean, std = vae.mean_and_std(eye).flatten(1)
+        mean, std = (values.flatten() for values in vae.mean_and_std(eye))
         gain = std / (self.whiten.running_var + self.whiten.eps).sqrt()
         library.quant_conv.weight[: self.channels, : self.channels, 0, 0, 0] = eye * gain
         library.quant_conv.bias[: self.channels] = mean - gain * self.whiten.running_mean

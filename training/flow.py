@@ -11,11 +11,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tqdm import trange
 
 from dreamzero_ros.demo.scene import COLOURS
-from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache
-from dreamzero_ros.policy.branches import LocalRunner
+from dreamzero_ros.model.cache import Branch, KeysValues, KVCache
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.sampler import SHIFT, Pair, to_timesteps
+from dreamzero_ros.policy.sampler import SHIFT, Pair
+from dreamzero_ros.policy.solver import to_timesteps
 from dreamzero_ros.policy.window import Conditioning
+from dreamzero_ros.runtime.runners import LocalRunner, PassInput
 from training import language
 from training.episodes import Episodes
 from training.optimizer import Optimizer
@@ -25,13 +26,13 @@ _NEGATIVE_SHARE = 0.1
 _TEXT_ROWS = 32
 
 
-class _GrowingCache(LayerCache):
+class _GrowingCache(KVCache):
     """Concatenates, because gradients cannot pass through memory that is written again."""
 
     def __init__(self) -> None:
         self._parts: list[tuple[int, Tensor, Tensor]] = []
 
-    def write(self, start: int, keys: Tensor, values: Tensor) -> KeysValues:
+    def write(self, start: int, keys: Tensor, values: Tensor, prefill: bool) -> KeysValues:
         self._parts = [*(part for part in self._parts if part[0] < start), (start, keys, values)]
         _, all_keys, all_values = zip(*self._parts, strict=True)
         return KeysValues(torch.cat(all_keys, dim=1), torch.cat(all_values, dim=1))
@@ -79,13 +80,13 @@ class FlowMatching:
         grey = self._grey[:, :, None].expand(count, -1, -1, -1, -1)
         conditioning = Conditioning(chain([observed[:, 0]], repeat(grey)), 1 + 2 * chunks)
         runner = LocalRunner(self._transformer, self._branch(batch.colour))
-        runner.remember(conditioning.attach(observed[:, 0], 0), 0)
+        runner.prefill(conditioning.attach(observed[:, 0], 0), 0)
         losses = []
         for chunk in range(chunks):
             position = 1 + 2 * chunk
             if chunk:
                 seen = torch.cat([future[:, chunk - 1, :, :1], observed[:, chunk]], dim=2)
-                runner.remember(conditioning.attach(seen, position - 2), position - 2)
+                runner.prefill(conditioning.attach(seen, position - 2), position - 2)
             clean = Pair(future[:, chunk], batch.actions[:, chunk])
             state = batch.state[:, chunk]
             losses.append(_denoising_losses(runner, conditioning, clean, state, position))
@@ -120,7 +121,9 @@ def _denoising_losses(
     noise = Pair(*map(torch.randn_like, clean))
     noisy = Pair(*(x.lerp(n, sigma.view(-1, *[1] * (x.ndim - 1))) for x, n in zip(clean, noise)))  # noqa: B905
     video = conditioning.attach(noisy.video, position)
-    velocity = runner.start(position, video, noisy.actions, state, to_timesteps(sigma))()
+    velocity = runner.start(
+        PassInput(position, (video, noisy.actions, state, to_timesteps(sigma)))
+    )()
     return torch.stack(
         [F.mse_loss(v.float(), n - x) for v, n, x in zip(velocity, noise, clean, strict=True)]
     )

@@ -3,7 +3,8 @@
 import argparse
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from dreamzero_ros import __version__
 from dreamzero_ros.cli import bench, demo, doctor, evaluate, nodes, replay, serve
@@ -41,7 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name in _NOISY_AT_IMPORT:
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
     try:
-        return int(arguments.run(arguments))
+        # A node passes the log on to ROS instead.
+        with nullcontext() if getattr(arguments, "takes_ros_arguments", False) else _log_shown():
+            return int(arguments.run(arguments))
     except (DreamZeroError, OSError) as error:
         print(f"dreamzero: {error}", file=sys.stderr)
     except ModuleNotFoundError as error:
@@ -51,3 +54,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 1
+
+
+@contextmanager
+def _log_shown() -> Iterator[None]:
+    log, handler = logging.getLogger("dreamzero_ros"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

@@ -19,8 +19,9 @@ _ROWS = {
     "tflop_by_stage": ("counted: TFLOP", ".3g"),
     "counted_weights_gib": ("counted: weights, GiB", ".2f"),
     "counted_peak_gib": ("counted: peak memory, GiB", ".2f"),
-    "median_seconds": ("measured: median chunk, s", ".3f"),
-    "worst_seconds": ("measured: worst chunk, s", ".3f"),
+    "mean_seconds": ("measured: mean chunk, s", ".3f"),
+    "worst_of_window_seconds": ("measured: worst chunk of a window, s", ".3f"),
+    "new_instruction_seconds": ("measured: new instruction, s", ".3f"),
     "seconds_by_stage": ("measured: s", ".3f"),
     "share_of_matrix_rate": ("measured: share of the matrix rate", ".0%"),
     "transformer_over_baseline": ("measured: transformer / baseline", ".2f"),
@@ -48,9 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
     import torch
 
     from dreamzero_ros.engine.options import EngineOptions, runtime_from, sampling_from
-    from dreamzero_ros.measure.report import measure
+    from dreamzero_ros.measure.report import Level, measure
     from dreamzero_ros.measure.sizes import random_pipeline
-    from dreamzero_ros.model.kernels import check_runtime
     from dreamzero_ros.model.loading import choose_device, choose_dtype
     from dreamzero_ros.policy.pipeline import Pipeline
     from dreamzero_ros.schema.runtime import Runtime
@@ -58,13 +58,18 @@ def run(arguments: argparse.Namespace) -> int:
     settings, (first, *second) = vars(arguments), (arguments.device or "auto").split(",")
     if bool(arguments.size) == bool(arguments.checkpoint):
         raise DreamZeroError("give either --size or --checkpoint")
-    if arguments.size and (second or arguments.base or arguments.tokenizer or arguments.embodiment):
-        raise DreamZeroError("two devices, --base, --tokenizer and --embodiment need --checkpoint")
-    device, runtime = choose_device(first), runtime_from(settings)
+    of_checkpoints = ("base", "tokenizer", "embodiment", "revision")
+    if arguments.size and (second or any(settings[name] for name in of_checkpoints)):
+        raise DreamZeroError(
+            "two devices, --base, --tokenizer, --embodiment and --revision need --checkpoint"
+        )
+    device = choose_device(first)
     dtype = choose_dtype(arguments.dtype, device)
-    check_runtime(runtime, device)
     qualities = QUALITIES if arguments.all_qualities else [arguments.quality or "lossless"]
-    levels = {arguments.steps or q: sampling_from(settings | {"quality": q}) for q in qualities}
+    levels = {}
+    for quality in qualities:
+        chosen = settings | {"quality": quality}
+        levels[arguments.steps or quality] = Level(sampling_from(chosen), runtime_from(chosen))
 
     def make(place: torch.device, runtime: Runtime) -> Pipeline:
         if arguments.size:
@@ -75,9 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     with ExitStack() as stack:
         draft = arguments.json and stack.enter_context(replacing(arguments.json))
-        report = {"model": arguments.size or arguments.checkpoint} | measure(
-            make, device, runtime, levels
-        )
+        report = {"model": arguments.size or arguments.checkpoint} | measure(make, device, levels)
         _print(report)
         if draft:
             draft.write_text(json.dumps(report, indent=1) + "\n")
@@ -85,7 +88,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print(report: dict[str, Any]) -> None:
-    print("{model} on {device} in {dtype}; memory {memory}, compile {compile}".format(**report))
+    print("{model} on {device} in {dtype}".format(**report))
+    for name, level in report["levels"].items():
+        print(name + ": memory {memory}, compile {compile}, attention {attention}".format(**level))
     if "hardware" in report:
         print(
             "{hardware}, {threads} threads: matrix products at {matrix_tflop_per_second:.3g} "

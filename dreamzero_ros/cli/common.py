@@ -9,14 +9,17 @@ from typing import TypeAlias
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES
-from dreamzero_ros.schema.sampling import QUALITIES, SCHEDULES
+from dreamzero_ros.schema.sampling import NOISE_SOURCES, QUALITIES, SCHEDULES
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
-    group.add_argument("--checkpoint", help="a folder or a Hugging Face id")
+    group.add_argument(
+        "--checkpoint", help="a folder or a Hugging Face id; for DROID, the released one"
+    )
+    group.add_argument("--revision", help="a branch, tag or commit of a Hugging Face checkpoint")
     group.add_argument("--base", help="what an adapter was trained on")
     group.add_argument("--tokenizer", help="by default the checkpoint's, or umT5's")
     group.add_argument("--device", help="cpu, cuda or cuda:N; by default CUDA if there is a GPU")
@@ -26,15 +29,19 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--memory", default="auto", help="auto, resident, or as in offload+int8+cache8"
     )
-    group.add_argument("--compile", choices=COMPILE_MODES, default="none")
+    group.add_argument("--compile", choices=COMPILE_MODES, default="auto", help="graphs on a GPU")
     group.add_argument("--attention", choices=ATTENTION_KERNELS, default="auto")
-    group.add_argument("--quality", choices=QUALITIES, help="lossless by default")
+    group.add_argument(
+        "--quality", choices=QUALITIES, help="lossless by default; realtime is the fastest"
+    )
     group.add_argument(
         "--steps", choices=SCHEDULES, help="a step schedule in place of the quality's"
     )
     group.add_argument("--guidance", type=float, help="5 by default; 1 turns it off")
+    group.add_argument("--guided-steps", type=int, help="guide only so many steps, the first ones")
     group.add_argument("--video-final-noise", type=float, help="by default the checkpoint's")
     group.add_argument("--seed", type=int, help="of the starting noise")
+    group.add_argument("--noise-source", choices=NOISE_SOURCES, help="portable by default")
 
 
 def add_server_options(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,7 @@ import argparse
 import copy
 import gc
 import json
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -49,7 +50,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.evaluation.report import page, summarize
+    from dreamzero_ros.evaluation.report import WHY_DISTANCE, page, summarize
     from dreamzero_ros.evaluation.setup import Setup
     from dreamzero_ros.sensing.bag import Bag
 
@@ -74,9 +75,13 @@ def run(arguments: argparse.Namespace) -> int:
         if len(setups) == 2 and list(setups.values()).count(first) == 2:
             raise DreamZeroError("--compare changes nothing; give another value")
         variants = {name: _evaluate(setup, bags, arguments) for name, setup in setups.items()}
-        summary = summarize(variants)
+        summary = summarize(variants, _lossless(setups))
         html.write_text(page(variants, summary), "utf-8", "replace")
         data.write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n")
+    for variant in summary["variants"]:
+        if (distance := variant["distance_from_lossless"]) is not None:
+            print(f"{variant['name']}: {distance:.3g} from lossless, as RMS in the robot's units")
+            print(WHY_DISTANCE)
     ratios = [variant["error_ratio"] for variant in summary["variants"]]
     for name, ratio in zip(variants, ratios, strict=True):
         known = f"{ratio:.3g} × the error of holding still" if ratio is not None else ""
@@ -96,6 +101,13 @@ def _variants(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
             changes, copy.copy(arguments)
         )
     return variants
+
+
+def _lossless(setups: Mapping[str, "Setup"]) -> str | None:
+    """Of two ways to run one model, the name of the one that approximates nothing."""
+    if len({setup.weights for setup in setups.values()}) > 1:
+        return None
+    return next((name for name, setup in setups.items() if setup.lossless), None)
 
 
 def _evaluate(setup: "Setup", bags: list["Bag"], arguments: argparse.Namespace) -> list["Run"]:

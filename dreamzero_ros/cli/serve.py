@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import gc
 import ipaddress
-import logging
 import signal
 import socket
 from pathlib import Path
@@ -16,6 +15,9 @@ from dreamzero_ros.schema.heap import frozen_heap
 
 if TYPE_CHECKING:
     from dreamzero_ros.engine.server import Server
+
+_WARM_SESSIONS = 4
+"""Without --max-sessions, any further session records its CUDA graphs as it goes."""
 
 
 def add_to(commands: Commands) -> None:
@@ -43,26 +45,20 @@ def run(arguments: argparse.Namespace) -> int:
     profile = load_profile(arguments.robot) if arguments.robot else None
     options = EngineOptions.from_settings(vars(arguments), profile)
 
-    from dreamzero_ros.engine.local import LocalEngine
     from dreamzero_ros.engine.server import Server
 
-    log = logging.getLogger("dreamzero_ros")
-    log.setLevel(logging.INFO)
-    log.addHandler(logging.StreamHandler())
     pipeline, wanted = options.load(), arguments.max_sessions
-    if wanted is not None and not 1 <= wanted <= pipeline.slots.capacity:
-        raise DreamZeroError(f"--max-sessions is {wanted}; 1 to {pipeline.slots.capacity} fit")
-    capacity = pipeline.slots.capacity = wanted or pipeline.slots.capacity
-    # Graphs are recorded for each cache, and none may be recorded while a robot waits.
-    count = capacity if options.runtime.compile == "graphs" else 1
-    engines = [LocalEngine(pipeline, options.sampling) for _ in range(count)]
-    for engine in engines:
-        engine.warm_up(profile.instructions if profile else ())
-    for engine in engines:
-        engine.close()
+    fitting = pipeline.slots.capacity
+    if wanted is not None and not 1 <= wanted <= fitting:
+        raise DreamZeroError(f"--max-sessions is {wanted}; 1 to {fitting} fit")
+    # Room is left for decoding video, unless that would leave a single robot.
+    capacity = wanted or min(fitting, max(2, pipeline.plan.sessions_beside_decoding))
+    pipeline.slots.capacity = capacity
+    server = Server(pipeline, options.sampling, token)
+    server.warm_up(profile.instructions if profile else (), wanted or min(capacity, _WARM_SESSIONS))
     gc.collect()
     with frozen_heap():
-        asyncio.run(_serve(Server(pipeline, options.sampling, token), arguments, capacity))
+        asyncio.run(_serve(server, arguments, capacity))
     return 0
 
 

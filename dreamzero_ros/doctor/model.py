@@ -1,15 +1,13 @@
 """Whether the checkpoint is whole, fits the profile and fits the device."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from dreamzero_ros.doctor import Finding
 from dreamzero_ros.engine.options import EngineOptions
 from dreamzero_ros.engine.remote import RemoteOptions
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import DreamZeroError, Embodiment
-from dreamzero_ros.schema.runtime import Runtime
+from dreamzero_ros.schema import CheckpointError, DreamZeroError, Embodiment, ProfileError
 
 
 def check_model(
@@ -38,33 +36,27 @@ def check_model(
 
 def _check_weights(options: EngineOptions) -> Iterator[Finding]:
     """Only the files' headers are read."""
-    from dreamzero_ros.model.kernels import check_runtime
-    from dreamzero_ros.model.loading import choose_device, choose_dtype
-    from dreamzero_ros.model.memory import GIB, check_plan, choose_plan, needed_bytes
-    from dreamzero_ros.policy.loading import free_bytes
+    from dreamzero_ros.model.loading import choose_devices
+    from dreamzero_ros.model.memory import GIB
 
-    devices = [choose_device(name.strip()) for name in (options.device or "auto").split(",")]
-    dtype = choose_dtype(options.dtype, devices[0])
-    pipeline = replace(options, device="meta", dtype=str(dtype), runtime=Runtime()).load()
+    device = choose_devices(options.device)[0]
+    try:
+        pipeline = options.load(options.branches, weights=False)
+    except (CheckpointError, ProfileError):
+        raise
+    except DreamZeroError as error:
+        yield Finding("fault", str(device), str(error))
+        return
     yield Finding("ok", options.source, "every tensor is there, in its shape")
-    networks, picture = pipeline.networks, pipeline.stitcher.network_size
-    branches = 1 if devices[1:] or options.sampling.guidance == 1 else 2
-    for device in devices:
-        try:
-            check_runtime(options.runtime, device)
-            free = free_bytes(device)
-            plan = choose_plan(options.runtime.memory, networks, picture, branches, free)
-            check_plan(plan, device, dtype)
-        except DreamZeroError as error:
-            yield Finding("fault", str(device), str(error))
-            continue
-        needed = needed_bytes(networks, plan, picture, branches)
-        text = f"memory plan {plan} needs {needed / GIB:.1f} GiB"
-        if free is None and networks.config.fit_for_hardware:
-            fix = "a CPU takes minutes for a chunk; use a CUDA GPU, or a server"
-            yield Finding("fault", str(device), f"{text}, and {fix}")
-        elif plan.weights or plan.cache8:
-            fix = "see what that costs with `dreamzero evaluate`"
-            yield Finding("note", str(device), f"{text} and quantizes; {fix}")
-        else:
-            yield Finding("ok", str(device), text)
+    plan = pipeline.plan
+    text = f"the plan is {plan}, and needs {plan.needed / GIB:.1f} GiB"
+    if device.type != "cuda" and pipeline.networks.config.fit_for_hardware:
+        fix = "a CPU takes minutes for a chunk; use a CUDA GPU, or a server"
+        yield Finding("fault", str(device), f"{text}; {fix}")
+    elif plan.memory.lossy:
+        fix = "see what that costs with `dreamzero evaluate`"
+        yield Finding("note", str(device), f"{text}. It quantizes; {fix}")
+    else:
+        yield Finding("ok", str(device), text)
+    for warning in plan.warnings:
+        yield Finding("note", str(device), warning)

@@ -15,11 +15,15 @@ class Engine(Protocol):
     @property
     def embodiment(self) -> Embodiment: ...
 
-    def warm_up(self, instructions: Sequence[str] = ()) -> None:
-        """Meet every shape of a window, and read these texts, so that no chunk pays for that."""
+    def warm_up(self, instructions: Sequence[str] = ()) -> float:
+        """Meet every shape of a window, and read these texts, so that no chunk pays for that.
 
-    def prepare(self) -> None:
-        """Use a pause to shorten the next chunk."""
+        Returns the seconds that the slowest chunk then took, or 0 if that is not known.
+        """
+        ...
+
+    def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
+        """Use a pause to shorten the next chunk, whose images may begin with `expected`."""
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True

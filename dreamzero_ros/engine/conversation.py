@@ -109,6 +109,8 @@ class Conversation:
     def _infer(self, message: dict[str, Any]) -> _Reply:
         embodiment, session = self._service.pipeline.recipe.embodiment, self._session
         request = Inference.parse(message, embodiment, session._sampling)
+        if "video" in request.outputs:
+            self._check_room_for_video()
         job = session._job(request.observation, request.sampling, request.noise)
         self._follow(message.get("session_id"))
         future = self._service.scheduler.submit(job, request.deadline)
@@ -121,10 +123,18 @@ class Conversation:
                 return self._explain(RefusedError("the chunk was aborted"), job.started)
             if error := result.exception():
                 return self._explain(error, job.started)
+            self._service.scheduler.when_idle(session._prepare)
             content = await self._content(result.result(), job, outputs)
             return content["actions"] if bare else content
 
         return reply
+
+    def _check_room_for_video(self) -> None:
+        """Decoding runs beside other chunks, which must never be the ones to run out of memory."""
+        pipeline = self._service.pipeline
+        if pipeline.slots.capacity > (most := pipeline.plan.sessions_beside_decoding):
+            fix = f"serve with --max-sessions {most}" if most else "ask for video_latents"
+            raise RefusedError(f"the GPU has no room to decode video; leave it out, or {fix}")
 
     async def _content(self, chunk: Chunk, job: Job, outputs: list[str]) -> dict[str, Any]:
         """By default no array but the actions, because openpi's broker slices each by row."""

@@ -34,7 +34,7 @@ class Link:
     """Blocking, over an event loop of its own, because a send to a frozen server never returns."""
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        self.url, self._token, self._timeout = url, token, timeout
+        self.url, self._token, self.timeout = url, token, timeout
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="link", daemon=True)
         self._thread.start()
@@ -78,14 +78,14 @@ class Link:
 
     def _await(self, work: Coroutine[Any, Any, str | bytes], wanted: Callable[[], bool]) -> Any:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self.timeout
         try:
             while not wait([future], 0.005).done and time.monotonic() < deadline:
                 if not wanted():
                     raise Unwanted
             if time.monotonic() >= deadline:
                 raise UnreachableError(
-                    f"{self.url} did not answer within {self._timeout:g} s; "
+                    f"{self.url} did not answer within {self.timeout:g} s; "
                     "check the server, or raise timeouts.chunk in the profile"
                 )
             return future.result()

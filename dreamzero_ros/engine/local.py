@@ -12,25 +12,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from dreamzero_ros.engine.scheduler import Scheduler
-from dreamzero_ros.policy import Session
+from dreamzero_ros.policy import Session, warmup
 from dreamzero_ros.policy.job import Video
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.warmup import blank_observation
 from dreamzero_ros.schema import Chunk, Embodiment, Observation, Sampling
-from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
+from dreamzero_ros.schema.errors import RefusedError
 
 _WORTH_BATCHING = 0.9
 
 _log = logging.getLogger("dreamzero_ros")
-
-
-def blank_observation(embodiment: Embodiment, instruction: str = "warm up") -> Observation:
-    """For warming up and for timing. Its chunk is never executed."""
-    images = {
-        view: np.full((FRAMES_PER_OBSERVATION, height, width, 3), 128, np.uint8)
-        for view, (width, height) in embodiment.resolutions.items()
-    }
-    state = {key: np.zeros(size) for key, size in embodiment.state_keys.items()}
-    return Observation(images, state, instruction)
 
 
 class LocalEngine:
@@ -45,22 +36,20 @@ class LocalEngine:
     def embodiment(self) -> Embodiment:
         return self._pipeline.recipe.embodiment
 
-    def warm_up(self, instructions: Sequence[str] = ()) -> None:
+    def warm_up(self, instructions: Sequence[str] = ()) -> float:
         pipeline = self._pipeline
-        shapes_matter = (
-            pipeline.networks.device.type == "cuda" or pipeline.runtime.compile != "none"
-        )
         if pipeline.batched and self._sampling.guidance != 1:
             together, apart = (self._seconds_a_step(batched) for batched in (True, False))
             pipeline.batched = together <= _WORTH_BATCHING * apart
             _log.info(
                 f"batching takes {together / apart:.0%} of the time; in use: {pipeline.batched}"
             )
-        for index in range(pipeline.networks.config.backbone.window_chunks if shapes_matter else 1):
-            self.infer(blank_observation(self.embodiment), restart=index == 0)
-        self.session._new_episode()
+        warmup.meet_every_shape(pipeline, self.session, self._sampling)
+        seconds = warmup.worst_chunk_seconds(pipeline, self.session)
+        _log.info(f"warmed up: the slowest chunk took {seconds:.2f} s")
         for instruction in instructions:
             pipeline.text(pipeline.prompter.token_ids(instruction))
+        return seconds
 
     def _seconds_a_step(self, batched: bool) -> float:
         self._pipeline.batched = batched
@@ -68,8 +57,10 @@ class LocalEngine:
         steps = self.session.steps(blank_observation(self.embodiment))
         return float(np.median(np.diff([time.perf_counter() for _ in steps])))
 
-    def prepare(self) -> None:
-        self.session._prepare()
+    def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
+        videos = expected or {}
+        frames = zip(*videos.values(), strict=True)
+        self.session._prepare([dict(zip(videos, frame, strict=True)) for frame in frames])
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
@@ -92,6 +83,8 @@ class LocalEngine:
         return chunk
 
     def video_decoder(self) -> Video | None:
+        if self._video and not self._pipeline.plan.sessions_beside_decoding:
+            return _refuse_to_decode
         return self._video and partial(_decode_while, self._idle, self._video)
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
@@ -114,6 +107,10 @@ class _GivingWay(TorchFunctionMode):
                 torch.cuda.current_stream(args[0].device).synchronize()
             self._idle.wait()
         return func(*args, **kwargs or {})
+
+
+def _refuse_to_decode() -> np.ndarray:
+    raise RefusedError("the GPU has no room for that beside a chunk; use a larger one")
 
 
 def _decode_while(idle: threading.Event, video: Video) -> np.ndarray:

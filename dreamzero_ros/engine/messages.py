@@ -93,4 +93,7 @@ def _sampling(message: Mapping[str, Any], usual: Sampling) -> Sampling:
     settings = {field.name: getattr(usual, field.name) for field in fields(usual)}
     if given.keys() & {"quality", "steps", "sigmas"}:
         del settings["steps"], settings["sigmas"]
+    # The server's own belongs to its quality, and to its guidance.
+    if "quality" in given or given.get("guidance") == 1:
+        del settings["guided_steps"]
     return Sampling.for_quality(**{"quality": "lossless"} | settings | given)

@@ -5,13 +5,14 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from dreamzero_ros.engine import wire
 from dreamzero_ros.engine.link import Link, Unwanted
+from dreamzero_ros.robot.profile import timeout_for
 from dreamzero_ros.schema import Embodiment, Observation
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import ServerError, listing
@@ -33,6 +34,8 @@ class RemoteOptions:
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Only what was asked for. The server decides the rest."""
     framing: Framing = field(default_factory=Framing)
+    timeout_follows: bool = False
+    """Whether `timeout` is only a default, which a slow server's warm-up lengthens."""
 
     @property
     def source(self) -> str:
@@ -58,22 +61,25 @@ class _Metadata(BaseModel):
     embodiment: Embodiment
     prompt: str
     layout: list[list[str]]
+    chunk_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
 
 
 class RemoteEngine:
     def __init__(self, options: RemoteOptions) -> None:
         self._options, self._link = options, Link(options.url, options.token, options.timeout)
         self._session_id = ""
+        self._chunk_seconds = 0.0
         try:
             self.embodiment = self._connect(lambda: True)
         except BaseException:
             self._link.close()
             raise
 
-    def warm_up(self, instructions: Sequence[str] = ()) -> None:
-        """The server has done that."""
+    def warm_up(self, instructions: Sequence[str] = ()) -> float:
+        """The server has done that. Its time holds only for its own sampling settings."""
+        return 0.0 if self._options.sampling else self._chunk_seconds
 
-    def prepare(self) -> None:
+    def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
         """That is up to the server."""
 
     def video_decoder(self) -> None:
@@ -135,6 +141,9 @@ class RemoteEngine:
                 f"{self._link.url} has another prompt or layout than the robot profile; "
                 "start it with --robot and this profile"
             )
+        self._chunk_seconds = metadata.chunk_seconds
+        if self._options.timeout_follows:
+            self._link.timeout = max(self._options.timeout, timeout_for(metadata.chunk_seconds))
         return metadata.embodiment
 
     def _assume_droid(self, handshake: object) -> Embodiment:

@@ -1,5 +1,6 @@
 """Whose chunk advances next. One thread calls `step`; any thread may hand in work."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +20,8 @@ MAX_DEADLINE = 60.0
 
 T = TypeVar("T")
 
+_log = logging.getLogger("dreamzero_ros")
+
 
 @dataclass(eq=False)
 class _Entry:
@@ -35,6 +38,7 @@ class Scheduler:
         self._pipeline, self._clock, self._lock = pipeline, clock, threading.Condition()
         self._entries: list[_Entry] = []
         self._chores: list[tuple[Callable[[], Any], Future[Any]]] = []
+        self._preparations: list[Callable[[], None]] = []
         self._closed = False
         self.failing = False
         """Whether the last chunk that the model worked on ended in an error."""
@@ -67,11 +71,21 @@ class Scheduler:
             self._lock.notify()
         return future
 
+    def when_idle(self, preparation: Callable[[], None]) -> None:
+        """For work that only shortens a later chunk. It runs once no chunk is waiting."""
+        with self._lock:
+            if preparation not in self._preparations:
+                self._preparations.append(preparation)
+            del self._preparations[:-MAX_WAITING]
+            self._lock.notify()
+
     def step(self) -> None:
-        """Do the chores, then one pass of the most urgent chunks."""
+        """Do the chores, then one pass of the most urgent chunks, or else one preparation."""
         self.busy_since = self._clock()
         with self._lock:
             chores, self._chores, entries = self._chores, [], self._choose()
+            idle = self._preparations and not entries
+            preparation = self._preparations.pop(0) if idle else None
         for chore, future in chores:
             _settle(future, chore)
         if entries:
@@ -79,6 +93,11 @@ class Scheduler:
         for entry in entries:
             if entry.job.ended:
                 self._end(entry)
+        if preparation:
+            try:
+                preparation()
+            except Exception as error:  # The chunk does that work itself, and can fail properly.
+                _log.warning(f"preparing the next chunk failed: {error!r}")
         self.busy_since = None
 
     def run(self) -> None:
@@ -86,7 +105,9 @@ class Scheduler:
         while not self._closed:
             self.step()
             with self._lock:
-                self._lock.wait_for(lambda: self._entries or self._chores or self._closed)
+                self._lock.wait_for(
+                    lambda: self._entries or self._chores or self._preparations or self._closed
+                )
 
     def close(self) -> None:
         with self._lock:

@@ -5,10 +5,11 @@ import hmac
 import json
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import asdict
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -19,11 +20,12 @@ from websockets.http11 import Request, Response
 from dreamzero_ros import __version__
 from dreamzero_ros.engine import wire
 from dreamzero_ros.engine.conversation import Conversation, Service
-from dreamzero_ros.engine.local import blank_observation
+from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.engine.scheduler import MAX_DEADLINE, Scheduler
 from dreamzero_ros.engine.tokens import authorization
 from dreamzero_ros.policy import Session
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.warmup import blank_observation, meet_every_shape
 from dreamzero_ros.schema import Chunk, Sampling
 from dreamzero_ros.schema.errors import RefusedError
 
@@ -46,12 +48,21 @@ class Server:
         }
         self._service = Service(pipeline, sampling, self.scheduler, self._video_thread, metadata)
         self._probe: Future[Chunk] | None = None
+        self._model = threading.Thread(target=self.scheduler.run, name="model", daemon=True)
+
+    def warm_up(self, instructions: Sequence[str], sessions: int) -> None:
+        """In the model's own thread, because cuDNN's plans belong to the thread that built them.
+
+        CUDA graphs are recorded for each KV cache, so this records them for so many sessions.
+        """
+        self._start_model()
+        seconds = self.scheduler.between_steps(partial(self._warm_up, instructions, sessions))
+        self._service.metadata["chunk_seconds"] = seconds.result()
 
     @asynccontextmanager
     async def listening(self, host: str, port: int) -> AsyncIterator[int]:
         """Gives the port, which is a free one if 0 was asked for."""
-        model = threading.Thread(target=self.scheduler.run, name="model", daemon=True)
-        model.start()
+        self._start_model()
         try:
             async with serve(
                 self._converse,
@@ -68,7 +79,21 @@ class Server:
         finally:
             self.scheduler.close()
             self._video_thread.shutdown(cancel_futures=True)
-            await asyncio.to_thread(model.join, _STUCK_AFTER)
+            await asyncio.to_thread(self._model.join, _STUCK_AFTER)
+
+    def _start_model(self) -> None:
+        if self._model.ident is None:
+            self._model.start()
+
+    def _warm_up(self, instructions: Sequence[str], sessions: int) -> float:
+        pipeline, sampling = self._pipeline, self._service.sampling
+        with ExitStack() as stack:
+            engine = stack.enter_context(closing(LocalEngine(pipeline, sampling)))
+            seconds = engine.warm_up(instructions)
+            for _ in range(sessions - 1 if pipeline.plan.compile == "graphs" else 0):
+                session = stack.enter_context(Session(pipeline, sampling, None))
+                meet_every_shape(pipeline, session, sampling)
+        return seconds
 
     async def _converse(self, socket: ServerConnection) -> None:
         self._connections += 1

@@ -1,6 +1,7 @@
 """A few chunks' predicted video beside what the cameras saw next, as JPEG strips."""
 
 import base64
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import cv2
@@ -8,6 +9,7 @@ import numpy as np
 
 from dreamzero_ros.engine import Engine
 from dreamzero_ros.evaluation.offline import Call
+from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
 MAX_STRIPS = 8
@@ -42,7 +44,9 @@ class Film:
             self.strips = {i: strip for i, strip in self.strips.items() if i % self._stride == 0}
         if index % self._stride == 0:
             decode, seen = engine.video_decoder(), call.chunk.picture
-            predicted = list(decode()[1::2]) if decode else []
+            predicted = []
+            with suppress(RefusedError):  # On a full GPU, the report goes without the video.
+                predicted = list(decode()[1::2]) if decode else []
             self.strips[index] = Strip(_jpeg([] if seen is None else [seen]), _jpeg(predicted))
 
 

@@ -17,8 +17,9 @@ from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing import recording
 from dreamzero_ros.sensing.bag import INSTRUCTION, Bag, input_topics
+from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.request import FrameError, Request
+from dreamzero_ros.sensing.request import Request
 
 
 class Call(NamedTuple):

@@ -13,10 +13,14 @@ from dreamzero_ros.evaluation.run import Run, error_ratio
 FORMAT_VERSION = 1
 
 _MAX_POINTS = 2000
+WHY_DISTANCE = (
+    "Judge a faster setting by that distance. The error against a recording rewards too few steps, "
+    "whose blurred average motion is near to any recording and does worse on a robot."
+)
 
 
-def summarize(variants: Mapping[str, Sequence[Run]]) -> dict[str, Any]:
-    """Each variant has a run for each bag."""
+def summarize(variants: Mapping[str, Sequence[Run]], lossless: str | None) -> dict[str, Any]:
+    """Each variant has a run for each bag. `lossless` names the one that the other approximates."""
     first, summaries = next(iter(variants.values())), []
     for name, runs in variants.items():
         bags = [
@@ -24,8 +28,20 @@ def summarize(variants: Mapping[str, Sequence[Run]]) -> dict[str, Any]:
             for run, other in zip(runs, first, strict=True)
         ]
         ratio = error_ratio(np.sum([run.squares() for run in runs], axis=0))
-        summaries.append({"name": name, "error_ratio": ratio, "bags": bags})
+        distance = None if lossless in (None, name) else _distance(runs, variants[str(lossless)])
+        summaries.append(
+            {"name": name, "distance_from_lossless": distance, "error_ratio": ratio, "bags": bags}
+        )
     return {"version": FORMAT_VERSION, "dreamzero_ros": __version__, "variants": summaries}
+
+
+def _distance(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
+    """The RMS over the chunks of all bags."""
+    distances = [run.distance(other) for run, other in zip(runs, others, strict=True)]
+    if None in distances:
+        return None
+    chunks = [len(run.outcomes) for run in runs]
+    return float(np.sqrt(np.average(np.array(distances) ** 2, weights=chunks)))
 
 
 def page(variants: Mapping[str, Sequence[Run]], summary: Mapping[str, Any]) -> str:
@@ -34,7 +50,8 @@ def page(variants: Mapping[str, Sequence[Run]], summary: Mapping[str, Any]) -> s
     )
     environment.filters["number"] = lambda value: "–" if value is None else f"{value:.3g}"
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    return template.render(summary, bags=list(zip(*variants.values(), strict=True)), plot=_plot)
+    bags = list(zip(*variants.values(), strict=True))
+    return template.render(summary, bags=bags, plot=_plot, why_distance=WHY_DISTANCE)
 
 
 def _plot(runs: Sequence[Run], joint: str) -> dict[str, Any]:

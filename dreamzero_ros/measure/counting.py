@@ -13,11 +13,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from dreamzero_ros.engine.local import LocalEngine, blank_observation
+from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.measure.shapes import KnownShapes
 from dreamzero_ros.measure.stages import Costs, mean, window_costs
-from dreamzero_ros.model.memory import weight_bytes
+from dreamzero_ros.model.block import HalfBlock
+from dreamzero_ros.model.memory import Footprint
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.warmup import blank_observation
 from dreamzero_ros.schema import DreamZeroError, Sampling
 
 
@@ -82,12 +84,14 @@ def _count_like_calls_once(pipeline: Pipeline, ledger: _Ledger) -> None:
     known: dict[object, int] = {}
 
     def remembering(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def counted(x: Tensor, shared: Any, memories: Any) -> Tensor:
-            key = (x.shape, *((memory.start, memory.text.keys.shape) for memory in memories))
+        def counted(x: Tensor | HalfBlock, context: Any, layers: Any) -> Tensor:
+            if isinstance(x, HalfBlock):
+                return forward(x, context, layers)
+            key = (x.shape, *((layer.start, layer.text.keys.shape) for layer in layers))
             if key in known:
                 ledger.flop += known[key]
                 return torch.empty_like(x)
-            before, result = ledger.flop, forward(x, shared, memories)
+            before, result = ledger.flop, forward(x, context, layers)
             known[key] = ledger.flop - before
             return result
 
@@ -101,7 +105,8 @@ def count(pipeline: Pipeline, sampling: Sampling) -> Count:
     """It takes over a pipeline on the meta device."""
     if sampling.steps == "dynamic":
         raise DreamZeroError("dynamic skipping depends on values, so it cannot be counted")
-    ledger, weights = _Ledger(), weight_bytes(pipeline.networks, pipeline.plan)
+    ledger, picture = _Ledger(), pipeline.stitcher.network_size
+    weights = Footprint(pipeline.networks, pipeline.plan.memory, picture).weights
     _count_like_calls_once(pipeline, ledger)
     with _FusedAttention(ledger), ledger:
         engine = LocalEngine(pipeline, sampling)

@@ -1,9 +1,12 @@
 """One run's figures. Counted and measured ones stay apart."""
 
+import gc
 import platform
 from collections.abc import Callable, Mapping
-from statistics import median
-from typing import Any
+from dataclasses import replace
+from itertools import groupby
+from statistics import fmean, median
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,6 +15,8 @@ from dreamzero_ros.measure.counting import count
 from dreamzero_ros.measure.stages import TRANSFORMER_STAGES, mean
 from dreamzero_ros.model.memory import GIB
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.runtime.card import current
+from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.runtime import Runtime
 
@@ -22,50 +27,71 @@ _BRAKING = 0.25
 """Seconds that the motion node typically needs before a chunk's end."""
 
 
-def measure(
-    make: Callable[[torch.device, Runtime], Pipeline],
-    device: torch.device,
-    runtime: Runtime,
-    levels: Mapping[str, Sampling],
-) -> dict[str, Any]:
+class Level(NamedTuple):
+    """One column of the report."""
+
+    sampling: Sampling
+    runtime: Runtime
+
+
+Make = Callable[[torch.device, Runtime], Pipeline]
+
+
+def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> dict[str, Any]:
     """The first level's figures also stand at the top."""
-    pipeline, results = make(device, runtime), {}
-    dtype, plan, embodiment = pipeline.networks.dtype, pipeline.plan, pipeline.recipe.embodiment
-    twin = Runtime(memory=str(plan))
-    times = (
-        {} if device == _META else {n: timing.time_chunks(pipeline, s) for n, s in levels.items()}
-    )
-    del pipeline
-    machine: dict[str, Any] = {}
-    if times:
-        rate = timing.matrix_rate(skeleton := make(_META, twin), device)
-        name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
-        machine = {"hardware": name, "threads": torch.get_num_threads(), "torch": torch.__version__}
-        machine |= {"matrix_tflop_per_second": rate / 1e12}
-        machine |= {"baseline_seconds": timing.baseline_seconds(skeleton, device)}
-    for level, sampling in levels.items():
-        figures: dict[str, Any] = {"steps": sampling.steps}
+    plans: dict[str, RunPlan] = {}
+    times: dict[str, timing.Timing] = {}
+    for runtime, names in groupby(levels, key=lambda name: levels[name].runtime):
+        pipeline = make(device, runtime)
+        for name in names:
+            plans[name] = pipeline.plan
+            if device != _META:
+                times[name] = timing.time_chunks(pipeline, levels[name].sampling)
+        del pipeline
+        gc.collect()  # The next model needs its memory.
+    skeleton = make(_META, Runtime())
+    machine = _machine(skeleton, device) if times else {}
+    embodiment, results = skeleton.recipe.embodiment, {}
+    for name, (sampling, _) in levels.items():
+        plan = plans[name]
+        figures: dict[str, Any] = {"steps": sampling.steps, "guided_steps": sampling.guided_steps}
+        figures |= {"memory": str(plan.memory), "compile": plan.compile}
+        figures |= {"attention": plan.attention}
         if sampling.steps != "dynamic" or not times:
-            counted = count(make(_META, twin), sampling)
-            figures |= {
-                "tflop_per_chunk": sum(counted.flop.values()) / 1e12,
-                "tflop_new_instruction": counted.new_instruction_flop / 1e12,
-                "tflop_by_stage": {stage: flop / 1e12 for stage, flop in counted.flop.items()},
-                "counted_weights_gib": counted.weight_bytes / GIB,
-                "counted_peak_gib": counted.peak_bytes / GIB,
-            }
+            figures |= _counted(make(_META, Runtime(memory=str(plan.memory))), sampling)
         if times:
-            figures |= _timed(
-                times[level], figures, machine, (embodiment.horizon - 1) / embodiment.rate
-            )
-        results[level] = figures
+            chunk_seconds = (embodiment.horizon - 1) / embodiment.rate
+            figures |= _timed(times[name], figures, machine, chunk_seconds)
+        results[name] = figures
     setup = {
         "version": FORMAT_VERSION,
         "device": str(device),
-        "dtype": str(dtype).removeprefix("torch."),
+        "dtype": str(skeleton.networks.dtype).removeprefix("torch."),
     }
-    setup |= {"memory": str(plan), "compile": runtime.compile, "attention": runtime.attention}
     return setup | machine | next(iter(results.values())) | {"levels": results}
+
+
+def _machine(skeleton: Pipeline, device: torch.device) -> dict[str, Any]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    with current(device):
+        return {
+            "hardware": name,
+            "threads": torch.get_num_threads(),
+            "torch": torch.__version__,
+            "matrix_tflop_per_second": timing.matrix_rate(skeleton, device) / 1e12,
+            "baseline_seconds": timing.baseline_seconds(skeleton, device),
+        }
+
+
+def _counted(twin: Pipeline, sampling: Sampling) -> dict[str, Any]:
+    counted = count(twin, replace(sampling, noise_source="portable"))
+    return {
+        "tflop_per_chunk": sum(counted.flop.values()) / 1e12,
+        "tflop_new_instruction": counted.new_instruction_flop / 1e12,
+        "tflop_by_stage": {stage: flop / 1e12 for stage, flop in counted.flop.items()},
+        "counted_weights_gib": counted.weight_bytes / GIB,
+        "counted_peak_gib": counted.peak_bytes / GIB,
+    }
 
 
 def _timed(
@@ -79,6 +105,8 @@ def _timed(
     transformer = sum(stages[stage] for stage in TRANSFORMER_STAGES)
     figures = {
         "median_seconds": median(totals),
+        "mean_seconds": fmean(totals),
+        "worst_of_window_seconds": max(totals),
         "worst_seconds": max(*totals, novel),
         "new_instruction_seconds": novel,
         "seconds_by_stage": stages,

@@ -15,22 +15,25 @@ from dreamzero_ros.model.loading import stored_shapes
 from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.model.text_encoder import TextSizes
-from dreamzero_ros.model.vae import VaeSizes
+from dreamzero_ros.model.vae import WAN22_VAE, VaeSizes
 from dreamzero_ros.policy.loading import place
 from dreamzero_ros.policy.normalization import Normalizer
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.recipe import Recipe
+from dreamzero_ros.runtime.planning import RunPlan, make_plan
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.runtime import Runtime
 
 _TOY = Sizes(TextSizes(64, 32, 2, 16, 64, 1), ImageSizes(16, 2), VaeSizes(2, 2), robot_dim=64)
-_WAN22 = Sizes(vae=VaeSizes(160, 256, 48))
+_WAN22 = Sizes(vae=WAN22_VAE)
+_THIN = Sizes(TextSizes(vocabulary=64, layers=1), ImageSizes(layers=2))
 # Width, heads, layers and feed-forward of the transformer; the other networks; one view.
 _SIZES = {
     "tiny": ((48, 3, 3, 112), _TOY, (32, 64)),
     "small": ((1024, 8, 2, 2752), _TOY, (176, 320)),
     "5b-slice": ((3072, 24, 1, 14336), replace(_TOY, vae=VaeSizes(2, 2, 48)), (160, 320)),
     "5b": ((3072, 24, 30, 14336), _WAN22, (160, 320)),
+    "14b-slice": ((5120, 40, 2, 13824), _THIN, (176, 320)),
     "14b": ((5120, 40, 40, 13824), Sizes(), (176, 320)),
 }
 _VIEWS = ("exterior_1", "exterior_2", "wrist")
@@ -42,7 +45,7 @@ def skeleton(size: str, dtype: torch.dtype) -> Pipeline:
     numbers, sizes, view = _SIZES[size]
     wan22, channels = sizes.vae.wan22, sizes.vae.channels
     # `small` encodes no grey frames, so that its transformer dominates on a CPU too.
-    conditioned = size in ("tiny", "14b")
+    conditioned = size in ("tiny", "14b-slice", "14b")
     backbone = dict(zip(("dim", "num_heads", "num_layers", "ffn_dim"), numbers, strict=True))
     backbone |= {"in_dim": 36 if conditioned else channels, "out_dim": channels}
     head: dict[str, object] = {
@@ -65,12 +68,16 @@ def random_pipeline(
     size: str, device: torch.device, dtype: torch.dtype, runtime: Runtime
 ) -> Pipeline:
     pipeline = skeleton(size, dtype)
-    shapes = stored_shapes(pipeline.networks)
-    tensors = {
-        k: Stored(s, Path(size), partial(_weight, s, device, dtype)) for k, s in shapes.items()
-    }
-    place(pipeline, tensors, device, runtime, branches=2)
+    plan = make_plan(runtime, pipeline.networks, pipeline.stitcher.network_size, [device], 2)
+    place_random(pipeline, device, plan)
     return pipeline
+
+
+def place_random(pipeline: Pipeline, device: torch.device, plan: RunPlan) -> None:
+    draw = partial(_weight, device=device, dtype=pipeline.networks.dtype)
+    shapes = stored_shapes(pipeline.networks).items()
+    tensors = {key: Stored(shape, Path("random"), partial(draw, shape)) for key, shape in shapes}
+    place(pipeline, tensors, device, plan)
 
 
 def _weight(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:

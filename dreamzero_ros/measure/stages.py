@@ -6,9 +6,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from dreamzero_ros.engine.local import LocalEngine, blank_observation
-from dreamzero_ros.policy import batching
+import numpy as np
+
+from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.warmup import blank_observation
+from dreamzero_ros.runtime import batching
 
 TRANSFORMER_STAGES = ("cache pass", "denoising")
 
@@ -25,8 +28,8 @@ def _metered(pipeline: Pipeline, meter: Callable[[], float], costs: Costs) -> It
         ("text", transformer, "read_text"),
         ("image", networks.image_encoder, "forward"),
         ("image", transformer, "read_image"),
-        ("video encoder", networks.vae.autoencoder.encoder, "forward"),
-        ("cache pass", batching, "remember"),
+        ("video encoder", networks.vae, "encode_group"),
+        ("cache pass", batching, "prefill"),
         ("denoising", batching, "denoise"),
     ]
 
@@ -49,11 +52,18 @@ def _metered(pipeline: Pipeline, meter: Callable[[], float], costs: Costs) -> It
 
 
 def window_costs(
-    pipeline: Pipeline, engine: LocalEngine, meter: Callable[[], float]
+    pipeline: Pipeline, engine: LocalEngine, meter: Callable[[], float], pauses: bool = False
 ) -> tuple[list[Costs], Costs]:
-    """Of each chunk of a window with the warm-up's instruction, and of a chunk with a new one."""
+    """Of each chunk of a window with the warm-up's instruction, and of a chunk with a new one.
+
+    With `pauses`, what the node does while the arm moves is done between the chunks, uncharged.
+    """
     known = blank_observation(engine.embodiment)
     novel = blank_observation(engine.embodiment, "put the blue block in the green bowl")
+    # The newest frame is unlike the others, as a real one would be, so nothing is known of it.
+    expected = {view: np.asarray(video) for view, video in known.images.items()}
+    for video in expected.values():
+        video[-1] += 1
     results = []
     for index, observation in enumerate(
         [known] * pipeline.networks.config.backbone.window_chunks + [novel]
@@ -64,6 +74,8 @@ def window_costs(
             engine.infer(observation, restart=index == 0)
             costs["other"] = meter() - before - sum(costs.values())
         results.append(costs)
+        if pauses:
+            engine.prepare({view: video[:-1] for view, video in expected.items()})
     return results[:-1], results[-1]
 
 

@@ -25,7 +25,7 @@ class Timing:
     window: list[Costs]
     new_instruction: Costs
     peak_bytes: int
-    """Allocated on a GPU, or else the most that the process has held."""
+    """Reserved on a GPU, or else the most that the process has held."""
     batched: bool
 
 
@@ -51,12 +51,13 @@ def time_chunks(pipeline: Pipeline, sampling: Sampling) -> Timing:
     engine.warm_up()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
-    window, novel = window_costs(pipeline, engine, lambda: _clock(device))
+    window, novel = window_costs(pipeline, engine, lambda: _clock(device), pauses=True)
+    engine.close()
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return Timing(
         window,
         novel,
-        torch.cuda.max_memory_allocated(device) if device.type == "cuda" else host,
+        torch.cuda.max_memory_reserved(device) if device.type == "cuda" else host,
         pipeline.batched,
     )
 

@@ -1,81 +1,85 @@
-"""One transformer block. Attribute names are the checkpoint's, apart from the fused `qkv`."""
+"""One block of the DiT. Attribute names are the checkpoint's, apart from the fused `qkv`.
 
-from collections.abc import Sequence
+The block is three stretches of arithmetic with attention between them. Only the stretches are ever
+compiled, so no compiled code depends on the attention kernel or on the length of the text.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dreamzero_ros.model.cache import KeysValues, LayerCache
+from dreamzero_ros.model.cache import KeysValues, KVCache
 from dreamzero_ros.model.config import Backbone
 from dreamzero_ros.model.rotary import Rotation, rotate
 
+AttentionKernel = Callable[[Tensor, KeysValues], Tensor]
+"""The queries and the result are batch × tokens × heads × head size."""
 
-class Pass(NamedTuple):
+
+class ForwardContext(NamedTuple):
     """What all blocks of one pass share."""
 
     time: Tensor
     """Batch × timesteps × 6 × width. A second timestep is that of the actions and the state."""
     rotation: Rotation
-    video_tokens: int
+    is_robot: Tensor
+    """Tokens × 1: true for the actions and the state, and false for the video."""
+    prefill: bool
+    """Whether later passes will attend to this one's tokens."""
 
 
-class Memory(NamedTuple):
+class LayerContext(NamedTuple):
     """What one part of the batch attends to in one block."""
 
-    cache: LayerCache
+    cache: KVCache
     start: int
-    """Where this pass's tokens go in the cache."""
+    """Where this pass's tokens go in the KV cache."""
     text: KeysValues
     image: KeysValues
 
 
-def attend(queries: Tensor, memories: Sequence[KeysValues]) -> Tensor:
-    """Each part of the batch to its own memory, so that no cache is padded or copied."""
-    parts = []
-    for part, memory in zip(queries.chunk(len(memories)), memories, strict=True):
-        q, k, v = (x.transpose(1, 2) for x in (part, memory.keys, memory.values))
-        attended = F.scaled_dot_product_attention(q, k, v, memory.bias)
-        parts.append(attended.transpose(1, 2).flatten(2))
+class HalfBlock(NamedTuple):
+    """A block's work up to its cross-attention, where the text first matters."""
+
+    tokens: Tensor
+    """Batch × tokens × width."""
+    queries: Tensor
+    """For the cross-attention: batch × tokens × heads × head size."""
+
+
+def torch_attention(queries: Tensor, source: KeysValues) -> Tensor:
+    q, k, v = (x.transpose(1, 2) for x in (queries, source.keys, source.values))
+    return F.scaled_dot_product_attention(q, k, v, source.bias).transpose(1, 2)
+
+
+def attend(
+    queries: Tensor, sources: Sequence[KeysValues], kernel: AttentionKernel = torch_attention
+) -> Tensor:
+    """Each part of the batch attends to its own source, so that no cache is padded or copied."""
+    pairs = zip(queries.chunk(len(sources)), sources, strict=True)
+    parts = [kernel(part, source).flatten(2) for part, source in pairs]
     return torch.cat(parts) if len(parts) > 1 else parts[0]
-
-
-def affine(x: Tensor, scale: Tensor, shift: Tensor, video_tokens: int) -> Tensor:
-    """`x·scale + shift`, with one scale for each timestep and not for each token."""
-    if scale.shape[1] == 1:
-        return torch.addcmul(shift, x, scale)
-    shifts = shift.split(1 if shift.shape[1] == 2 else [video_tokens, x.shape[1] - video_tokens], 1)
-    spans = zip(shifts, x.tensor_split([video_tokens], 1), scale.split(1, 1), strict=True)
-    return torch.cat([torch.addcmul(*span) for span in spans], dim=1)
 
 
 class SelfAttention(nn.Module):
     def __init__(self, config: Backbone) -> None:
         super().__init__()
         self.heads = (config.num_heads, config.head_dim)
+        self.kernel: AttentionKernel = torch_attention
         self.qkv = nn.Linear(config.dim, 3 * config.dim)
         self.o = nn.Linear(config.dim, config.dim)
         self.norm_q = nn.RMSNorm(config.dim, config.eps)
         self.norm_k = nn.RMSNorm(config.dim, config.eps)
 
-    def forward(self, x: Tensor, shared: Pass, memories: Sequence[Memory]) -> Tensor:
+    def project(self, x: Tensor, rotation: Rotation) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries and keys with RoPE, and values. Each is batch × tokens × heads × head size."""
         q, k, v = self.qkv(x).chunk(3, dim=-1)
-        q = rotate(self.norm_q(q).unflatten(-1, self.heads), shared.rotation)
-        return self.o(attend(q, self._store(k, v, shared, memories)))
-
-    def remember(self, x: Tensor, shared: Pass, memories: Sequence[Memory]) -> None:
-        """Store the keys and values of `x`, and attend to nothing."""
-        _, k, v = self.qkv(x).chunk(3, dim=-1)
-        self._store(k, v, shared, memories)
-
-    def _store(
-        self, k: Tensor, v: Tensor, shared: Pass, memories: Sequence[Memory]
-    ) -> list[KeysValues]:
-        k = rotate(self.norm_k(k).unflatten(-1, self.heads), shared.rotation)
-        v, count = v.unflatten(-1, self.heads), len(memories)
-        parts = zip(memories, k.chunk(count), v.chunk(count), strict=True)
-        return [memory.cache.write(memory.start, keys, values) for memory, keys, values in parts]
+        q = rotate(self.norm_q(q).unflatten(-1, self.heads), rotation)
+        k = rotate(self.norm_k(k).unflatten(-1, self.heads), rotation)
+        return q, k, v.unflatten(-1, self.heads)
 
 
 class CrossAttention(nn.Module):
@@ -97,10 +101,8 @@ class CrossAttention(nn.Module):
         keys, values = self.norm_k_img(self.k_img(image)), self.v_img(image)
         return KeysValues(keys.unflatten(-1, self.heads), values.unflatten(-1, self.heads))
 
-    def forward(self, x: Tensor, memories: Sequence[Memory]) -> Tensor:
-        q = self.norm_q(self.q(x)).unflatten(-1, self.heads)
-        texts, images = [m.text for m in memories], [m.image for m in memories]
-        return self.o(attend(q, texts) + attend(q, images))
+    def queries(self, x: Tensor) -> Tensor:
+        return self.norm_q(self.q(x)).unflatten(-1, self.heads)
 
 
 class Block(nn.Module):
@@ -117,14 +119,47 @@ class Block(nn.Module):
             nn.Linear(config.ffn_dim, config.dim),
         )
 
-    def forward(self, x: Tensor, shared: Pass, memories: Sequence[Memory]) -> Tensor:
-        m, n = (self.modulation + shared.time).unbind(2), shared.video_tokens
-        attended = self.self_attn(affine(self.norm(x), 1 + m[1], m[0], n), shared, memories)
-        x = affine(attended, m[2], x, n)
-        x = x + self.cross_attn(self.norm3(x), memories)
-        return affine(self.ffn(affine(self.norm(x), 1 + m[4], m[3], n)), m[5], x, n)
+    def forward(
+        self, x: Tensor | HalfBlock, context: ForwardContext, layers: Sequence[LayerContext]
+    ) -> Tensor:
+        """Batch × tokens × width, from the same or from the result of `first_half`."""
+        half = x if isinstance(x, HalfBlock) else self.first_half(x, context, layers)
+        from_text = attend(half.queries, [layer.text for layer in layers])
+        from_image = attend(half.queries, [layer.image for layer in layers])
+        return self.after_attention(half.tokens, from_text, from_image, context)
 
-    def remember(self, x: Tensor, shared: Pass, memories: Sequence[Memory]) -> None:
-        m = (self.modulation + shared.time).unbind(2)
-        h = affine(self.norm(x), 1 + m[1], m[0], shared.video_tokens)
-        self.self_attn.remember(h, shared, memories)
+    def first_half(
+        self, x: Tensor, context: ForwardContext, layers: Sequence[LayerContext]
+    ) -> HalfBlock:
+        queries, sources = self.before_attention(x, context, layers)
+        return self.between_attentions(x, attend(queries, sources, self.self_attn.kernel), context)
+
+    def before_attention(
+        self, x: Tensor, context: ForwardContext, layers: Sequence[LayerContext]
+    ) -> tuple[Tensor, list[KeysValues]]:
+        """Write the KV caches. Returns the queries, and what each part of the batch attends to."""
+        shift, scale = self._modulation(0, context), self._modulation(1, context)
+        modulated = torch.addcmul(shift, self.norm(x), 1 + scale)
+        queries, keys, values = self.self_attn.project(modulated, context.rotation)
+        parts = zip(layers, keys.chunk(len(layers)), values.chunk(len(layers)), strict=True)
+        sources = [layer.cache.write(layer.start, k, v, context.prefill) for layer, k, v in parts]
+        return queries, sources
+
+    def between_attentions(self, x: Tensor, attended: Tensor, context: ForwardContext) -> HalfBlock:
+        x = torch.addcmul(x, self.self_attn.o(attended), self._modulation(2, context))
+        return HalfBlock(x, self.cross_attn.queries(self.norm3(x)))
+
+    def after_attention(
+        self, x: Tensor, from_text: Tensor, from_image: Tensor, context: ForwardContext
+    ) -> Tensor:
+        x = x + self.cross_attn.o(from_text + from_image)
+        shift, scale = self._modulation(3, context), self._modulation(4, context)
+        modulated = torch.addcmul(shift, self.norm(x), 1 + scale)
+        return torch.addcmul(x, self.ffn(modulated), self._modulation(5, context))
+
+    def _modulation(self, index: int, context: ForwardContext) -> Tensor:
+        """Batch × tokens × width, with one row for all tokens if they share a timestep."""
+        rows = self.modulation[:, index] + context.time[:, :, index]
+        if rows.shape[1] == 1:
+            return rows
+        return torch.where(context.is_robot, rows[:, 1:], rows[:, :1])

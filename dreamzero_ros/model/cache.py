@@ -24,12 +24,17 @@ class KeysValues(NamedTuple):
         keys, values = (F.pad(x, (0, 0, 0, 0, 0, extra)) for x in (self.keys, self.values))
         return KeysValues(keys, values, F.pad(self.bias, (0, extra), value=-torch.inf))
 
+    def first(self, length: int) -> "KeysValues":
+        """A view of so many keys."""
+        assert self.bias is not None
+        return KeysValues(self.keys[:, :length], self.values[:, :length], self.bias[..., :length])
 
-class LayerCache:
+
+class KVCache:
     """One layer's self-attention keys and values, allocated once and written in place.
 
     It has no length of its own: a pass says where its tokens start. A denoising pass writes
-    behind the observed frames, where the next cache pass overwrites it. So nothing is copied,
+    behind the observed frames, where the next prefill overwrites it. So nothing is copied,
     and an abandoned chunk leaves nothing to undo.
     """
 
@@ -37,30 +42,33 @@ class LayerCache:
         self.keys = torch.empty(shape, dtype=like.dtype, device=like.device)
         self.values = torch.empty_like(self.keys)
 
-    def write(self, start: int, keys: Tensor, values: Tensor) -> KeysValues:
-        """Store tokens from `start` on, and return everything up to their end."""
+    def write(self, start: int, keys: Tensor, values: Tensor, prefill: bool) -> KeysValues:
+        """The tokens before `start`, followed by these. Only a prefill's are sure to be kept."""
         end = start + keys.shape[1]
         _put(self.keys, start, keys)
         _put(self.values, start, values)
         return KeysValues(self.keys[:, :end], self.values[:, :end])
 
 
-class SmallLayerCache(LayerCache):
-    """In int8, with a scale for each token and head. One layer at a time is expanded to be read."""
+class Int8KVCache(KVCache):
+    """In int8, with a scale for each token and head. One layer at a time is expanded to be read.
+
+    A pass attends to its own tokens as they came, so only observed frames need room here.
+    """
 
     def __init__(self, shape: tuple[int, int, int, int], like: Tensor) -> None:
         super().__init__(shape, like.new_empty((), dtype=torch.int8))
         self.key_scales, self.value_scales = (like.new_empty(*shape[:3], 1) for _ in range(2))
 
-    def write(self, start: int, keys: Tensor, values: Tensor) -> KeysValues:
-        """The new tokens are returned as they came."""
+    def write(self, start: int, keys: Tensor, values: Tensor, prefill: bool) -> KeysValues:
         parts = []
         pairs = ((self.keys, self.key_scales, keys), (self.values, self.value_scales, values))
         for codes, scales, new in pairs:
-            scale = (new.abs().amax(dim=-1, keepdim=True) / 127).clamp(min=1e-12)
-            _put(codes, start, (new.float() / scale).round().clamp(-127, 127).to(torch.int8))
-            _put(scales, start, scale)
             parts.append(torch.cat([codes[:, :start] * scales[:, :start], new], dim=1))
+            if prefill:
+                scale = (new.abs().amax(dim=-1, keepdim=True) / 127).clamp(min=1e-12)
+                _put(codes, start, (new.float() / scale).round().clamp(-127, 127).to(torch.int8))
+                _put(scales, start, scale)
         return KeysValues(*parts)
 
 
@@ -73,6 +81,6 @@ def _put(cache: Tensor, start: int, tokens: Tensor) -> None:
 class Branch:
     """All that one guidance branch attends to, layer by layer."""
 
-    video: Sequence[LayerCache]
+    video: Sequence[KVCache]
     text: Sequence[KeysValues] = ()
     image: Sequence[KeysValues] = ()

@@ -87,6 +87,11 @@ class Config(BaseModel):
         return self.video_height, self.video_width
 
     @property
+    def full_size(self) -> bool:
+        """Whether it is more than a toy. The smallest Wan model is 1536 wide."""
+        return self.backbone.dim >= 1024
+
+    @property
     def fit_for_hardware(self) -> bool:
-        """A toy's actions must never reach a robot. The smallest Wan model is 1536 wide."""
-        return self.backbone.dim >= 1024 if self.hardware_allowed is None else self.hardware_allowed
+        """A toy's actions must never reach a robot."""
+        return self.full_size if self.hardware_allowed is None else self.hardware_allowed

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import huggingface_hub
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from dreamzero_ros.model.hub import download
 from dreamzero_ros.schema.errors import CheckpointError, listing
 
 DESCRIPTION_FILES = ("config.json", "experiment_cfg/*", "tokenizer/*")
@@ -19,12 +19,14 @@ _MAX_TEXT_BYTES = 64 << 20
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-def locate(source: str | Path, files: Sequence[str]) -> Path:
+def locate(source: str | Path, files: Sequence[str], revision: str | None = None) -> Path:
     """The folder of a local path, or of a Hugging Face id after downloading `files`."""
     path = Path(source).expanduser()
     if not str(source).strip():
         raise CheckpointError("no checkpoint was given; give a folder or a Hugging Face id")
     if path.is_dir():
+        if revision:
+            raise CheckpointError(f"{path} is a folder, so revision has no effect; leave it out")
         return path
     if path.exists():
         raise CheckpointError(f"{path} is a file; give the folder that holds it")
@@ -34,12 +36,7 @@ def locate(source: str | Path, files: Sequence[str]) -> Path:
         raise CheckpointError(
             f"there is no folder {source}; give a folder, or a Hugging Face id such as owner/name"
         )
-    try:
-        return Path(huggingface_hub.snapshot_download(source, allow_patterns=list(files)))
-    except Exception as error:  # The hub's errors share no base class across its versions.
-        raise CheckpointError(
-            f"{source} is no folder, and downloading it from Hugging Face failed: {error}"
-        ) from error
+    return download(source, files, revision)
 
 
 def check_file(path: Path) -> None:

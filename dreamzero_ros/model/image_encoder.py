@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers import CLIPVisionConfig, CLIPVisionModel
 
 from dreamzero_ros.model.naming import Rules, rename
+from dreamzero_ros.model.transfers import constant
 
 _SIDE = 224
 _MEAN = (0.48145466, 0.4578275, 0.40821073)
@@ -56,7 +57,7 @@ class ImageEncoder(nn.Module):
     def forward(self, pictures: Tensor) -> Tensor:
         """Batch × 257 × width, from batch × 3 × height × width in [-1, 1]."""
         x = F.interpolate(pictures.float(), (_SIDE, _SIDE), mode="bicubic", align_corners=False)
-        mean, std = x.new_tensor([_MEAN, _STD])[..., None, None]
+        mean, std = (constant(v, x.dtype, x.device)[:, None, None] for v in (_MEAN, _STD))
         x = (x / 2 + 0.5 - mean) / std
         return self.tower(pixel_values=x.to(pictures.dtype)).last_hidden_state
 

@@ -1,6 +1,7 @@
 """Filling the networks from stored tensors, strictly and with bounded host memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.memory import quantizable, quantize, seldom_needed, stream_from_host
 from dreamzero_ros.model.networks import TRANSFORMER, Networks, Shapes, Sizes
+from dreamzero_ros.model.offloading import offload, offloadable
+from dreamzero_ros.model.quantization import quantizable, quantize
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.model.transformer import stored_parts
 from dreamzero_ros.schema.errors import CheckpointError, DreamZeroError, listing
@@ -32,6 +34,14 @@ def choose_device(device: str | torch.device | None) -> torch.device:
             f"{torch.cuda.device_count()} GPUs; check the driver and torch's build, or choose cpu"
         )
     return torch.device(str(device))
+
+
+def choose_devices(names: str | torch.device | None) -> list[torch.device]:
+    """One device, or two that are joined by a comma and take a CFG branch each."""
+    first, *second = [choose_device(name.strip()) for name in str(names or "auto").split(",")]
+    if second[1:] or any(other.type != first.type or other.type == "meta" for other in second):
+        raise DreamZeroError("give one device, or two of a kind as in cuda:0,cuda:1")
+    return [first, *second]
 
 
 def choose_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
@@ -71,20 +81,24 @@ def list_shapes(tensors: Mapping[str, Stored]) -> Shapes:
 
 
 def fill(
-    networks: Networks, tensors: Mapping[str, Stored], device: torch.device, plan: MemoryPlan
+    networks: Networks,
+    tensors: Mapping[str, Stored],
+    device: torch.device,
+    plan: MemoryPlan,
+    encoders: bool = True,
 ) -> Tensor:
     """Give a skeleton its memory, and copy one tensor at a time into it.
 
+    Without `encoders`, all but the transformer stays a skeleton.
     Returns a few stored values of each tensor, which tell checkpoints apart whatever the plan.
     """
     small = quantizable(networks) if plan.weights else {}
-    away = seldom_needed(networks) if plan.offload else []
-    _allocate(networks, device, set(away), {layer.weight for layer in small.values()})
-    for layer in away:
-        stream_from_host(layer, device)
+    _allocate(networks, device, plan, encoders, {layer.weight for layer in small.values()})
     if device.type == "meta":
         return torch.zeros(0)
     places, samples = networks.stored(), dict[str, list[float]]()
+    if not encoders:
+        places = {key: views for key, views in places.items() if key.startswith(TRANSFORMER)}
     total = sum(view.nbytes for views in places.values() for view in views)
     with tqdm(desc="Loading weights", total=total, unit="B", unit_scale=True, delay=1) as progress:
 
@@ -100,32 +114,47 @@ def fill(
         for key in tensors:
             if key in places and not places[key][0].is_meta:
                 copy(key, places[key])
+        scratch = torch.cuda.Stream(device) if small and device.type == "cuda" else None
         for name, layer in small.items():  # So only one matrix is ever there at full precision.
-            weight = torch.empty_like(layer.weight, device=device)
-            for key, rows in stored_parts(f"{name}.weight", weight).items():
-                copy(TRANSFORMER + key, [rows])
-            quantize(layer, weight, str(plan.weights))
+            with _allocating_apart(scratch):
+                weight = torch.empty_like(layer.weight, device=device)
+                for key, rows in stored_parts(f"{name}.weight", weight).items():
+                    copy(TRANSFORMER + key, [rows])
+                quantize(layer, weight, str(plan.weights))
+            layer.weight = nn.Parameter(layer.weight.clone(), requires_grad=False)
     return torch.tensor([value for key in sorted(samples) for value in samples[key]])
 
 
+@contextmanager
+def _allocating_apart(stream: torch.cuda.Stream | None) -> Iterator[None]:
+    """Each stream has memory of its own, so what is made in this one leaves no gaps elsewhere."""
+    if stream is None:
+        yield
+        return
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        yield
+    torch.cuda.current_stream().wait_stream(stream)
+
+
 def _allocate(
-    networks: Networks, device: torch.device, away: set[nn.Module], later: set[Any]
+    networks: Networks, device: torch.device, plan: MemoryPlan, encoders: bool, later: set[Any]
 ) -> None:
-    host = device if device.type == "meta" else torch.device("cpu")
-    for module in networks.modules():
-        for name, tensor in [
-            *module.named_parameters(recurse=False),
-            *module.named_buffers(recurse=False),
-        ]:
-            if tensor not in later:
-                empty = torch.empty_like(tensor, device=host if module in away else device)
-                if empty.ndim == 5 and device.type == "cpu":  # Its convolutions are faster so.
-                    empty = empty.to(memory_format=torch.channels_last_3d)
-                setattr(
-                    module,
-                    name,
-                    nn.Parameter(empty, False) if isinstance(tensor, nn.Parameter) else empty,
-                )
+    """Empty memory for all but the tensors in `later`."""
+    for layer in networks.vae.modules():
+        if isinstance(layer, nn.Conv2d | nn.Conv3d):  # Both cuDNN and the CPU convolve faster so.
+            layout = torch.channels_last_3d if layer.weight.ndim == 5 else torch.channels_last
+            layer.weight.data = layer.weight.to(memory_format=layout)
+    modules = list((networks if encoders else networks.transformer).modules())
+    away = set(offloadable(networks) if plan.offload else ())
+    offload([module for module in modules if module in away], device, owner=networks)
+    for module in (module for module in modules if module not in away):
+        for name, parameter in list(module.named_parameters(recurse=False)):
+            if parameter not in later:
+                empty = torch.empty_like(parameter, device=device)
+                setattr(module, name, nn.Parameter(empty, requires_grad=False))
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, torch.empty_like(buffer, device=device))
     networks.image_encoder.fill_buffers()
 
 

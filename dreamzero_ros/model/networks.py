@@ -11,7 +11,7 @@ from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.image_encoder import ImageEncoder, ImageSizes
 from dreamzero_ros.model.text_encoder import TextEncoder, TextSizes
 from dreamzero_ros.model.transformer import Transformer
-from dreamzero_ros.model.vae import Vae, VaeSizes
+from dreamzero_ros.model.vae import WAN22_VAE, Vae, VaeSizes
 from dreamzero_ros.schema.errors import CheckpointError
 
 TRANSFORMER = "action_head.model."
@@ -31,6 +31,11 @@ class Sizes:
     image: ImageSizes = field(default_factory=ImageSizes)
     vae: VaeSizes = field(default_factory=VaeSizes)
     robot_dim: int = 1024
+
+    @classmethod
+    def usual(cls, config: Config) -> "Sizes":
+        """Those of the Wan model on which a full-size checkpoint is built, before it is fetched."""
+        return cls(vae=WAN22_VAE) if config.backbone.out_dim == WAN22_VAE.channels else cls()
 
     @classmethod
     def from_shapes(cls, shapes: Shapes) -> "Sizes":

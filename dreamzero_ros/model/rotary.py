@@ -1,6 +1,5 @@
-"""Rotary positions and sinusoids. Angles are float64, tables float32."""
+"""Rotary positions (RoPE) and sinusoids. Angles are float64, tables float32."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -8,7 +7,10 @@ from torch import Tensor
 
 
 class Rotation(NamedTuple):
-    """Tokens × 1 × half a head, after a batch axis if the rows are at different positions."""
+    """Tokens × 1 × head size, after a batch axis if the rows are at different positions.
+
+    Both channels of a pair have its angle. The first one's sine is negated.
+    """
 
     cos: Tensor
     sin: Tensor
@@ -22,7 +24,6 @@ def angles(positions: Tensor, channels: int) -> Tensor:
     return positions.to(torch.float64)[..., None] * 10000.0**-exponents
 
 
-@lru_cache(maxsize=64)
 def rotation(
     head_dim: int, position: int, grid: tuple[int, int, int], actions: int, device: torch.device
 ) -> Rotation:
@@ -39,12 +40,12 @@ def rotation(
         chunk = (position - 1) // frames
         steps = torch.cat([chunk * actions + torch.arange(actions), torch.tensor([chunk])])
         table = torch.cat([table, angles(steps, head_dim)])
-    table = table[:, None]
-    return Rotation(table.cos().float().to(device), table.sin().float().to(device))
+    cos = torch.stack([table.cos(), table.cos()], dim=-1)
+    sin = torch.stack([-table.sin(), table.sin()], dim=-1)
+    return Rotation(*(x.flatten(1)[:, None].float().to(device) for x in (cos, sin)))
 
 
 def rotate(x: Tensor, by: Rotation) -> Tensor:
     """Turn each adjacent channel pair of batch × tokens × heads × head size."""
-    u, v = x.unflatten(-1, (-1, 2)).unbind(-1)
-    turned = torch.stack([u * by.cos - v * by.sin, u * by.sin + v * by.cos], dim=-1)
-    return turned.flatten(-2).to(x.dtype)
+    swapped = x.unflatten(-1, (-1, 2)).flip(-1).flatten(-2)
+    return torch.addcmul(x * by.cos, swapped, by.sin).to(x.dtype)

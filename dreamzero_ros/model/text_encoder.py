@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from transformers import UMT5Config, UMT5EncoderModel
 
 from dreamzero_ros.model.naming import Rules, rename
+from dreamzero_ros.model.transfers import to_device
 
 _NAMES: Rules = (
     (r"^embed_tokens", "token_embedding"),
@@ -48,12 +49,22 @@ class TextEncoder(nn.Module):
             relative_attention_max_distance=128,
             feed_forward_proj="gated-gelu",
             layer_norm_epsilon=1e-6,
+            # cuDNN would build a plan for each length of text, which takes far longer than this.
+            attn_implementation="eager",
         )
         self.encoder = UMT5EncoderModel(config).encoder
 
     def forward(self, token_ids: Tensor) -> Tensor:
-        """Batch × tokens × width. Padding would be masked and then zeroed, so give none."""
-        return self.encoder(input_ids=token_ids).last_hidden_state
+        """Batch × tokens × width, from ids on the host.
+
+        Padding would be masked and then zeroed, so give none.
+        """
+        table, device = self.encoder.embed_tokens, self.encoder.final_layer_norm.weight.device
+        if table.weight.device == device:
+            embedded = table(to_device(token_ids, device))
+        else:  # The table is offloaded, and a few of its rows are all that has to travel.
+            embedded = to_device(table(token_ids), device)
+        return self.encoder(inputs_embeds=embedded).last_hidden_state
 
     def stored(self) -> dict[str, list[Tensor]]:
         """Where each of the checkpoint's tensors belongs."""

@@ -1,4 +1,4 @@
-"""The causal video-and-action transformer.
+"""The causal video-and-action transformer, or DiT.
 
 It holds weights only. Video is batch × channels × frames × height × width, and `position` is the
 index of its first frame in the cache window. A batch has one equal part for each `Place`.
@@ -6,24 +6,41 @@ index of its first frame in the cache window. A batch has one equal part for eac
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dreamzero_ros.model.block import Block, Memory, Pass
-from dreamzero_ros.model.cache import Branch, KeysValues, LayerCache, SmallLayerCache
+from dreamzero_ros.model.block import Block, ForwardContext, HalfBlock, LayerContext
+from dreamzero_ros.model.cache import Branch, Int8KVCache, KeysValues, KVCache
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.heads import PATCH, ActionEncoder, ImageEmbedding, RobotMlp, VideoHead
 from dreamzero_ros.model.rotary import Rotation, angles, rotation
 
 TEXT_ROWS = 512
 
+Grid = tuple[int, int, int]
+"""The frames, rows and columns of a pass's video tokens."""
+
 
 class Place(NamedTuple):
+    """Where one part of the batch runs: in which guidance branch, and at which latent frame."""
+
     branch: Branch
     position: int
+
+
+class Stem(NamedTuple):
+    """A denoising pass up to its first cross-attention. No text affects it, so CFG shares it."""
+
+    tokens: Tensor
+    queries: Tensor
+    time: Tensor
+    """Batch × timesteps × width."""
+    modulation: Tensor
+    """Batch × timesteps × 6 × width."""
 
 
 def stored_parts(name: str, tensor: Tensor) -> dict[str, Tensor]:
@@ -52,29 +69,42 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(backbone) for _ in range(backbone.num_layers))
         self.head = VideoHead(backbone)
         self.action_decoder = RobotMlp(dim, robot_dim, config.action_dim)
+        self.compiled = False
+        """If so, every pass has two timesteps, so that one compilation serves all of them."""
+        # Never evicted, because CUDA graphs hold the tables' addresses. A window has only a few.
+        self._rotation = cache(rotation)
 
     @property
     def layers(self) -> list[Block]:
         return cast(list[Block], list(self.blocks))
 
-    def new_cache(self, frame_tokens: int, small: bool) -> list[LayerCache]:
-        """Room for a whole window, and for the actions and the state of a denoising pass."""
+    def cache_tokens(self, frame_tokens: int, int8: bool) -> int:
+        """The observed frames of a window, and unless in int8 the tokens of a denoising pass."""
         backbone = self.config.backbone
-        tokens = backbone.window_frames * frame_tokens + self.config.action_horizon + 1
-        shape = (1, tokens, backbone.num_heads, backbone.head_dim)
-        kind = SmallLayerCache if small else LayerCache
+        if int8:
+            return (backbone.window_frames - backbone.num_frame_per_block) * frame_tokens
+        return backbone.window_frames * frame_tokens + self.config.action_horizon + 1
+
+    def new_cache(self, frame_tokens: int, int8: bool) -> list[KVCache]:
+        backbone = self.config.backbone
+        shape = (1, self.cache_tokens(frame_tokens, int8), backbone.num_heads, backbone.head_dim)
+        kind = Int8KVCache if int8 else KVCache
         return [kind(shape, self.patch_embedding.weight) for _ in self.blocks]
 
-    def read_text(self, text: Tensor) -> list[KeysValues]:
+    def read_text(self, text: Tensor, rows: int | None = None) -> list[KeysValues]:
         """Cross-attention keys and values of batch × tokens × width, given without padding.
 
         The reference pads to 512 rows of zeros and attends to them all. They are identical, so
-        one stands for the rest, with the logarithm of their number added to its logit.
+        one stands for the rest, with the logarithm of their number added to its logit. `rows`
+        fills the result up to a length, with keys to which nothing attends.
         """
         padding = TEXT_ROWS - text.shape[1]
         text = self.text_embedding(F.pad(text, (0, 0, 0, min(padding, 1))))
         bias = text.new_zeros(1, 1, 1, text.shape[1])
-        bias[..., -1] = math.log(max(padding, 1))
+        bias[..., -1].fill_(math.log(max(padding, 1)))
+        if rows is not None:
+            bias = F.pad(bias, (0, rows - text.shape[1]), value=-torch.inf)
+            text = F.pad(text, (0, 0, 0, rows - text.shape[1]))
         return [block.cross_attn.read_text(text, bias) for block in self.layers]
 
     def read_image(self, features: Tensor) -> list[KeysValues]:
@@ -82,15 +112,15 @@ class Transformer(nn.Module):
         image = self.img_emb(features)
         return [block.cross_attn.read_image(image) for block in self.layers]
 
-    def remember(self, video: Tensor, places: Sequence[Place]) -> None:
-        """The cache pass: store the keys and values of observed frames."""
-        x, grid = self._embed_video(video)
-        time = self._embed_time(x.new_zeros(len(x), 1))
-        shared = self._share(time, places, grid, actions=0)
+    def prefill(self, video: Tensor, places: Sequence[Place]) -> None:
+        """Store the keys and values of observed frames in the KV cache."""
+        x, grid = self._embed_video(video), token_grid(video)
+        _, modulation = self._embed_time(x.new_zeros(len(x), 1))
+        context = self._context(modulation, places, grid, prefill=True)
         *inner, last = self.layers
         for layer, block in enumerate(inner):
-            x = block(x, shared, _memories(places, layer, grid))
-        last.remember(x, shared, _memories(places, -1, grid))
+            x = block(x, context, _layer_contexts(places, layer, grid))
+        last.before_attention(x, context, _layer_contexts(places, -1, grid))
 
     def forward(
         self,
@@ -104,46 +134,87 @@ class Transformer(nn.Module):
 
         `timesteps` is batch × 1, or batch × 2 where the actions' differs from the video's.
         """
-        x, grid = self._embed_video(video)
+        stem = self.stem(video, actions, state, timesteps, places)
+        return self.trunk(*stem, places=places, grid=token_grid(video))
+
+    def stem(
+        self,
+        video: Tensor,
+        actions: Tensor,
+        state: Tensor,
+        timesteps: Tensor,
+        places: Sequence[Place],
+    ) -> Stem:
         robot = [self.action_encoder(actions, timesteps[:, -1]), self.state_encoder(state[:, None])]
-        x = torch.cat([x, *robot], dim=1)
-        time = self._embed_time(timesteps)
-        shared = self._share(time, places, grid, actions=actions.shape[1])
-        for layer, block in enumerate(self.layers):
-            x = block(x, shared, _memories(places, layer, grid))
-        video_velocity = self.head(x[:, : shared.video_tokens], time[:, :1], grid)
-        return video_velocity, self.action_decoder(x[:, shared.video_tokens : -1])
+        x, grid = torch.cat([self._embed_video(video), *robot], dim=1), token_grid(video)
+        time, modulation = self._embed_time(timesteps)
+        context = self._context(modulation, places, grid, prefill=False)
+        half = self.layers[0].first_half(x, context, _layer_contexts(places, 0, grid))
+        return Stem(*half, time, modulation)
+
+    def trunk(
+        self,
+        tokens: Tensor,
+        queries: Tensor,
+        time: Tensor,
+        modulation: Tensor,
+        places: Sequence[Place],
+        grid: Grid,
+    ) -> tuple[Tensor, Tensor]:
+        """The rest of a denoising pass, from the parts of its `Stem`."""
+        context = self._context(modulation, places, grid, prefill=False)
+        first, *later = self.layers
+        x = first(HalfBlock(tokens, queries), context, _layer_contexts(places, 0, grid))
+        for layer, block in enumerate(later, 1):
+            x = block(x, context, _layer_contexts(places, layer, grid))
+        video_tokens = math.prod(grid)
+        video_velocity = self.head(x[:, :video_tokens], time[:, :1], grid)
+        return video_velocity, self.action_decoder(x[:, video_tokens:-1])
 
     def stored(self) -> dict[str, list[Tensor]]:
         """Where each of the checkpoint's tensors belongs."""
         parts = (stored_parts(name, tensor) for name, tensor in self.state_dict().items())
         return {key: [rows] for part in parts for key, rows in part.items()}
 
-    def _embed_video(self, video: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
-        x = self.patch_embedding(video)
-        frames, rows, columns = x.shape[2:]
-        return x.flatten(2).transpose(1, 2).contiguous(), (frames, rows, columns)
+    def _embed_video(self, video: Tensor) -> Tensor:
+        """Patches do not overlap, so a matrix product does it, and cuDNN has nothing to plan."""
+        patches = video.unflatten(4, (-1, PATCH)).unflatten(3, (-1, PATCH))
+        patches = patches.permute(0, 2, 3, 5, 1, 4, 6).flatten(4).flatten(1, 3)
+        return F.linear(patches, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
 
-    def _embed_time(self, timesteps: Tensor) -> Tensor:
+    def _embed_time(self, timesteps: Tensor) -> tuple[Tensor, Tensor]:
+        """The embedding for the video head, and its projection for the blocks."""
+        if self.compiled:
+            timesteps = timesteps.expand(-1, 2)
         phase = angles(timesteps, self.config.backbone.freq_dim)
         waves = torch.cat([phase.cos(), phase.sin()], dim=-1)
-        return self.time_embedding(waves.to(self.patch_embedding.weight.dtype))
+        time = self.time_embedding(waves.to(self.patch_embedding.weight.dtype))
+        # A copy, because a view would need another compilation than a CUDA graph's input does.
+        return time, self.time_projection(time).unflatten(-1, (6, -1)).clone()
 
-    def _share(
-        self, time: Tensor, places: Sequence[Place], grid: tuple[int, int, int], actions: int
-    ) -> Pass:
-        head_dim = self.config.backbone.head_dim
-        tables = [rotation(head_dim, p.position, grid, actions, time.device) for p in places]
+    def _context(
+        self, modulation: Tensor, places: Sequence[Place], grid: Grid, prefill: bool
+    ) -> ForwardContext:
+        head_dim, device = self.config.backbone.head_dim, modulation.device
+        actions = 0 if prefill else self.config.action_horizon
+        tables = [self._rotation(head_dim, p.position, grid, actions, device) for p in places]
         alike = len({place.position for place in places}) == 1
-        return Pass(
-            time=self.time_projection(time).unflatten(-1, (6, -1)),
+        tokens = torch.arange(len(tables[0].cos), device=device)
+        return ForwardContext(
+            time=modulation,
             rotation=tables[0] if alike else Rotation(*map(torch.stack, zip(*tables, strict=True))),
-            video_tokens=math.prod(grid),
+            is_robot=tokens[:, None] >= math.prod(grid),
+            prefill=prefill,
         )
 
 
-def _memories(places: Sequence[Place], layer: int, grid: tuple[int, int, int]) -> list[Memory]:
+def token_grid(video: Tensor) -> Grid:
+    frames, height, width = video.shape[2:]
+    return frames, height // PATCH, width // PATCH
+
+
+def _layer_contexts(places: Sequence[Place], layer: int, grid: Grid) -> list[LayerContext]:
     return [
-        Memory(b.video[layer], position * grid[1] * grid[2], b.text[layer], b.image[layer])
+        LayerContext(b.video[layer], position * grid[1] * grid[2], b.text[layer], b.image[layer])
         for b, position in places
     ]

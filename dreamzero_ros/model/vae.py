@@ -3,7 +3,6 @@
 import copy
 import json
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,12 @@ from diffusers.models.autoencoders.autoencoder_kl_wan import patchify
 from torch import Tensor, nn
 
 from dreamzero_ros.model.naming import Rules, rename
+from dreamzero_ros.model.transfers import constant
 
 PICTURES_PER_LATENT = 4
+
+Past = tuple[Tensor, ...]
+"""The last two frames that each of the encoder's causal convolutions was given."""
 
 _STATISTICS = json.loads(Path(__file__).with_name("latent_statistics.json").read_text())
 _NAMES: Rules = (
@@ -67,6 +70,9 @@ class VaeSizes:
         return 16 if self.wan22 else 8
 
 
+WAN22_VAE = VaeSizes(160, 256, 48)
+
+
 class Vae(nn.Module):
     def __init__(self, sizes: VaeSizes) -> None:
         super().__init__()
@@ -76,23 +82,30 @@ class Vae(nn.Module):
         self.autoencoder = AutoencoderKLWan(
             decoder_base_dim=sizes.decoder_width, scale_factor_spatial=sizes.stride, **options
         )
+        for layer in self.autoencoder.modules():
+            _pad_sides_implicitly(layer)
         self._names = (*_NAMES, *(_WAN22_NAMES if sizes.wan22 else _WAN21_NAMES))
-        self._statistics = _STATISTICS["wan2.2" if sizes.wan22 else "wan2.1"]
+        statistics = _STATISTICS["wan2.2" if sizes.wan22 else "wan2.1"]
+        self._mean, self._std = tuple(statistics["mean"]), tuple(statistics["std"])
+        self._most_slots = len(list(self.autoencoder.encoder.modules()))
 
-    def encode(self, video: Tensor) -> Tensor:
-        """Normalized latents of batch × 3 × pictures × height × width in [-1, 1]."""
-        groups = video.tensor_split(list(range(1, video.shape[2], PICTURES_PER_LATENT)), dim=2)
-        return torch.cat(list(self.encode_stream(groups)), dim=2)
+    def encode_group(self, pictures: Tensor, past: Past) -> tuple[Tensor, Past]:
+        """One normalized latent frame, and the `past` for the next call.
 
-    def encode_stream(self, groups: Iterable[Tensor]) -> Iterator[Tensor]:
-        """A latent frame for the first picture, and then one for each four."""
+        `pictures` is batch × 3 × pictures × height × width in [-1, 1]: the video's first one with
+        an empty `past`, and after it four at a time.
+        """
+        posterior, past = self.encoder_step(pictures, past)
+        mean, std = self.mean_and_std(posterior)
+        return (posterior.chunk(2, dim=1)[0] - mean) / std, past
+
+    def encoder_step(self, pictures: Tensor, past: Past) -> tuple[Tensor, Past]:
+        """The part of `encode_group` that is worth compiling."""
         library = self.autoencoder
-        past: list[Tensor | None] = [None] * len(list(library.encoder.modules()))
-        for group in groups:
-            pixels = patchify(group, library.config.patch_size or 1)
-            posterior = library.quant_conv(library.encoder(pixels, feat_cache=past, feat_idx=[0]))
-            mean, std = self.mean_and_std(posterior)
-            yield (posterior.chunk(2, dim=1)[0] - mean) / std
+        slots: list[Any] = [*past] if past else [None] * self._most_slots
+        pixels = patchify(pictures, library.config.patch_size or 1)
+        posterior = library.quant_conv(library.encoder(pixels, feat_cache=slots, feat_idx=[0]))
+        return posterior, tuple(_with_two_frames(slot) for slot in slots if slot is not None)
 
     def decode(self, latents: Tensor) -> Tensor:
         """Pictures in [-1, 1]."""
@@ -105,6 +118,38 @@ class Vae(nn.Module):
         tensors = self.autoencoder.state_dict()
         return {rename(name, self._names): [tensor] for name, tensor in tensors.items()}
 
-    def mean_and_std(self, like: Tensor) -> Tensor:
-        values = [self._statistics["mean"], self._statistics["std"]]
-        return like.new_tensor(values)[..., None, None, None]
+    def mean_and_std(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each latent channel, to broadcast over frames, rows and columns."""
+        mean, std = (constant(v, like.dtype, like.device) for v in (self._mean, self._std))
+        return mean[:, None, None, None], std[:, None, None, None]
+
+
+class VideoEncoder:
+    """Encodes one video piece by piece. A piece that fails leaves it as it was."""
+
+    def __init__(self, vae: Vae) -> None:
+        self._vae = vae
+        self._past: Past = ()
+
+    def push(self, pictures: Tensor) -> Tensor:
+        """The latent frame of the first picture, and at each later call that of the next four."""
+        latent, self._past = self._vae.encode_group(pictures, self._past)
+        return latent
+
+
+def _pad_sides_implicitly(layer: Any) -> None:
+    """The library copies each input to pad it. A convolution can pad rows and columns for free."""
+    if hasattr(layer, "_padding"):
+        columns, _, rows, _, before, after = layer._padding
+        layer.padding = (0, rows, columns)
+        layer._padding = (0, 0, 0, 0, before, after)
+
+
+def _with_two_frames(past: Tensor) -> Tensor:
+    """Zeros are what a causal convolution pads with. So all later groups have the same shapes."""
+    if past.shape[2] == 2 and not torch.compiler.is_compiling():
+        return past
+    # Inductor would drop the library's copy of two frames, and so keep all four of them alive.
+    frames = past.movedim(1, -1).unbind(1)
+    older = frames[0] if frames[1:] else torch.zeros_like(frames[0])
+    return torch.stack([older, frames[-1]], dim=1).movedim(-1, 1)

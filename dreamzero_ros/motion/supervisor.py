@@ -1,5 +1,6 @@
 """Arming, accepting chunks, and stopping: the motion node without ROS."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -27,6 +28,7 @@ class Supervisor:
         self.execution: Execution | None = None
         self.armed, self._faulted, self._reason = False, False, "not armed yet"
         self._urdf = ""
+        self._chunk_timeout = profile.timeouts.chunk
         self._task = PolicyReport(0, 0, "")
         self._sequence = -1
         self._stall_ended = 0
@@ -37,6 +39,13 @@ class Supervisor:
         if urdf != self._urdf:
             self._urdf = urdf
             self.fault("robot_description changed; arm again to use its limits")
+
+    def expect_chunks_within(self, seconds: float) -> None:
+        """What the policy node measured. A time-out that the profile leaves open follows it."""
+        timeout = self._profile.timeouts.chunk_after(seconds if math.isfinite(seconds) else 0)
+        if timeout != self._chunk_timeout:
+            self._chunk_timeout = timeout
+            self._notify(f"timeouts.chunk is now {timeout:g} s, to suit the model's warm-up")
 
     def arm(self, now: Now) -> None:
         """Raises DreamZeroError with the reason if it cannot."""
@@ -202,7 +211,7 @@ class Supervisor:
         return "it is stale: observed before it was asked for" if chunk.stamp < wanted_since else ""
 
     def _follow(self, execution: Execution, chunk: JointChunk, now: Now) -> None:
-        if not -_FUTURE_SLACK <= now.ros - chunk.stamp <= nanoseconds(self._profile.timeouts.chunk):
+        if not -_FUTURE_SLACK <= now.ros - chunk.stamp <= nanoseconds(self._chunk_timeout):
             raise InputError(
                 f"it is stale or early: its age is {(now.ros - chunk.stamp) / SECOND:.1f} s; "
                 "give both nodes the same clock, or raise timeouts.chunk"
@@ -216,7 +225,7 @@ class Supervisor:
         self._sequence, self._told_limits = chunk.sequence, set()
 
     def _watch(self, execution: Execution, now: Now) -> None:
-        waited, patience = now.steady - execution.wanted_steady, self._profile.timeouts.chunk
+        waited, patience = now.steady - execution.wanted_steady, self._chunk_timeout
         if problem := self.watchdog.problem(now):
             self.fault(problem)
         elif problem := self.watchdog.reference_problem(execution.timeline):

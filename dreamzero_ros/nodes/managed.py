@@ -15,6 +15,7 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.qos import QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
 from dreamzero_ros.nodes import parameters
@@ -65,8 +66,10 @@ class ManagedNode(LifecycleNode):
             self.destroy_timer, self.create_timer(seconds, callback, clock=self._steady_clock)
         )
 
-    def publisher(self, kind: type, topic: str, stack: ExitStack, depth: int = 10) -> Any:
-        publisher = self.create_publisher(kind, topic, depth, event_callbacks=QUIET_PUBLISHER)
+    def publisher(
+        self, kind: type, topic: str, stack: ExitStack, qos: QoSProfile | int = 10
+    ) -> Any:
+        publisher = self.create_publisher(kind, topic, qos, event_callbacks=QUIET_PUBLISHER)
         stack.callback(self.destroy_publisher, publisher)
         return publisher
 

@@ -27,7 +27,7 @@ _GREEN, _RED, _WHITE, _GREY = (0.1, 0.9, 0.3), (1, 0.2, 0.2), (1, 1, 1), (0.75, 
 class Markers:
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
         self._warn, self._profile = node.diagnostics.warn, profile
-        self._publisher = node.publisher(MarkerArray, names.MARKERS, stack, depth=1)
+        self._publisher = node.publisher(MarkerArray, names.MARKERS, stack, qos=1)
         self.describe("")
         self._trail = deque[np.ndarray](maxlen=_TRAIL_POINTS)
         self._poses = deque[Mapping[str, float]](maxlen=_TRAIL_POINTS)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Bool, String
+from std_msgs.msg import Bool, Float64, String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros.motion.execution import Settings
@@ -64,6 +64,7 @@ class MotionNode(ManagedNode):
         self._inputs = [
             Matched(self, Bool, names.STOP, self._on_stop_topic, 10, latched=True),
             Matched(self, String, names.ROBOT_DESCRIPTION, self._on_description, 1, latched=True),
+            Matched(self, Float64, names.CHUNK_SECONDS, self._on_chunk_seconds, 1, latched=True),
             *self._polled,
         ]
         for subscription in self._inputs:
@@ -132,6 +133,9 @@ class MotionNode(ManagedNode):
 
     def _on_description(self, message: String) -> None:
         self._supervisor.describe(message.data)
+
+    def _on_chunk_seconds(self, message: Float64) -> None:
+        self._supervisor.expect_chunks_within(message.data)
 
     def _on_joints(self, topic: str, message: JointState) -> None:
         self._supervisor.watchdog.add_joints(topic, message, self._now())

@@ -3,6 +3,7 @@
 ACTION_CHUNK = "dreamzero/action_chunk"
 POLICY_STATUS = "dreamzero/policy_status"
 MOTION_STATUS = "dreamzero/motion_status"
+CHUNK_SECONDS = "dreamzero/chunk_seconds"
 MODEL_INPUT = "dreamzero/model_input"
 PREDICTED_VIDEO = "dreamzero/predicted_video"
 MARKERS = "dreamzero/markers"

@@ -41,7 +41,7 @@ class ArmOutput:
             if self.streamed
             else (JointTrajectory, "joint_trajectory")
         )
-        self._publisher = node.publisher(kind, f"{self.name}/{topic}", stack, depth=1)
+        self._publisher = node.publisher(kind, f"{self.name}/{topic}", stack, qos=1)
         self._client = node.create_client(GetParameters, f"{self.name}/get_parameters")
         stack.callback(node.destroy_client, self._client)
         self._settings: dict[str, Any] = {}
@@ -117,7 +117,7 @@ class GripperOutput:
         self._gripper, self._warn = gripper, node.diagnostics.warn
         self._listens: Callable[[], object]
         if gripper.output == "topic":
-            self._publisher = node.publisher(Float64MultiArray, str(gripper.name), stack, depth=1)
+            self._publisher = node.publisher(Float64MultiArray, str(gripper.name), stack, qos=1)
             self._listens = self._publisher.get_subscription_count
             return
         if control_actions is None:

@@ -12,6 +12,8 @@ from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES
 from dreamzero_ros.schema.sampling import (
     MAX_FINAL_NOISE,
     MAX_GUIDANCE,
+    MAX_STEPS,
+    NOISE_SOURCES,
     QUALITIES,
     SCHEDULES,
     Sampling,
@@ -29,7 +31,8 @@ _BOTH = {
     "autostart": Parameter(True, "Configure and activate without being told to"),
 }
 POLICY = _BOTH | {
-    "checkpoint": Parameter("", "A folder or a Hugging Face id"),
+    "checkpoint": Parameter("", "A folder or a Hugging Face id; for DROID, the released one"),
+    "revision": Parameter("", "A branch, tag or commit of a Hugging Face checkpoint"),
     "server": Parameter("", "ws://HOST:PORT of a server, in place of a checkpoint"),
     "token_file": Parameter("", "A file that holds the server's token"),
     "record": Parameter("", "A folder in which to record the model's calls and the motion"),
@@ -41,15 +44,19 @@ POLICY = _BOTH | {
     "device": Parameter("auto", "auto, cpu, cuda, cuda:N, or two as in cuda:0,cuda:1"),
     "dtype": Parameter("auto", "auto, float32 or bfloat16"),
     "memory": Parameter("auto", "auto, resident, or savings such as offload+int8+cache8"),
-    "compile": Parameter("none", listing(COMPILE_MODES)),
+    "compile": Parameter("auto", f"{listing(COMPILE_MODES)}; auto is graphs on a GPU"),
     "attention": Parameter("auto", listing(ATTENTION_KERNELS)),
     "quality": Parameter("", f"{listing(QUALITIES)}; by default the first, or the server's"),
     "steps": Parameter("", f"A step schedule in place of the quality's: {listing(SCHEDULES)}"),
     "guidance": Parameter(Sampling.guidance, "Of the video; 1 turns it off", (0, MAX_GUIDANCE)),
+    "guided_steps": Parameter(
+        -1, "Guide only so many steps, the first ones; -1 follows the quality", (-1, MAX_STEPS)
+    ),
     "video_final_noise": Parameter(
         -1.0, "The video's last noise level; negative follows the checkpoint", (-1, MAX_FINAL_NOISE)
     ),
     "seed": Parameter(Sampling.seed, "Of the starting noise", (0, 2**63 - 1)),
+    "noise_source": Parameter(Sampling.noise_source, listing(NOISE_SOURCES)),
 }
 MOTION = _BOTH | {
     "mode": Parameter(MODES[0], listing(MODES)),

@@ -21,8 +21,8 @@ class Pictures:
     def __init__(self, node: ManagedNode, chunk_seconds: float, stack: ExitStack) -> None:
         self._node, self._decoder = node, Worker(node, "video")
         stack.callback(self._decoder.close)
-        self._input = node.publisher(Image, names.MODEL_INPUT, stack, depth=1)
-        self._video = node.publisher(Image, names.PREDICTED_VIDEO, stack, depth=1)
+        self._input = node.publisher(Image, names.MODEL_INPUT, stack, qos=1)
+        self._video = node.publisher(Image, names.PREDICTED_VIDEO, stack, qos=1)
         self._playing = deque[tuple[np.ndarray, int]]()
         self._waiting: tuple[Callable[[], np.ndarray], int] | None = None
         self._spacing = chunk_seconds / (FRAMES_PER_OBSERVATION - 1)

@@ -3,13 +3,13 @@
 import time
 from collections import deque
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sensor_msgs.msg import CompressedImage, Image, JointState
-from std_msgs.msg import String
+from std_msgs.msg import Float64, String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros.engine.options import choose_engine
@@ -17,7 +17,7 @@ from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes import messages, names, parameters
 from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
 from dreamzero_ros.nodes.managed import ManagedNode
-from dreamzero_ros.nodes.subscriptions import Matched, Polled
+from dreamzero_ros.nodes.subscriptions import LATCHED, Matched, Polled
 from dreamzero_ros.nodes.tasks import Tasks
 from dreamzero_ros.nodes.witness import Answer, Witness, start_recorder
 from dreamzero_ros.nodes.worker import Worker
@@ -28,9 +28,10 @@ from dreamzero_ros.schema import DreamZeroError, InputError
 from dreamzero_ros.schema.errors import UnreachableError
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.sensing.bag import INSTRUCTION
+from dreamzero_ros.sensing.decoding import FrameDecoder, FrameError, Frames
 from dreamzero_ros.sensing.images import load_bridge
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.request import FrameError, Request
+from dreamzero_ros.sensing.request import Request
 
 _TICK, _SENSOR_TICK = 0.1, 0.01
 _MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
@@ -44,6 +45,8 @@ class PolicyNode(ManagedNode):
         self._motion_heard = self._retry_at = self._complaint_until = 0.0
         self._engine_problem = self._complaint = ""
         self._announced: PolicyReport | None = None
+        self._prepared: list[int] | None = None
+        """The stamps of the frames that the engine was last given ahead of a request."""
         self._latencies = deque[float](maxlen=64)
 
     def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
@@ -53,10 +56,13 @@ class PolicyNode(ManagedNode):
         self._worker = Worker(self, "inference")
         with ExitStack() as undo:
             undo.callback(self._worker.close)
-            self._open_engine(settings, profile)
+            warm_up = self._open_engine(settings, profile)
             stack.callback(delattr, self, "_engine")
             stack.callback(self._engine.close)
             stack.push(undo.pop_all())  # The worker ends before the engine that it uses.
+        profile.timeouts.check_chunk(warm_up)
+        self.publisher(Float64, names.CHUNK_SECONDS, stack, LATCHED).publish(Float64(data=warm_up))
+        self._decoder = FrameDecoder(self._binding.embodiment)
         if not self._binding.embodiment.hardware_allowed:
             self.get_logger().warning(
                 "this checkpoint is for tests or the demo: it moves no hardware"
@@ -66,17 +72,17 @@ class PolicyNode(ManagedNode):
         self._witness = Witness(self, self._binding, recorder, stack)
         self.every(_TICK, self._tick, stack)
 
-    def _open_engine(self, settings: dict[str, Any], profile: Profile) -> None:
-        """It waits for a server for as long as that takes."""
+    def _open_engine(self, settings: dict[str, Any], profile: Profile) -> float:
+        """Returns what `warm_up` does. It waits for a server for as long as that takes."""
         options = choose_engine(settings, profile)
         verb = "connecting to" if settings["server"] else "loading and warming up"
         activity = f"{verb} {options.source}"
 
-        def load() -> None:
+        def load() -> float:
             self._binding = Binding(profile, options.describe())
             self._engine = options.open()
             load_bridge()
-            self._engine.warm_up(profile.instructions)
+            return self._engine.warm_up(profile.instructions)
 
         def meanwhile() -> None:
             self.diagnostics.update(WARN, activity)
@@ -168,7 +174,7 @@ class PolicyNode(ManagedNode):
 
     def _infer(self, request: Request, observer: Observer) -> Answer | None:
         """In the worker's thread."""
-        observation = request.observation()
+        observation = request.observation(self._decoder)
         chunk = self._engine.infer(
             observation, request.restart, lambda: observer.pending is request
         )
@@ -195,9 +201,31 @@ class PolicyNode(ManagedNode):
                 )
         self._announce()
         self._observe()
-        if self.active and self._worker.idle and not error:
-            # If this fails, so will the next chunk, which reports it.
-            self._worker.start(self._engine.prepare, lambda _: self._observe())
+        self._prepared = None
+        if not error:
+            self._look_ahead()
+
+    def _look_ahead(self) -> None:
+        """Use a pause for the frames that the next request is likely to need."""
+        if not (self.active and self._worker.idle and self._observer.instruction):
+            return
+        frames = self._observer.upcoming()
+        stamps = [frame.stamp for part in frames.values() for frame in part]
+        if stamps != self._prepared:
+            self._prepared = stamps
+            self._worker.start(partial(self._prepare, frames), self._preparation_finished)
+
+    def _prepare(self, frames: Frames) -> None:
+        """In the worker's thread."""
+        videos = None
+        with suppress(FrameError):  # If that frame is really used, its request reports it.
+            videos = self._decoder.videos(frames) if frames else None
+        self._engine.prepare(videos)
+
+    def _preparation_finished(self, future: Future[None]) -> None:
+        if error := future.exception():  # The chunk does that work itself, and can fail properly.
+            self._complain(f"preparing the next chunk failed: {error!r}")
+        self._observe()
 
     def _complain(self, text: str) -> None:
         """About something that is over by the time of the next report."""
@@ -234,6 +262,7 @@ class PolicyNode(ManagedNode):
         elif motion and not motion.state.armed:
             obstacle = f"the motion node is disarmed: {motion.reason}"
         self._observe()
+        self._look_ahead()
         problem = self._report().problem
         self._tasks.update(problem or self._observer.activity(), obstacle or self._engine_problem)
         self._diagnose(problem, obstacle if silent else self._witness.problem)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from dreamzero_ros.policy import batching
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.runtime import batching
+from dreamzero_ros.runtime.card import current
 from dreamzero_ros.schema import Chunk
 from dreamzero_ros.schema.errors import RefusedError
 
@@ -77,15 +78,16 @@ class Job:
 
 @torch.no_grad()
 def advance(pipeline: Pipeline, jobs: Sequence[Job]) -> None:
-    """One cache pass or denoising step of each. At most `pipeline.batch_size` of them."""
-    for job in jobs:
-        job.take_turn()
-    _run(pipeline, [job for job in jobs if not job.ended])
+    """One prefill or denoising step of each. At most `pipeline.batch_size` of them."""
+    with current(pipeline.networks.device):
+        for job in jobs:
+            job.take_turn()
+        _run(pipeline, [job for job in jobs if not job.ended])
 
 
 def _run(pipeline: Pipeline, jobs: Sequence[Job]) -> None:
     try:
-        results = iter(batching.run(pipeline, [work for job in jobs for work in job.works]))
+        results = iter(batching.run([work for job in jobs for work in job.works], pipeline.batcher))
         pipeline.wait_for_device()
     except Exception as error:
         if len(jobs) == 1:

@@ -1,8 +1,6 @@
 """From a checkpoint to a pipeline on its device."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -11,22 +9,18 @@ import torch
 from dreamzero_ros.model.adapter import complete_tensors
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.files import DESCRIPTION_FILES, WEIGHT_FILES, locate
-from dreamzero_ros.model.kernels import check_runtime, compile_blocks
-from dreamzero_ros.model.loading import (
-    choose_device,
-    choose_dtype,
-    fill,
-    fitting_skeleton,
-    list_shapes,
-)
-from dreamzero_ros.model.memory import branch_bytes, check_plan, choose_plan, needed_bytes
+from dreamzero_ros.model.loading import choose_devices, choose_dtype, fitting_skeleton, list_shapes
+from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.shards import Stored
-from dreamzero_ros.policy.peer import Peer
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.prompt import DEFAULT_TOKENIZER, load_tokenizer
 from dreamzero_ros.policy.recipe import Recipe
 from dreamzero_ros.policy.slots import Slots
-from dreamzero_ros.schema import DreamZeroError, Embodiment
+from dreamzero_ros.policy.views import Stitcher
+from dreamzero_ros.runtime.peer import Assignment, Peer
+from dreamzero_ros.runtime.placement import install
+from dreamzero_ros.runtime.planning import RunPlan, check_runtime, make_plan
+from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.runtime import Runtime
 
@@ -34,9 +28,9 @@ from dreamzero_ros.schema.runtime import Runtime
 _FEW_TOKENS = 256
 
 
-def read_embodiment(checkpoint: str | Path, tag: str | None) -> Embodiment:
+def read_embodiment(checkpoint: str | Path, tag: str | None, revision: str | None) -> Embodiment:
     """What a checkpoint needs from a robot, without fetching its weights."""
-    folder = locate(checkpoint, DESCRIPTION_FILES)
+    folder = locate(checkpoint, DESCRIPTION_FILES, revision)
     return Recipe.read(folder, Config.read(folder), tag).embodiment
 
 
@@ -50,74 +44,58 @@ def load_pipeline(
     runtime: Runtime = Runtime(),  # noqa: B008
     branches: int = 2,
     framing: Framing = Framing(),  # noqa: B008
+    revision: str | None = None,
+    weights: bool = True,
 ) -> Pipeline:
     """Whatever can be refused cheaply is checked before the weights are fetched and read.
 
-    `branches` is the number of guidance branches that must fit.
+    `branches` is the number of CFG branches that must fit. Without `weights` the result is a
+    skeleton that has its plan, and only the files' headers are read.
     """
-    device, *second = [choose_device(part.strip()) for part in str(device or "auto").split(",")]
-    dtype = choose_dtype(dtype, device)
-    check_runtime(runtime, device)
-    if second[1:] or any(other.type != device.type or other.type == "meta" for other in second):
-        raise DreamZeroError("give one device, or two of a kind as in cuda:0,cuda:1")
-    folder = locate(checkpoint, DESCRIPTION_FILES)
+    devices = choose_devices(device)
+    dtype = choose_dtype(dtype, devices[0])
+    check_runtime(runtime, devices[0])
+    folder = locate(checkpoint, DESCRIPTION_FILES, revision)
     config = Config.read(folder)
     recipe = Recipe.read(folder, config, embodiment)
+    picture = Stitcher(recipe, config.target_size, framing.layout).network_size
+    on_hub = folder != Path(checkpoint).expanduser()
+    if on_hub and config.full_size:
+        usual = Networks.skeleton(config, Sizes.usual(config), dtype)
+        make_plan(runtime, usual, picture, devices, branches)  # Raises if nothing would fit.
     bundled = folder / "tokenizer"
     vocabulary = load_tokenizer(tokenizer or (bundled if bundled.is_dir() else DEFAULT_TOKENIZER))
-    folder = locate(checkpoint, (*DESCRIPTION_FILES, *WEIGHT_FILES))
+    if on_hub:  # The folder is named after its commit, which a branch may have left meanwhile.
+        folder = locate(checkpoint, (*DESCRIPTION_FILES, *WEIGHT_FILES), revision=folder.name)
     tensors = complete_tensors(folder, config, base, recipe.trained_from)
     networks = fitting_skeleton(config, list_shapes(tensors), dtype)
     pipeline = Pipeline(networks, recipe, vocabulary, framing)
-    if second:
-        names = {"checkpoint": folder, "device": second[0], "dtype": dtype}
-        given = names | {"embodiment": embodiment, "tokenizer": tokenizer, "base": base}
-        sections = {"runtime": asdict(runtime), "framing": asdict(framing)}
-        pipeline.peer = Peer({k: str(v) for k, v in given.items() if v} | sections)
-    place(pipeline, tensors, device, runtime, 1 if second else branches)
+    plan = make_plan(runtime, networks, picture, devices, branches)
+    if not weights:
+        pipeline.plan = plan
+        return pipeline
+    for second in devices[1:]:
+        source = str(folder), None if base is None else str(base)
+        pipeline.peer = Peer(
+            Assignment(*source, str(second), str(dtype), pipeline.frame_tokens, plan)
+        )
+    place(pipeline, tensors, devices[0], plan)
     if pipeline.peer:
         pipeline.peer.connect()
     return pipeline
 
 
 def place(
-    pipeline: Pipeline,
-    tensors: Mapping[str, Stored],
-    device: torch.device,
-    runtime: Runtime,
-    branches: int,
+    pipeline: Pipeline, tensors: Mapping[str, Stored], device: torch.device, plan: RunPlan
 ) -> None:
     """Give a pipeline of skeletons its weights."""
-    networks, picture, free = pipeline.networks, pipeline.stitcher.network_size, free_bytes(device)
-    plan = choose_plan(runtime.memory, networks, picture, branches, free)
-    check_plan(plan, device, networks.dtype)
-    samples = fill(networks, tensors, device, plan).numpy()
+    if device.type != "meta":
+        plan.log()
+        pipeline.slots = Slots(plan.sessions)
+    samples = install(pipeline.networks, tensors, device, plan).numpy()
     units = (*pipeline.recipe.state.values(), *pipeline.recipe.action.values())
     pipeline.fingerprint = np.hstack([samples, *(np.r_[u.centre, u.spread] for u in units)])
-    if runtime.compile != "none":
-        compile_blocks(networks.transformer)
-    pipeline.plan, pipeline.runtime = plan, runtime
+    pipeline.plan = plan
     # Compiled, each size of a batch would be one more graph to make while the arm moves.
-    plain = pipeline.peer is None and runtime.compile == "none"
+    plain = pipeline.peer is None and plan.compile == "none"
     pipeline.batched = plain and pipeline.frame_tokens <= _FEW_TOKENS
-    if device.type != "meta":
-        budget = (free or _host_memory() // 2) - needed_bytes(networks, plan, picture, 0)
-        pipeline.slots = Slots(max(1, budget // session_bytes(pipeline)))
-
-
-def free_bytes(device: torch.device) -> int | None:
-    """None unless the device has a memory of its own."""
-    if device.type != "cuda":
-        return None
-    torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)[0]
-
-
-def session_bytes(pipeline: Pipeline) -> int:
-    """On each device, with guidance."""
-    branch = branch_bytes(pipeline.networks, pipeline.plan, pipeline.stitcher.network_size)
-    return branch if pipeline.peer else 2 * branch
-
-
-def _host_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -8,8 +8,10 @@ import torch
 
 from dreamzero_ros.policy.job import Job, advance
 from dreamzero_ros.policy.loading import load_pipeline
-from dreamzero_ros.policy.pipeline import Noise, Pipeline
+from dreamzero_ros.policy.noise import Noise
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.session import Session
+from dreamzero_ros.policy.warmup import meet_every_shape
 from dreamzero_ros.schema import Chunk, DreamZeroError, Embodiment, Observation, Sampling
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.runtime import Runtime
@@ -29,8 +31,9 @@ class Request(NamedTuple):
 class Policy:
     """Read-only weights, which any number of sessions share."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, sampling: Sampling | None = None) -> None:
         self._pipeline = pipeline
+        self._sampling = sampling or Sampling()
 
     @classmethod
     def from_pretrained(
@@ -43,12 +46,14 @@ class Policy:
         tokenizer: str | Path | None = None,
         base: str | Path | None = None,
         memory: str = "auto",
-        compile: str = "none",
+        compile: str = "auto",
         attention: str = "auto",
         prompt: str | None = None,
         layout: Sequence[Sequence[str]] | None = None,
+        quality: str = "lossless",
+        revision: str | None = None,
     ) -> "Policy":
-        """Load a folder or a Hugging Face id.
+        """Load a folder or a Hugging Face id. On a GPU it also compiles and warms up.
 
         Args:
             checkpoint: In the format that DreamZero's training saves.
@@ -58,14 +63,22 @@ class Policy:
             tokenizer: By default the checkpoint's `tokenizer/` folder, or else umT5's.
             base: The Wan folder or DreamZero checkpoint that an adapter was trained on.
             memory: auto, resident, or savings such as offload+int8+cache8.
-            compile: none, blocks, or graphs for CUDA graphs on top of compiled blocks.
-            attention: auto, flash, cudnn, efficient or math.
+            compile: none, blocks, or graphs for CUDA graphs too. auto is graphs on a GPU.
+            attention: auto, flash, cudnn, efficient, math or sage.
             prompt: The template of training, with `{instruction}`, for a tag that we do not know.
             layout: The rows of views on the stitched picture, if training changed them.
+            quality: That of sessions without a `Sampling`. realtime also picks the fastest kernels.
+            revision: A branch, tag or commit of a Hugging Face id.
         """
         names = (checkpoint, device, dtype, embodiment, tokenizer, base)
-        runtime, framing = Runtime(memory, compile, attention), Framing(prompt, layout)
-        return cls(load_pipeline(*names, runtime, framing=framing))
+        sampling = Sampling.for_quality(quality)
+        runtime = Runtime(memory, compile, attention, realtime=quality == "realtime")
+        framing = Framing(prompt, layout)
+        pipeline = load_pipeline(*names, runtime, framing=framing, revision=revision)
+        policy = cls(pipeline, sampling)
+        with policy.session() as session:
+            meet_every_shape(pipeline, session, sampling)
+        return policy
 
     @property
     def embodiment(self) -> Embodiment:
@@ -84,7 +97,7 @@ class Policy:
 
         `noise`, for the video and for the actions, replaces that drawn from the seed.
         """
-        return Session(self._pipeline, sampling or Sampling(), noise)
+        return Session(self._pipeline, sampling or self._sampling, noise)
 
     def import_session(self, data: bytes) -> Session:
         """Go on where `Session.export` left off, with the same checkpoint."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -10,7 +11,9 @@ from torch import Tensor
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.vae import PICTURES_PER_LATENT
 from dreamzero_ros.policy.views import to_pictures
+from dreamzero_ros.runtime.card import current
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.errors import RefusedError
 
 KEPT_WINDOWS = 16
 
@@ -44,4 +47,7 @@ class Rollout:
     @torch.no_grad()
     def _decode(self, window: list[Tensor]) -> np.ndarray:
         latents = torch.cat(window, dim=2).to(self._networks.device, self._networks.dtype)
-        return to_pictures(self._networks.vae.decode(latents)[0])
+        with current(self._networks.device), suppress(torch.OutOfMemoryError):
+            return to_pictures(self._networks.vae.decode(latents)[0])
+        # Outside the handler, whose traceback would keep the decoder's memory from the next chunk.
+        raise RefusedError("the GPU has no room to decode the predicted video; use a larger one")

@@ -1,13 +1,14 @@
-"""Denoising one chunk: the noise schedule, step skipping, guidance and the solver."""
+"""Denoising one chunk: the noise schedule, step skipping and guidance (CFG)."""
 
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from diffusers import UniPCMultistepScheduler
 from torch import Tensor
 
+from dreamzero_ros.model.transfers import to_device
+from dreamzero_ros.policy.solver import solve, to_timesteps
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.sampling import SOLVER_STEPS, STEP_MASKS, Sampling
 
@@ -39,20 +40,6 @@ def noise_levels(final: float = 0.0, sampling: Sampling = Sampling()) -> Tensor:
     return sigmas * (sigmas[0] - final) / sigmas[0] + final if final else sigmas
 
 
-def to_timesteps(sigmas: Tensor) -> Tensor:
-    """The network is told whole numbers."""
-    return (1000 * sigmas).long()
-
-
-def _solver(sigmas: Tensor) -> UniPCMultistepScheduler:
-    solver = UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True)
-    solver.set_timesteps(len(sigmas) - 1)
-    # The library's own schedule differs from the reference's, and cannot end above zero.
-    solver.sigmas, solver.timesteps = sigmas, to_timesteps(sigmas[:-1])
-    solver.set_begin_index(0)
-    return solver
-
-
 class _Skipping:
     """Decides at which steps the network runs. The others reuse its last velocities."""
 
@@ -81,21 +68,29 @@ def denoise(
 
     The last sample is the result. Its video's last step is guided only if `sampling.video` is set.
     """
-    solvers = _solver(noise_levels(final_noise, sampling)), _solver(noise_levels(0, sampling))
-    distinct = solvers if final_noise else solvers[:1]
-    timesteps = torch.stack([solver.timesteps for solver in distinct], dim=1).to(noise.video.device)
+    video_sigmas, action_sigmas = noise_levels(final_noise, sampling), noise_levels(0, sampling)
+    distinct = torch.stack([video_sigmas, action_sigmas] if final_noise else [action_sigmas], dim=1)
+    timesteps = to_device(to_timesteps(distinct[:-1]), noise.video.device)
     skipping = _Skipping(sampling, len(timesteps))
-    sample, step, samples = noise, 0, {}
+    video_velocities: dict[int, Tensor] = {}
+    action_velocities: dict[int, Tensor] = {}
+    samples: dict[int, Pair] = {}
+    sample, step = noise, 0
     while step < len(timesteps):
         # Guidance reaches the actions only through the video of a later step.
-        guided = sampling.guidance != 1 and (sampling.video or step < skipping.last_possible)
+        matters = sampling.video or step < skipping.last_possible
+        early = sampling.guided_steps is None or len(samples) < sampling.guided_steps
+        guided = sampling.guidance != 1 and matters and early
         velocity, *negative = yield from network(sample, timesteps[step, None], guided)
         if guided:
             difference = velocity.video - negative[0].video
             velocity = velocity._replace(video=negative[0].video + sampling.guidance * difference)
+        video_velocities[step], action_velocities[step] = velocity
         following = skipping.step_after(step, velocity.video)
-        for index in range(step, following):
-            streams = zip(solvers, velocity, sample, strict=True)
-            sample = Pair(*(s.step(v, s.timesteps[index], x).prev_sample for s, v, x in streams))
-        samples[step], step = sample, following
+        sample = Pair(
+            solve(video_sigmas, noise.video, video_velocities, following),
+            solve(action_sigmas, noise.actions, action_velocities, following),
+        )
+        samples[step] = sample
+        step = following
     return samples

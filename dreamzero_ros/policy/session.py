@@ -1,6 +1,6 @@
 """One robot's episode: everything that changes from call to call."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,14 +13,16 @@ from dreamzero_ros.policy import snapshot
 from dreamzero_ros.policy.caches import Caches
 from dreamzero_ros.policy.checks import checked_frames, checked_state
 from dreamzero_ros.policy.episode import Episode
-from dreamzero_ros.policy.frames import choose_pictures
+from dreamzero_ros.policy.frames import HeadStart, Views, choose_pictures
 from dreamzero_ros.policy.instructions import Instructions
 from dreamzero_ros.policy.job import Job, Program, Turns, Video, advance
-from dreamzero_ros.policy.pipeline import Noise, Pipeline
+from dreamzero_ros.policy.noise import Noise, check_source, checked_noise, starting_noise
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.prompt import Prompt
 from dreamzero_ros.policy.rollout import Rollout
 from dreamzero_ros.policy.sampler import Pair, denoise, noise_levels
 from dreamzero_ros.policy.window import Window
+from dreamzero_ros.runtime.card import current
 from dreamzero_ros.schema import Chunk, DreamZeroError, Observation, Sampling
 
 
@@ -31,7 +33,8 @@ class _Checked(NamedTuple):
     negative: list[Prompt]
     """Empty without guidance."""
     sampling: Sampling
-    noise: Pair
+    noise: Pair | None
+    """The caller's own, on the host."""
 
 
 class Session:
@@ -44,8 +47,10 @@ class Session:
         if pipeline.peer and sampling.guidance == 1:
             raise DreamZeroError("a second device has nothing to do at guidance 1; give only one")
         pipeline.prompter.negative_prompt(sampling.negative_prompt)
+        check_source(sampling, pipeline.networks.device)
         self._pipeline, self._sampling, self._caches = pipeline, sampling, Caches(pipeline)
-        self._noise = None if noise is None else pipeline.starting_noise(sampling.seed, noise)
+        self._noise = None if noise is None else checked_noise(noise, pipeline.noise_shapes)
+        self._head_start = HeadStart(pipeline)
         self._episode = Episode(Rollout(pipeline.networks), Instructions())
         self._turns, self._closed = Turns(), False
 
@@ -118,6 +123,7 @@ class Session:
     def _new_episode(self) -> None:
         """`reset`, but keeping the memory and the texts that were read into it."""
         instructions = Instructions(self._episode.instructions.last_id)
+        self._head_start.clear()
         self._episode = Episode(Rollout(self._pipeline.networks), instructions)
         self._turns.next()
 
@@ -132,14 +138,15 @@ class Session:
             observation.instruction,
         )
         noise_levels(pipeline.final_noise(sampling), sampling)
-        own = self._noise if noise is None and sampling.seed == self._sampling.seed else None
+        check_source(sampling, pipeline.networks.device)
+        own = self._noise if sampling.seed == self._sampling.seed else None
         request = _Checked(
             checked_frames(observation, embodiment),
             checked_state(observation, embodiment),
             None if text is None else prompter.instruction(text),
             [prompter.negative_prompt(sampling.negative_prompt)] if sampling.guidance != 1 else [],
             sampling,
-            own or pipeline.starting_noise(sampling.seed, noise),
+            own if noise is None else checked_noise(noise, pipeline.noise_shapes),
         )
         return Job(self._turns, self._compute(request))
 
@@ -154,7 +161,9 @@ class Session:
         yield from caches.catch_up(window, prompts)
         network = partial(caches.velocities, window, pipeline.state(request.state))
         final_noise = pipeline.final_noise(request.sampling)
-        samples = yield from denoise(network, request.noise, request.sampling, final_noise)
+        device = pipeline.networks.device
+        noise = starting_noise(request.sampling, request.noise, pipeline.noise_shapes, device)
+        samples = yield from denoise(network, noise, request.sampling, final_noise)
         chunk = _chunk(pipeline, request, samples, window.position(), buffer[-1], instruction.id)
 
         def commit() -> tuple[Chunk, Video]:
@@ -170,16 +179,19 @@ class Session:
     def _observe(self, request: _Checked, prompt: Prompt) -> tuple[list[np.ndarray], Window]:
         """The frame buffer and the window with this observation in them."""
         pipeline, episode = self._pipeline, self._episode
-        window, current = self._open_window(), episode.instructions.current
-        restarting = window is None or current is None or current.prompt != prompt
+        window, followed = self._open_window(), episode.instructions.current
+        restarting = window is None or followed is None or followed.prompt != prompt
         buffer, pictures = choose_pictures(
-            pipeline.stitcher, episode.buffer, request.frames, restarting
+            self._head_start.stitch, episode.buffer, request.frames, restarting
         )
         if window is None or restarting:
-            episode.window = None
+            # The encoder's state for the old window goes before that for the new one is made.
+            episode.window = window = None
+            self._head_start.clear()
             return buffer, Window.begin(pipeline, buffer[-1])
-        latents = pipeline.networks.vae.encode(pipeline.video(pictures))[:, :, 1:]
-        self._prepare()
+        window.finish_conditioning()
+        latents = self._head_start.latents(pictures)
+        self._head_start.clear()
         return buffer, window.extended(latents)
 
     def _open_window(self) -> Window | None:
@@ -187,13 +199,13 @@ class Session:
         return window if window and len(window.observed) < backbone.window_chunks else None
 
     @torch.no_grad()
-    def _prepare(self) -> None:
-        """Do now what the next step needs and no observation affects."""
-        frames = self._pipeline.networks.config.backbone.num_frame_per_block
-        if (window := self._open_window()) and window.conditioning:
-            self._episode.window = None  # A failure in the encoder would leave its state unusable.
-            window.conditioning.frames(window.position() + frames, frames)
-            self._episode.window = window
+    def _prepare(self, expected: Sequence[Views] = ()) -> None:
+        """Do now what the next step needs, if its observation will begin with these frames."""
+        window = self._open_window()
+        with current(self._pipeline.networks.device):
+            if window:
+                window.finish_conditioning()
+            self._head_start.expect(expected, encode=window is not None)
 
 
 def _chunk(

@@ -18,11 +18,13 @@ from dreamzero_ros.policy.checks import checked_numbers
 from dreamzero_ros.policy.episode import Episode
 from dreamzero_ros.policy.frames import BUFFERED_FRAMES
 from dreamzero_ros.policy.instructions import MAX_DELAY, MAX_EVENTS, Instruction, Instructions
+from dreamzero_ros.policy.noise import checked_noise
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.prompt import Prompt
 from dreamzero_ros.policy.rollout import Rollout
 from dreamzero_ros.policy.sampler import Pair
 from dreamzero_ros.policy.window import Window
+from dreamzero_ros.runtime.card import current
 from dreamzero_ros.schema import InputError, Sampling
 
 FORMAT_VERSION = 1
@@ -30,11 +32,16 @@ FORMAT_VERSION = 1
 _KEY = "dreamzero_ros.session"
 _CURRENT = -1
 """In place of an event's delay."""
+_LATER_SETTINGS = ("guided_steps", "noise_source")
+"""Left out at their defaults, so that a release which does not know them can read the file."""
 
 
 def write(pipeline: Pipeline, episode: Episode, sampling: Sampling, noise: Pair | None) -> bytes:
     arrays = {"checkpoint": pipeline.fingerprint}
     settings = {field.name: getattr(sampling, field.name) for field in fields(sampling)}
+    for name in _LATER_SETTINGS:
+        if settings[name] == getattr(Sampling, name):
+            del settings[name]
     if not isinstance(sampling.negative_prompt, str | None):
         arrays["negative_prompt"] = np.asarray(settings.pop("negative_prompt"))
     if noise:
@@ -80,7 +87,7 @@ def read(pipeline: Pipeline, data: bytes) -> tuple[Episode, Sampling, Pair | Non
         given = (
             (arrays["noise.video"], arrays["noise.actions"]) if "noise.video" in arrays else None
         )
-        noise = pipeline.starting_noise(0, given) if given else None
+        noise = checked_noise(given, pipeline.noise_shapes) if given else None
         return _episode(pipeline, header, arrays), sampling, noise
     except InputError:
         raise
@@ -115,7 +122,8 @@ def _episode(pipeline: Pipeline, header: dict[str, Any], arrays: dict[str, np.nd
             raise ValueError("its pictures have another size or layout")
     if anchors:
         observed = [x.to(pipeline.networks.dtype) for x in _latents(pipeline, arrays["observed"])]
-        episode.window = replace(Window.begin(pipeline, anchors[0]), observed=tuple(observed))
+        with current(pipeline.networks.device):
+            episode.window = replace(Window.begin(pipeline, anchors[0]), observed=tuple(observed))
         anchor, first, *later = _latents(pipeline, arrays["predicted"])
         episode.rollout.add(first, anchor)
         for prediction in later:

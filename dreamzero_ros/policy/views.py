@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dreamzero_ros.model.transfers import to_device
 from dreamzero_ros.policy.recipe import Recipe
 from dreamzero_ros.schema import Embodiment, ProfileError
 from dreamzero_ros.schema.embodiment import BLACK
@@ -68,7 +69,8 @@ class Stitcher:
 
     def network_input(self, canvases: np.ndarray, device: torch.device) -> Tensor:
         """1 × 3 × pictures × height × width in [-1, 1], from pictures × H × W × 3."""
-        video = torch.from_numpy(canvases).to(device).permute(0, 3, 1, 2).float() / 255 * 2 - 1
+        pixels = to_device(torch.from_numpy(canvases), device)
+        video = pixels.permute(0, 3, 1, 2).float() / 255 * 2 - 1
         if self._target_size not in (None, video.shape[2:]):
             video = F.interpolate(video, self._target_size, mode="bilinear", align_corners=False)
         return video.transpose(0, 1)[None].contiguous()

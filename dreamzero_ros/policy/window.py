@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dreamzero_ros.model.networks import Networks
-from dreamzero_ros.model.vae import PICTURES_PER_LATENT
+from dreamzero_ros.model.vae import PICTURES_PER_LATENT, VideoEncoder
 from dreamzero_ros.policy.pipeline import Pipeline
 
 _MASK_CHANNELS = 4
@@ -33,15 +33,20 @@ class Conditioning:
             self._latents = None  # Frees the encoder's state.
         return torch.cat(self._frames[start : start + count], dim=2)
 
+    def finish(self) -> None:
+        """Encode all that is left. The encoder's state, which is large, is then freed."""
+        self.frames(self._length - 1, 1)
+
     def attach(self, latents: Tensor, position: int) -> Tensor:
         return torch.cat([latents, self.frames(position, latents.shape[2])], dim=1)
 
 
 def encode_anchor(networks: Networks, anchor: Tensor) -> tuple[Tensor, Conditioning | None]:
     """The anchor's latent, and the conditioning for the window if this variant has any."""
-    grey = anchor.new_zeros(()).expand(*anchor.shape[:2], PICTURES_PER_LATENT, *anchor.shape[3:])
-    latents = networks.vae.encode_stream(chain([anchor], repeat(grey)))
-    first, length = next(latents), 1 + (networks.config.num_frames - 1) // PICTURES_PER_LATENT
+    grey = anchor.new_zeros(*anchor.shape[:2], PICTURES_PER_LATENT, *anchor.shape[3:])
+    latents = map(VideoEncoder(networks.vae).push, chain([anchor], repeat(grey)))
+    first, trained = next(latents), 1 + (networks.config.num_frames - 1) // PICTURES_PER_LATENT
+    length = min(trained, networks.config.backbone.window_frames)
     conditioned = networks.config.backbone.concat_first_frame_latent
     return first, Conditioning(chain([first], latents), length) if conditioned else None
 
@@ -67,6 +72,11 @@ class Window:
 
     def extended(self, latents: Tensor) -> "Window":
         return replace(self, observed=(*self.observed, latents))
+
+    def finish_conditioning(self) -> None:
+        """Before more is observed, so that a session never holds two states of the encoder."""
+        if self.conditioning:
+            self.conditioning.finish()
 
     def position(self, index: int | None = None) -> int:
         """Of `observed[index]`, or by default of the prediction that follows them all."""

@@ -1,5 +1,6 @@
 """The robot profile's format. docs/profiles.md explains each key."""
 
+import math
 import re
 from collections import Counter
 from typing import Annotated, Any, Literal
@@ -14,10 +15,11 @@ from pydantic import (
 )
 
 from dreamzero_ros.schema.embodiment import BLACK, Framing
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import ProfileError, listing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH, MAX_KEPT_INSTRUCTIONS
 
 FORMAT_VERSION = 1
+MAX_CHUNK_TIMEOUT = 600
 DROID_LAG = 0.3
 """The first-order lag, in seconds, that best turns DROID's commands into its positions."""
 
@@ -179,13 +181,36 @@ class Gripper(_Section):
         return Joint(scale=scale, offset=self.model_open - scale * self.open)
 
 
+def timeout_for(chunk_seconds: float) -> int:
+    """The `timeouts.chunk` that suits a model whose slowest chunk takes so long."""
+    return math.ceil(min(2 * max(chunk_seconds, 0), MAX_CHUNK_TIMEOUT))
+
+
 class Timeouts(_Section):
     """Seconds without fresh data."""
 
     sensing: Annotated[Number, Field(ge=0.05, le=10)] = 1.0
     joint_states: Annotated[Number, Field(ge=0.02, le=2)] = 0.25
     policy: Annotated[Number, Field(ge=0.2, le=5)] = 0.5
-    chunk: Annotated[Number, Field(ge=0.1, le=600)] = 10.0
+    chunk: Annotated[Number, Field(ge=0.1, le=MAX_CHUNK_TIMEOUT)] = 10.0
+
+    @property
+    def chunk_follows(self) -> bool:
+        """Whether the profile leaves `chunk` to the model's warm-up."""
+        return "chunk" not in self.model_fields_set
+
+    def chunk_after(self, warm_up: float) -> float:
+        """The time-out for a model whose slowest chunk took `warm_up` seconds."""
+        if self.chunk_follows:
+            return max(self.chunk, timeout_for(warm_up))
+        return self.chunk
+
+    def check_chunk(self, warm_up: float) -> None:
+        if self.chunk < warm_up and not self.chunk_follows:
+            raise ProfileError(
+                f"timeouts.chunk is {self.chunk:g} s, but a chunk took {warm_up:.1f} s in the "
+                f"warm-up; set it to {timeout_for(warm_up)} in the profile, or leave it out"
+            )
 
 
 class Profile(_Section):

@@ -12,6 +12,7 @@ from dreamzero_ros.schema.errors import DreamZeroError, listing
 
 SOLVER_STEPS = 16
 STEP_MASKS = {
+    "skip4": (0, 1, 6, 11),  # What `dynamic` runs when it skips as much as it may.
     "mask4": (0, 2, 7, 12),
     "mask5": (0, 1, 2, 7, 12),
     "mask6": (0, 1, 5, 10, 14, 15),
@@ -20,7 +21,10 @@ STEP_MASKS = {
     "all": tuple(range(SOLVER_STEPS)),
 }
 SCHEDULES = (*STEP_MASKS, "dynamic")
-QUALITIES = {"lossless": "mask8", "high": "mask5", "fast": "mask4"}
+QUALITIES = {"lossless": "mask8", "high": "mask5", "fast": "mask4", "realtime": "skip4"}
+REALTIME_GUIDED_STEPS = 2
+"""The velocity of step 0 hardly moves the sample, so guiding it alone would do nearly nothing."""
+NOISE_SOURCES = ("portable", "reference")
 MAX_STEPS = 64
 MAX_SIGMA = 0.9999
 MAX_GUIDANCE = 100.0
@@ -46,10 +50,14 @@ class Sampling:
     """What guidance steers away from, in any form of an instruction. None is the reference's."""
     trajectory: bool = False
     """Whether chunks hold the sample after each denoising step."""
+    guided_steps: int | None = None
+    """Guide only so many of the steps that run the network, the first ones. None guides all."""
+    noise_source: str = "portable"
+    """`portable` draws the same noise on every device. `reference` draws NVIDIA's, on a GPU."""
 
     @classmethod
     def for_quality(cls, quality: str, **settings: Any) -> "Sampling":
-        """`lossless`, `high` or `fast`, with any other settings."""
+        """`lossless`, `high`, `fast` or `realtime`, with any other settings."""
         if not isinstance(quality, str) or quality not in QUALITIES:
             raise DreamZeroError(f"quality is {quality!r}; choose one of {listing(QUALITIES)}")
         if quality != "lossless" and settings.keys() & {"steps", "sigmas"}:
@@ -57,6 +65,8 @@ class Sampling:
                 f"quality: {quality} chooses the steps itself; give only one of the two"
             )
         settings.setdefault("steps", QUALITIES[quality])
+        if quality == "realtime" and settings.get("guidance") != 1:
+            settings.setdefault("guided_steps", REALTIME_GUIDED_STEPS)
         return cls(**settings)
 
     def __post_init__(self) -> None:
@@ -76,6 +86,18 @@ class Sampling:
             raise DreamZeroError(f"seed is {self.seed!r}; give an integer from 0 to 2**63 - 1")
         if self.guidance == 1 and self.negative_prompt is not None:
             raise DreamZeroError("a negative_prompt has no effect at guidance 1; leave it out")
+        if self.guided_steps is not None:
+            if type(self.guided_steps) is not int or not 1 <= self.guided_steps <= MAX_STEPS:
+                raise DreamZeroError(
+                    f"guided_steps is {self.guided_steps!r}; give 1 to {MAX_STEPS}, "
+                    "or set guidance to 1 for none"
+                )
+            if self.guidance == 1:
+                raise DreamZeroError("guided_steps has no effect at guidance 1; leave it out")
+        if not isinstance(self.noise_source, str) or self.noise_source not in NOISE_SOURCES:
+            raise DreamZeroError(
+                f"noise_source is {self.noise_source!r}; choose one of {listing(NOISE_SOURCES)}"
+            )
 
 
 def _checked_sigmas(given: Any) -> tuple[float, ...]:

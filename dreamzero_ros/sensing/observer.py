@@ -2,17 +2,19 @@
 
 import secrets
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.clocks import TimeJump
 from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
+from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, MAX_INSTRUCTION_LENGTH
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
+from dreamzero_ros.sensing.decoding import FrameError, Frames
 from dreamzero_ros.sensing.inputs import Inputs
 from dreamzero_ros.sensing.progress import Progress
-from dreamzero_ros.sensing.request import FrameError, Request
+from dreamzero_ros.sensing.request import Request
 
 _MAX_NOTICES = 256
 
@@ -32,6 +34,8 @@ class Observer:
         self._last_moment: int | None = None
         self._planned: list[int] = []
         """The times of the next observation's frames, if it comes on time."""
+        self._rows_a_chunk = binding.embodiment.horizon - 1.0
+        """How far the arm moved between the last two observations."""
         self.pending: Request | None = None
         self.reset()
         if (trained := binding.embodiment.rate) != self._profile.control_rate:
@@ -91,7 +95,8 @@ class Observer:
             return None
         last, inputs = self._last_moment, self.inputs
         times = [moment] if last is None else self._progress.frame_times(last, moment)
-        cameras = self._profile.camera_topics.items()
+        if last is not None and (rows := self._progress.rows_between(last, moment)):
+            self._rows_a_chunk = rows
         self.pending = Request(
             binding=self._binding,
             moment=moment,
@@ -102,11 +107,25 @@ class Observer:
             instruction=self.instruction,
             restart=last is None,
             positions=inputs.joints.at(moment),
-            frames={view: inputs.frames(topic, times) for view, topic in cameras},
+            frames=self._frames(times),
         )
         self._last_moment, self._served = moment, self._motion.wanted_since if self._motion else 0
         self._planned = Progress().frame_times(moment, moment + self._period)
         return self.pending
+
+    def upcoming(self) -> Frames:
+        """The frames that the next request is expected to begin with, as far as they have come.
+
+        It is a forecast, which lets them be decoded early. `poll` chooses without regard to it.
+        """
+        if self._last_moment is None or not self.inputs.are_fresh(self._now):
+            return {}
+        if self._motion:
+            self._planned = self._progress.frame_times_so_far(self._last_moment, self._rows_a_chunk)
+        times = list(
+            takewhile(self.inputs.have_reached, self._planned[: FRAMES_PER_OBSERVATION - 1])
+        )
+        return self._frames(times) if times else {}
 
     def complete(self, request: Request) -> bool:
         """Whether its chunk is still wanted."""
@@ -141,6 +160,10 @@ class Observer:
         if self.pending:
             return "computing a chunk"
         return "waiting for the arm" if self._motion else "waiting until the next chunk is due"
+
+    def _frames(self, times: list[int]) -> Frames:
+        cameras = self._profile.camera_topics.items()
+        return {view: self.inputs.frames(topic, times) for view, topic in cameras}
 
     def _forget_calls(self) -> None:
         self.pending = None

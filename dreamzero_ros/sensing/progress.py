@@ -23,13 +23,32 @@ class Progress:
             points.pop()
         points.append((stamp, rows))
 
+    def rows_between(self, start: int, end: int) -> float:
+        first, last = np.interp([0, end - start], *self._since(start))
+        return float(last - first)
+
     def frame_times(self, start: int, end: int) -> list[int]:
         """Nine times from `start` to `end`, which leave out the time spent waiting."""
         offsets = np.linspace(0, end - start, FRAMES_PER_OBSERVATION)
-        if self._points:
-            times, rows = np.array([(stamp - start, rows) for stamp, rows in self._points]).T
-            first, last = np.interp(offsets[[0, -1]], times, rows)
-            steps = np.linspace(first, last, len(offsets))
-            if steps[-1] > steps[0]:
-                offsets[1:-1] = np.interp(steps[1:-1], rows, times)
+        times, rows = self._since(start)
+        first, last = np.interp(offsets[[0, -1]], times, rows)
+        if last > first:
+            offsets[1:-1] = np.interp(np.linspace(first, last, len(offsets))[1:-1], rows, times)
         return [start + round(offset) for offset in offsets]
+
+    def frame_times_so_far(self, start: int, span: float) -> list[int]:
+        """Those of `frame_times` that have passed, if its end comes `span` rows after `start`."""
+        times, rows = self._since(start)
+        steps = np.interp(0, times, rows) + np.linspace(0, span, FRAMES_PER_OBSERVATION)[1:-1]
+        offsets = np.interp(steps[steps < rows[-1]], rows, times)
+        return [start, *(start + round(offset) for offset in offsets)]
+
+    def _since(self, start: int) -> tuple[np.ndarray, np.ndarray]:
+        """Nanoseconds after `start`, and rows, from the last point that is not after it."""
+        points = []
+        for stamp, rows in reversed(self._points):
+            points.append((stamp - start, rows))
+            if stamp <= start:
+                break
+        times, rows_reached = np.array(points[::-1] or [(0, 0.0)]).T
+        return times, rows_reached

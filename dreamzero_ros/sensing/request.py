@@ -1,23 +1,15 @@
 """One call of the model: the chosen messages, not yet decoded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import InputError, Observation
+from dreamzero_ros.schema import Observation
 from dreamzero_ros.schema.chunk import Targets
-from dreamzero_ros.schema.pictures import fit, same_aspect
 from dreamzero_ros.schema.reports import JointChunk
-from dreamzero_ros.sensing import images
-from dreamzero_ros.sensing.inputs import Frame
-
-
-class FrameError(InputError):
-    def __init__(self, frame: Frame, cause: InputError) -> None:
-        super().__init__(f"{frame.topic}: {cause}")
-        self.frame = frame
+from dreamzero_ros.sensing.decoding import FrameDecoder, Frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +27,15 @@ class Request:
     restart: bool
     """Whether the model must forget the calls before this one."""
     positions: Mapping[str, float]
-    frames: Mapping[str, Sequence[Frame]]
-    """For each view that is not black."""
+    frames: Frames
     notices: set[str] = field(default_factory=set)
     """What decoding found worth telling the user."""
 
-    def observation(self) -> Observation:
-        """Decode the frames. Raises `FrameError` for one that is corrupt."""
-        count, videos = len(next(iter(self.frames.values()))), {}
-        for view, (width, height) in self.binding.embodiment.resolutions.items():
-            videos[view] = np.zeros((count, height, width, 3), np.uint8)
-            for index, frame in enumerate(self.frames.get(view, ())):
-                videos[view][index] = self._picture(frame, (width, height))
+    def observation(self, decoder: FrameDecoder | None = None) -> Observation:
+        """Decode the frames that `decoder` has not. Raises `FrameError` for one that is corrupt."""
+        decoder = decoder or FrameDecoder(self.binding.embodiment)
+        videos = decoder.videos(self.frames)
+        self.notices.update(decoder.notices)
         return Observation(videos, self.binding.state(self.positions), self.instruction)
 
     def answer(self, chunk: Targets, inference_time: float) -> JointChunk:
@@ -66,15 +55,3 @@ class Request:
             inference_time=inference_time,
             outside_training=binding.joints_of(chunk.outside_training),
         )
-
-    def _picture(self, frame: Frame, size: tuple[int, int]) -> np.ndarray:
-        try:
-            picture = images.decode(frame.message)
-        except InputError as error:
-            raise FrameError(frame, error) from error
-        if not same_aspect(picture.shape[1::-1], size):
-            self.notices.add(
-                f"{frame.topic} is {picture.shape[1]}×{picture.shape[0]}, another aspect ratio "
-                f"than the {size[0]}×{size[1]} of training, so it is cropped to its centre"
-            )
-        return fit(picture, size)

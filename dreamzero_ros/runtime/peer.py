@@ -4,31 +4,46 @@ A pass exchanges under a megabyte, so it goes through host memory with gloo. Unl
 turns a dead peer into an error at once, and it is the same code with and without GPUs.
 """
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from itertools import count
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 from safetensors.torch import load, save
 from torch import Tensor, distributed
 
-from dreamzero_ros.policy.branches import Runner, Velocities
+from dreamzero_ros.model.transformer import Transformer
+from dreamzero_ros.runtime.planning import RunPlan
+from dreamzero_ros.runtime.runners import AnchorImage, PassInput, Runner, Velocities
 from dreamzero_ros.schema import DreamZeroError
 
 PATIENCE = timedelta(minutes=10)
 """For one pass, which may have to compile. The motion node gives up on a chunk much sooner."""
 
-_BEGIN, _REMEMBER, _DENOISE = range(3)
+_BEGIN, _PREFILL, _DENOISE = range(3)
 _FOREVER = timedelta(days=3650)
 _READY = "ready\n"
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What the second process loads, and how it runs it."""
+
+    folder: str
+    base: str | None
+    device: str
+    dtype: str
+    frame_tokens: int
+    plan: RunPlan
 
 
 class _Link:
@@ -55,15 +70,15 @@ class _Link:
 class Peer:
     """It starts loading at once, and ends when this object does."""
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, assignment: Assignment) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._store = f"{self._folder.name}/store"
         command = [
             sys.executable,
             "-m",
-            "dreamzero_ros.policy.second_gpu",
+            "dreamzero_ros.runtime.second_gpu",
             self._store,
-            json.dumps(settings),
+            TypeAdapter(Assignment).dump_json(assignment).decode(),
         ]
         # In a session of its own, so that Ctrl-C reaches it through us.
         self.process = subprocess.Popen(
@@ -104,18 +119,17 @@ class _RemoteRunner:
     def __init__(self, peer: Peer, name: int) -> None:
         self._peer, self._name, self._owed = peer, name, False
 
-    def begin(self, text: Tensor | None, image: Tensor) -> None:
-        self._send(
-            [_BEGIN, self._name, *self._peer.runners], [image] if text is None else [image, text]
-        )
+    def begin(self, text: Tensor | None, image: AnchorImage) -> None:
+        tensors = [image.features] if text is None else [image.features, text]
+        self._send([_BEGIN, self._name, *self._peer.runners], tensors)
 
-    def remember(self, video: Tensor, position: int) -> None:
-        self._send([_REMEMBER, self._name, position], [video])
+    def prefill(self, video: Tensor, position: int) -> None:
+        self._send([_PREFILL, self._name, position], [video])
 
-    def start(self, position: int, *inputs: Tensor) -> Callable[[], Velocities]:
-        self._send([_DENOISE, self._name, position], inputs)
+    def start(self, given: PassInput) -> Callable[[], Velocities]:
+        self._send([_DENOISE, self._name, given.position], given.tensors)
         self._owed = True
-        return lambda: self._collect(inputs[0].device)
+        return lambda: self._collect(given.tensors[0].device)
 
     def _send(self, numbers: Sequence[int], tensors: Sequence[Tensor]) -> None:
         for runner in self._peer.runners.values():
@@ -132,7 +146,9 @@ class _RemoteRunner:
 
 
 @torch.no_grad()
-def serve(store: str, new_runner: Callable[[], Runner], device: torch.device) -> None:
+def serve(
+    store: str, transformer: Transformer, new_runner: Callable[[], Runner], device: torch.device
+) -> None:
     """The other end. It returns when the first process has gone."""
     print(end=_READY, flush=True)
     link, runners = _Link(store, 1, _FOREVER), dict[int, Runner]()
@@ -144,8 +160,9 @@ def serve(store: str, new_runner: Callable[[], Runner], device: torch.device) ->
         if order == _BEGIN:
             runners = {alive: runners[alive] for alive in numbers if alive in runners}
             runners[name] = runners.get(name) or new_runner()
-            runners[name].begin(tensors[1] if tensors[1:] else None, tensors[0])
-        elif order == _REMEMBER:
-            runners[name].remember(tensors[0], numbers[0])
+            features, *text = tensors
+            runners[name].begin(text[0] if text else None, AnchorImage(features, transformer))
+        elif order == _PREFILL:
+            runners[name].prefill(tensors[0], numbers[0])
         else:
-            link.send([], runners[name].start(numbers[0], *tensors)())
+            link.send([], runners[name].start(PassInput(numbers[0], tuple(tensors)))())

@@ -1,0 +1,136 @@
+"""From a request to the model's first operation, with three 720p JPEG cameras.
+
+The nodes' own logic runs in simulated time, with an armed motion node. Each request is answered
+twice in turn: as the node does it, and with nothing done ahead and one decoding thread.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import cv2
+import numpy as np
+import torch
+
+from benchmarks.rig import TICK, Rig, image
+from dreamzero_ros import Sampling, demo
+from dreamzero_ros.demo.scene import Scene
+from dreamzero_ros.engine.local import LocalEngine
+from dreamzero_ros.measure.sizes import random_pipeline
+from dreamzero_ros.motion.execution import MODES, Settings
+from dreamzero_ros.policy.loading import read_embodiment
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema import Observation
+from dreamzero_ros.schema.runtime import Runtime
+from dreamzero_ros.schema.time import nanoseconds
+from dreamzero_ros.sensing import decoding
+from dreamzero_ros.sensing.decoding import FrameDecoder, Frames
+from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sensing.request import Request
+
+CAMERA_TICKS, NODE_TICKS = 3, 10
+"""33 Hz, and the policy node's own tick of 0.1 s."""
+
+
+def events(mode: str, latency: float, jpegs: list[bytes]) -> Iterator[Request | Frames]:
+    """Each request of a swaying arm, and between them each forecast that the node would act on."""
+    profile, start = load_profile("demo"), Scene.random(0).start
+    rig = Rig(profile, start, Settings(mode, simulated=True), demo.DESCRIPTION.read_text()).start()
+    embodiment = read_embodiment(demo.CHECKPOINT, None, None)
+    observer, due = Observer(Binding(profile, embodiment), rig.notices.append), 0
+    observer.instruct("sway", rig.time)
+    while rig.supervisor.armed:
+        rig.tick()
+        observer.add(profile.joint_state_topics[0], rig.joint_state(), rig.time)
+        if (tick := rig.time // TICK) % CAMERA_TICKS == 0:
+            header = image(rig.time, np.zeros((4, 4, 3), np.uint8)).header
+            for topic in profile.camera_topics.values():
+                data = jpegs[tick // CAMERA_TICKS % len(jpegs)]
+                message = SimpleNamespace(header=header, format="jpeg", data=data)
+                observer.add(f"{topic}/compressed", message, rig.time)
+        observer.follow(rig.report)
+        if request := observer.poll(rig.time):
+            due = rig.time + nanoseconds(latency)
+            yield request
+        if (request := observer.pending) and rig.time >= due:
+            observer.complete(request)
+            state = np.concatenate(list(request.binding.state(request.positions).values()))
+            rows = state + np.linspace(0, 0.02 * (-1) ** request.sequence, 24)[:, None]
+            chunk = SimpleNamespace(absolute=rows, restarted=False, outside_training=())
+            rig.supervisor.add_chunk(request.answer(chunk, latency), rig.now)
+        if not observer.pending and tick % NODE_TICKS == 0 and (frames := observer.upcoming()):
+            yield frames
+        rig.task = observer.report(rig.time) if observer.inputs.are_fresh(rig.time) else rig.task
+    raise RuntimeError(rig.report.reason)
+
+
+class Side:
+    """A decoder and a model with DROID's sizes of pictures, which notes its first operation."""
+
+    def __init__(self) -> None:
+        pipeline = random_pipeline("small", torch.device("cpu"), torch.float32, Runtime())
+        del pipeline.networks.transformer.blocks[1:]
+        self.engine = LocalEngine(pipeline, Sampling(1, guidance=1))
+        self.decoder = FrameDecoder(self.engine.embodiment)
+        self._operations: list[float] = []
+        for first in (pipeline.networks.vae.autoencoder.encoder, pipeline.networks.image_encoder):
+            first.register_forward_pre_hook(lambda *_: self._operations.append(time.perf_counter()))
+
+    def videos(self, frames: Frames) -> dict[str, np.ndarray]:
+        return self.decoder.videos(
+            dict(zip(self.engine.embodiment.views, frames.values(), strict=True))
+        )
+
+    def milliseconds(self, request: Request) -> float:
+        self._operations.clear()
+        started = time.perf_counter()
+        state = {key: np.zeros(size) for key, size in self.engine.embodiment.state_keys.items()}
+        self.engine.infer(Observation(self.videos(request.frames), state, "sway"), request.restart)
+        return 1000 * (self._operations[0] - started)
+
+
+def photographs(count: int) -> list[bytes]:
+    """With detail at every scale, so that they are as large as a camera's."""
+    generator, jpegs = np.random.default_rng(0), []
+    for _ in range(count):
+        layers = (generator.normal(0, 5 * s**0.5, (720 // s, 1280 // s, 3)) for s in (2, 8, 40))
+        picture = 128 + sum(cv2.resize(layer, (1280, 720)) for layer in layers)
+        jpegs.append(
+            cv2.imencode(
+                ".jpg", picture.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 80]
+            )[1].tobytes()
+        )
+    return jpegs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mode", choices=MODES, default=MODES[0])
+    parser.add_argument("--latency", type=float, default=0.5, help="seconds")
+    parser.add_argument("--chunks", type=int, default=24)
+    arguments = parser.parse_args()
+    ahead, plain, jpegs, times = Side(), Side(), photographs(61), []
+    for event in events(arguments.mode, arguments.latency, jpegs):
+        if not isinstance(event, Request):
+            ahead.engine.prepare(ahead.videos(event))
+            continue
+        plain.decoder = FrameDecoder(plain.engine.embodiment)
+        with ThreadPoolExecutor(1) as single, patch.object(decoding, "_THREADS", single):
+            before = plain.milliseconds(event)
+        times.append((before, ahead.milliseconds(event)))
+        plain.engine.prepare()
+        if len(times) > arguments.chunks:
+            break
+    before, after = np.transpose(times[1:])  # An episode's first request has one frame.
+    print(f"{np.mean([len(jpeg) for jpeg in jpegs]) / 1e3:.0f} kB a picture")
+    for name, figure in (("median", np.median), ("mean", np.mean), ("worst", np.max)):
+        ratio = figure(after) / figure(before)
+        print(f"{name}: {figure(after):.1f} ms, against {figure(before):.1f} ms: {ratio:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Fetching files from Hugging Face, after checking that they fit the disk."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+import huggingface_hub
+
+from dreamzero_ros.schema.errors import CheckpointError
+
+_WORTH_MENTIONING = 100e6
+"""Bytes."""
+_LISTING_SECONDS = 10
+
+_log = logging.getLogger("dreamzero_ros")
+
+
+def download(name: str, patterns: Sequence[str], revision: str | None) -> Path:
+    """The folder in the Hub's cache that holds the matching files."""
+    if (size := _missing_bytes(name, patterns, revision)) >= _WORTH_MENTIONING:
+        _announce(name, size)
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(
+                name, revision=revision, allow_patterns=list(patterns)
+            )
+        )
+    except Exception as error:  # The hub's errors share no base class across its versions.
+        raise CheckpointError(
+            f"{name} is no folder, and downloading it from Hugging Face failed: {error}"
+        ) from error
+
+
+def _missing_bytes(name: str, patterns: Sequence[str], revision: str | None) -> int:
+    try:
+        info = huggingface_hub.model_info(
+            name, revision=revision, files_metadata=True, timeout=_LISTING_SECONDS
+        )
+    except Exception:  # Offline, the cache may have it all. If not, the download says why.
+        return 0
+    # A blob is named by its hash, so a file that came with another revision is found too.
+    blobs = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}/blobs")
+    return sum(
+        file.size or 0
+        for file in info.siblings or ()
+        if any(fnmatch(file.rfilename, pattern) for pattern in patterns)
+        and not (blobs / str(file.lfs.sha256 if file.lfs else file.blob_id)).exists()
+        and not huggingface_hub.try_to_load_from_cache(name, file.rfilename, revision=info.sha)
+    )
+
+
+def _announce(name: str, size: int) -> None:
+    cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    free = shutil.disk_usage(next(p for p in (cache, *cache.parents) if p.exists())).free
+    if size > free:
+        raise CheckpointError(
+            f"{name} needs {size / 1e9:.1f} GB more, but {cache} has {free / 1e9:.1f} GB free; "
+            "make room there, or set HF_HOME to a folder on a larger disk"
+        )
+    _log.warning(
+        f"downloading {size / 1e9:.1f} GB of {name} into {cache}. These weights have their own "
+        f"licence: see https://huggingface.co/{name}"
+    )

@@ -1,0 +1,73 @@
+"""What a GPU offers, and making it the current one."""
+
+import os
+import re
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    capability: tuple[int, int]
+    free: int
+    """Bytes."""
+    unified: bool = False
+    """Whether its memory is the host's, as on a Jetson."""
+
+    @property
+    def has_fp8(self) -> bool:
+        return self.capability >= (8, 9)
+
+    @property
+    def has_nvfp4(self) -> bool:
+        return self.capability >= (10, 0)
+
+    @property
+    def narrowest_format(self) -> str:
+        """That of its fastest matrix product. Before Hopper, int8 runs faster than FP8."""
+        if self.has_nvfp4:
+            return "nvfp4"
+        return "fp8" if self.capability >= (9, 0) else "w8a8"
+
+
+def read_card(device: torch.device) -> Card | None:
+    """None unless the device is a GPU."""
+    if device.type != "cuda":
+        return None
+    properties = torch.cuda.get_device_properties(device)
+    unified = bool(properties.is_integrated)
+    with current(device):
+        torch.cuda.empty_cache()
+        # With unified memory, CUDA counts the page cache as used, although Linux would give it up.
+        free = _available_host_bytes() if unified else torch.cuda.mem_get_info(device)[0]
+    return Card(properties.name, (properties.major, properties.minor), free, unified)
+
+
+def current(device: torch.device) -> AbstractContextManager[object]:
+    """torch, Triton and torchao choose kernels for this thread's current GPU, not a tensor's."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def close_allocator_gaps() -> None:
+    """Let torch's allocator grow its segments, which saves over 2 GiB at 14B on a full card.
+
+    It holds for the whole process, so a user's own setting is left alone.
+    """
+    if not os.environ.keys() & {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # Its successor is missing before 2.10.
+            torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+
+
+def host_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _available_host_bytes() -> int:
+    (kibibytes,) = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
+    return int(kibibytes) * 1024

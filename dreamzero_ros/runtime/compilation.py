@@ -1,0 +1,78 @@
+"""`torch.compile` for the DiT's blocks and the video encoder, applied from outside."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from types import FunctionType, MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dreamzero_ros.model.networks import Networks
+from dreamzero_ros.runtime.card import current
+
+_STRETCHES = ("before_attention", "between_attentions", "after_attention")
+# Inductor's patterns would turn an int8 product into `_weight_int8pack_mm`, a scalar kernel.
+_WITHOUT_PATTERNS = {"pattern_matcher": False}
+# Otherwise the inputs of all convolutions are allocated at the start, which takes 0.8 GiB more.
+_LATE_CONCATENATION = {"force_pointwise_cat": True}
+
+
+def cache_folder() -> Path:
+    """Where compiled code is kept. torch's own default is in /tmp, which a reboot empties."""
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    if os.environ.get("TORCHINDUCTOR_CACHE_DIR") in (None, default_cache_dir()):
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(caches / "dreamzero_ros" / "compiled")
+    return Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+
+
+@cache
+def compiler_problem(device: torch.device, dtype: torch.dtype) -> str:
+    """Why nothing can be compiled for this device, or nothing.
+
+    It tries, since the causes are many: no Triton, no C compiler, no Python.h, too old a card.
+    """
+    try:
+        cache_folder()
+        with current(device), torch.no_grad():
+            _compiled(_probe)(torch.ones(8, device=device, dtype=dtype))
+    except Exception as error:  # Each of those causes has an error of its own.
+        cause = getattr(error, "inner_exception", error)
+        return (str(cause).strip() or repr(cause)).splitlines()[0][:200]
+    return ""
+
+
+def compile_networks(networks: Networks, weight_format: str | None) -> None:
+    """All blocks share their code. It is compiled at its first call."""
+    cache_folder()
+    options = _WITHOUT_PATTERNS if weight_format == "int8" else None
+    for name in _STRETCHES:
+        # The number of tokens and their place in the KV cache are symbolic.
+        _compile_method(networks.transformer.layers, name, dynamic=True, options=options)
+    networks.transformer.compiled = True
+    _compile_method([networks.vae], "encoder_step", dynamic=False, options=_LATE_CONCATENATION)
+
+
+def _compile_method(modules: Sequence[nn.Module], name: str, **settings: Any) -> None:
+    compiled = _compiled(getattr(type(modules[0]), name), **settings)
+
+    def method(module: nn.Module, *arguments: Any) -> Any:
+        # Detached, a view is a tensor like any other, and needs no compilation of its own.
+        return compiled(module, *(x.detach() if isinstance(x, Tensor) else x for x in arguments))
+
+    for module in modules:
+        setattr(module, name, MethodType(method, module))
+
+
+def _compiled(function: Any, **settings: Any) -> Callable[..., Any]:
+    """Of a copy, because torch allows a function eight compilations, for all models together."""
+    copy = FunctionType(function.__code__.replace(), function.__globals__)
+    return torch.compile(copy, fullgraph=True, **settings)
+
+
+def _probe(x: Tensor) -> Tensor:
+    return x.sin() + 1

@@ -1,0 +1,64 @@
+"""Recording work as CUDA graphs, and replaying it for new inputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+Outputs = Sequence[Tensor] | None
+
+
+def record(
+    work: Callable[[], T], stream: torch.cuda.Stream, pool: Any = None
+) -> tuple[torch.cuda.CUDAGraph, T]:
+    """The graph, and the result that each replay fills. `work` must have run once before."""
+    graph = torch.cuda.CUDAGraph()
+    # Another thread may be decoding video meanwhile.
+    with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+        result = work()
+    return graph, result
+
+
+class Recording(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    outputs: Outputs
+
+    def replay(self, inputs: Sequence[Tensor]) -> Outputs:
+        for fixed, value in zip(self.inputs, inputs, strict=True):
+            fixed.copy_(value)
+        self.graph.replay()
+        # Any other graph of the pool may write over these.
+        return self.outputs and tuple(x.clone() for x in self.outputs)
+
+
+class GraphPool:
+    """The scratch memory and the input buffers that all of a model's graphs share.
+
+    That is sound because one graph runs at a time, and its outputs are copied out at once.
+    """
+
+    def __init__(self) -> None:
+        self._inputs: dict[object, Tensor] = {}
+        self._stream: torch.cuda.Stream | None = None
+        self._first: torch.cuda.CUDAGraph | None = None
+        """Kept, because torch frees a pool with its last graph."""
+
+    def record(self, work: Callable[..., Outputs], inputs: Sequence[Tensor]) -> Recording:
+        """`work` runs once too, to compile and to make its tables, so it must bear repeating."""
+        fixed = [self._buffer(index, x).copy_(x) for index, x in enumerate(inputs)]
+        work(*fixed)
+        self._stream = self._stream or torch.cuda.Stream()
+        pool = self._first.pool() if self._first else None
+        graph, outputs = record(lambda: work(*fixed), self._stream, pool)
+        self._first = self._first or graph
+        return Recording(graph, fixed, outputs)
+
+    def _buffer(self, index: int, like: Tensor) -> Tensor:
+        key = (index, like.shape, like.dtype)
+        if key not in self._inputs:
+            self._inputs[key] = torch.empty_like(like)
+        return self._inputs[key]

@@ -1,0 +1,56 @@
+"""Runs on the null GPU: a warmed-up server, and what its chunks then asked of the card."""
+
+import json
+from dataclasses import asdict, replace
+
+import nullgpu
+import torch
+from reference import PORTABLE, RANDOM_CHECKPOINT, Case
+from servers import Client, in_thread, message
+
+from dreamzero_ros import Policy, Sampling
+from dreamzero_ros.engine.server import Server
+from dreamzero_ros.policy.loading import load_pipeline
+
+OBSERVATION = Case("mask8", PORTABLE).observation(0)
+
+
+def count_plans():
+    return sum(map(len, nullgpu.plans().values()))
+
+
+def serve():
+    pipeline = load_pipeline(RANDOM_CHECKPOINT)
+    server = Server(pipeline, Sampling())
+    server.warm_up((), sessions=2)
+    plans, before = count_plans(), nullgpu.counters()
+    with (
+        torch.compiler.set_stance("fail_on_recompile"),
+        in_thread(server.listening("127.0.0.1", 0)) as url,
+        Client(url) as one,
+        Client(url) as other,
+    ):
+        replies = [
+            client.call(message(replace(OBSERVATION, instruction=[5] * tokens), sampling=sampling))
+            for tokens in (1, 127, 128, 191, 300, 512)
+            for client, sampling in ((one, {}), (other, {"video_final_noise": 0.8}))
+            for _ in range(2)
+        ]
+    return {
+        "compile": pipeline.plan.compile,
+        "errors": [reply for reply in replies if isinstance(reply, str)],
+        "chunks": len(replies),
+        "late_plans": count_plans() - plans,
+        "work": asdict(nullgpu.counters() - before),
+    }
+
+
+def math_attentions():
+    """With the compiled code of another kernel already in the cache."""
+    before = nullgpu.counters()
+    Policy.from_pretrained(RANDOM_CHECKPOINT, attention="math")
+    return (nullgpu.counters() - before).math_attentions
+
+
+if __name__ == "__main__":
+    print(json.dumps(serve() | {"math_attentions_on_request": math_attentions()}))
