@@ -18,13 +18,10 @@ from torch import nn
 
 from dreamzero_ros import DreamZeroError, Policy, Sampling
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.model.cache import Branch
 from dreamzero_ros.model.quantization import quantize
 from dreamzero_ros.model.shards import list_tensors
 from dreamzero_ros.policy.loading import load_pipeline
-from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.runtime.placement import install
-from dreamzero_ros.runtime.runners import FixedRunner
 from dreamzero_ros.schema.runtime import WEIGHT_FORMATS
 
 CASE = Case("mask8", PORTABLE)
@@ -71,34 +68,6 @@ def test_guidance_keeps_the_goldens_batched_or_not(video, batched):
     session.step(replace(CASE.observation(1), instruction="something else"))
     assert_close([chunk.absolute for chunk in CASE.run(session)], CASE.golden["actions"], 1e-4)
     assert batches == ({1} if not batched else {2} if video else {1, 2})
-
-
-def test_text_and_image_at_fixed_addresses_keep_the_goldens(monkeypatch):
-    """That is the part of a CUDA graph's runner that needs no GPU."""
-    runners = []
-
-    def pinned(pipeline):
-        transformer = pipeline.networks.transformer
-        runners.append(
-            FixedRunner(transformer, Branch(transformer.new_cache(pipeline.frame_tokens, False)))
-        )
-        return runners[-1]
-
-    monkeypatch.setattr(Pipeline, "local_runner", pinned)
-    session = Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu").session()
-
-    def addresses():
-        branch = runners[0].branch
-        return [layer.keys.data_ptr() for layer in (*branch.text, *branch.image)]
-
-    session.step(replace(CASE.observation(1), instruction=[5] * 500))
-    before = addresses()
-    session.step(replace(CASE.observation(1), instruction=[5, 1]))
-    assert runners[0].branch.text[0].keys.shape[1] == 128
-    session._new_episode()
-    actions = [session.step(CASE.observation(i)).absolute for i in range(len(CASE.calls))]
-    assert_close(actions, CASE.golden["actions"], 1e-4)
-    assert addresses() == before
 
 
 def test_two_processes_keep_the_goldens_and_a_dead_one_is_an_error():

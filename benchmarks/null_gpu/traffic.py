@@ -11,6 +11,8 @@ from unittest.mock import patch
 from torch import Tensor
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
+_NEAR = 16
+
 
 @dataclass
 class Traffic:
@@ -32,11 +34,15 @@ def kernel_traffic() -> Iterator[Traffic]:
 
 
 def _bytes_moved(source: str, arguments: dict[str, Any]) -> int:
-    """Each distinct access covers the kernel's range once, but no more than its whole tensor."""
+    """Each access covers the kernel's range once, but no more than its whole tensor.
+
+    Accesses whose constant offsets are near each other share their cache lines, and count as one.
+    """
     points = math.prod(size for name, size in arguments.items() if re.fullmatch(r"\w+numel", name))
     total = 0
     for name, tensor in arguments.items():
         for kind in ("load", "store") if isinstance(tensor, Tensor) else ():
-            accesses = set(re.findall(rf"tl\.{kind}\({name} \+ \((.*?)\),", source))
+            offsets = re.findall(rf"tl\.{kind}\({name} \+ \((?:(\d+) \+ )?", source)
+            accesses = {int(offset or 0) // _NEAR for offset in offsets}
             total += min(tensor.numel(), len(accesses) * points) * tensor.itemsize
     return total

@@ -48,8 +48,9 @@ def meet_every_shape(pipeline: Pipeline, session: Session, sampling: Sampling) -
     chunks = [text for text in texts for _ in range(networks.config.backbone.window_chunks)]
     if pipeline.plan.compile != "none":
         _log.info(f"compiling. The first start takes minutes; later ones use {cache_folder()}")
+    logged = _log.isEnabledFor(logging.INFO)  # If not, as in a plain script, a bar is shown.
     try:
-        for index, text in enumerate(tqdm(chunks, "Warming up", delay=1, leave=False), 1):
+        for index, text in enumerate(tqdm(chunks, "Warming up", disable=logged), 1):
             session.step(blank_observation(pipeline.recipe.embodiment, text), one_step)
             _log.info(f"warming up: {index} of {len(chunks)}")
     except TorchDynamoException as error:

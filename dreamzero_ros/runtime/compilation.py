@@ -1,6 +1,7 @@
 """`torch.compile` for the DiT's blocks and the video encoder, applied from outside."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,13 @@ from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.runtime.card import current
 
 _STRETCHES = ("before_attention", "between_attentions", "after_attention")
+# Computing a value again is cheaper than storing it. With int8 products, this saves two fifths of
+# the bytes that a block moves.
+_RECOMPUTING = {
+    "realize_reads_threshold": 16,
+    "realize_opcount_threshold": 100,
+    "realize_acc_reads_threshold": 32,
+}
 # Inductor's patterns would turn an int8 product into `_weight_int8pack_mm`, a scalar kernel.
 _WITHOUT_PATTERNS = {"pattern_matcher": False}
 # Otherwise the inputs of all convolutions are allocated at the start, which takes 0.8 GiB more.
@@ -49,7 +57,9 @@ def compiler_problem(device: torch.device, dtype: torch.dtype) -> str:
 def compile_networks(networks: Networks, weight_format: str | None) -> None:
     """All blocks share their code. It is compiled at its first call."""
     cache_folder()
-    options = _WITHOUT_PATTERNS if weight_format == "int8" else None
+    # That is advice for torchao's authors, and their tensors are cached all the same.
+    warnings.filterwarnings("ignore", ".* does not implement _stable_hash_for_caching")
+    options = _RECOMPUTING | (_WITHOUT_PATTERNS if weight_format == "int8" else {})
     for name in _STRETCHES:
         # The number of tokens and their place in the KV cache are symbolic.
         _compile_method(networks.transformer.layers, name, dynamic=True, options=options)
