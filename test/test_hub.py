@@ -38,12 +38,11 @@ class Hub(BaseHTTPRequestHandler):
             return self._send(body, route[1])
         kind, _, revision = (route[2] if route[2:] else "revision/main").partition("/")
         commit = COMMITS.get(revision, revision)
-        files = [
-            {"rfilename": name, "path": name, "type": "file", "size": len(body)}
-            | dict.fromkeys(("blobId", "oid"), _hash(body))
-            for name, body in self.server.files.items()
-        ]
-        content = files if kind == "tree" else {"id": NAME, "sha": commit, "siblings": files}
+        files = self.server.files.items()
+        tree = [{"path": n, "type": "file", "size": len(x), "oid": _hash(x)} for n, x in files]
+        # As on a real mirror, the description has no sizes.
+        siblings = [{"rfilename": name} for name, _ in files]
+        content = tree if kind == "tree" else {"id": NAME, "sha": commit, "siblings": siblings}
         return self._send(json.dumps(content).encode(), commit)
 
     do_HEAD = do_GET

@@ -67,7 +67,7 @@ class Projection:
         return [self.chunk(work) for work in self.counted["windows"][4:]]
 
     def new_instruction(self) -> float:
-        # The count has two of umT5's 24 layers where they are offloaded, so its bytes are known.
+        """A restart that also reads the weights of umT5 and of the text's keys and values."""
         text_bytes, rates = 13.46e9, self.rates
         seconds = 0.025 * rates.host + text_bytes / (rates.bandwidth * 1e9 * FUSED)
         if self.counted["plan"]["memory"]["offload"]:

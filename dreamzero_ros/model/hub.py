@@ -7,12 +7,12 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub.hf_api import RepoFile
 
 from dreamzero_ros.schema.errors import CheckpointError
 
 _WORTH_MENTIONING = 100e6
 """Bytes."""
-_LISTING_SECONDS = 10
 
 _log = logging.getLogger("dreamzero_ros")
 
@@ -34,20 +34,19 @@ def download(name: str, patterns: Sequence[str], revision: str | None) -> Path:
 
 
 def _missing_bytes(name: str, patterns: Sequence[str], revision: str | None) -> int:
-    try:
-        info = huggingface_hub.model_info(
-            name, revision=revision, files_metadata=True, timeout=_LISTING_SECONDS
-        )
+    try:  # From the tree, because a mirror may leave the sizes out of a model's description.
+        tree = list(huggingface_hub.list_repo_tree(name, recursive=True, revision=revision))
     except Exception:  # Offline, the cache may have it all. If not, the download says why.
         return 0
     # A blob is named by its hash, so a file that came with another revision is found too.
     blobs = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}/blobs")
     return sum(
-        file.size or 0
-        for file in info.siblings or ()
-        if any(fnmatch(file.rfilename, pattern) for pattern in patterns)
-        and not (blobs / str(file.lfs.sha256 if file.lfs else file.blob_id)).exists()
-        and not huggingface_hub.try_to_load_from_cache(name, file.rfilename, revision=info.sha)
+        file.size
+        for file in tree
+        if isinstance(file, RepoFile)
+        and any(fnmatch(file.path, pattern) for pattern in patterns)
+        and not (blobs / (file.lfs.sha256 if file.lfs else file.blob_id)).exists()
+        and not huggingface_hub.try_to_load_from_cache(name, file.path, revision=revision)
     )
 
 
