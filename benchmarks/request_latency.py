@@ -40,7 +40,7 @@ def events(mode: str, latency: float, jpegs: list[bytes]) -> Iterator[Request | 
     """Each request of a swaying arm, and between them each forecast that the node would act on."""
     profile, start = load_profile("demo"), Scene.random(0).start
     rig = Rig(profile, start, Settings(mode, simulated=True), demo.DESCRIPTION.read_text()).start()
-    embodiment = read_embodiment(demo.CHECKPOINT, None, None)
+    embodiment = read_embodiment(demo.CHECKPOINT, None)
     observer, due = Observer(Binding(profile, embodiment), rig.notices.append), 0
     observer.instruct("sway", rig.time)
     while rig.supervisor.armed:

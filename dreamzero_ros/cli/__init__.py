@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dreamzero_ros import __version__
 from dreamzero_ros.cli import bench, demo, doctor, evaluate, nodes, replay, serve
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.log import logging_to
 
 _ROS_MODULES = (
     "rclpy",
@@ -37,13 +38,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(given[:split])
     # `ros2 launch` always appends a bare --ros-args.
     arguments.ros_arguments = given[split:]
-    if len(given) > split + 1 and not getattr(arguments, "takes_ros_arguments", False):
+    uses_ros = getattr(arguments, "takes_ros_arguments", False)
+    if len(given) > split + 1 and not uses_ros:
         parser.error("this command takes no --ros-args")
     for name in _NOISY_AT_IMPORT:
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
     try:
-        # A node passes the log on to ROS instead.
-        with nullcontext() if getattr(arguments, "takes_ros_arguments", False) else _log_shown():
+        # A node passes the log on to ROS, and the doctor has findings instead.
+        with nullcontext() if uses_ros else logging_to(logging.StreamHandler()):
             return int(arguments.run(arguments))
     except (DreamZeroError, OSError) as error:
         print(f"dreamzero: {error}", file=sys.stderr)
@@ -54,14 +56,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 1
-
-
-@contextmanager
-def _log_shown() -> Iterator[None]:
-    log, handler = logging.getLogger("dreamzero_ros"), logging.StreamHandler()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)

@@ -3,13 +3,14 @@
 import logging
 import re
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
 from dreamzero_ros.nodes import names
+from dreamzero_ros.schema.log import logging_to
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
@@ -46,16 +47,9 @@ class Diagnostics:
             self._logged[kind] = now
             self._node.get_logger().warning(text)
 
-    @contextmanager
-    def python_log(self) -> Iterator[None]:
+    def python_log(self) -> AbstractContextManager[None]:
         """Pass on what the code that knows no ROS logs."""
-        source, handler = logging.getLogger("dreamzero_ros"), _Forward(self._node)
-        source.setLevel(logging.INFO)
-        source.addHandler(handler)
-        try:
-            yield
-        finally:
-            source.removeHandler(handler)
+        return logging_to(_Forward(self._node))
 
     def update(
         self, level: bytes, message: str, values: Mapping[str, object] | None = None

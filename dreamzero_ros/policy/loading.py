@@ -28,7 +28,9 @@ from dreamzero_ros.schema.runtime import Runtime
 _FEW_TOKENS = 256
 
 
-def read_embodiment(checkpoint: str | Path, tag: str | None, revision: str | None) -> Embodiment:
+def read_embodiment(
+    checkpoint: str | Path, tag: str | None, revision: str | None = None
+) -> Embodiment:
     """What a checkpoint needs from a robot, without fetching its weights."""
     folder = locate(checkpoint, DESCRIPTION_FILES, revision)
     return Recipe.read(folder, Config.read(folder), tag).embodiment
