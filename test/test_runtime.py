@@ -20,6 +20,7 @@ from dreamzero_ros import DreamZeroError, Policy, Sampling
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.quantization import quantize
 from dreamzero_ros.model.shards import list_tensors
+from dreamzero_ros.model.versions import torch_is_at_least
 from dreamzero_ros.policy.loading import load_pipeline
 from dreamzero_ros.runtime.placement import install
 from dreamzero_ros.schema.runtime import WEIGHT_FORMATS
@@ -37,6 +38,8 @@ def test_a_lossless_option_keeps_the_goldens(options):
 @pytest.mark.parametrize("memory", ["cache8", "int8", "offload+fp8+cache8", "w8a8", "nvfp4"])
 def test_quantization_takes_effect_and_stays_near(memory):
     pytest.importorskip("torchao")
+    if memory == "nvfp4" and not torch_is_at_least("2.10"):
+        pytest.skip("NVFP4 needs torch 2.10")
     session = Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu", memory=memory).session()
     actions = np.stack([chunk.normalized for chunk in CASE.run(session)])
     bound = max(ROUNDING_BOUNDS.get(part, 0) for part in memory.split("+"))

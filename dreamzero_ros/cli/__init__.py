@@ -3,8 +3,8 @@
 import argparse
 import logging
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 
 from dreamzero_ros import __version__
 from dreamzero_ros.cli import bench, demo, doctor, evaluate, nodes, replay, serve
