@@ -35,7 +35,7 @@ def watched(monkeypatch):
 def first_frames(count, spoilt=None):
     videos = {view: video[:count].copy() for view, video in SECOND.images.items()}
     if spoilt is not None:
-        list(videos.values())[-1][spoilt, 9, 9] ^= 1
+        list(videos.values())[-1][spoilt, 9, 9] ^= 128  # Enough to outlast the resizing.
     return videos
 
 
@@ -53,6 +53,15 @@ def test_only_what_was_not_foreseen_is_left_and_a_wrong_guess_is_not_used(
     work.clear()
     assert_close(engine.infer(SECOND, False).absolute, CASE.golden["actions"][1], 1e-4)
     assert (work.count("stitch"), work.count("encode")) == (stitched, encoded)
+
+
+def test_a_still_scene_is_encoded_only_once(watched):
+    engine, _, work = watched
+    still = {view: video[:1].repeat(9, axis=0) for view, video in SECOND.images.items()}
+    for count in (5, 8):
+        engine.prepare({view: video[:count] for view, video in still.items()})
+    engine.infer(replace(SECOND, images=still), False)
+    assert work.count("encode") == 3
 
 
 def test_a_preparation_that_fails_loses_nothing(watched):

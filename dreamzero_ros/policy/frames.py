@@ -1,7 +1,6 @@
 """Which pictures of an observation the model is given, and working on them before it comes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from operator import is_
 
 import numpy as np
 import torch
@@ -70,7 +69,8 @@ class HeadStart:
 
     def _encode(self, canvases: Sequence[np.ndarray]) -> None:
         """As many whole groups as there are, going on from those that are encoded already."""
-        if len(canvases) < len(self._encoded) or not all(map(is_, self._encoded, canvases)):
+        unchanged = all(map(np.array_equal, self._encoded, canvases))
+        if len(canvases) < len(self._encoded) or not unchanged:
             self._forget_encoded()
         for end in range(1, len(canvases) + 1, PICTURES_PER_LATENT):
             if group := canvases[len(self._encoded) : end]:
