@@ -75,6 +75,27 @@ def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
     assert events == ["pass"] * 3 + ["layer"] * 3
 
 
+def test_nor_while_the_next_chunk_is_prepared(policy):
+    engine, case, events = LocalEngine(policy._pipeline, Sampling(2)), Case("mask8", PORTABLE), []
+    engine.infer(case.observation(0), True)
+    decoding = threading.Thread(target=engine.video_decoder())
+
+    def encoding(*_):
+        if decoding.ident is None:
+            decoding.start()
+            decoding.join(0.5)
+        events.append("encode")
+
+    autoencoder = policy._pipeline.networks.vae.autoencoder
+    with (
+        autoencoder.encoder.register_forward_hook(encoding),
+        autoencoder.decoder.conv_in.register_forward_hook(lambda *_: events.append("layer")),
+    ):
+        engine.prepare()
+        decoding.join()
+    assert events == ["encode"] * 6 + ["layer"] * 3
+
+
 def test_the_node_draws_the_plan_the_path_taken_and_its_state():
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
     from cell import Cell

@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -60,7 +61,8 @@ class LocalEngine:
     def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
         videos = expected or {}
         frames = zip(*videos.values(), strict=True)
-        self.session._prepare([dict(zip(videos, frame, strict=True)) for frame in frames])
+        with self._busy():
+            self.session._prepare([dict(zip(videos, frame, strict=True)) for frame in frames])
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
@@ -69,14 +71,11 @@ class LocalEngine:
         if restart:
             self.session._new_episode()
         future = self._scheduler.submit(job, deadline=0)
-        self._idle.clear()
-        try:
+        with self._busy():
             while not future.done():
                 if not wanted():
                     future.cancel()
                 self._scheduler.step()
-        finally:
-            self._idle.set()
         if future.cancelled():
             return None
         chunk, self._video = future.result(), job.video
@@ -93,9 +92,18 @@ class LocalEngine:
     def close(self) -> None:
         self.session.close()
 
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
+        """Decoding the predicted video waits meanwhile."""
+        self._idle.clear()
+        try:
+            yield
+        finally:
+            self._idle.set()
+
 
 class _GivingWay(TorchFunctionMode):
-    """In its own thread only, each convolution waits until no chunk is being computed."""
+    """In its own thread only, each convolution waits until no chunk is computed or prepared."""
 
     def __init__(self, idle: threading.Event) -> None:
         super().__init__()
