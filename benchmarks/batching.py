@@ -2,6 +2,9 @@
 
 import argparse
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -12,7 +15,18 @@ from dreamzero_ros.model.loading import choose_device, choose_dtype
 from dreamzero_ros.policy import Session
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.warmup import blank_observation
+from dreamzero_ros.runtime.runners import LocalRunner, PassInput, Velocities
 from dreamzero_ros.schema.runtime import Runtime
+
+
+def stop_sharing_the_stem() -> None:
+    """Unbatched branches share half a layer: little of the real model, but much of its slice."""
+    start = LocalRunner.start
+
+    def alone(runner: LocalRunner, given: PassInput) -> Callable[[], Velocities]:
+        return start(runner, replace(given))
+
+    patch.object(LocalRunner, "start", alone).start()
 
 
 def latencies(pipeline: Pipeline, sessions: list[Session], together: bool) -> list[float]:
@@ -37,6 +51,8 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
+    if arguments.size == "5b-slice":
+        stop_sharing_the_stem()
     device = choose_device(arguments.device)
     pipeline = random_pipeline(
         arguments.size, device, choose_dtype(None, device), Runtime(compile="none")
