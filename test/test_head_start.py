@@ -55,6 +55,16 @@ def test_only_what_was_not_foreseen_is_left_and_a_wrong_guess_is_not_used(
     assert (work.count("stitch"), work.count("encode")) == (stitched, encoded)
 
 
+def test_a_frame_that_differs_from_its_guess_by_one_bit_is_stitched_again(watched):
+    engine, _, work = watched
+    guess = first_frames(8)
+    list(guess.values())[-1][4, 9, 9] ^= 1
+    engine.prepare(guess)
+    work.clear()
+    assert_close(engine.infer(SECOND, False).absolute, CASE.golden["actions"][1], 1e-4)
+    assert work.count("stitch") == 2
+
+
 def test_a_still_scene_is_encoded_only_once(watched):
     engine, _, work = watched
     still = {view: video[:1].repeat(9, axis=0) for view, video in SECOND.images.items()}

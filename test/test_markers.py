@@ -75,7 +75,7 @@ def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
     assert events == ["pass"] * 3 + ["layer"] * 3
 
 
-def test_nor_while_the_next_chunk_is_prepared(policy):
+def test_no_layer_of_the_video_is_decoded_while_the_next_chunk_is_prepared(policy):
     engine, case, events = LocalEngine(policy._pipeline, Sampling(2)), Case("mask8", PORTABLE), []
     engine.infer(case.observation(0), True)
     decoding = threading.Thread(target=engine.video_decoder())
