@@ -30,6 +30,15 @@ def is_still(rig):
     return np.ptp(np.vstack(rig.references[-10:]), axis=0).max() < 1e-12
 
 
+def run_until(rig, condition, each_tick=lambda: None, seconds=30):
+    """In simulated time."""
+    for _ in range(round(100 * seconds)):
+        if condition():
+            return
+        rig.run(0.01, each_tick)
+    raise AssertionError(f"timed out: {rig.report.reason}; {rig.notices}")
+
+
 def line(speed, grip=0.0, start=HOME):
     """A script that turns joint 1 at `speed` rad/s. `grip` may be a function of the row."""
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from arms import URDF, armed, check, is_still, line, moving
+from arms import URDF, armed, check, is_still, line, moving, run_until
 from reference import BAGS, assert_close, needs_shared
 from robots import HOME, profile
 
@@ -12,7 +12,6 @@ from benchmarks.recorded_motion import Recording, fit_lag, through_motion
 from benchmarks.rig import Rig, ScriptedPolicy
 from dreamzero_ros.demo.scene import TIP_HEIGHT, elbow_and_tip
 from dreamzero_ros.motion.execution import Settings
-from dreamzero_ros.motion.gripper import GripperLogic
 from dreamzero_ros.motion.limits import STEP, Limits
 from dreamzero_ros.motion.smoothing import smooth
 from dreamzero_ros.robot.description import Description
@@ -70,7 +69,7 @@ def test_waiting_is_explained():
 def test_no_message_holds_more_than_a_quarter_second_of_motion():
     rig, _ = moving()
     timeline = rig.supervisor.execution.timeline
-    points = timeline.points(rig.time)
+    points = timeline.points(timeline.step_time(rig.time), rig.time)
     cruising = np.flatnonzero(points.velocities[:, 0] > 0.499)
     assert 0.1 < (points.start - rig.time) / SECOND + cruising[-1] * STEP <= 0.25
     assert not points.velocities[-1].any()
@@ -113,33 +112,12 @@ def test_limiting_is_counted_and_reported(speed, start, limit):
 def test_a_grasp_keeps_its_place_in_the_motion(speed, speed_scale):
     script = line(speed, grip=lambda rows: 0.79 * (rows >= 12))
     rig, policy = armed(script, controller="stiff", changes={"lag": 0}, speed_scale=speed_scale)
-    while len(rig.grips) < 2:
-        rig.run(0.01, policy)
-    assert [position for _, position in rig.grips] == [0, 0.7929]
+    run_until(rig, lambda: rig.grips, policy)
+    assert [position for _, position in rig.grips] == [0.7929]
     assert rig.arm.position[0] == pytest.approx(
         speed * 12 / 15, abs=speed * speed_scale / 15 + 0.03
     )
     assert speeds(rig).max() <= 1.5 * speed_scale + 1e-6
-
-
-def commands(targets, name="droid", interval=SECOND):
-    logic = GripperLogic(profile(name).grippers[0])
-    return [logic.command(target, index * interval) for index, target in enumerate(targets)]
-
-
-def test_a_gripper_is_told_on_change_with_hysteresis_and_within_its_range():
-    sent = commands([0.0, 0.1, 0.42, 0.37, 0.43, 0.6, 5.0, 0.37, -5.0])
-    assert sent == [0.0, None, None, None, None, 0.7929, None, None, 0.0]
-
-
-def test_a_slow_gripper_gets_no_queue_of_goals():
-    sent = commands([0.0, 0.04, 0.0, 0.04, 0.04], "fr3", SECOND // 4)
-    assert sent == [0.0, None, None, None, 0.039]
-
-
-def test_a_proportional_gripper_follows_in_steps_and_reaches_its_end():
-    sent = commands([1.0, 0.98, 0.5, 0.52, 0.02, -0.1], "yam")
-    assert sent == [1.0, None, 0.5, None, pytest.approx(0.02), 0.0]
 
 
 def test_two_arms_and_their_grippers_take_their_own_columns():
@@ -153,7 +131,7 @@ def test_two_arms_and_their_grippers_take_their_own_columns():
         replace(chunk, joint_names=robot.joint_names, **as_the_model_has_it), rig.now
     )
     rig.run(1.5)
-    assert_close(rig.arm.reference(rig.time), start + moves, 2e-3)
+    assert_close(rig.references[-1][-1], start + moves, 2e-3)
     assert rig.grippers == {"left_gripper": 0.25, "right_gripper": 0.75}
 
 
@@ -200,7 +178,7 @@ def test_the_fingertip_stays_in_its_box_and_above_the_floor_and_can_leave_the_wa
         policy()
         rig.run(3.5)
         assert abs(rig.arm.position - before).max() > 0.04
-    tips = rig.supervisor.execution.limits.boxes[0].chain.tip(np.vstack(rig.references))
+    tips = rig.supervisor.execution.limits.tips["arm_controller"].tip(np.vstack(rig.references))
     assert -0.01 < tips[:, 1].max() <= 0
     assert 0.1 <= tips[:, 2].min() < 0.11
     assert rig.report.limited_chunks == 2
@@ -226,8 +204,8 @@ def test_a_forward_controller_gets_no_step_after_a_stall(stall):
 def test_points_that_could_not_be_sent_in_time_leave_no_jump():
     rig, _ = moving()
     rig.supervisor.stop("test")
-    assert rig.supervisor.tick(rig.now).points
-    rig.supervisor.execution.unsent()
+    assert rig.supervisor.tick(rig.now).trajectories
+    rig.supervisor.unsent()
     rig.freeze(0.15)
     rig.run(1)
     check(rig)

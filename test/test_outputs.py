@@ -15,11 +15,11 @@ from robots import profile_text
 from std_msgs.msg import Float64MultiArray
 
 from dreamzero_ros.nodes.messages import chunk_message
-from dreamzero_ros.nodes.outputs import ControllerState, control_actions
+from dreamzero_ros.nodes.outputs import ControllerStateMessage, control_actions
 from dreamzero_ros.schema.reports import JointChunk
 
 needs_control_msgs = pytest.mark.skipif(
-    ControllerState is None, reason="control_msgs is not installed"
+    ControllerStateMessage is None, reason="control_msgs is not installed"
 )
 GRIPPER = {"key": "grip", "joint": "claw", "open": 0.04, "closed": 0.0, "name": "claw/command"}
 
@@ -94,7 +94,7 @@ def test_a_toys_chunk_never_moves_a_robot_that_is_not_called_simulated():
         assert_close(cell.arm.position, cell.scene.start, 1e-9)
 
 
-@pytest.mark.skipif(ControllerState is not None, reason="control_msgs is installed")
+@pytest.mark.skipif(ControllerStateMessage is not None, reason="control_msgs is installed")
 def test_hardware_is_not_driven_where_its_controller_cannot_be_watched():
     with Scripted() as cell:
         cell.start_motion(simulated=False)

@@ -9,6 +9,7 @@ from reference import assert_close
 from robots import ARM, HOME, profile
 
 from benchmarks.rig import Rig, ScriptedPolicy, joint_state
+from dreamzero_ros.motion.controller import ControllerState
 from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
@@ -24,8 +25,10 @@ def test_it_starts_disarmed_and_chunks_move_nothing():
 
 
 def report_reference(rig, offset=0.0, skew=0):
+    rig.release = None
     positions = dict(zip(ARM, rig.arm.reference(rig.time) + offset, strict=True))
-    rig.supervisor.watchdog.add_reference("controller", rig.time + skew, positions, rig.now)
+    state = ControllerState(rig.time + skew, positions)
+    rig.supervisor.watchdog.add_controller("panda_arm_controller", state, rig.now)
 
 
 def second_source(rig, offset=0.1):
@@ -52,7 +55,7 @@ def second_source(rig, offset=0.1):
 )
 def test_arming_is_refused_with_the_reason(each_tick, words):
     rig = Rig(profile(), HOME, Settings())
-    rig.run(0.8, lambda: each_tick(rig))
+    rig.run(1.5, lambda: each_tick(rig))
     with pytest.raises(DreamZeroError, match=words):
         rig.supervisor.arm(rig.now)
 

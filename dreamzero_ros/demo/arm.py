@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.interpolate import CubicHermiteSpline, PPoly
 
 from dreamzero_ros.robot.profile import DROID_LAG
-from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 LAGS = {"soft": DROID_LAG, "stiff": 0.005}
 """Seconds by which the arm trails the controller's reference."""
@@ -33,12 +33,25 @@ class SimulatedArm:
         self.position = np.array(position, float)
         self.velocity = np.zeros_like(self.position)
         self.blocked = False
+        self.speed_scaling = 1.0
+        self.largest_step = 0.0
+        """The most by which a new trajectory has made the reference jump."""
         self._lag, self._time = LAGS[controller], now
         self.hold(self.position, now)
 
     def hold(self, position: ArrayLike, now: int) -> None:
         """What a forward controller does with a command."""
-        self._start, self._curve = now, PPoly(np.array(position, float)[None, None], [0, 1])
+        self._follow(PPoly(np.array(position, float)[None, None], [0, 1]), now, now)
+
+    def scale_speed(self, factor: float, now: int) -> None:
+        """Slow the time within a trajectory, as a UR's slider does. 0 is a pause."""
+        self.advance(now)
+        self._seconds, self._start = float(self._seconds_at(now)), now
+        self.speed_scaling = factor
+
+    def trajectory_time(self, now: int) -> int:
+        """How far into its trajectory the controller is, counted from `trajectory_stamp`."""
+        return self._received - self.trajectory_stamp + nanoseconds(float(self._seconds_at(now)))
 
     def receive(
         self,
@@ -71,16 +84,19 @@ class SimulatedArm:
             times, places = np.append(0, times), np.vstack([place, places])
             speeds = None if speeds is None else np.vstack([speed, speeds])
         if len(times) == 1:
-            self.hold(places[0], now)
+            curve = PPoly(places[None], [0, 1])
         elif speeds is None:
             slopes = np.diff(places, axis=0) / np.diff(times)[:, None]
-            self._start, self._curve = now, PPoly(np.stack([slopes, places[:-1]]), times)
+            curve = PPoly(np.stack([slopes, places[:-1]]), times)
         else:
-            self._start, self._curve = now, CubicHermiteSpline(times, places, speeds)
+            curve = CubicHermiteSpline(times, places, speeds)
+        before = self.reference(now)
+        self._follow(curve, stamp or now, now)
+        self.largest_step = max(self.largest_step, abs(self.reference(now) - before).max())
 
     def reference(self, time: int | np.ndarray, derivative: int = 0) -> np.ndarray:
         """What the controller follows, at one time or at many."""
-        seconds, end = (np.asarray(time) - self._start) / SECOND, self._curve.x[-1]
+        seconds, end = self._seconds_at(time), self._curve.x[-1]
         values = self._curve(np.minimum(seconds, end), derivative)
         return values * (seconds < end)[..., None] if derivative else values
 
@@ -95,6 +111,16 @@ class SimulatedArm:
             trail = (new - old) / seconds * self._lag
             self.position = new - trail + (before - old + trail) * math.exp(-seconds / self._lag)
         self.velocity, self._time = (self.position - before) / seconds, now
+
+    def _follow(self, curve: PPoly, stamp: int, now: int) -> None:
+        """Each trajectory starts at the true time, however far scaling had slowed the last."""
+        self._curve, self.trajectory_stamp = curve, stamp
+        self._received = self._start = now
+        self._seconds = 0.0
+
+    def _seconds_at(self, time: int | np.ndarray) -> np.ndarray:
+        """The curve's time, which is 0 when it was received."""
+        return self._seconds + self.speed_scaling * (np.asarray(time) - self._start) / SECOND
 
 
 def _complete(values: ArrayLike, points: int, order: list[int]) -> np.ndarray:

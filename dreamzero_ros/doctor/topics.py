@@ -67,6 +67,8 @@ def _camera(
     horizon = embodiment.horizon if embodiment else _USUAL_HORIZON
     needed = (FRAMES_PER_OBSERVATION - 1) * profile.control_rate / horizon
     yield from _stream(survey, topic, track, needed, profile.timeouts.sensing)
+    if track.ailment:
+        yield Finding("fault", topic, track.ailment)
     if topic in survey.best_effort and track.raw_bytes > _SMALL_SEGMENT:
         fix = "publish reliably, or use config/fastdds_large_images.xml (docs/install.md)"
         yield Finding("note", topic, f"it is best-effort, which loses large pictures; {fix}")

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from dreamzero_ros.motion.chunks import check_plausible, checked_rows
+from dreamzero_ros.motion.gripper import GripperLogic
+from dreamzero_ros.motion.grips import find_grips
 from dreamzero_ros.motion.limits import STEP, Limits
+from dreamzero_ros.motion.path import Path
 from dreamzero_ros.motion.plan import Plan
 from dreamzero_ros.motion.timeline import Step
 from dreamzero_ros.robot.description import Description
@@ -21,7 +22,9 @@ class Verdict:
     refused: str = ""
     limits: tuple[str, ...] = ()
     seconds: float | None = None
-    """From rest to rest."""
+    """From rest to rest, without the time spent waiting for a gripper."""
+    avoided: tuple[str, ...] = ()
+    """The links, obstacles and walls that were kept apart."""
 
 
 class Limiter:
@@ -33,30 +36,44 @@ class Limiter:
             self.caveat = "the bag has no robot_description, so the workspace is not checked"
             arms = tuple(arm.model_copy(update={"workspace": None}) for arm in profile.arms)
             profile = profile.model_copy(update={"arms": arms})
-        self._profile, description = profile, Description(urdf) if urdf else None
-        self._limits = Limits.of(profile, description) if profile.driven_arms else None
+        self._profile, self._limits = profile, None
+        if profile.driven_arms:
+            # Nothing moves here, so a computer without the robot's meshes may still judge the rest.
+            description = Description(urdf) if urdf else None
+            self._limits = Limits.of(profile, description, collisions_optional=True)
+            warning = self._limits.collision_checking.warning if urdf else ""
+            self.caveat = self.caveat or warning
 
     def judge(self, chunk: JointChunk) -> Verdict:
         if (limits := self._limits) is None:
             return Verdict()
         try:
-            rows, grips = checked_rows(chunk, self._profile, limits, simulated=True)
+            rows, targets = checked_rows(chunk, self._profile, limits, simulated=True)
             start = chunk.anchor[[chunk.joint_names.index(name) for name in limits.names]]
             check_plausible(rows, 0, start, limits)
         except InputError as error:
             return Verdict(refused=str(error))
-        step, seconds = Step(start, np.zeros_like(start)), 0.0
-        lag = self._profile.lag if self._profile.controller == "stiff" else 0.0
-        plan = Plan(
+        profile, rate = self._profile, 1 / chunk.step_period
+        anchor = dict(zip(chunk.joint_names, chunk.anchor, strict=True))
+        grippers = [
+            GripperLogic(gripper, profile.arm_of(gripper), anchor[gripper.joint], lambda _: None)
+            for gripper in profile.driven_grippers
+        ]
+        grips = find_grips(grippers, targets, 0, rate, 0)
+        path = Path(
             limits,
             rows,
-            grips,
-            origin=0,
-            start=step,
+            first=0,
+            start=start,
             period=chunk.step_period,
-            lag=lag,
+            lag=profile.lag if profile.controller == "stiff" else 0.0,
             speed_scale=1,
+            halts=[grip.row for grip in grips if grip.halts],
         )
+        plan = Plan(limits, path, grips, origin=0)
+        step, seconds = Step.resting(start), 0.0
         while seconds < _LONGEST and (following := plan(step)):
             step, seconds = following, seconds + STEP
-        return Verdict("", tuple(sorted(plan.limited)), round(seconds, 2))
+            plan.take_grips(step.progress)
+        limited = tuple(sorted(plan.limited))
+        return Verdict("", limited, round(seconds, 2), tuple(sorted(plan.avoided)))

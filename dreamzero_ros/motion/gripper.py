@@ -1,27 +1,140 @@
-"""Deciding when a gripper is told something new."""
+"""One gripper: what it is told and when, and whether it did it."""
 
-from dreamzero_ros.robot.profile import Gripper
-from dreamzero_ros.schema.time import nanoseconds
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dreamzero_ros.robot.profile import Arm, Gripper
+from dreamzero_ros.schema.time import SECOND, nanoseconds
+
+# As shares of the stroke.
+_ARRIVED, _MOVED, _MUST_MOVE = 0.05, 0.02, 0.25
+
+_STALLED_AFTER = nanoseconds(0.3)
+_SLOW_AFTER = SECOND
+"""DROID's gripper takes about 0.8 s for its stroke, and the model allows for that by itself."""
+_MUST_START_WITHIN = nanoseconds(1.5)
+_MUST_END_WITHIN = 10 * SECOND
+
+
+class GoalResult(NamedTuple):
+    """How the newest goal of a gripper's action ended."""
+
+    outcome: str
+    """`succeeded`, `rejected`, `aborted` or `canceled`."""
+    stalled: bool = False
+
+
+@dataclass
+class _Stroke:
+    """A command that has not been carried out yet. Times are steady."""
+
+    halts: bool
+    sent_at: int
+    began: float
+    """The closure from which it began."""
+    last: float
+    moved_at: int | None = None
+
+
+def next_closure(gripper: Gripper, closure: float, target: float) -> float | None:
+    """What a gripper that has or was told `closure` is told for a target in its joint's units."""
+    wanted = min(max(gripper.closure(target), 0.0), 1.0)
+    if gripper.mode == "binary":
+        changed = abs(wanted - 0.5) >= gripper.hysteresis
+        wanted = float(wanted > 0.5)
+    else:
+        changed = abs(wanted - closure) >= gripper.hysteresis or wanted in (0.0, 1.0)
+    return wanted if changed and wanted != closure else None
 
 
 class GripperLogic:
-    def __init__(self, gripper: Gripper) -> None:
-        self.gripper = gripper
-        self._sent: float | None = None
-        """0 is open and 1 closed."""
+    """A closure is 0 when open and 1 when closed. Times are steady."""
+
+    def __init__(
+        self, gripper: Gripper, arm: Arm | None, position: float, notify: Callable[[str], None]
+    ) -> None:
+        """It starts from the measured `position`, so that it is not told what it already does."""
+        self.gripper, self.arm, self._notify = gripper, arm, notify
+        self._measured = self._closure_at(position)
+        end = float(self._measured > 0.5)
+        self.closure = end if abs(self._measured - end) <= _ARRIVED else self._measured
+        """What it was last told."""
+        self.problem = ""
+        self._deferred: tuple[float, bool] | None = None
+        self._stroke: _Stroke | None = None
         self._not_before = 0
 
-    def command(self, target: float, steady: int) -> float | None:
+    def seconds_until_free(self, now: int) -> float:
+        return max(self._not_before - now, 0) / SECOND
+
+    def tell(self, closure: float, halts: bool) -> None:
+        """It replaces a command that `min_interval` still holds back."""
+        self._deferred = None if closure == self.closure else (closure, halts)
+
+    def forget_deferred(self) -> None:
+        self._deferred = None
+
+    def command(self, now: int) -> float | None:
         """The position to send now, if any. It is always within the gripper's range."""
-        gripper = self.gripper
-        closure = min(max(gripper.closure(target), 0.0), 1.0)
-        if gripper.mode == "binary":
-            changed = abs(closure - 0.5) >= gripper.hysteresis
-            closure = float(closure > 0.5)
-        else:
-            far = self._sent is None or abs(closure - self._sent) >= gripper.hysteresis
-            changed = far or closure in (0.0, 1.0)
-        if not changed or closure == self._sent or steady < self._not_before:
+        if self._deferred is None or now < self._not_before:
             return None
-        self._sent, self._not_before = closure, steady + nanoseconds(gripper.min_interval)
-        return (1 - closure) * gripper.widest + closure * gripper.closed
+        (self.closure, halts), self._deferred = self._deferred, None
+        self._not_before = now + nanoseconds(self.gripper.min_interval)
+        # New commands do not excuse a gripper that has ignored those before.
+        ignored = self._stroke if self._stroke and self._stroke.moved_at is None else None
+        sent_at = ignored.sent_at if ignored and self.gripper.mode == "proportional" else now
+        self._stroke = _Stroke(halts, sent_at, self._measured, self._measured)
+        return (1 - self.closure) * self.gripper.widest + self.closure * self.gripper.closed
+
+    def holds_arm(self, now: int) -> bool:
+        """Whether the arm must wait for it."""
+        if self._deferred and self._deferred[1]:
+            return True
+        if self._stroke is None:
+            return False
+        overdue = self.gripper.mode == "binary" and now - self._stroke.sent_at > _SLOW_AFTER
+        return self._stroke.halts or overdue
+
+    def observe(self, position: float, now: int) -> None:
+        """Call it on every tick, with the measured position."""
+        self._measured = measured = self._closure_at(position)
+        if (stroke := self._stroke) is None:
+            return
+        if abs(measured - stroke.last) >= _MOVED:
+            stroke.last, stroke.moved_at = measured, now
+        closing = self.closure > stroke.began
+        if abs(measured - self.closure) <= _ARRIVED:
+            self._stroke = None
+        elif stroke.moved_at and now - stroke.moved_at > _STALLED_AFTER:
+            self._stroke = None  # It has met an object, or opens no further.
+        elif stroke.moved_at is None and now - stroke.sent_at > _MUST_START_WITHIN:
+            self._stroke = None
+            holding = closing and self._is_partly_closed()
+            if abs(measured - self.closure) >= _MUST_MOVE and not holding:
+                self.problem = (
+                    f"{self.gripper.joint} did not move when {self.gripper.name} was told to "
+                    f"{'close' if closing else 'open'}; is its controller active?"
+                )
+        elif now - stroke.sent_at > _MUST_END_WITHIN:
+            self.problem = f"{self.gripper.joint} does not come to rest; check its driver"
+
+    def goal_ended(self, result: GoalResult) -> None:
+        if result.outcome == "succeeded":
+            return  # Some drivers say so at once, so the joint decides when it is done.
+        closing = self.closure > 0 and self.closure >= self._measured - _ARRIVED
+        if result.outcome == "aborted" and closing and (result.stalled or self._is_partly_closed()):
+            self._stroke = None
+            self._notify(f"{self.gripper.name} aborted a grasp that stalled on an object")
+        else:
+            self.problem = (
+                f"a goal of {self.gripper.name} was {result.outcome}; is the gripper active and "
+                "homed, and is something else commanding it?"
+            )
+
+    def _is_partly_closed(self) -> bool:
+        return self._measured > _ARRIVED
+
+    def _closure_at(self, position: float) -> float:
+        gripper = self.gripper
+        return min(max((position - gripper.widest) / (gripper.closed - gripper.widest), 0.0), 1.0)

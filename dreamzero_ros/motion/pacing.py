@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dreamzero_ros.motion.limits import STEP
-from dreamzero_ros.motion.plan import Plan
+from dreamzero_ros.motion.path import Path
 from dreamzero_ros.motion.timeline import FROZEN_STEPS
 
 _LATENCIES_KEPT = 8
@@ -36,12 +36,12 @@ class Pacing:
         times, progress = np.array(self._track).T
         return float(np.interp(stamp - self.wanted_since, times, progress))
 
-    def row_to_ask_at(self, plan: Plan, delay: float) -> float | None:
-        """So that the next chunk arrives before `plan` brakes. None means: once at rest."""
+    def row_to_ask_at(self, path: Path, delay: float) -> float | None:
+        """So that the next chunk arrives before `path` brakes. None means: once at rest."""
         if not self._may_overlap:
             return None
-        latency, duration = max(self.latencies), plan.last_row / plan.rate
-        braking = plan.braking_rows / plan.rate + delay + FROZEN_STEPS * STEP
+        latency, duration = max(self.latencies), path.last_row / path.rate
+        braking = path.braking_rows / path.rate + delay + FROZEN_STEPS * STEP
         fits = bool(2 * latency + braking <= duration)
         if fits != self.continuous:
             fallback = (
@@ -51,4 +51,4 @@ class Pacing:
             self._notify("latency allows continuous motion again" if fits else fallback)
         self.continuous = fits
         # Early by two more steps, because latency varies.
-        return plan.last_row - (latency + braking + 2 * STEP) * plan.rate if fits else None
+        return path.last_row - (latency + braking + 2 * STEP) * path.rate if fits else None

@@ -1,122 +1,111 @@
 """Following a chunk's path as fast as the limits allow, and never faster than was meant."""
 
-import numpy as np
-from scipy.interpolate import CubicSpline
+from collections.abc import Sequence
 
-from dreamzero_ros.motion.limits import STEP, Limits, stoppable_speed
-from dreamzero_ros.motion.smoothing import lagged, smooth
+import numpy as np
+
+from dreamzero_ros.motion.grips import JUST_BEFORE, Grip, misplacement
+from dreamzero_ros.motion.limits import STEP, Limits, Wall, stoppable_speed
+from dreamzero_ros.motion.path import Path
+from dreamzero_ros.motion.steering import Steering
 from dreamzero_ros.motion.timeline import Step
 
-_SAMPLES_A_ROW = 4
-_PATH_SHARE = 0.8
-"""Of the acceleration limit, for the path. The rest is left for catching up with it."""
 _CATCH_UP_TIME = 0.05
-_SLOWEST = 0.02
-_EASING_SPEED = 0.25
-
-
-def _towards(limits: Limits, error: np.ndarray) -> np.ndarray:
-    """A velocity that closes `error` without overshoot."""
-    speed = stoppable_speed(abs(error), limits.acceleration / 2)
-    return np.sign(error) * np.minimum(abs(error) / _CATCH_UP_TIME, speed)
-
-
-def _arrived(limits: Limits, step: Step, goal: np.ndarray) -> bool:
-    slow = abs(step.velocity) <= limits.acceleration * STEP
-    return bool((slow & (abs(goal - step.position) < limits.tolerance / 10)).all())
-
-
-def ease_to(limits: Limits, goal: np.ndarray, step: Step) -> Step | None:
-    """A planner for a slow move to one place."""
-    goal = goal.clip(limits.lower, limits.upper)
-    if _arrived(limits, step, goal):
-        return None
-    slow = _EASING_SPEED * limits.velocity
-    wanted = _towards(limits, goal - step.position).clip(-slow, slow)
-    velocity = limits.allowed(step.position, step.velocity, wanted)
-    if not limits.stays_in_workspace(step.position, velocity):
-        return None
-    return Step(step.position + velocity * STEP, velocity, step.progress, planned=True)
+_PATIENCE = round(0.5 / STEP)
+"""For so many steps a wall may keep the arm from getting on."""
+_ROUNDING = 1e-7
 
 
 class Plan:
-    """A planner for one chunk. Arm and grippers share its row, so grasps keep their place."""
+    """A planner for one chunk. Arm and grippers share its row, so grasps keep their place.
 
-    def __init__(
-        self,
-        limits: Limits,
-        rows: np.ndarray,
-        grips: np.ndarray,
-        *,
-        origin: float,
-        start: Step,
-        period: float,
-        lag: float,
-        speed_scale: float,
-    ) -> None:
-        """`origin` is the progress at row 0, and `start` the step after which it takes over."""
-        self._limits, self._grips, self._scale = limits, grips, speed_scale
-        self.origin, self.last_row = origin, len(rows) - 1
-        self.limited: set[str] = set()
-        """The limits that clipped or slowed the chunk."""
-        self.rate = speed_scale / period
-        """Rows a second, where no limit binds."""
-        first = min(start.progress - origin, self.last_row - 1 / _SAMPLES_A_ROW)
-        count = max(3, round((self.last_row - first) * _SAMPLES_A_ROW) + 1)
-        self._rows, spacing = np.linspace(first, self.last_row, count, retstep=True)
-        path = CubicSpline(np.arange(len(rows)), smooth(rows))(self._rows)
-        if lag:
-            path = lagged(path, start.position, spacing * period, lag)
-        self._path = path.clip(limits.lower, limits.upper)
-        if (abs(path - self._path) > limits.tolerance / 10).any():
-            self.limited.add("position")
-        self._squared_rates, self.braking_rows = self._fastest_rates(float(spacing))
+    The row passes a grip only with the hand in place. If the hand cannot get there the plan ends,
+    because the rest of the chunk assumes that grip.
+    """
+
+    def __init__(self, limits: Limits, path: Path, grips: Sequence[Grip], origin: float) -> None:
+        """`origin` is the progress at row 0."""
+        self._limits, self.path, self.origin = limits, path, origin
+        self.grips = list(grips)
+        """Those that have not been carried out. The arm does not go past one that halts it."""
+        self.limited = set(path.limited)
+        """The limits that clipped, slowed or deflected the chunk."""
+        self.avoided: dict[str, Wall] = {}
+        """What it would have met, by name."""
+        self.given_up = ""
+        """Why it ended early."""
 
     def __call__(self, step: Step) -> Step | None:
-        limits, row = self._limits, step.progress - self.origin
-        target, at_end = self._target(row), row >= self.last_row - 1e-9
-        if at_end and _arrived(limits, step, target):
+        limits, path, row = self._limits, self.path, step.progress - self.origin
+        if self.given_up or any(g.halts and g.row <= row + _ROUNDING for g in self.grips):
             return None
-        rate = max(np.sqrt(np.interp(row, self._rows, self._squared_rates)), _SLOWEST * self.rate)
+        if not step.planned and row > path.first_row + _ROUNDING:
+            # It was interrupted. Braking took it further along, and it must not come back.
+            furthest = self.grips[0].row - JUST_BEFORE if self.grips else path.last_row
+            row = path.overtaken_row(step.position, row, furthest)
+        steering = Steering(limits, step)
+        target = path.target(row)
+        goal = steering.deflect(target)
+        # Sliding ends as near to the goal as a wall allows, which need not be within tolerance.
+        stuck = step.hindered >= _PATIENCE
+        arrived = stuck or self._arrived(step, goal)
         # The row waits for an arm that is behind, so that nothing is skipped.
-        behind = (abs(target - step.position) / limits.tolerance).max()
-        following = self._later(row, rate * np.clip(2 - behind / 3, 0, 1))
-        wanted = (self._target(following) - target) / STEP + _towards(
-            limits, target - step.position
+        behind = (abs(goal - step.position) / limits.tolerance).max()
+        full_advance = path.rate_at(row) * STEP
+        following = row + full_advance * min(max(2 - behind / 3, 0), 1)
+        following = min(following, self._furthest_row(step, row, following, arrived))
+        wanted = (steering.deflect(path.target(following)) - goal) / STEP
+        wanted += self._towards(goal - step.position)
+        velocity, braking = steering.step(wanted / max(1, (abs(wanted) / path.fastest).max()))
+
+        if wall := steering.met:
+            self.limited.add(wall.limit)
+            self.avoided[wall.name] = wall
+        if self.given_up or (arrived and row >= path.last_row - _ROUNDING):
+            return None
+        waiting = following - row < full_advance / 5
+        if wall and ((stuck and following <= row) or (abs(goal - target) > limits.max_jump).any()):
+            self.given_up = f"a chunk was given up, because {wall.name} would meet"
+            return None
+        return Step(
+            position=step.position + velocity * STEP,
+            velocity=velocity,
+            braking=braking,
+            progress=max(step.progress, self.origin + following),
+            planned=True,
+            hindered=step.hindered + bool(wall) if waiting else 0,
         )
-        fastest = self._scale * limits.velocity
-        velocity = limits.allowed(step.position, step.velocity, wanted.clip(-fastest, fastest))
-        if not limits.stays_in_workspace(step.position, velocity):
-            self.limited.add("workspace")
-            if at_end:
-                return None
-            velocity, following = limits.braking(step.velocity)[0], self._later(row, rate)
-        grip = self._grips[min(int(following + 1e-9), self.last_row)]
-        progress = max(step.progress, self.origin + following)
-        return Step(step.position + velocity * STEP, velocity, progress, grip, planned=True)
 
-    def _later(self, row: float, rate: float) -> float:
-        return min(row + rate * STEP, self.last_row)
+    def take_grips(self, row: float) -> list[Grip]:
+        """Those that are due for an arm that has reached `row`."""
+        due = [grip for grip in self.grips if grip.row <= row + _ROUNDING]
+        del self.grips[: len(due)]
+        return due
 
-    def _target(self, row: float) -> np.ndarray:
-        index, share = divmod(np.interp(row, self._rows, np.arange(len(self._rows))), 1)
-        pair = self._path[int(index) : int(index) + 2]
-        return pair[0] + share * (pair[-1] - pair[0])
+    def _furthest_row(self, step: Step, row: float, following: float, arrived: bool) -> float:
+        """How far the row may go in this step, given the next grip."""
+        ahead = [grip for grip in self.grips if grip.row > row + _ROUNDING]
+        if not ahead:
+            return self.path.last_row
+        grip, before = ahead[0], ahead[0].row - JUST_BEFORE
+        resting_there = arrived and row >= before - _ROUNDING
+        if following < before or (grip.halts and not resting_there):
+            return before
+        misplaced = misplacement(grip, self._limits, step.position, self.path.meant(row))
+        if misplaced and resting_there:
+            self.limited.add("grip")
+            self.given_up = f"a grip was withheld, and its chunk ended: {misplaced}"
+        if misplaced:
+            return before
+        if grip.halts:
+            return grip.row
+        return ahead[1].row - JUST_BEFORE if ahead[1:] else self.path.last_row
 
-    def _fastest_rates(self, spacing: float) -> tuple[np.ndarray, float]:
-        """The squared rows a second at each sample, and the rows that the last braking takes."""
-        limits, tiny = self._limits, 1e-12
-        slope = np.gradient(self._path, spacing, axis=0)
-        bend, slope = abs(np.gradient(slope, spacing, axis=0)) + tiny, abs(slope) + tiny
-        acceleration = _PATH_SHARE * limits.acceleration
-        caps = {
-            "velocity": (self._scale * limits.velocity / slope).min(axis=1) ** 2,
-            "acceleration": (acceleration / bend).min(axis=1),
-        }
-        self.limited.update(name for name, cap in caps.items() if cap.min() < self.rate**2)
-        squared = np.minimum(np.minimum(*caps.values()), self.rate**2)
-        gain = 2 * spacing * (acceleration / slope).min(axis=1)
-        squared[-1] = 0
-        for index in reversed(range(len(squared) - 1)):
-            squared[index] = min(squared[index], squared[index + 1] + gain[index])
-        return squared, spacing * float((gain[::-1].cumsum() < self.rate**2).sum())
+    def _towards(self, error: np.ndarray) -> np.ndarray:
+        """A velocity that closes `error` without overshoot."""
+        speed = stoppable_speed(abs(error), self._limits.acceleration / 2)
+        return np.sign(error) * np.minimum(abs(error) / _CATCH_UP_TIME, speed)
+
+    def _arrived(self, step: Step, goal: np.ndarray) -> bool:
+        slow = abs(step.velocity) <= self._limits.acceleration * STEP
+        return bool((slow & (abs(goal - step.position) < self._limits.tolerance / 10)).all())

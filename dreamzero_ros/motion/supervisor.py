@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Executor
 
-import numpy as np
-
+from dreamzero_ros.motion.arming import Described, LimitsLoader, starting_position
 from dreamzero_ros.motion.chunks import check_plausible, checked_rows
 from dreamzero_ros.motion.execution import Commands, Execution, Settings
-from dreamzero_ros.motion.limits import Limits
-from dreamzero_ros.motion.watchdog import Now, Watchdog
-from dreamzero_ros.robot.description import Description
+from dreamzero_ros.motion.gripper import GoalResult, GripperLogic
+from dreamzero_ros.motion.limits import Wall
+from dreamzero_ros.motion.plan import Plan
+from dreamzero_ros.motion.ticks import LATE_TICK, Interval, Now
+from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, InputError, ProfileError
 from dreamzero_ros.schema.errors import listing
@@ -17,28 +19,61 @@ from dreamzero_ros.schema.reports import JointChunk, MotionReport, MotionState, 
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _FUTURE_SLACK = SECOND // 2
+_LATENESS_SHOWN = 2 * SECOND
 
 
 class Supervisor:
-    def __init__(self, profile: Profile, settings: Settings, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        settings: Settings,
+        notify: Callable[[str], None],
+        background: Executor | None = None,
+    ) -> None:
+        """Slow work goes to `background`. Without one it is done on the spot."""
         if not profile.driven_arms:
             raise ProfileError("no arm of the profile has an output, so there is nothing to drive")
         self._profile, self._settings, self._notify = profile, settings, notify
-        self.watchdog = Watchdog(profile, settings.use_sim_time, notify)
+        self.watchdog = Watchdog(profile, notify)
+        self.loader = LimitsLoader(profile, background)
+        self._described: Described | None = None
         self.execution: Execution | None = None
         self.armed, self._faulted, self._reason = False, False, "not armed yet"
-        self._urdf = ""
+        self._blocked = False
+        """Whether the arm is to be eased back once it has braked."""
         self._chunk_timeout = profile.timeouts.chunk
         self._task = PolicyReport(0, 0, "")
         self._sequence = -1
+        self._last_tick: Now | None = None
+        self._late_at: int | None = None
         self._stall_ended = 0
-        self._told_limits: set[str] = set()
+        self._plan: Plan | None = None
+        """Of the last chunk that was accepted, also after its end."""
+        self._told: set[str] = set()
         self.limited_chunks = self.refused_chunks = 0
+        self.late_ticks = self.withheld_grips = 0
+
+    @property
+    def avoided(self) -> dict[str, Wall]:
+        """What the last chunk would have met."""
+        return self._plan.avoided if self._plan else {}
+
+    @property
+    def collision_checking(self) -> str:
+        """Whether it is on, or why not."""
+        try:
+            limits = self.execution.limits if self.armed and self.execution else None
+            return (limits or self.loader.result().limits).collision_checking.summary
+        except DreamZeroError as error:
+            return f"not ready: {error}"
 
     def describe(self, urdf: str) -> None:
-        if urdf != self._urdf:
-            self._urdf = urdf
+        if self.loader.update(urdf=urdf):
             self.fault("robot_description changed; arm again to use its limits")
+
+    def describe_semantics(self, srdf: str) -> None:
+        """An SRDF only exempts pairs of links, so one that comes late waits for the next arming."""
+        self.loader.update(srdf=srdf)
 
     def expect_chunks_within(self, seconds: float) -> None:
         """What the policy node measured. A time-out that the profile leaves open follows it."""
@@ -53,14 +88,26 @@ class Supervisor:
             return
         if not self.at_rest(now):
             raise DreamZeroError("the arm is still braking; try again in a moment")
+        self._load_description()
         if problem := self.watchdog.problem(now):
             raise DreamZeroError(problem)
-        limits = Limits.of(self._profile, Description(self._urdf) if self._urdf else None)
-        position = self._starting_position(limits, now)
-        self.execution = Execution(
-            self._profile, self._settings, limits, position, now, self._notify
+        limits = self.loader.result().limits
+        position = starting_position(self._profile, limits, self.watchdog, now)
+        measured = self.watchdog.readings.position
+        grippers = [
+            GripperLogic(
+                gripper, self._profile.arm_of(gripper), measured(gripper.joint), self._notify
+            )
+            for gripper in self._profile.driven_grippers
+        ]
+        execution = Execution(
+            self._profile, self._settings, limits, position, grippers, now, self._notify
         )
-        self.armed, self._faulted = True, False
+        execution.hear(self.watchdog.controller_states(now), now)
+        if execution.link.problem:
+            raise DreamZeroError(execution.link.problem)
+        self.execution, self._last_tick = execution, now
+        self.armed, self._faulted, self._blocked = True, False, False
 
     def stop(self, reason: str) -> None:
         """Brake, hold and disarm. An earlier fault keeps its reason."""
@@ -68,15 +115,29 @@ class Supervisor:
             self.execution.brake()
         if not self._faulted:
             self._reason = reason
-        self.armed = False
+        self.armed = self._blocked = False
 
     def fault(self, reason: str) -> None:
+        """It also ends an easing back, which needs everything else to be sound."""
         if self.armed:
             self.stop(reason)
             self._faulted = True
+        elif self.execution and (self._blocked or self.execution.retreating):
+            self.stop(reason)
+
+    def yield_to(self, reason: str) -> None:
+        """A fault because someone else commands a controller. Braking would override them."""
+        self.fault(reason)
+        if self.execution:
+            self.execution.link.problem = self.execution.link.problem or reason
+
+    def add_goal_result(self, joint: str, result: GoalResult) -> None:
+        for gripper in self.execution.grippers if self.execution else ():
+            if gripper.gripper.joint == joint:
+                gripper.goal_ended(result)
 
     def at_rest(self, now: Now) -> bool:
-        return self.execution is None or self.execution.at_rest(now)
+        return self.execution is None or (self.execution.at_rest(now) and not self._blocked)
 
     def add_policy(self, report: PolicyReport, now: Now) -> None:
         self.watchdog.add_policy(report, now)
@@ -103,37 +164,52 @@ class Supervisor:
 
     def tick(self, now: Now) -> Commands:
         """Call it every 10 ms, and straight after a stop or a chunk."""
-        jump, elapsed = self.watchdog.time_since_last(now)
-        if jump:
+        interval = Interval.between(self._last_tick or now, now, self._settings.use_sim_time)
+        self._last_tick = now
+        if self.armed and interval.elapsed > LATE_TICK:
+            self._note_late(now)
+        if interval.jumped:
             self.watchdog.forget_stamps()
-            self.fault(f"the clock jumped by {jump / SECOND:+.2f} s")
+            self.fault(f"the clock jumped by {interval.step / SECOND:+.2f} s")
+        elif interval.step and self.armed:
+            self._notify(f"the clock was set by {interval.step / SECOND:+.3f} s; have it slewed")
+        if not self.armed and self.at_rest(now):
+            self._load_description()
         execution = self.execution
         if execution is None:
             return Commands()
-        if jump:
-            # Whether the controller's clock jumped too is unknown. What it has ends at rest.
-            execution.timeline, execution.trajectories_muted = (
-                execution.timeline.shifted(jump),
-                True,
-            )
-        stalled = elapsed > nanoseconds(self._profile.timeouts.joint_states)
+        stalled = interval.elapsed > nanoseconds(self._profile.timeouts.joint_states)
         if stalled:
             self._stall_ended = now.steady
             self.fault(
-                f"the motion node did not run for {elapsed / SECOND:.2f} s; "
+                f"the motion node did not run for {interval.elapsed / SECOND:.2f} s; "
                 "is the computer overloaded?"
             )
-        execution.bridge_stall(now, elapsed, for_good=stalled)
-        if self.armed:
+        execution.keep_time(interval, now, stalled)
+        execution.hear(self.watchdog.controller_states(now), now)
+        if problem := self.watchdog.problem(now) or execution.link.problem:
+            self.fault(problem)
+        elif self.armed:
             self._watch(execution, now)
+        elif self._blocked and execution.at_rest(now):
+            self._blocked = False
+            told = execution.timeline.position(execution.clock.at(now.ros))
+            execution.ease_back(self.watchdog.readings.measured_near(told), now)
         if self.armed and self._task.instruction:
             execution.ask_if_due(now)
         commands = execution.commands(now)
-        if (plan := execution.plan) and (news := plan.limited - self._told_limits):
-            self.limited_chunks += not self._told_limits
-            self._told_limits |= news
-            self._notify(f"a chunk was limited in {listing(sorted(news))}")
+        if self._plan:
+            self._tell_limits(self._plan)
         return commands
+
+    def unsent(self) -> None:
+        """The last tick took so long that its trajectories were not sent."""
+        if self.execution and self._last_tick:
+            self.execution.unsent()
+            self._note_late(self._last_tick)
+
+    def was_late_lately(self, now: Now) -> bool:
+        return self._late_at is not None and now.steady - self._late_at < _LATENESS_SHOWN
 
     def report(self, now: Now) -> MotionReport:
         execution = self.execution
@@ -143,6 +219,10 @@ class Supervisor:
                 if self._faulted
                 else (MotionState.DISARMED, self._reason)
             )
+        elif execution.link.paused:
+            state, reason = MotionState.HOLDING, "the controller is paused: its speed scaling is 0"
+        elif execution.plan and execution.waiting_for:
+            state, reason = MotionState.MOVING, f"waiting for {listing(execution.waiting_for)}"
         elif not execution.at_rest(now):
             state, reason = MotionState.MOVING, "moving" if execution.plan else "braking"
         else:
@@ -168,36 +248,30 @@ class Supervisor:
         silence = self.watchdog.policy_silence(now, self._stall_ended)
         return self._reason if silence in self._reason else f"{self._reason} (and {silence})"
 
-    def _starting_position(self, limits: Limits, now: Now) -> np.ndarray:
-        """The controller's reference where it reports one, because a loaded arm sags below it."""
-        measured, references = self.watchdog.measured(), self.watchdog.references
-        if moving := self.watchdog.moving_joint(limits):
-            raise DreamZeroError(f"{moving} is moving; arm when the robot is still")
-        position, allowed = measured.copy(), self.watchdog.tracking_limits()
-        for index, name in enumerate(limits.names):
-            stamp, position[index] = references.get(name, (now.ros, measured[index]))
-            if (
-                not -0.06
-                <= (age := (now.ros - stamp) / SECOND)
-                <= self._profile.timeouts.joint_states
-            ):
-                raise DreamZeroError(
-                    f"the controller's stamps are {age:+.2f} s behind our clock; "
-                    "synchronize the clocks"
-                )
-            if not abs(position[index] - measured[index]) <= allowed[index]:
-                raise DreamZeroError(
-                    f"the controller holds {name} at {position[index]:.3f}, but it is at "
-                    f"{measured[index]:.3f}; free the arm, or restart the controller"
-                )
-            lower, upper, slack = limits.lower[index], limits.upper[index], limits.tolerance[index]
-            if not lower - slack <= position[index] <= upper + slack:
-                raise DreamZeroError(
-                    f"{name} is at {position[index]:.3f}, outside its range of {lower:g} to "
-                    f"{upper:g}; "
-                    "move it inside, or check the profile's units"
-                )
-        return position
+    def _note_late(self, now: Now) -> None:
+        if self.was_late_lately(now):
+            self._notify("the motion node's ticks are late; keep a core free for it")
+        self.late_ticks += 1
+        self._late_at = now.steady
+
+    def _load_description(self) -> None:
+        self.loader.begin()
+        if (described := self.loader.usable()) is not self._described:
+            self._described = described
+            self.watchdog.readings.describe(described.description if described else None)
+
+    def _tell_limits(self, plan: Plan) -> None:
+        if news := plan.limited - self._told:
+            self.limited_chunks += not self._told
+            self.withheld_grips += "grip" in news
+            self._told |= news
+            self._notify(f"a chunk was limited in {listing(sorted(news))}")
+        for name in plan.avoided.keys() - self._told:
+            self._told.add(name)
+            self._notify(f"kept apart: {name}")
+        if plan.given_up and plan.given_up not in self._told:
+            self._told.add(plan.given_up)
+            self._notify(plan.given_up)
 
     def _untimely(self, chunk: JointChunk, wanted_since: int) -> str:
         if chunk.episode_id != self._task.episode_id:
@@ -218,23 +292,28 @@ class Supervisor:
             )
         if problem := self.watchdog.problem(now):
             raise InputError(problem)
-        rows, grips = checked_rows(chunk, self._profile, execution.limits, self._settings.simulated)
+        limits, readings = execution.limits, self.watchdog.readings
+        rows, grips = checked_rows(chunk, self._profile, limits, self._settings.simulated)
         first = min(int(execution.first_row(chunk.stamp, now)), len(rows) - 1)
-        check_plausible(rows, first, self.watchdog.measured(), execution.limits)
+        # The policy node may have seen a continuous joint on another turn than the controller's.
+        told = execution.timeline.position(execution.clock.at(now.ros))
+        anchor = chunk.anchor[[chunk.joint_names.index(name) for name in limits.names]]
+        rows = rows + readings.turns_between(anchor, told)
+        check_plausible(rows, first, readings.measured_near(told), limits)
         execution.follow(rows, grips, chunk.stamp, now)
-        self._sequence, self._told_limits = chunk.sequence, set()
+        self._sequence, self._plan, self._told = chunk.sequence, execution.plan, set()
 
     def _watch(self, execution: Execution, now: Now) -> None:
+        for gripper in execution.grippers:
+            gripper.observe(self.watchdog.readings.position(gripper.gripper.joint), now.steady)
         waited, patience = now.steady - execution.wanted_steady, self._chunk_timeout
-        if problem := self.watchdog.problem(now):
+        if problem := next(filter(None, (gripper.problem for gripper in execution.grippers)), ""):
             self.fault(problem)
-        elif problem := self.watchdog.reference_problem(execution.timeline):
-            # Our points begin where the controller is not, so they would make it jump.
-            execution.trajectories_muted = True
+        elif problem := self.watchdog.tracking_problem(
+            execution.link.possible, execution.clock, now
+        ):
             self.fault(problem)
-        elif problem := self.watchdog.tracking_problem(execution.timeline, now):
-            self.fault(problem)
-            execution.ease_back(self.watchdog.measured())
+            self._blocked = True
         elif execution.pacing.wanted_since and waited > nanoseconds(patience):
             self.fault(
                 f"no chunk came for {patience:g} s; see the policy node, or raise timeouts.chunk"

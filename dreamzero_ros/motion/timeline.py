@@ -6,12 +6,12 @@ so all four limits hold everywhere on that spline. It is a cubic between two poi
 controller that interpolates positions and velocities reproduces it exactly.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from dreamzero_ros.motion.limits import STEP, Limits
 from dreamzero_ros.schema.time import nanoseconds
@@ -21,18 +21,24 @@ FROZEN_STEPS = 3
 """These many ahead never change: the controller may get there before a new message does."""
 PLANNED_STEPS = 9
 """With the smoothing, that is 0.25 s at most. Only braking follows."""
-_SENT_PAST_STEPS, _KEPT_PAST_STEPS = 5, 60
+_KEPT_PAST_STEPS = 60
 
 
 class Step(NamedTuple):
     position: np.ndarray
     velocity: np.ndarray
+    braking: np.ndarray
+    """Steps × joints: velocities that end at rest, and that the limits are known to allow."""
     progress: float = 0.0
     """Rows moved through since arming."""
-    grip: np.ndarray | None = None
-    """The grippers' targets at this point of the motion."""
     planned: bool = False
     """False for braking and for rest."""
+    hindered: int = 0
+    """For how many steps a wall has kept the row from advancing."""
+
+    @classmethod
+    def resting(cls, position: np.ndarray, progress: float = 0.0) -> "Step":
+        return cls(position, 0 * position, np.empty((0, len(position))), progress)
 
 
 Planner = Callable[[Step], Step | None]
@@ -56,8 +62,10 @@ class Timeline:
     steps: tuple[Step, ...]
 
     @classmethod
-    def resting(cls, limits: Limits, position: np.ndarray, now: int) -> "Timeline":
-        return cls(limits, now - _KEPT_PAST_STEPS * STEP_NS, (Step(position, 0 * position),))
+    def resting(
+        cls, limits: Limits, position: np.ndarray, now: int, progress: float = 0.0
+    ) -> "Timeline":
+        return cls(limits, now - _KEPT_PAST_STEPS * STEP_NS, (Step.resting(position, progress),))
 
     @property
     def delay(self) -> float:
@@ -70,8 +78,22 @@ class Timeline:
     def last_frozen(self, now: int) -> Step:
         return self._step(self._index(now) + FROZEN_STEPS)
 
+    def step_time(self, now: int) -> int:
+        """Of the last step that is not after `now`."""
+        return self.start + self._index(now) * STEP_NS
+
     def frozen_until(self, now: int) -> int:
-        return self.start + (self._index(now) + FROZEN_STEPS) * STEP_NS
+        return self.step_time(now) + FROZEN_STEPS * STEP_NS
+
+    def forks_from(self, earlier: "Timeline", now: int) -> float:
+        """Until when it is the same curve as the one that it was renewed from at `now`."""
+        offset = (self.start - earlier.start) // STEP_NS
+        last = max(len(self.steps), len(earlier.steps) - offset)
+        for index in range(self._index(now) + FROZEN_STEPS, last):
+            ours, theirs = self._step(index + 1), earlier._step(index + 1 + offset)
+            if ours is not theirs and (ours.position != theirs.position).any():
+                return self.start + index * STEP_NS
+        return math.inf
 
     def renewed(self, now: int, planner: Planner | None, replan: bool) -> "Timeline":
         """Planned further ahead, then braking. `replan` drops all that is not frozen."""
@@ -84,23 +106,21 @@ class Timeline:
             planner and first + len(steps) <= index + PLANNED_STEPS and (step := planner(steps[-1]))
         ):
             steps.append(step)
-        for velocity in self.limits.braking(steps[-1].velocity):
-            steps.append(Step(steps[-1].position + velocity * STEP, velocity, steps[-1].progress))
+        while len((last := steps[-1]).braking):
+            velocity, rest = last.braking[0], last.braking[1:]
+            steps.append(Step(last.position + velocity * STEP, velocity, rest, last.progress))
         while len(steps) > 1 and not steps[-2].velocity.any() and not steps[-2].planned:
             steps.pop()
         return replace(self, start=self.start + first * STEP_NS, steps=tuple(steps))
 
-    def shifted(self, by: int) -> "Timeline":
-        return replace(self, start=self.start + by)
-
-    def points(self, now: int) -> Points:
-        """They begin in the past, on the curve that is being followed, so they make no jump."""
-        first = self._index(now) - _SENT_PAST_STEPS
+    def points(self, start: int, now: int) -> Points:
+        """From the step at `start`. That lies in the past, so that they make no jump."""
+        first = self._index(start)
         last = max(len(self.steps) + self.limits.smoothing_steps, self._index(now) + PLANNED_STEPS)
         control = self._control_points(first, last)
         before, middle, after = control[:-2], control[1:-1], control[2:]
         positions, velocities = (before + 4 * middle + after) / 6, (after - before) / (2 * STEP)
-        return Points(self.start + first * STEP_NS, positions, velocities)
+        return Points(start, positions, velocities)
 
     def position(self, time: int) -> np.ndarray:
         index, rest = divmod(time - self.start, STEP_NS)
@@ -122,4 +142,5 @@ class Timeline:
         """Those that the points from `first` to `last` depend on."""
         width = self.limits.smoothing_steps
         positions = np.array([self._step(k).position for k in range(first - width - 1, last + 1)])
-        return sliding_window_view(positions, width, axis=0).mean(axis=2)
+        count = len(positions) - width + 1
+        return np.add.reduce([positions[k : k + count] for k in range(width)]) / width

@@ -13,7 +13,12 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from dreamzero_ros.doctor import Finding
 from dreamzero_ros.nodes.managed import ManagedNode
-from dreamzero_ros.nodes.outputs import NO_CONTROL_MSGS, ArmOutput, ControllerState, GripperOutput
+from dreamzero_ros.nodes.outputs import (
+    NO_CONTROL_MSGS,
+    ArmOutput,
+    ControllerStateMessage,
+    GripperOutput,
+)
 from dreamzero_ros.nodes.subscriptions import Matched
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
@@ -92,15 +97,15 @@ def _outputs(
     node: ManagedNode, profile: Profile, stack: ExitStack
 ) -> tuple[dict[str, ArmOutput | GripperOutput], list[Finding]]:
     outputs: dict[str, ArmOutput | GripperOutput] = {
-        str(arm.controller_name): ArmOutput(node, arm, slice(0), stack)
+        str(arm.controller_name): ArmOutput(node, arm, slice(0), False, stack)
         for arm in profile.driven_arms
     }
     findings = []
-    if ControllerState is None and any(arm.output == "trajectory" for arm in profile.arms):
+    if ControllerStateMessage is None and any(arm.output == "trajectory" for arm in profile.arms):
         findings.append(Finding("note", "controllers", f"for a real one, {NO_CONTROL_MSGS}"))
     for gripper in profile.driven_grippers:
         try:
-            outputs[str(gripper.name)] = GripperOutput(node, gripper, stack)
+            outputs[str(gripper.name)] = GripperOutput(node, gripper, lambda _: None, stack)
         except DreamZeroError as error:
             findings.append(Finding("fault", str(gripper.name), str(error)))
     return outputs, findings

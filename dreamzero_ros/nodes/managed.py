@@ -1,4 +1,4 @@
-"""The nodes' lifecycle, and a main loop that outlives Ctrl-C for long enough to brake."""
+"""The nodes' lifecycle, and a main loop that outlives Ctrl-C or an error until the arm rests."""
 
 import gc
 import os
@@ -6,8 +6,8 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import rclpy
@@ -36,6 +36,7 @@ class ManagedNode(LifecycleNode):
         self._configured: ExitStack | None = None
         self._active: ExitStack | None = None
         self.interrupted = False
+        self.crashed = False
         self.failure = ""
         """Why the last transition failed."""
         parameters.declare(self, table)
@@ -56,6 +57,19 @@ class ManagedNode(LifecycleNode):
     def busy(self) -> bool:
         """Whether the process must live on for now, although it was deactivated."""
         return False
+
+    def crash(self, error: Exception) -> None:
+        """A callback raised `error`. The node winds down in order, and the process then ends."""
+        if not self.crashed:
+            self.get_logger().fatal("".join(traceback.format_exception(error)))
+        self.crashed = self.interrupted = True
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.crash(error)
 
     def now(self) -> int:
         return int(self.get_clock().now().nanoseconds)
@@ -162,12 +176,15 @@ def run(make_node: Callable[[], ManagedNode], arguments: Sequence[str]) -> int:
             rclpy.shutdown()
             os._exit(0 if node.interrupted else 1)  # A thread may be in the middle of loading.
     while not node.interrupted:
-        executor.spin_once(timeout_sec=0.05)
-    node.on_deactivate()
+        with node.guarded():
+            executor.spin_once(timeout_sec=0.05)
+    with node.guarded():
+        node.on_deactivate()
     deadline = time.monotonic() + _WIND_DOWN_SECONDS
     while node.busy() and time.monotonic() < deadline:
-        executor.spin_once(timeout_sec=0.01)
+        with node.guarded():
+            executor.spin_once(timeout_sec=0.01)
     node.on_cleanup()
     node.destroy_node()
     rclpy.shutdown()
-    return 0
+    return int(node.crashed)

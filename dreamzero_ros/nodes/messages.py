@@ -10,6 +10,7 @@ from builtin_interfaces.msg import Duration, Time
 from sensor_msgs.msg import Image
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
+from dreamzero_ros.motion.controller import ControllerState
 from dreamzero_ros.motion.timeline import STEP_NS, Points
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.schema.reports import JointChunk, MotionReport, MotionState, PolicyReport
@@ -18,6 +19,10 @@ from dreamzero_ros.schema.time import SECOND, stamp_of
 
 def time_message(stamp: int) -> Time:
     return Time(sec=stamp // SECOND, nanosec=stamp % SECOND)
+
+
+def duration_message(duration: int) -> Duration:
+    return Duration(sec=duration // SECOND, nanosec=duration % SECOND)
 
 
 def doubles(values: Any) -> "array[float]":
@@ -88,22 +93,29 @@ def image_message(picture: np.ndarray, stamp: int) -> Image:
     )
 
 
-def trajectory_message(points: Points, names: Sequence[str], columns: slice) -> JointTrajectory:
-    # A stamp of 0 would mean now, and simulated time may be too young for points in the past.
-    skipped = max(0, -points.start // STEP_NS + 1)
-    positions, velocities = (
-        points.positions[skipped:, columns],
-        points.velocities[skipped:, columns],
-    )
+def trajectory_message(points: Points, names: Sequence[str]) -> JointTrajectory:
     rows = []
-    for index, (position, velocity) in enumerate(zip(positions, velocities, strict=True)):
-        seconds, rest = divmod(index * STEP_NS, SECOND)
+    for index, position in enumerate(points.positions):
         rows.append(
             JointTrajectoryPoint(
                 positions=doubles(position),
-                velocities=doubles(velocity),
-                time_from_start=Duration(sec=seconds, nanosec=rest),
+                velocities=doubles(points.velocities[index]),
+                time_from_start=duration_message(index * STEP_NS),
             )
         )
-    message = JointTrajectory(joint_names=list(names), points=rows)
-    return stamped(message, points.start + skipped * STEP_NS)
+    return stamped(JointTrajectory(joint_names=list(names), points=rows), points.start)
+
+
+def controller_state_from(message: Any) -> ControllerState:
+    """Of a JointTrajectoryControllerState, from any release."""
+    stamp = stamp_of(message.header.stamp)
+    reference = dict(zip(message.joint_names, message.reference.positions, strict=False))
+    # This one is the true time since the trajectory's stamp, and the reference's is scaled.
+    elapsed = stamp_of(message.feedback.time_from_start)
+    if not elapsed:
+        return ControllerState(stamp, reference)
+    trajectory_time = stamp_of(message.reference.time_from_start)
+    scaling = getattr(message, "speed_scaling_factor", None)
+    if scaling == 0 and trajectory_time == elapsed:
+        scaling = None  # The controller is older than its message, and leaves the field empty.
+    return ControllerState(stamp, reference, stamp - elapsed, trajectory_time, scaling)

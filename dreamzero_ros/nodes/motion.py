@@ -1,6 +1,7 @@
 """The motion node: action chunks in, limited controller commands out. It never imports torch."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -11,22 +12,34 @@ from std_msgs.msg import Bool, Float64, String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros.motion.execution import Settings
+from dreamzero_ros.motion.link import columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
-from dreamzero_ros.motion.watchdog import Now
+from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.motion.watchdog import SECOND_POLICY_NODE
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes import messages, names, parameters
 from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
 from dreamzero_ros.nodes.managed import ManagedNode
-from dreamzero_ros.nodes.outputs import NO_CONTROL_MSGS, ArmOutput, ControllerState, GripperOutput
+from dreamzero_ros.nodes.obstacles import ObstacleMarkers
+from dreamzero_ros.nodes.outputs import (
+    NO_CONTROL_MSGS,
+    ArmOutput,
+    ControllerStateMessage,
+    GripperOutput,
+)
+from dreamzero_ros.nodes.rivals import Rivals
 from dreamzero_ros.nodes.subscriptions import Matched, Polled
 from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import MotionReport, MotionState
-from dreamzero_ros.schema.time import SECOND, stamp_of
+from dreamzero_ros.schema.time import SECOND
 
 _TICK, _GRAPH_TICK = 0.01, 0.1
 _REPORT_EVERY = SECOND // 25
 _SENDING_TIME = SECOND // 100
+_ONE_INSTANT = SECOND // 2000
 
 
 class MotionNode(ManagedNode):
@@ -41,34 +54,26 @@ class MotionNode(ManagedNode):
         profile = load_profile(settings["robot"])
         options = ("mode", "speed_scale", "simulated", "use_sim_time")
         self._settings = Settings(*(settings[name] for name in options))
-        self._supervisor = supervisor = Supervisor(profile, self._settings, self.diagnostics.warn)
-        self._grippers = {g.joint: GripperOutput(self, g, stack) for g in profile.driven_grippers}
+        background = stack.enter_context(ThreadPoolExecutor(1, "description"))
+        supervisor = Supervisor(profile, self._settings, self.diagnostics.warn, background)
+        self._supervisor = supervisor
         self._polled = [
             Polled(self, JointState, topic, partial(self._on_joints, topic), 50)
             for topic in profile.joint_state_topics
         ]
-        self._arms: list[ArmOutput] = []
-        first = 0
-        for arm in profile.driven_arms:
-            output = ArmOutput(self, arm, slice(first, first := first + len(arm.joints)), stack)
-            self._arms.append(output)
-            if not output.streamed and ControllerState:
-                on_state = partial(self._on_controller, output.name)
-                self._polled.append(
-                    Polled(self, ControllerState, f"{output.name}/controller_state", on_state, 1)
-                )
-            elif not output.streamed and not self._settings.simulated:
-                raise DreamZeroError(
-                    f"the controller's reference must be watched, but {NO_CONTROL_MSGS}"
-                )
+        self._open_outputs(profile, stack)
+        on_urdf, on_srdf = self._on_description, self._on_semantics
         self._inputs = [
             Matched(self, Bool, names.STOP, self._on_stop_topic, 10, latched=True),
-            Matched(self, String, names.ROBOT_DESCRIPTION, self._on_description, 1, latched=True),
+            Matched(self, String, names.ROBOT_DESCRIPTION, on_urdf, 1, latched=True),
+            Matched(self, String, names.ROBOT_SEMANTICS, on_srdf, 1, latched=True),
             Matched(self, Float64, names.CHUNK_SECONDS, self._on_chunk_seconds, 1, latched=True),
             *self._polled,
         ]
         for subscription in self._inputs:
             stack.callback(subscription.close)
+        self._rivals = Rivals(self, self._arms, stack)
+        self._obstacles = ObstacleMarkers(self, profile, stack)
         self.subscribe(PolicyStatus, names.POLICY_STATUS, self._on_policy, stack)
         self.subscribe(ActionChunk, names.ACTION_CHUNK, self._on_chunk, stack)
         self._status = self.publisher(MotionStatus, names.MOTION_STATUS, stack)
@@ -77,6 +82,27 @@ class MotionNode(ManagedNode):
         self.every(_TICK, self._tick, stack)
         self.every(_GRAPH_TICK, self._watch_graph, stack)
         stack.callback(self._finish_braking, supervisor)
+
+    def _open_outputs(self, profile: Profile, stack: ExitStack) -> None:
+        self._grippers = {}
+        for gripper in profile.driven_grippers:
+            on_result = partial(self._supervisor.add_goal_result, gripper.joint)
+            self._grippers[gripper.joint] = GripperOutput(self, gripper, on_result, stack)
+        self._arms: list[ArmOutput] = []
+        self._watched: list[str] = []
+        """The controllers whose state is followed."""
+        for arm, columns in zip(profile.driven_arms, columns_of(profile).values(), strict=True):
+            output = ArmOutput(self, arm, columns, self._settings.use_sim_time, stack)
+            self._arms.append(output)
+            if not output.streamed and ControllerStateMessage:
+                topic = f"{output.name}/controller_state"
+                on_state = partial(self._on_controller, output.name)
+                self._polled.append(Polled(self, ControllerStateMessage, topic, on_state, 1))
+                self._watched.append(output.name)
+            elif not output.streamed and not self._settings.simulated:
+                raise DreamZeroError(
+                    f"the controller's reference must be watched, but {NO_CONTROL_MSGS}"
+                )
 
     def activate(self, stack: ExitStack) -> None:
         stack.callback(self._stop, "the motion node was deactivated or shut down")
@@ -87,39 +113,68 @@ class MotionNode(ManagedNode):
     def busy(self) -> bool:
         return hasattr(self, "_supervisor") and not self._supervisor.at_rest(self._now())
 
+    def crash(self, error: Exception) -> None:
+        super().crash(error)
+        if hasattr(self, "_supervisor"):
+            self._supervisor.fault(f"the motion node failed with {error!r}; see its log")
+
     def _now(self) -> Now:
-        return Now(self.now(), time.monotonic_ns())
+        """Read again if this thread was held up in between, which would look like a clock step."""
+        while True:
+            now = Now(steady=time.monotonic_ns(), ros=self.now())
+            if time.monotonic_ns() - now.steady < _ONE_INSTANT:
+                return now
 
     def _finish_braking(self, supervisor: Supervisor) -> None:
         """A forward controller needs us until the arm is at rest."""
         deadline = time.monotonic() + 2
         while not supervisor.at_rest(self._now()) and time.monotonic() < deadline:
-            self._tick()
+            with self.guarded():
+                self._tick()
             time.sleep(_TICK)
 
     def _arm(self) -> str:
-        watched = [arm.name for arm in self._arms if not arm.streamed and ControllerState]
+        self._tick()  # What came while this node was busy must not look like a fault afterwards.
+        self._rivals.refresh()
+        supervisor, was_armed = self._supervisor, self._supervisor.armed
+        reporting = supervisor.watchdog.controller_states(self._now())
         problems = [
             "" if self.active else "the motion node is not active",
             f"{names.STOP} is held; publish false there first" if self._stop_held else "",
             "" if self.now() else "use_sim_time is set, but nothing publishes /clock",
+            self._rivals.motion_node(),
+            self._rivals.goal(),
             *(arm.problem() for arm in self._arms),
             *(gripper.problem() for gripper in self._grippers.values()),
             *(
                 f"{name} does not report its state; is it active?"
-                for name in watched
-                if not self._supervisor.watchdog.has_heard(name)
+                for name in self._watched
+                if name not in reporting
             ),
         ]
         try:
             if problem := next(filter(None, problems), ""):
                 raise DreamZeroError(problem)
-            self._supervisor.arm(self._now())
+            supervisor.arm(self._now())
         except DreamZeroError as error:
-            self.diagnostics.warn(f"refused to arm: {error}")
-            raise
+            reason = self._with_names(str(error))
+            self.diagnostics.warn(f"refused to arm: {reason}")
+            raise DreamZeroError(reason) from error
+        if supervisor.execution and not was_armed:
+            for gripper in self._grippers.values():
+                gripper.forget_goals()
+            if warning := supervisor.execution.limits.collision_checking.warning:
+                self.diagnostics.warn(warning)
         self._tick()
         return "armed"
+
+    def _with_names(self, reason: str) -> str:
+        """Only the graph knows who the others are."""
+        if SECOND_POLICY_NODE in reason:
+            return f"{reason} (they are {self._rivals.policy_nodes()})"
+        if "something else" in reason and (others := self._rivals.other_commanders()):
+            return f"{reason} ({listing(others)} can publish to the arm's controller)"
+        return reason
 
     def _stop(self, reason: str) -> str:
         self._supervisor.stop(reason)
@@ -134,6 +189,9 @@ class MotionNode(ManagedNode):
     def _on_description(self, message: String) -> None:
         self._supervisor.describe(message.data)
 
+    def _on_semantics(self, message: String) -> None:
+        self._supervisor.describe_semantics(message.data)
+
     def _on_chunk_seconds(self, message: Float64) -> None:
         self._supervisor.expect_chunks_within(message.data)
 
@@ -141,10 +199,8 @@ class MotionNode(ManagedNode):
         self._supervisor.watchdog.add_joints(topic, message, self._now())
 
     def _on_controller(self, name: str, message: Any) -> None:
-        positions = dict(zip(message.joint_names, message.reference.positions, strict=False))
-        self._supervisor.watchdog.add_reference(
-            name, stamp_of(message.header.stamp), positions, self._now()
-        )
+        state = messages.controller_state_from(message)
+        self._supervisor.watchdog.add_controller(name, state, self._now())
 
     def _on_policy(self, message: PolicyStatus) -> None:
         self._supervisor.add_policy(messages.policy_from(message), self._now())
@@ -156,22 +212,30 @@ class MotionNode(ManagedNode):
     def _watch_graph(self) -> None:
         for subscription in self._inputs:
             subscription.refresh()
+        self._rivals.refresh()
         for problem in (
+            self._rivals.motion_node(),
             *(arm.deafness() for arm in self._arms),
             *(g.problem() for g in self._grippers.values()),
         ):
             if problem:
                 self._supervisor.fault(problem)
+        described = self._supervisor.loader.usable()
+        if described and described.description:
+            self._obstacles.show(described.description.root, self._supervisor.avoided)
 
     def _tick(self) -> None:
         for subscription in self._polled:
-            subscription.poll()
+            with self.guarded():  # An input that fails must not keep the arm from braking.
+                subscription.poll()
         now = self._now()
+        in_charge = self._supervisor.armed or not self._supervisor.at_rest(now)
+        if in_charge and (goal := self._rivals.goal()):
+            self._supervisor.yield_to(goal)
         commands = self._supervisor.tick(now)
         outgoing = [(arm, message) for arm in self._arms if (message := arm.message(commands))]
-        late = commands.points and self.now() + _SENDING_TIME > commands.deadline
-        if late and self._supervisor.execution:
-            self._supervisor.execution.unsent()
+        if commands.deadline and self.now() + _SENDING_TIME > commands.deadline:
+            self._supervisor.unsent()
         else:
             for arm, message in outgoing:
                 arm.publish(message)
@@ -180,7 +244,8 @@ class MotionNode(ManagedNode):
         self._report(now)
 
     def _report(self, now: Now) -> None:
-        report, last = self._supervisor.report(now), self._reported
+        supervisor, last = self._supervisor, self._reported
+        report = supervisor.report(now)
         same = (
             last is not None
             and replace(report, stamp=last.stamp, row=last.row, progress=last.progress) == last
@@ -188,12 +253,14 @@ class MotionNode(ManagedNode):
         if same and now.steady - self._reported_at < _REPORT_EVERY:
             return
         self._reported, self._reported_at = report, now.steady
-        self._status.publish(messages.motion_message(report))
+        reason = self._with_names(report.reason)
+        self._rivals.note_own_status(report.stamp)
+        self._status.publish(messages.motion_message(replace(report, reason=reason)))
         if last and report.state.armed != last.state.armed:
-            self.get_logger().warning(
-                "armed" if report.state.armed else f"stopped: {report.reason}"
-            )
+            self.get_logger().warning("armed" if report.state.armed else f"stopped: {reason}")
         level = {MotionState.FAULT: ERROR, MotionState.DISARMED: WARN}.get(report.state, OK)
+        if level == OK and supervisor.was_late_lately(now):
+            level = WARN
         fell_back = (
             report.state.armed and self._settings.mode == "continuous" and not report.continuous
         )
@@ -201,5 +268,9 @@ class MotionNode(ManagedNode):
             "mode": "stop_and_go, because of latency" if fell_back else self._settings.mode,
             "limited chunks": report.limited_chunks,
             "refused chunks": report.refused_chunks,
+            "withheld grips": supervisor.withheld_grips,
+            "late ticks": supervisor.late_ticks,
+            "collision checking": supervisor.collision_checking,
+            "kept apart": "; ".join(supervisor.avoided),
         }
-        self.diagnostics.update(level, f"{report.state.name.lower()}: {report.reason}", values)
+        self.diagnostics.update(level, f"{report.state.name.lower()}: {reason}", values)

@@ -6,14 +6,18 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from action_msgs.msg import GoalStatus
 from rcl_interfaces.srv import GetParameters
 from rclpy.action import ActionClient
+from rclpy.duration import Duration
 from rclpy.parameter import parameter_value_to_python
+from rclpy.qos import QoSProfile
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from dreamzero_ros.motion.execution import Commands
+from dreamzero_ros.motion.gripper import GoalResult
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.messages import doubles, trajectory_message
 from dreamzero_ros.robot.profile import Arm, Gripper
@@ -22,18 +26,22 @@ from dreamzero_ros.schema.errors import listing
 
 try:
     from control_msgs import action as control_actions
-    from control_msgs.msg import JointTrajectoryControllerState as ControllerState
+    from control_msgs.msg import JointTrajectoryControllerState as ControllerStateMessage
 except ImportError:
-    control_actions = ControllerState = None
+    control_actions = ControllerStateMessage = None
 
 NO_CONTROL_MSGS = "control_msgs is not installed; run `apt install ros-$ROS_DISTRO-control-msgs`"
 
 _ASKED = ("joints", "interpolate_from_desired_state", "open_loop_control", "interpolation_method")
 _ASK_EVERY, _ANSWER_LASTS = 0.5, 3.0
+_LIFESPAN = Duration(seconds=0.1)
+_OUTCOMES = {GoalStatus.STATUS_SUCCEEDED: "succeeded", GoalStatus.STATUS_CANCELED: "canceled"}
 
 
 class ArmOutput:
-    def __init__(self, node: ManagedNode, arm: Arm, columns: slice, stack: ExitStack) -> None:
+    def __init__(
+        self, node: ManagedNode, arm: Arm, columns: slice, use_sim_time: bool, stack: ExitStack
+    ) -> None:
         self.name, self._joints, self._columns = str(arm.controller_name), list(arm.joints), columns
         self.streamed = arm.output == "positions"
         kind, topic = (
@@ -41,7 +49,10 @@ class ArmOutput:
             if self.streamed
             else (JointTrajectory, "joint_trajectory")
         )
-        self._publisher = node.publisher(kind, f"{self.name}/{topic}", stack, qos=1)
+        self.topic = f"{self.name}/{topic}"
+        # After a dropout DDS would send an old command again to a reliable subscriber.
+        qos = QoSProfile(depth=1) if use_sim_time else QoSProfile(depth=1, lifespan=_LIFESPAN)
+        self._publisher = node.publisher(kind, self.topic, stack, qos)
         self._client = node.create_client(GetParameters, f"{self.name}/get_parameters")
         stack.callback(node.destroy_client, self._client)
         self._settings: dict[str, Any] = {}
@@ -52,8 +63,8 @@ class ArmOutput:
     def message(self, commands: Commands) -> Any:
         if self.streamed and commands.positions is not None:
             return Float64MultiArray(data=doubles(commands.positions[self._columns]))
-        if not self.streamed and commands.points is not None:
-            return trajectory_message(commands.points, self._joints, self._columns)
+        if points := commands.trajectories.get(self.name):
+            return trajectory_message(points, self._joints)
         return None
 
     def publish(self, message: Any) -> None:
@@ -111,10 +122,18 @@ class ArmOutput:
 
 
 class GripperOutput:
-    """It never waits for a gripper, which may take a second or never finish a grasp."""
+    """It never blocks on a gripper, which may take a second or never finish a grasp."""
 
-    def __init__(self, node: ManagedNode, gripper: Gripper, stack: ExitStack) -> None:
-        self._gripper, self._warn = gripper, node.diagnostics.warn
+    def __init__(
+        self,
+        node: ManagedNode,
+        gripper: Gripper,
+        on_result: Callable[[GoalResult], None],
+        stack: ExitStack,
+    ) -> None:
+        """`on_result` hears of the newest goal alone, because a new goal ends the one before."""
+        self._gripper, self._on_result = gripper, on_result
+        self._goals = 0
         self._listens: Callable[[], object]
         if gripper.output == "topic":
             self._publisher = node.publisher(Float64MultiArray, str(gripper.name), stack, qos=1)
@@ -152,8 +171,22 @@ class GripperOutput:
             goal.command = JointState(name=[gripper.joint], position=[position], effort=effort)
         else:
             goal.command.position, goal.command.max_effort = position, float(gripper.max_effort)
-        self._client.send_goal_async(goal).add_done_callback(self._answered)
+        self._goals += 1
+        self._client.send_goal_async(goal).add_done_callback(partial(self._answered, self._goals))
 
-    def _answered(self, future: Any) -> None:
-        if not future.result().accepted:
-            self._warn(f"{self._gripper.name} rejected a goal; is the gripper active and homed?")
+    def forget_goals(self) -> None:
+        """Those from before an arming say nothing about the motion after it."""
+        self._goals += 1
+
+    def _answered(self, number: int, future: Any) -> None:
+        if (handle := future.result()).accepted:
+            handle.get_result_async().add_done_callback(partial(self._ended, number))
+        elif number == self._goals:
+            self._on_result(GoalResult("rejected"))
+
+    def _ended(self, number: int, future: Any) -> None:
+        if number == self._goals:
+            reply = future.result()
+            self._on_result(
+                GoalResult(_OUTCOMES.get(reply.status, "aborted"), reply.result.stalled)
+            )

@@ -254,6 +254,7 @@ class PolicyNode(ManagedNode):
             subscription.refresh()
         for subscription in self._cameras:
             subscription.refresh(self._observer.inputs.wants(subscription.topic, self.now()))
+        self._observer.check_cameras(self.now())
         motion, obstacle = self._motion, ""
         silent = motion and time.monotonic() - self._motion_heard > _MOTION_SILENT_AFTER
         if silent:

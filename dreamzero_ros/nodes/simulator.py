@@ -1,6 +1,7 @@
 """The simulated arm as a robot's drivers would present it: standard topics and nothing else."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from trajectory_msgs.msg import JointTrajectory
 
 from dreamzero_ros.demo.arm import Rejected, SimulatedArm
 from dreamzero_ros.nodes import names
-from dreamzero_ros.nodes.messages import doubles, image_message, stamped
-from dreamzero_ros.nodes.outputs import ControllerState
-from dreamzero_ros.nodes.subscriptions import LATCHED, PolledWithTime
+from dreamzero_ros.nodes.messages import doubles, duration_message, image_message, stamped
+from dreamzero_ros.nodes.outputs import ControllerStateMessage
+from dreamzero_ros.nodes.subscriptions import LATCHED, LikeAController
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.time import SECOND, stamp_of
 
@@ -47,15 +48,19 @@ class Simulator(Node):
         self.declare_parameter("joints", self.arm.names)
         self.declare_parameter("interpolate_from_desired_state", True)
         self._commands = [
-            PolledWithTime(self, kind, topic, callback, _COMMANDS_KEPT)
+            LikeAController(self, kind, topic, callback, _COMMANDS_KEPT)
             for kind, topic, callback in (
                 (JointTrajectory, "~/joint_trajectory", self._on_trajectory),
                 (Float64MultiArray, "~/commands", self._on_positions),
             )
         ]
+        for gripper in profile.driven_grippers:
+            if gripper.output == "topic":
+                on_grip = partial(self._on_grip, gripper.joint)
+                self.create_subscription(Float64MultiArray, str(gripper.name), on_grip, 10)
         self._joints = self.create_publisher(JointState, profile.joint_state_topics[0], 10)
-        self._state = ControllerState and self.create_publisher(
-            ControllerState, "~/controller_state", 1
+        self._state = ControllerStateMessage and self.create_publisher(
+            ControllerStateMessage, "~/controller_state", 1
         )
         self._cameras = {
             v: self.create_publisher(Image, t, 2) for v, t in profile.camera_topics.items()
@@ -93,6 +98,9 @@ class Simulator(Node):
         self.arm.advance(sent)
         self.arm.hold(message.data, sent)
 
+    def _on_grip(self, joint: str, message: Float64MultiArray) -> None:
+        self.grippers[joint] = message.data[0]
+
     def _catch_up(self) -> int:
         """Returns the time reached.
 
@@ -116,9 +124,16 @@ class Simulator(Node):
                 stamped(JointState(name=[*self.arm.names, *self.grippers], position=positions), now)
             )
         if self._state:
-            state = ControllerState(joint_names=self.arm.names)
-            state.reference.positions = doubles(self.arm.reference(now))
-            self._state.publish(stamped(state, now))
+            self._state.publish(self._controller_state(now))
+
+    def _controller_state(self, now: int) -> Any:
+        arm, state = self.arm, ControllerStateMessage(joint_names=self.arm.names)
+        state.reference.positions = doubles(arm.reference(now))
+        state.reference.time_from_start = duration_message(arm.trajectory_time(now))
+        state.feedback.time_from_start = duration_message(now - arm.trajectory_stamp)
+        if hasattr(state, "speed_scaling_factor"):
+            state.speed_scaling_factor = arm.speed_scaling
+        return stamped(state, now)
 
     def _publish_pictures(self) -> None:
         now = self._catch_up()

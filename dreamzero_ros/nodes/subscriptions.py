@@ -103,8 +103,12 @@ class Polled(Matched):
         self._callback(message)
 
 
-class PolledWithTime(Polled):
-    """The callback is also told when the message was published, on the system's clock."""
+class LikeAController(Polled):
+    """Best-effort, as ros2_control's are. The callback is also told when the message was sent."""
+
+    def _subscribe(self, qos: QoSProfile) -> Any:
+        qos.reliability = ReliabilityPolicy.BEST_EFFORT
+        return super()._subscribe(qos)
 
     def _deliver(self, message: Any, info: dict[str, Any]) -> None:
         self._callback(message, info["source_timestamp"])

@@ -1,83 +1,81 @@
-"""What a URDF says about limits, and where it puts a link."""
+"""What a URDF says about joints and their limits, and which links an SRDF lets touch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from xml.etree import ElementTree
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 from urdf_parser_py.urdf import Joint, JointLimit, Pose
 
+from dreamzero_ros.robot.kinematics import Chain, UrdfJoint
 from dreamzero_ros.schema.errors import ProfileError, listing
 
-_MAX_CHARACTERS = 16 << 20
-_USED_TAGS = ("parent", "child", "origin", "axis", "limit")
-
-
-@dataclass(frozen=True)
-class UrdfJoint:
-    name: str
-    kind: str
-    parent: str
-    child: str
-    translation: np.ndarray
-    rotation: np.ndarray
-    axis: np.ndarray
-    lower: float
-    upper: float
-    velocity: float
+MAX_CHARACTERS = 16 << 20
+_USED_TAGS = ("parent", "child", "origin", "axis", "limit", "mimic")
 
 
 class Description:
+    """A parsed `robot_description`. A large one takes a second, so keep this off a node's tick."""
+
     def __init__(self, urdf: str) -> None:
-        if len(urdf) > _MAX_CHARACTERS:
-            raise ProfileError(f"robot_description is larger than {_MAX_CHARACTERS >> 20} MiB")
+        if len(urdf) > MAX_CHARACTERS:
+            raise ProfileError(f"robot_description is larger than {MAX_CHARACTERS >> 20} MiB")
         try:
-            joints = [_joint(element) for element in ElementTree.fromstring(urdf).findall("joint")]
+            robot = ElementTree.fromstring(urdf)
+            joints = [_joint(element) for element in robot.findall("joint")]
         except Exception as error:  # The library raises nothing more specific.
             raise ProfileError(f"robot_description is no valid URDF: {error}") from error
+        self.urdf = urdf
         self.joints = {joint.name: joint for joint in joints}
+        self.links = {link.get("name", "") for link in robot.findall("link")}
+        self.has_shapes = robot.find("link/collision") is not None
+        self._joint_above = {joint.child: joint for joint in joints}
 
     @property
     def root(self) -> str:
-        children = {joint.child for joint in self.joints.values()}
-        return next((j.parent for j in self.joints.values() if j.parent not in children), "")
+        parents = (joint.parent for joint in self.joints.values())
+        return next((link for link in parents if link not in self._joint_above), "")
 
-    def chain(self, tip_link: str, offset: Sequence[float], names: Sequence[str]) -> "Chain":
+    def joints_to(self, link: str) -> list[UrdfJoint]:
+        """From the root to `link`."""
+        joints: dict[str, UrdfJoint] = {}
+        while (joint := self._joint_above.get(link)) and joint.name not in joints:
+            joints[joint.name] = joint
+            link = joint.parent
+        return list(joints.values())[::-1]
+
+    def chain(self, tip_link: str, offset: Sequence[float], names: Sequence[str]) -> Chain:
         """From the root to a point on `tip_link`, moved by the joints called `names`."""
-        above = {joint.child: joint for joint in self.joints.values()}
-        if tip_link not in above:
-            raise ProfileError(f"robot_description has no link {tip_link}; it has {listing(above)}")
-        joints, link = [], tip_link
-        while joint := above.pop(link, None):
+        if tip_link not in self._joint_above:
+            raise ProfileError(
+                f"robot_description has no link {tip_link}; it has {listing(self._joint_above)}"
+            )
+        joints = self.joints_to(tip_link)
+        for joint in reversed(joints):
             if joint.kind != "fixed" and joint.name not in names:
                 raise ProfileError(
                     f"{tip_link} is moved by {joint.name}, which the profile does not drive; "
                     "choose a link that is fixed to the hand, and give a tip_offset"
                 )
-            joints.append(joint)
-            link = joint.parent
-        return Chain(link, joints, np.array(offset, float), list(names))
+        return Chain(joints, offset, names)
 
 
-@dataclass(frozen=True)
-class Chain:
-    root: str
-    joints: list[UrdfJoint]
-    """From the tip to the root."""
-    offset: np.ndarray
-    names: list[str]
-
-    def tip(self, positions: np.ndarray) -> np.ndarray:
-        """Poses × 3 in the root's frame, from poses × joints."""
-        points = np.tile(self.offset, (len(positions), 1))
-        for joint in self.joints:
-            if joint.kind != "fixed":
-                motion = positions[:, self.names.index(joint.name), None] * joint.axis
-                sliding = joint.kind == "prismatic"
-                points = points + motion if sliding else Rotation.from_rotvec(motion).apply(points)
-            points = points @ joint.rotation.T + joint.translation
-        return points
+def disabled_pairs(srdf: str | bytes, origin: str) -> set[frozenset[str]]:
+    """The pairs of links that an SRDF exempts from collision checking."""
+    if len(srdf) > MAX_CHARACTERS:
+        raise ProfileError(f"{origin} is larger than {MAX_CHARACTERS >> 20} MiB")
+    try:
+        robot = ElementTree.fromstring(srdf)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise ProfileError(f"{origin} is no valid SRDF: {error}") from error
+    if any("xacro" in element.tag for element in robot.iter()):
+        raise ProfileError(f"{origin} is a xacro file; give the SRDF that `xacro` makes of it")
+    if robot.tag != "robot" or robot.find("link") is not None:
+        raise ProfileError(f"{origin} is no SRDF; give the one from your MoveIt configuration")
+    return {
+        frozenset((pair.get("link1", ""), pair.get("link2", "")))
+        for pair in robot.findall("disable_collisions")
+    }
 
 
 def _joint(element: ElementTree.Element) -> UrdfJoint:
@@ -91,16 +89,23 @@ def _joint(element: ElementTree.Element) -> UrdfJoint:
     )
     if np.isnan([*xyz, *rpy, *axis, limit.lower, limit.upper, limit.velocity]).any():
         raise ValueError(f"{joint.name} has a value that is no number")
+    transform = np.eye(4)
+    transform[:3, :3] = Rotation.from_euler("xyz", rpy).as_matrix()
+    transform[:3, 3] = xyz
+    mimic = None
+    if joint.mimic:
+        multiplier = 1.0 if joint.mimic.multiplier is None else joint.mimic.multiplier
+        mimic = joint.mimic.joint, multiplier, joint.mimic.offset or 0.0
     bounded = joint.type in ("revolute", "prismatic")
     return UrdfJoint(
         name=joint.name,
         kind=joint.type,
         parent=joint.parent,
         child=joint.child,
-        translation=xyz,
-        rotation=Rotation.from_euler("xyz", rpy).as_matrix(),
+        origin=transform,
         axis=axis / (np.linalg.norm(axis) or 1),
         lower=limit.lower if bounded else -np.inf,
         upper=limit.upper if bounded else np.inf,
         velocity=limit.velocity or np.inf,  # Exporters write 0 for none.
+        mimic=mimic,
     )

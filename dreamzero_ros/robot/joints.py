@@ -25,7 +25,8 @@ class Joints:
         """Take a JointState. Returns the name, stamp and position, perhaps NaN, of our joints."""
         names, positions = message.name[:_MAX_JOINTS_A_MESSAGE], message.position
         ours = [(index, name) for index, name in enumerate(names) if name in self.streams]
-        if not ours:
+        # A message may carry only velocities or efforts. It then says nothing about positions.
+        if not ours or not len(positions):
             return []
         source = (topic, min(name for _, name in ours))  # Several publishers may share a topic.
         stamp = self._clocks.localize(source, topic, stamp_of(message.header.stamp), now)

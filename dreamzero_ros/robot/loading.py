@@ -45,7 +45,16 @@ def load_profile(robot: str | Path) -> Profile:
         ) from error
     if len(text) > _MAX_BYTES:
         raise ProfileError(f"{path} is larger than {_MAX_BYTES >> 20} MiB, so it is no profile")
-    return parse_profile(text, str(path))
+    return _with_srdf_beside(parse_profile(text, str(path)), path)
+
+
+def _with_srdf_beside(profile: Profile, path: Path) -> Profile:
+    """A relative path to an SRDF is meant from the profile's folder, wherever a node starts."""
+    if profile.collisions.srdf is None:
+        return profile
+    srdf = path.absolute().parent / Path(profile.collisions.srdf).expanduser()
+    collisions = profile.collisions.model_copy(update={"srdf": str(srdf)})
+    return profile.model_copy(update={"collisions": collisions})
 
 
 def parse_profile(text: str | bytes, origin: str) -> Profile:

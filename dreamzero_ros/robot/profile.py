@@ -20,6 +20,7 @@ from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH, MAX_KEPT_IN
 
 FORMAT_VERSION = 1
 MAX_CHUNK_TIMEOUT = 600
+MAX_BOXES = 32
 DROID_LAG = 0.3
 """The first-order lag, in seconds, that best turns DROID's commands into its positions."""
 
@@ -54,12 +55,18 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
+def _off_as_text(value: object) -> object:
+    """YAML reads a bare `off` as false."""
+    return "off" if value is False else value
+
+
 RosName = Annotated[str, AfterValidator(_ros_name)]
 Instruction = Annotated[str, Field(min_length=1, max_length=MAX_INSTRUCTION_LENGTH)]
 _Row = Annotated[list[str], Field(min_length=1, max_length=4)]
 Number = Annotated[float, BeforeValidator(_no_bool)]
 Positive = Annotated[Number, Field(gt=0)]
 Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
+Switch = Annotated[Literal["auto", "required", "off"], BeforeValidator(_off_as_text)]
 
 
 class _Section(BaseModel):
@@ -85,6 +92,8 @@ class Joint(_Section):
     jerk: Positive | None = None
     max_jump: Positive = 0.5
     tracking_error: Positive | None = None
+    margin: Annotated[Number, Field(ge=0)] | None = None
+    limit_deceleration: Positive | None = None
 
     @model_validator(mode="after")
     def _usable(self) -> "Joint":
@@ -92,6 +101,10 @@ class Joint(_Section):
             raise ValueError("scale must not be 0")
         if self.acceleration and self.jerk and self.jerk < 4 * self.acceleration:
             raise ValueError("jerk must be at least 4 × acceleration, or braking starts too slowly")
+        if self.range and self.margin and 2 * self.margin >= self.range[1] - self.range[0]:
+            raise ValueError("margin leaves nothing of the range; give a smaller one")
+        if (self.limit_deceleration or 0) > (self.acceleration or math.inf):
+            raise ValueError("limit_deceleration must not exceed acceleration")
         return self
 
     @property
@@ -113,6 +126,35 @@ class Workspace(_Section):
         if not (self.x or self.y or self.z) and self.floor is None:
             raise ValueError("give x, y, z or floor")
         return self
+
+
+class Box(_Section):
+    """An obstacle whose sides lie along the axes of the URDF's root link, in metres."""
+
+    x: Range
+    y: Range
+    z: Range
+
+
+class Collisions(_Section):
+    """What the links are kept away from, beside each other and the workspace's floor."""
+
+    check: Switch = "auto"
+    margin: Annotated[Number, Field(ge=0.002, le=0.1)] = 0.01
+    boxes: Annotated[dict[str, Box], Field(max_length=MAX_BOXES)] = {}
+    srdf: str | None = None
+    ignore: Annotated[tuple[tuple[str, str], ...], Field(max_length=1024)] = ()
+
+    @model_validator(mode="after")
+    def _takes_effect(self) -> "Collisions":
+        if self.check == "off" and (self.boxes or self.srdf or self.ignore):
+            raise ValueError("boxes, srdf and ignore have no effect with `check: off`")
+        return self
+
+    @property
+    def required(self) -> bool:
+        """Whoever lists an obstacle relies on it being avoided."""
+        return self.check == "required" or bool(self.boxes)
 
 
 class Arm(_Section):
@@ -154,6 +196,8 @@ class Gripper(_Section):
     hysteresis: Annotated[Number, Field(gt=0, lt=0.5)] = 0.1
     min_interval: Annotated[Number, Field(ge=0, le=10)] = 0.1
     max_effort: Annotated[Number, Field(ge=0)] = 0.0
+    slow: bool | None = None
+    max_offset: Annotated[Number, Field(ge=0.005, le=1)] = 0.03
 
     @model_validator(mode="after")
     def _can_be_driven(self) -> "Gripper":
@@ -166,6 +210,13 @@ class Gripper(_Section):
         if self.max_effort and not self.output.endswith("action"):
             raise ValueError("max_effort needs an action as output")
         return self
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the arm stands still for each command until the gripper has carried it out."""
+        if self.slow is None:
+            return self.mode == "binary" and self.min_interval >= 0.5
+        return self.slow
 
     @property
     def widest(self) -> float:
@@ -220,6 +271,7 @@ class Profile(_Section):
     layout: Annotated[list[_Row], Field(min_length=1, max_length=4)] | None = None
     control_rate: Annotated[Number, Field(ge=1, le=1000)]
     cameras: Annotated[dict[str, RosName], Field(min_length=1)]
+    check_cameras: bool = True
     joint_state_topics: Annotated[tuple[RosName, ...], Field(min_length=1)] = ("joint_states",)
     stamps: Literal["header", "arrival"] = "header"
     timeouts: Timeouts = Timeouts()
@@ -228,6 +280,7 @@ class Profile(_Section):
     instructions: Annotated[tuple[Instruction, ...], Field(max_length=MAX_KEPT_INSTRUCTIONS)] = ()
     arms: Annotated[tuple[Arm, ...], Field(min_length=1)]
     grippers: tuple[Gripper, ...] = ()
+    collisions: Collisions = Collisions()
 
     @model_validator(mode="after")
     def _consistent(self) -> "Profile":
@@ -247,6 +300,8 @@ class Profile(_Section):
             raise ValueError(
                 "with a workspace, jerk must be at least 20 × acceleration, or corners are cut"
             )
+        if self.collisions != Collisions() and not self.driven_arms:
+            raise ValueError("collisions has no effect unless an arm has an output")
         if self.controller is None and self.driven_arms:
             raise ValueError(
                 "an arm has an output, so say `controller: soft` or `controller: stiff`"
@@ -272,6 +327,21 @@ class Profile(_Section):
     @property
     def driven_grippers(self) -> list[Gripper]:
         return [gripper for gripper in self.grippers if gripper.output != "none"]
+
+    @property
+    def driven_joints(self) -> dict[str, Joint]:
+        return {name: joint for arm in self.driven_arms for name, joint in arm.joints.items()}
+
+    @property
+    def tracking_limits(self) -> list[float]:
+        """For each driven joint. DROID's soft arm trails its commands by up to 0.28 rad."""
+        default = 0.35 if self.controller == "soft" else 0.05
+        return [joint.tracking_error or default for joint in self.driven_joints.values()]
+
+    def arm_of(self, gripper: Gripper) -> Arm | None:
+        """Grippers belong to the arms in the profile's order."""
+        index = self.grippers.index(gripper)
+        return self.arms[index] if index < len(self.arms) else None
 
     @property
     def keys(self) -> dict[str, dict[str, Joint]]:

@@ -12,6 +12,7 @@ from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, MAX_INSTRUC
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.sensing.decoding import FrameError, Frames
+from dreamzero_ros.sensing.health import CameraHealth
 from dreamzero_ros.sensing.inputs import Inputs
 from dreamzero_ros.sensing.progress import Progress
 from dreamzero_ros.sensing.request import Request
@@ -28,6 +29,7 @@ class Observer:
         self._period = nanoseconds(binding.embodiment.horizon / self._profile.control_rate)
         self._told: set[str] = set()
         self.inputs = Inputs(self._profile, self._notify_once)
+        self._health = CameraHealth(self._profile)
         self.instruction, self.instruction_id = "", 0
         self._motion: MotionReport | None = None
         self._now = self._not_before = self._served = 0
@@ -148,8 +150,17 @@ class Observer:
                 del camera.stamps[: index + 1], camera.values[: index + 1]
                 camera.refusal = str(error.__cause__)
 
+    def check_cameras(self, now: int, wait: bool = False) -> None:
+        """Look for a frozen or black camera, which `report` then names. Call it often."""
+        if not self._profile.driven_arms or not (joints := self.inputs.joints.latest(now)):
+            return
+        for topic, camera in self.inputs.cameras.items():
+            if camera.values:
+                self._health.add(topic, camera.values[-1].message, joints[1], now, wait)
+
     def report(self, now: int, other_problem: str = "") -> PolicyReport:
         problems = [other_problem] if other_problem else self.inputs.problems(now)
+        problems += [f"{topic}: {problem}" for topic, problem in self._health.problems.items()]
         problem = "; ".join(problems)
         return PolicyReport(self.episode_id, self.instruction_id, self.instruction, problem)
 

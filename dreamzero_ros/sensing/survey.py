@@ -11,6 +11,7 @@ from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.bag import INSTRUCTION, Bag, input_topics
+from dreamzero_ros.sensing.health import CameraHealth
 
 _MAX_OTHER_JOINTS = 256
 
@@ -22,6 +23,8 @@ class Track:
     arrivals: list[int] = field(default_factory=list)
     stamps: list[int] = field(default_factory=list)
     refusal: str = ""
+    ailment: str = ""
+    """Of a camera that was frozen or black at some time."""
     size: tuple[int, int] | None = None
     """Width and height."""
     raw_bytes: int = 0
@@ -44,10 +47,14 @@ class Track:
 
 
 class Survey:
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, recorded: bool = False) -> None:
+        """Messages that were `recorded` can wait for their pictures to be decoded."""
+        self._recorded = recorded
         self.profile, self.end = profile, 0
         self._ours = set(profile.joint_names)
         self.cameras: dict[str, Track] = {}
+        self._health = CameraHealth(profile)
+        self._positions: dict[str, float] = {}
         self.joints: dict[str, Track] = {}
         self.other_joints: set[str] = set()
         self.types: dict[str, str] = {}
@@ -56,7 +63,7 @@ class Survey:
 
     @classmethod
     def of(cls, bag: Bag, profile: Profile) -> "Survey":
-        survey, wanted = cls(profile), input_topics(profile)
+        survey, wanted = cls(profile, recorded=True), input_topics(profile)
         survey.types = bag.topics
         del wanted[INSTRUCTION]
         for topic, message, now in bag.messages(
@@ -70,26 +77,32 @@ class Survey:
         if hasattr(message, "position"):
             tracks = self._add_joints(message)
         else:
-            tracks = [self._add_picture(self.cameras.setdefault(topic, Track()), message)]
+            tracks = [self._add_picture(topic, message, now)]
         for track in tracks:
             track.arrivals.append(now)
             track.stamps.append(stamp_of(message.header.stamp))
 
-    def _add_picture(self, track: Track, message: Any) -> Track:
+    def _add_picture(self, topic: str, message: Any, now: int) -> Track:
+        track = self.cameras.setdefault(topic, Track())
         try:
             images.check(message)
             track.size = track.size or images.decode(message).shape[1::-1]
             track.raw_bytes = 0 if hasattr(message, "format") else len(message.data)
+            self._health.add(topic, message, self._positions, now, self._recorded)
+            track.ailment = track.ailment or self._health.problems.get(topic, "")
         except InputError as error:
             track.refusal = str(error)
         return track
 
     def _add_joints(self, message: Any) -> list[Track]:
+        if not len(message.position):  # It has only velocities or efforts.
+            return []
         tracks, complete = [], len(message.position) == len(message.name)
         for index, name in enumerate(message.name):
             if name in self._ours:
                 tracks.append(track := self.joints.setdefault(name, Track()))
                 if complete and math.isfinite(position := float(message.position[index])):
+                    self._positions[name] = position
                     track.lowest, track.highest = (
                         min(track.lowest, position),
                         max(track.highest, position),

@@ -1,0 +1,77 @@
+"""Where in a chunk the grippers are told something new, and whether the hand is in place."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dreamzero_ros.motion.gripper import GripperLogic, next_closure
+from dreamzero_ros.motion.limits import Limits
+from dreamzero_ros.robot.profile import Arm, Gripper
+
+JUST_BEFORE = 1e-3
+"""Rows before a grip at which the row waits for the hand."""
+
+_JOINT_TOLERANCES = 3
+"""How far a joint may be from a grip's place, where the tip cannot be placed."""
+
+
+class GripperCommand(NamedTuple):
+    gripper: Gripper
+    closure: float
+    """0 is open and 1 closed."""
+    arm: Arm | None
+
+
+@dataclass(frozen=True)
+class Grip:
+    """All commands of one row."""
+
+    row: float
+    commands: list[GripperCommand]
+    halts: bool
+    """Whether the arm stands still until they are carried out."""
+
+
+def find_grips(
+    grippers: Sequence[GripperLogic], targets: np.ndarray, first: float, rate: float, steady: int
+) -> list[Grip]:
+    """In rows × grippers, from the row `first` on, which are run at `rate` rows a second."""
+    commands: dict[int, list[GripperCommand]] = {}
+    halting = set()
+    for logic, column in zip(grippers, targets.T.tolist(), strict=True):
+        gripper, closure = logic.gripper, logic.closure
+        free_from = first + logic.seconds_until_free(steady) * rate
+        for row in range(math.floor(first), len(column)):
+            if (wanted := next_closure(gripper, closure, column[row])) is None:
+                continue
+            closure = wanted
+            commands.setdefault(row, []).append(GripperCommand(gripper, closure, logic.arm))
+            deferred = gripper.mode == "binary" and max(row, first) < free_from
+            if gripper.is_slow or deferred:
+                halting.add(row)
+            free_from = max(row, first) + gripper.min_interval * rate
+    # One that is due at once lies just ahead, so that the plan passes it like any other.
+    soonest = first + 2 * JUST_BEFORE
+    grips = [Grip(max(row, soonest), commands[row], row in halting) for row in sorted(commands)]
+    return [grip for grip in grips if grip.row <= len(targets) - 1]
+
+
+def misplacement(grip: Grip, limits: Limits, position: np.ndarray, meant: np.ndarray) -> str:
+    """Empty if an arm at `position` has each hand near where the model put it."""
+    for gripper, _, arm in grip.commands:
+        if arm and (chain := limits.tips.get(str(arm.controller_name))):
+            offset = np.linalg.norm(np.subtract(*chain.tip(np.array([position, meant]))))
+            if offset > gripper.max_offset:
+                return (
+                    f"{arm.tip_link} stays {100 * offset:.1f} cm from where the model put it, "
+                    f"beyond the max_offset of {gripper.joint}"
+                )
+            continue
+        errors = abs(position - meant)
+        for name, error, tolerance in zip(limits.names, errors, limits.tolerance, strict=True):
+            if (arm is None or name in arm.joints) and error > _JOINT_TOLERANCES * tolerance:
+                return f"{name} stays {error:.2f} from where the model put it"
+    return ""

@@ -1,0 +1,202 @@
+"""All limits of a robot, enforced one step at a time.
+
+A step is taken only if braking from it stays within the limits. So braking is always allowed.
+A new limit implements `limit.Limit`, and is added in `Limits.of`.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dreamzero_ros.motion.limits.collision import exempt_pairs, load_collision_limit
+from dreamzero_ros.motion.limits.joints import (
+    AccelerationLimit,
+    PositionLimit,
+    VelocityLimit,
+    stoppable_speed,
+)
+from dreamzero_ros.motion.limits.limit import STEP, Bounds, Limit, Wall
+from dreamzero_ros.motion.limits.workspace import WorkspaceLimit
+from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.kinematics import Chain
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema import ProfileError
+from dreamzero_ros.schema.errors import listing
+
+__all__ = ["STEP", "Bounds", "CollisionChecking", "Limit", "Limits", "Wall", "stoppable_speed"]
+
+
+class CollisionChecking(NamedTuple):
+    """What the user is told about it."""
+
+    summary: str
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Of the joints of all driven arms, in the profile's order."""
+
+    names: list[str]
+    lower: np.ndarray
+    upper: np.ndarray
+    velocity: np.ndarray
+    acceleration: np.ndarray
+    jerk: np.ndarray
+    max_jump: np.ndarray
+    tolerance: np.ndarray
+    position_limit: PositionLimit
+    members: list[Limit]
+    """Where their bounds contradict each other, the later one wins."""
+    tips: dict[str, Chain]
+    """By the name of the arm's controller, for the arms whose tip can be placed."""
+    collision_checking: CollisionChecking
+
+    @classmethod
+    def of(
+        cls,
+        profile: Profile,
+        description: Description | None = None,
+        srdf: str = "",
+        collisions_optional: bool = False,
+    ) -> "Limits":
+        """The profile's limits, tightened by the URDF's. It reads meshes, which takes a while."""
+        joints = profile.driven_joints
+        lower, upper, velocity = _tightened(profile, description)
+        acceleration, jerk, max_jump, tolerance = np.array(
+            [(j.acceleration, j.jerk, j.max_jump, j.tolerance) for j in joints.values()]
+        ).T
+        position_limit = PositionLimit.of(joints, lower, upper)
+        tips = _tips(profile, description)
+        members = [VelocityLimit(velocity), position_limit, AccelerationLimit(acceleration)]
+        for arm in profile.driven_arms:
+            if arm.workspace:
+                members.append(WorkspaceLimit(arm, tips[str(arm.controller_name)]))
+        required = profile.collisions.required and not collisions_optional
+        collision, checking = _collisions(profile, description, srdf, lower, upper, required)
+        return cls(
+            names=list(joints),
+            lower=lower,
+            upper=upper,
+            velocity=velocity,
+            acceleration=acceleration,
+            jerk=jerk,
+            max_jump=max_jump,
+            tolerance=tolerance,
+            position_limit=position_limit,
+            members=members + collision,
+            tips=tips,
+            collision_checking=checking,
+        )
+
+    @cached_property
+    def smoothing_steps(self) -> int:
+        """Averaging over this many steps turns any change of acceleration into an allowed jerk."""
+        return math.ceil((2 * self.acceleration / (self.jerk * STEP)).max() - 1e-9)
+
+    def constraints(self, position: np.ndarray, velocity: np.ndarray) -> tuple[Bounds, list[Wall]]:
+        """What all limits together ask of the next step."""
+        bounds = np.array([-self.velocity, self.velocity])
+        walls: list[Wall] = []
+        for limit in self.members:
+            constraint = limit.constraint(position, velocity)
+            if isinstance(constraint, Bounds):
+                bounds = np.minimum(np.maximum(bounds, constraint.lower), constraint.upper)
+            else:
+                walls += constraint
+        return Bounds(*bounds), walls
+
+    def braking_steps(self, velocity: np.ndarray) -> int:
+        return max(1, math.ceil((abs(velocity) / self.acceleration).max() / STEP - 1e-9))
+
+    def braking_after(self, position: np.ndarray, velocity: np.ndarray) -> np.ndarray | None:
+        """The velocities that bring a step from `position` to rest, or None if no limit allows it.
+
+        All joints stop together, so that the arm keeps its direction and does not swerve into a
+        wall that it was moving along. Only a joint that is near the end of its range brakes sooner.
+        """
+        count = self.braking_steps(velocity)
+        steps = np.arange(count + 1)[:, None]
+        velocities = velocity * (1 - steps / count)
+        path = position + STEP * (velocities.cumsum(axis=0) - velocities)
+        lowest, highest = self.position_limit.constraint(path, velocities)
+        too_fast = ((velocities < lowest) | (velocities > highest)).any(axis=0)
+        if too_fast.any():
+            hardest = np.maximum(abs(velocity) - steps * self.acceleration * STEP, 0)
+            hardest[-1] = 0
+            velocities = np.where(too_fast, np.sign(velocity) * hardest, velocities)
+            path = position + STEP * (velocities.cumsum(axis=0) - velocities)
+        return velocities[1:] if all(limit.permits(path) for limit in self.members) else None
+
+
+def _tightened(profile: Profile, description: Description | None) -> np.ndarray:
+    """The lowest position, the highest, and the highest speed of each joint."""
+    rows = []
+    for name, joint in profile.driven_joints.items():
+        assert joint.range is not None
+        assert joint.velocity is not None
+        lower, upper = joint.range
+        velocity = joint.velocity
+        if description:
+            stated = description.joints.get(name)
+            if stated is None or stated.kind == "fixed":
+                raise ProfileError(f"robot_description has no joint {name}; is it this robot's?")
+            lower = max(lower, stated.lower)
+            upper = min(upper, stated.upper)
+            velocity = min(velocity, abs(stated.velocity))
+        if lower >= upper:
+            raise ProfileError(f"the profile and robot_description share no range for {name}")
+        rows.append((lower, upper, velocity))
+    return np.array(rows, float).T
+
+
+def _tips(profile: Profile, description: Description | None) -> dict[str, Chain]:
+    tips = {}
+    for arm in profile.driven_arms:
+        if description is None and arm.workspace:
+            raise ProfileError(
+                "the profile has a workspace, but nothing has published robot_description; "
+                "start robot_state_publisher"
+            )
+        if description is None or arm.tip_link is None:
+            continue
+        try:
+            chain = description.chain(arm.tip_link, arm.tip_offset, list(profile.driven_joints))
+        except ProfileError:
+            if arm.workspace:
+                raise
+            continue  # A grip's place is then judged by the joints.
+        tips[str(arm.controller_name)] = chain
+    return tips
+
+
+def _collisions(
+    profile: Profile,
+    description: Description | None,
+    srdf: str,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    required: bool,
+) -> tuple[list[Limit], CollisionChecking]:
+    if profile.collisions.check == "off":
+        return [], CollisionChecking("off, as the profile says")
+    exempt = exempt_pairs(profile, description, srdf) if description else set()
+    try:
+        limit = load_collision_limit(profile, description, exempt, lower, upper)
+    except ProfileError as error:
+        if required:
+            raise ProfileError(f"the profile needs collision checking, but {error}") from error
+        return [], CollisionChecking(f"off: {error}", f"collisions are not checked: {error}")
+    summary = f"on, for {limit.pairs} pairs of shapes"
+    if not any(arm.workspace and arm.workspace.floor is not None for arm in profile.driven_arms):
+        summary += ", with no floor"
+    warning = ""
+    if limit.unplaced:
+        warning = (
+            f"collisions with {listing(limit.unplaced)} are not checked, because joints that "
+            "the profile does not drive move them"
+        )
+    return [limit], CollisionChecking(summary, warning)

@@ -1,0 +1,134 @@
+"""Keeping every link away from the arm itself, the other arm, the floor and listed boxes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dreamzero_ros.motion.limits.limit import Limit, Wall
+from dreamzero_ros.robot.description import MAX_CHARACTERS, Description, disabled_pairs
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.errors import ProfileError, listing
+
+if TYPE_CHECKING:
+    from dreamzero_ros.robot.clearances import Clearances
+
+_MOST_WALLS = 12
+_NEAR = 0.04
+_LOOK_AHEAD = 0.2
+"""A pair is a wall if it is within `_NEAR` metres, or could be after so many seconds."""
+_NOISE = 1e-6
+"""Of a distance between shapes that overlap."""
+
+
+class CollisionLimit(Limit):
+    """Most pairs are far apart. It keeps a lower bound on each one's room, which falls as the
+    joints move, and measures a pair again only when that bound no longer settles the question.
+    """
+
+    def __init__(self, clearances: "Clearances") -> None:
+        self._clearances = clearances
+        self._position = np.zeros(clearances.levers.shape[1])
+        self._rooms = np.full(len(clearances.names), -np.inf)
+        """At `_position`. Those that were measured there are exact."""
+
+    @property
+    def pairs(self) -> int:
+        return len(self._rooms)
+
+    @property
+    def unplaced(self) -> list[str]:
+        return sorted(self._clearances.unplaced)
+
+    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
+        clearances = self._clearances
+        near = _NEAR + clearances.levers @ abs(velocity) * _LOOK_AHEAD
+        self._rooms = self._rooms_at(position, self._position, self._rooms, near)
+        self._position = position
+        pairs = np.flatnonzero(self._rooms < near)
+        pairs = pairs[self._rooms[pairs].argsort()[:_MOST_WALLS]].tolist()
+        if not pairs:
+            return []
+        gradients, points = clearances.gradients(position, pairs)
+        return [
+            Wall("collision", clearances.names[pair], self._rooms[pair], gradient, point)
+            for pair, gradient, point in zip(pairs, gradients, points, strict=True)
+        ]
+
+    def permits(self, path: np.ndarray) -> bool:
+        """Shapes that are too close already may move, but not closer."""
+        position = path[0]
+        if (position != self._position).any():
+            self.constraint(position, 0 * position)
+        rooms = self._rooms
+        least = np.minimum(rooms - _NOISE, 0)
+        travel = abs(np.diff(path, axis=0)).sum(axis=0)
+        if (rooms - self._clearances.levers @ travel >= least).all():
+            return True
+        for following in path[1:]:
+            rooms = self._rooms_at(following, position, rooms, least)
+            if (rooms < least).any():
+                return False
+            position = following
+        return True
+
+    def _rooms_at(
+        self, position: np.ndarray, before: np.ndarray, rooms: np.ndarray, exact_below: np.ndarray
+    ) -> np.ndarray:
+        """Lower bounds at `position`, from `rooms` at the position `before`."""
+        clearances = self._clearances
+        rooms = rooms - clearances.levers @ abs(position - before)
+        pairs = (rooms < exact_below).nonzero()[0]
+        if len(pairs):
+            rooms[pairs] = (
+                clearances.distances(position, pairs.tolist()) - clearances.margins[pairs]
+            )
+        return rooms
+
+
+def exempt_pairs(
+    profile: Profile, description: Description, published_srdf: str
+) -> set[frozenset[str]]:
+    """The pairs that the profile or an SRDF lets touch. The profile's SRDF wins."""
+    collisions = profile.collisions
+    known = {*description.links, *collisions.boxes, "floor"}
+    if unknown := {name for pair in collisions.ignore for name in pair} - known:
+        raise ProfileError(
+            f"collisions.ignore names {listing(sorted(unknown))}, which is no link of "
+            "robot_description, no box and not `floor`"
+        )
+    pairs = {frozenset(pair) for pair in collisions.ignore}
+    if collisions.srdf is None:
+        return pairs | disabled_pairs(published_srdf or "<robot/>", "robot_description_semantic")
+    try:
+        with Path(collisions.srdf).open("rb") as file:
+            disabled = disabled_pairs(file.read(MAX_CHARACTERS + 1), collisions.srdf)
+    except OSError as error:
+        raise ProfileError(
+            f"cannot read collisions.srdf, {collisions.srdf} ({error.strerror}); correct its path"
+        ) from error
+    if not any(pair <= description.links for pair in disabled):
+        raise ProfileError(f"{collisions.srdf} exempts no links of this robot; is it another's?")
+    return pairs | disabled
+
+
+def load_collision_limit(
+    profile: Profile,
+    description: Description | None,
+    exempt: set[frozenset[str]],
+    lower: np.ndarray,
+    upper: np.ndarray,
+) -> CollisionLimit:
+    """Raises ProfileError with the reason why collisions cannot be checked."""
+    if description is None:
+        raise ProfileError("nothing has published robot_description; start robot_state_publisher")
+    if not description.has_shapes:
+        raise ProfileError("robot_description has no collision shapes; add them to the URDF")
+    try:
+        from dreamzero_ros.robot.clearances import Clearances
+    except ImportError as error:
+        raise ProfileError(
+            f"Pinocchio with coal does not load ({error}); run "
+            "`apt install ros-$ROS_DISTRO-pinocchio`, or `pip install pin`"
+        ) from error
+    return CollisionLimit(Clearances(profile, description, exempt, lower, upper))

@@ -1,0 +1,38 @@
+"""Keeping a hand's tip inside a box."""
+
+import numpy as np
+
+from dreamzero_ros.motion.limits.limit import Limit, Wall
+from dreamzero_ros.robot.kinematics import Chain
+from dreamzero_ros.robot.profile import Arm
+
+# Smoothing cuts corners in joint space, which moves the tip by well under this many metres.
+_MARGIN = 0.002
+
+
+class WorkspaceLimit(Limit):
+    def __init__(self, arm: Arm, chain: Chain) -> None:
+        workspace = arm.workspace
+        assert workspace is not None
+        sides = [("floor", 2, 1, workspace.floor)] if workspace.floor is not None else []
+        for axis, ends in enumerate((workspace.x, workspace.y, workspace.z)):
+            for inwards, end in zip((1, -1), ends or (), strict=False):
+                sides.append((f"wall at {'xyz'[axis]} = {end:g}", axis, inwards, end))
+        self._chain = chain
+        self._names = [f"{arm.tip_link} and the workspace's {side[0]}" for side in sides]
+        self._normals = np.array([inwards * np.eye(3)[axis] for _, axis, inwards, _ in sides])
+        self._offsets = np.array([inwards * end + _MARGIN for _, _, inwards, end in sides])
+
+    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
+        tip, jacobian = self._chain.tip_and_jacobian(position)
+        rooms = self._rooms(tip).tolist()
+        walls = zip(self._names, rooms, self._normals @ jacobian[:3], strict=True)
+        return [Wall("workspace", name, room, gradient, tip) for name, room, gradient in walls]
+
+    def permits(self, path: np.ndarray) -> bool:
+        """An arm outside the box may move, but not further out."""
+        rooms = self._rooms(self._chain.tip(path))
+        return bool((rooms >= np.minimum(rooms[0], 0) - 1e-12).all())
+
+    def _rooms(self, tips: np.ndarray) -> np.ndarray:
+        return tips @ self._normals.T - self._offsets

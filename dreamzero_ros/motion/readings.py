@@ -1,0 +1,132 @@
+"""The joint states as the motion node sees them: fresh, and such as an arm could have made."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.robot.clocks import Clocks, TimeJump
+from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.joints import Joints
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.time import SECOND, nanoseconds
+
+_STILL_FOR = nanoseconds(0.3)
+_DISTRUSTED_FOR = SECOND
+_SHORTEST_INTERVAL = 0.05
+"""Seconds. Stamps that are closer may be those of arrival, of readings that came in a burst."""
+_OVERSPEED = 2
+
+
+class Readings:
+    """Arrays are of the driven joints. Silence is measured in steady time."""
+
+    def __init__(self, profile: Profile, notify: Callable[[str], None]) -> None:
+        self._clocks = Clocks(profile.stamps == "arrival", notify)
+        self._joints = Joints(profile, self._clocks, profile.timeouts.joint_states)
+        self._timeout = nanoseconds(profile.timeouts.joint_states)
+        self._driven = profile.driven_joints
+        self._heard: dict[str, int] = {}
+        self._recent = {name: deque[tuple[int, float]](maxlen=3) for name in self._driven}
+        self._bad_reading, self._bad_until = "", 0
+        self.describe(None)
+
+    def describe(self, description: Description | None) -> None:
+        """A driver may report a continuous joint on any turn. Without a URDF the range tells."""
+        self._wrapping = set()
+        for name, joint in self._driven.items():
+            lower, upper = joint.range or (0, 0)
+            if description and name in description.joints:
+                wraps = description.joints[name].kind == "continuous"
+            else:
+                wraps = upper - lower > math.tau - 0.01 and joint.max_jump < 1
+            if wraps:
+                self._wrapping.add(name)
+        self._wraps = np.array([name in self._wrapping for name in self._driven])
+
+    def add(self, topic: str, message: Any, now: Now) -> None:
+        try:
+            readings = self._joints.add(topic, message, now.ros)
+        except TimeJump as jump:
+            self.forget_stamps()
+            self._distrust(f"a clock jumped: {jump}", now)
+            return
+        for name, stamp, position in readings:
+            stream = self._joints.streams[name]
+            if not stream.refusal:
+                self._heard[name] = now.steady
+            if not math.isfinite(position):
+                self._distrust(f"{stream.name}: {stream.refusal}", now)
+            elif name in self._driven:
+                self._check_plausible(name, stamp, position, now)
+
+    def forget_stamps(self) -> None:
+        self._clocks.reset()
+        self._heard.clear()
+        for stream in self._joints.streams.values():
+            stream.clear()
+
+    def problem(self, now: Now) -> str:
+        if now.steady < self._bad_until:
+            return self._bad_reading
+        for name, stream in self._joints.streams.items():
+            if name not in self._heard or now.steady - self._heard[name] > self._timeout:
+                return f"{stream.name}: {stream.cause()}"
+        return ""
+
+    def position(self, name: str) -> float:
+        return self._joints.streams[name].values[-1]
+
+    def measured(self) -> np.ndarray:
+        return np.array([self.position(name) for name in self._driven])
+
+    def stamps(self) -> list[int]:
+        return [self._joints.streams[name].stamps[-1] for name in self._driven]
+
+    def turns_between(self, position: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """The full turns to add to `position` that bring its continuous joints nearest `near`."""
+        return math.tau * np.round((near - position) / math.tau) * self._wraps
+
+    def measured_near(self, near: np.ndarray) -> np.ndarray:
+        measured = self.measured()
+        return measured + self.turns_between(measured, near)
+
+    def moving_joint(self) -> str:
+        for name, joint in self._driven.items():
+            stream = self._joints.streams[name]
+            lately = stream.values[stream.nearest(stream.stamps[-1] - _STILL_FOR) :]
+            if np.ptp(np.unwrap(lately) if name in self._wrapping else lately) > joint.tolerance:
+                return name
+        return ""
+
+    def _check_plausible(self, name: str, stamp: int, position: float, now: Now) -> None:
+        recent, joint = self._recent[name], self._driven[name]
+        if recent and name in self._wrapping:
+            position = recent[-1][1] + math.remainder(position - recent[-1][1], math.tau)
+        recent.append((stamp, position))
+        if len(recent) < 2:
+            return
+        before, previous = recent[-2]
+        change = position - previous
+        if abs(change) <= joint.tolerance:
+            return
+        subject = self._joints.streams[name].name
+        seconds = max((stamp - before) / SECOND, _SHORTEST_INTERVAL)
+        start, first = recent[0]
+        # A there-and-back within three readings, which no arm could have made.
+        zigzag = min(abs(change), abs(previous - first)) if change * (previous - first) < 0 else 0
+        if (
+            zigzag
+            > joint.tolerance + (joint.acceleration or 0) * ((stamp - start) / SECOND) ** 2 / 4
+        ):
+            why = f"two sources disagree on {subject} by {zigzag:.3f}; stop one of them"
+            self._distrust(why, now)
+        elif abs(change) > joint.tolerance + _OVERSPEED * (joint.velocity or 0) * seconds:
+            why = f"{subject} leapt by {change:+.3f}, faster than it can move; check its driver"
+            self._distrust(why, now)
+
+    def _distrust(self, why: str, now: Now) -> None:
+        self._bad_reading, self._bad_until = why, now.steady + _DISTRUSTED_FOR

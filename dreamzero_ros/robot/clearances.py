@@ -1,0 +1,161 @@
+"""Which pairs of shapes must stay apart, how far apart they are, and how that changes."""
+
+from collections.abc import Iterable, Set
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pinocchio
+
+from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.kinematics import cross
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.shapes import Robot, Shape, radius
+from dreamzero_ros.schema.errors import ProfileError, listing
+
+MAX_PAIRS = 4096
+FINGER_DEPTH = 0.015
+"""Metres that the fingers may be told to go into what stands still, so that they can touch it."""
+
+_SAMPLED_POSES = 64
+_ALWAYS_TOUCHING = 0.003
+
+
+class _Pair(NamedTuple):
+    first: int
+    second: int
+    name: str
+    margin: float
+
+
+class Clearances:
+    """Arrays have a row for each pair and a column for each driven joint. Lengths are in metres."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        description: Description,
+        exempt: Set[frozenset[str]],
+        lower: np.ndarray,
+        upper: np.ndarray,
+    ) -> None:
+        """`exempt` has pairs of links. `lower` and `upper` are the joints' ranges."""
+        self._robot = robot = Robot(profile, description)
+        self.unplaced: set[str] = set()
+        """Links that are left out, because a joint that is not driven moves them."""
+        self._geometry = pinocchio.GeometryModel()
+        for index, shape in enumerate(robot.shapes):
+            part = pinocchio.GeometryObject(
+                str(index), shape.joint, shape.placement, shape.geometry
+            )
+            self._geometry.addGeometryObject(part)
+        pairs = list(self._candidates(profile.collisions.margin, exempt))
+        if not 0 < len(pairs) <= MAX_PAIRS:
+            raise ProfileError(
+                f"robot_description gives {len(pairs)} pairs of shapes to check, where 1 to "
+                f"{MAX_PAIRS} can be; see its collision shapes, and the SRDF"
+            )
+        pairs = self._that_can_part(pairs, lower, upper)
+        self._use(pairs)
+        self.names = [pair.name for pair in pairs]
+        self.margins = np.array([pair.margin for pair in pairs])
+        self._signs = np.array([self._sides(pair) for pair in pairs]).reshape(-1, len(lower))
+        travel = np.maximum(abs(lower), abs(upper))
+        levers = np.array([self._levers(shape, travel) for shape in robot.shapes])
+        self.levers = np.where(
+            self._signs > 0,
+            levers[[pair.second for pair in pairs]],
+            levers[[pair.first for pair in pairs]] * (self._signs < 0),
+        )
+        """The most that a distance can change when a joint moves by one unit."""
+
+    def distances(self, position: np.ndarray, pairs: Iterable[int]) -> list[float]:
+        """Negative where two shapes overlap."""
+        robot, geometry, placed = self._robot, self._geometry, self._placed
+        configuration = robot.configuration(position)
+        pinocchio.updateGeometryPlacements(robot.model, robot.data, geometry, placed, configuration)
+        return [pinocchio.computeDistance(geometry, placed, pair).min_distance for pair in pairs]
+
+    def gradients(self, position: np.ndarray, pairs: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Of distances just measured at `position`, and the points where the shapes are nearest."""
+        results = [self._results[pair] for pair in pairs]
+        normals = np.array([result.normal for result in results])
+        points = np.array([result.getNearestPoint2() for result in results])
+        robot = self._robot
+        twists = pinocchio.computeJointJacobians(
+            robot.model, robot.data, robot.configuration(position)
+        ).reshape(6, -1)[:, robot.columns]
+        wrenches = np.hstack([normals, cross(points, normals)])
+        return wrenches @ twists * self._signs[pairs], points
+
+    def _candidates(self, margin: float, exempt: Set[frozenset[str]]) -> Iterable[_Pair]:
+        robot = self._robot
+        for (first, a), (second, b) in combinations(enumerate(robot.shapes), 2):
+            between = set(robot.joints_above(a.joint)) ^ set(robot.joints_above(b.joint))
+            if not between & set(robot.joints):
+                continue
+            if b.arm and a.joint not in robot.joints_of(b.arm):
+                continue
+            # Neighbours overlap at their joint by design, and its range keeps them apart.
+            if len(between) == 1 and {a.kind, b.kind} <= {"link", "fingers"}:
+                continue
+            if all(frozenset((x, y)) in exempt for x in a.links for y in b.links):
+                continue
+            if unknown := between - set(robot.joints):
+                moved = (s for s in (a, b) if unknown & set(robot.joints_above(s.joint)))
+                self.unplaced.update(shape.name for shape in moved)
+                continue
+            kinds = {a.kind, b.kind}
+            touching = "fingers" in kinds and not kinds <= {"link", "fingers"}
+            name = f"{a.name} and {b.name}"
+            yield _Pair(first, second, name, -FINGER_DEPTH if touching else margin)
+
+    def _that_can_part(
+        self, pairs: list[_Pair], lower: np.ndarray, upper: np.ndarray
+    ) -> list[_Pair]:
+        """Some shapes are close in every pose. Their margin shrinks, or they are not checked."""
+        self._use(pairs)
+        poses = np.random.default_rng(0).uniform(lower, upper, (_SAMPLED_POSES, len(lower)))
+        samples = [self.distances(pose, range(len(pairs))) for pose in poses]
+        usual, widest = np.percentile(samples, [90, 100], axis=0)
+        kept = []
+        for pair, gap, most in zip(pairs, usual, widest, strict=True):
+            part, other = self._robot.shapes[pair.first], self._robot.shapes[pair.second]
+            listed = other.kind in ("box", "floor")
+            gap = most if listed else gap
+            if gap > _ALWAYS_TOUCHING or pair.margin < 0:
+                kept.append(pair._replace(margin=min(pair.margin, max(gap, 0) / 2)))
+            elif other.kind == "box" and len(self._robot.joints_above(part.joint)) > 2:
+                raise ProfileError(
+                    f"{part.name} is inside the box {other.name} wherever the arm goes; a box is "
+                    f"an obstacle, so move it, or add [{listing([part.name, other.name])}] to "
+                    "collisions.ignore"
+                )
+        return kept
+
+    def _use(self, pairs: list[_Pair]) -> None:
+        self._geometry.removeAllCollisionPairs()
+        for pair in pairs:
+            self._geometry.addCollisionPair(pinocchio.CollisionPair(pair.first, pair.second))
+        self._placed = self._geometry.createData()
+        self._results = list(self._placed.distanceResults)  # Views, which each query fills.
+
+    def _sides(self, pair: _Pair) -> list[int]:
+        """1 for a joint that moves only the second shape, and −1 for only the first."""
+        robot = self._robot
+        first = robot.joints_above(robot.shapes[pair.first].joint)
+        second = robot.joints_above(robot.shapes[pair.second].joint)
+        return [(joint in second) - (joint in first) for joint in robot.joints]
+
+    def _levers(self, shape: Shape, travel: np.ndarray) -> np.ndarray:
+        """For each joint, a bound on how far a point of the shape moves for one unit of it."""
+        robot, levers = self._robot, np.zeros(len(travel))
+        length = radius(shape) if shape.joint else 0.0
+        for joint in reversed(robot.joints_above(shape.joint)):
+            if joint in robot.joints:
+                column = robot.joints.index(joint)
+                sliding = robot.model.joints[joint].shortname().startswith("JointModelP")
+                levers[column] = 1.0 if sliding else length
+                length += travel[column] if sliding else 0.0
+            length += np.linalg.norm(robot.model.jointPlacements[joint].translation)
+        return levers

@@ -1,0 +1,100 @@
+"""Where joint positions put a point on a link, and how that point moves with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class UrdfJoint:
+    name: str
+    kind: str
+    parent: str
+    child: str
+    origin: np.ndarray
+    """4 × 4, from the joint's frame to its parent link's."""
+    axis: np.ndarray
+    lower: float
+    upper: float
+    velocity: float
+    mimic: tuple[str, float, float] | None
+    """The joint that it follows, the multiplier and the offset."""
+
+
+class Chain:
+    """From a URDF's root to one point, the tip. Positions are of the joints called `names`."""
+
+    def __init__(
+        self, joints: Sequence[UrdfJoint], offset: Sequence[float], names: Sequence[str]
+    ) -> None:
+        """`joints` run from the root to the tip's link, and `offset` is on that link."""
+        moving = [joint for joint in joints if joint.kind != "fixed"]
+        self._width = len(names)
+        self._columns = [names.index(joint.name) for joint in moving]
+        self._sliding = np.array([joint.kind == "prismatic" for joint in moving], bool)
+        self._axes = np.array([joint.axis for joint in moving]).reshape(-1, 3)
+        # Fixed joints are folded into the next one that moves, or into the tip.
+        origins = []
+        fixed = np.eye(4)
+        for joint in joints:
+            fixed = fixed @ joint.origin
+            if joint.kind != "fixed":
+                origins.append(fixed)
+                fixed = np.eye(4)
+        self._tip = fixed @ [*offset, 1]
+        # By Rodrigues' formula a joint's transform is origin · (I + sin q · K + (1 − cos q) · K²).
+        self._origins = np.array(origins).reshape(-1, 4, 4)
+        twists = np.array([_twist(joint) for joint in moving]).reshape(-1, 4, 4)
+        self._first_order = self._origins @ twists
+        self._second_order = self._first_order @ twists
+
+    def tip(self, positions: np.ndarray) -> np.ndarray:
+        """Poses × 3 in the root's frame, from poses × joints."""
+        return (self._frames(positions)[-1] @ self._tip)[:, :3]
+
+    def tip_and_jacobian(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For one pose. The Jacobian is 6 × joints: linear velocity, then angular."""
+        frames = np.concatenate(self._frames(position[None]))
+        tip = (frames[-1] @ self._tip)[:3]
+        axes = (frames[1:, :3, :3] @ self._axes[:, :, None])[:, :, 0]
+        sliding = self._sliding[:, None]
+        jacobian = np.zeros((6, self._width))
+        jacobian[:3, self._columns] = np.where(
+            sliding, axes, cross(axes, tip - frames[1:, :3, 3])
+        ).T
+        jacobian[3:, self._columns] = (axes * ~sliding).T
+        return tip, jacobian
+
+    def _frames(self, positions: np.ndarray) -> list[np.ndarray]:
+        """Poses × 4 × 4 for the root, and then for each joint that moves."""
+        values = positions[:, self._columns].T[:, :, None, None]
+        sine = np.where(self._sliding[:, None, None, None], values, np.sin(values))
+        transforms = (
+            self._origins[:, None]
+            + sine * self._first_order[:, None]
+            + (1 - np.cos(values)) * self._second_order[:, None]
+        )
+        frames = [np.eye(4)[None].repeat(len(positions), axis=0)]
+        for transform in transforms:
+            frames.append(frames[-1] @ transform)
+        return frames
+
+
+def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of rows. For the few that a tick has, `numpy.cross` takes several times as long."""
+    return a[:, _NEXT] * b[:, _PREVIOUS] - a[:, _PREVIOUS] * b[:, _NEXT]
+
+
+_NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
+
+
+def _twist(joint: UrdfJoint) -> np.ndarray:
+    """The 4 × 4 generator of the joint's motion. That of a sliding joint squares to zero."""
+    x, y, z = joint.axis
+    twist = np.zeros((4, 4))
+    if joint.kind == "prismatic":
+        twist[:3, 3] = joint.axis
+    else:
+        twist[:3, :3] = [[0, -z, y], [z, 0, -x], [-y, x, 0]]
+    return twist
