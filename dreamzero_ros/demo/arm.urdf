@@ -9,6 +9,10 @@
       <geometry><box size="0.06 0.06 0.22"/></geometry>
       <material name="white"/>
     </visual>
+    <collision>
+      <origin xyz="0 0 0.11"/>
+      <geometry><box size="0.06 0.06 0.22"/></geometry>
+    </collision>
   </link>
   <link name="upper_arm">
     <visual>
@@ -16,6 +20,10 @@
       <geometry><box size="0.30 0.03 0.03"/></geometry>
       <material name="white"/>
     </visual>
+    <collision>
+      <origin xyz="0.14 0 0"/>
+      <geometry><box size="0.30 0.03 0.03"/></geometry>
+    </collision>
   </link>
   <link name="forearm">
     <visual>
@@ -23,6 +31,10 @@
       <geometry><box size="0.28 0.025 0.02"/></geometry>
       <material name="white"/>
     </visual>
+    <collision>
+      <origin xyz="0.13 0 0"/>
+      <geometry><box size="0.28 0.025 0.02"/></geometry>
+    </collision>
   </link>
   <link name="fingertip">
     <visual>
@@ -30,6 +42,10 @@
       <geometry><box size="0.02 0.02 0.18"/></geometry>
       <material name="yellow"/>
     </visual>
+    <collision>
+      <origin xyz="0 0 0.09"/>
+      <geometry><box size="0.02 0.02 0.18"/></geometry>
+    </collision>
   </link>
 
   <joint name="shoulder" type="revolute">

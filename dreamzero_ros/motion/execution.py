@@ -199,6 +199,8 @@ class Execution:
             self._replan, self._renewed_at = False, time
             if not waiting and self._stands_still(now.ros):
                 self.plan = self._retreat = None
+        elif planner and not self._replan and (last := self.timeline.last_planned(time)):
+            planner.prepare(last)
         position = self.timeline.position(self.clock.at(now.ros))
         self._trail.add(position, now.steady)
         if self._streamed:

@@ -13,6 +13,7 @@ from dreamzero_ros.motion.timeline import Step
 _CATCH_UP_TIME = 0.05
 _PATIENCE = round(0.5 / STEP)
 """For so many steps a wall may keep the arm from getting on."""
+_PREPARED_STEPS = 3
 _ROUNDING = 1e-7
 
 
@@ -34,8 +35,25 @@ class Plan:
         """What it would have met, by name."""
         self.given_up = ""
         """Why it ended early."""
+        self._prepared: list[Step] = []
+        """A step that was given out, and those that follow it."""
 
     def __call__(self, step: Step) -> Step | None:
+        if len(self._prepared) > 1 and self._prepared[0] is step:
+            del self._prepared[0]
+            return self._prepared[0]
+        return self._step_after(step)
+
+    def prepare(self, last: Step) -> None:
+        """Work out one more step beyond `last`, so that no tick has to plan several."""
+        if not self._prepared or self._prepared[0] is not last:
+            self._prepared = [last]
+        if len(self._prepared) <= _PREPARED_STEPS and (
+            step := self._step_after(self._prepared[-1])
+        ):
+            self._prepared.append(step)
+
+    def _step_after(self, step: Step) -> Step | None:
         limits, path, row = self._limits, self.path, step.progress - self.origin
         if self.given_up or any(g.halts and g.row <= row + _ROUNDING for g in self.grips):
             return None

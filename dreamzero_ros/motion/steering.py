@@ -8,11 +8,12 @@ from scipy.optimize import nnls
 from dreamzero_ros.motion.limits import STEP, Limits, Wall
 from dreamzero_ros.motion.timeline import Step
 
-_SLIDING_GAP = 0.004
+_SLIDING_GAP = 0.003
 """Metres of room that a sliding arm keeps. Real walls curve, and braking must fit in there."""
 
 # What a deflection costs, as metres of the tip's travel for a radian of the hand or of a joint.
 _TURN_OF_HAND, _TURN_OF_JOINT = 0.3, 0.05
+_TIP_WEIGHTS = np.repeat([1, _TURN_OF_HAND], 3)[:, None]
 
 
 class Steering:
@@ -82,8 +83,7 @@ class Steering:
         position = self._step.position
         metric = _TURN_OF_JOINT**2 * np.eye(len(position))
         for chain in self._limits.tips.values():
-            _, jacobian = chain.tip_and_jacobian(position)
-            jacobian[3:] *= _TURN_OF_HAND
+            jacobian = chain.tip_and_jacobian(position)[1] * _TIP_WEIGHTS
             metric += jacobian.T @ jacobian
         return np.linalg.inv(np.linalg.cholesky(metric)).T
 

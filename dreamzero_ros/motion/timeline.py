@@ -9,6 +9,7 @@ controller that interpolates positions and velocities reproduces it exactly.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ FROZEN_STEPS = 3
 PLANNED_STEPS = 9
 """With the smoothing, that is 0.25 s at most. Only braking follows."""
 _KEPT_PAST_STEPS = 60
+_PADDING = 2
+"""Control points beyond each end, which keep the curve still there."""
 
 
 class Step(NamedTuple):
@@ -78,6 +81,11 @@ class Timeline:
     def last_frozen(self, now: int) -> Step:
         return self._step(self._index(now) + FROZEN_STEPS)
 
+    def last_planned(self, now: int) -> Step | None:
+        """The step from which the next renewal goes on, unless braking is frozen already."""
+        ahead = self.steps[max(self._index(now) + FROZEN_STEPS, 0) :]
+        return next((step for step in reversed(ahead) if step.planned), None)
+
     def step_time(self, now: int) -> int:
         """Of the last step that is not after `now`."""
         return self.start + self._index(now) * STEP_NS
@@ -101,7 +109,7 @@ class Timeline:
         first, kept = index - _KEPT_PAST_STEPS, index + FROZEN_STEPS
         while not replan and self._step(kept + 1).planned:
             kept += 1
-        steps = [self._step(k) for k in range(first, kept + 1)]
+        steps = self._span(first, kept)
         while (
             planner and first + len(steps) <= index + PLANNED_STEPS and (step := planner(steps[-1]))
         ):
@@ -117,7 +125,7 @@ class Timeline:
         """From the step at `start`. That lies in the past, so that they make no jump."""
         first = self._index(start)
         last = max(len(self.steps) + self.limits.smoothing_steps, self._index(now) + PLANNED_STEPS)
-        control = self._control_points(first, last)
+        control = self._control_points.take(np.arange(first, last + 3) + _PADDING, 0, mode="clip")
         before, middle, after = control[:-2], control[1:-1], control[2:]
         positions, velocities = (before + 4 * middle + after) / 6, (after - before) / (2 * STEP)
         return Points(start, positions, velocities)
@@ -126,7 +134,9 @@ class Timeline:
         index, rest = divmod(time - self.start, STEP_NS)
         u = rest / STEP_NS
         weights = [(1 - u) ** 3, 3 * u**3 - 6 * u**2 + 4, -3 * u**3 + 3 * u**2 + 3 * u + 1, u**3]
-        return np.array(weights) @ self._control_points(index, index + 1) / 6
+        control = self._control_points
+        index = min(max(index + _PADDING, 0), len(control) - 4)
+        return np.array(weights) @ control[index : index + 4] / 6
 
     def reached(self, time: int) -> Step:
         """The step that the spline is passing."""
@@ -138,9 +148,19 @@ class Timeline:
     def _step(self, index: int) -> Step:
         return self.steps[min(max(index, 0), len(self.steps) - 1)]
 
-    def _control_points(self, first: int, last: int) -> np.ndarray:
-        """Those that the points from `first` to `last` depend on."""
+    def _span(self, first: int, last: int) -> list[Step]:
+        """The steps from `first` to `last`, where the first and the last one repeat for ever."""
+        count = last + 1 - first
+        steps = [self.steps[0]] * min(-first, count) + [
+            *self.steps[max(first, 0) : max(last + 1, 0)]
+        ]
+        return steps + [self.steps[-1]] * (count - len(steps))
+
+    @cached_property
+    def _control_points(self) -> np.ndarray:
+        """The four from row `index + _PADDING` shape the curve after the step `index`."""
         width = self.limits.smoothing_steps
-        positions = np.array([self._step(k).position for k in range(first - width - 1, last + 1)])
+        steps = self._span(-width - 1 - _PADDING, len(self.steps) + width + _PADDING)
+        positions = np.array([step.position for step in steps])
         count = len(positions) - width + 1
         return np.add.reduce([positions[k : k + count] for k in range(width)]) / width

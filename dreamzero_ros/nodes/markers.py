@@ -3,6 +3,7 @@
 import textwrap
 from collections import deque
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
@@ -28,6 +29,7 @@ class Markers:
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
         self._warn, self._profile = node.diagnostics.warn, profile
         self._publisher = node.publisher(MarkerArray, names.MARKERS, stack, qos=1)
+        self._reader = stack.enter_context(ThreadPoolExecutor(1, "description"))
         self.describe("")
         self._trail = deque[np.ndarray](maxlen=_TRAIL_POINTS)
         self._poses = deque[Mapping[str, float]](maxlen=_TRAIL_POINTS)
@@ -42,21 +44,21 @@ class Markers:
 
     def describe(self, urdf: str) -> None:
         self._urdf = urdf
-        self._hands: Hands | None = None
+        self._hands: Future[Hands] | None = None
 
     def show(self, positions: Mapping[str, float] | None, lines: list[str], busy: bool) -> None:
         """While the model is `busy` only changes are drawn, because drawing slows its thread."""
         self._poses.extend([positions] if positions else [])
         if busy and lines == self._lines and self.chunk is self._plan[0]:
             return
+        self._hands = self._hands or self._reader.submit(_hands_of, self._profile, self._urdf)
+        if not self._hands.done():
+            return
         self._lines = lines
-        try:
-            if not self._urdf:
-                raise ProfileError("nothing has published robot_description")
-            self._hands = hands = self._hands or Hands(self._profile, Description(self._urdf))
-        except ProfileError as error:
+        if error := self._hands.exception():
             self._warn(f"no markers are drawn: {error}")
             return
+        hands = self._hands.result()
         while self._poses:
             tips = hands.tips(self._poses.popleft())
             if not self._trail or abs(tips - self._trail[-1]).max() > 1e-3:
@@ -73,6 +75,13 @@ class Markers:
         for marker in markers:
             marker.header.frame_id = hands.frame
         self._publisher.publish(MarkerArray(markers=[Marker(action=Marker.DELETEALL), *markers]))
+
+
+def _hands_of(profile: Profile, urdf: str) -> Hands:
+    """In a thread, because a large URDF would silence the node's heartbeat."""
+    if not urdf:
+        raise ProfileError("nothing has published robot_description")
+    return Hands(profile, Description(urdf))
 
 
 def _planned(hand: int, path: Path) -> list[Marker]:

@@ -153,8 +153,11 @@ class PolicyNode(ManagedNode):
         self._observer.add(topic, message, self.now())
 
     def _poll_sensors(self) -> None:
-        for subscription in (*self._joints, *self._cameras):
+        for subscription in self._joints:
             subscription.poll()
+        # Huge pictures may come faster than they can be taken, and the heartbeat must go on.
+        for subscription in self._cameras:
+            subscription.poll(_SENSOR_TICK)
         self._observe()
         self._witness.on_joints(self._observer.inputs)
 

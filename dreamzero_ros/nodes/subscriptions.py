@@ -1,5 +1,7 @@
 """Subscriptions that hear a publisher whatever its quality of service."""
 
+import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -90,14 +92,17 @@ class Polled(Matched):
 
     _group = _Unattended()
 
-    def poll(self) -> None:
-        """Run the callback for each message that is waiting."""
+    def poll(self, seconds: float = math.inf) -> None:
+        """Run the callback for each message that is waiting, or until `seconds` have passed."""
+        deadline = time.monotonic() + seconds
         for _ in range(self._depth if self._live else 0):
             with self._live.handle:
                 taken = self._live.handle.take_message(self._kind, False)
             if taken is None:
                 return
             self._deliver(*taken)
+            if time.monotonic() > deadline:
+                return
 
     def _deliver(self, message: Any, info: dict[str, Any]) -> None:
         self._callback(message)

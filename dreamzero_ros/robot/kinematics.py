@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_IDENTITY = np.eye(4)[None]
+_NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
+
 
 @dataclass(frozen=True)
 class UrdfJoint:
@@ -31,6 +34,7 @@ class Chain:
         """`joints` run from the root to the tip's link, and `offset` is on that link."""
         moving = [joint for joint in joints if joint.kind != "fixed"]
         self._width = len(names)
+        self._last: tuple[np.ndarray, tuple[np.ndarray, np.ndarray]] | None = None
         self._columns = [names.index(joint.name) for joint in moving]
         self._sliding = np.array([joint.kind == "prismatic" for joint in moving], bool)
         self._axes = np.array([joint.axis for joint in moving]).reshape(-1, 3)
@@ -55,6 +59,12 @@ class Chain:
 
     def tip_and_jacobian(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one pose. The Jacobian is 6 × joints: linear velocity, then angular."""
+        # The workspace and the steering both ask about each step.
+        if self._last is None or self._last[0] is not position:
+            self._last = position, self._tip_and_jacobian(position)
+        return self._last[1]
+
+    def _tip_and_jacobian(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         frames = np.concatenate(self._frames(position[None]))
         tip = (frames[-1] @ self._tip)[:3]
         axes = (frames[1:, :3, :3] @ self._axes[:, :, None])[:, :, 0]
@@ -75,7 +85,7 @@ class Chain:
             + sine * self._first_order[:, None]
             + (1 - np.cos(values)) * self._second_order[:, None]
         )
-        frames = [np.eye(4)[None].repeat(len(positions), axis=0)]
+        frames = [_IDENTITY.repeat(len(positions), axis=0)]
         for transform in transforms:
             frames.append(frames[-1] @ transform)
         return frames
@@ -83,10 +93,7 @@ class Chain:
 
 def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of rows. For the few that a tick has, `numpy.cross` takes several times as long."""
-    return a[:, _NEXT] * b[:, _PREVIOUS] - a[:, _PREVIOUS] * b[:, _NEXT]
-
-
-_NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
+    return a.take(_NEXT, 1) * b.take(_PREVIOUS, 1) - a.take(_PREVIOUS, 1) * b.take(_NEXT, 1)
 
 
 def _twist(joint: UrdfJoint) -> np.ndarray:

@@ -65,6 +65,9 @@ class Robot:
         self.columns = np.array([self.model.idx_vs[joint] for joint in self.joints])
         """Their columns in a Jacobian."""
         self.shapes = [self._link_shape(part, profile) for part in loaded.geometryObjects]
+        # Franka's links called `_sc` repeat the others, padded so far that ordinary poses overlap.
+        padded = {f"{shape.name}_sc" for shape in self.shapes}
+        self.shapes = [shape for shape in self.shapes if shape.name not in padded]
         for arm in profile.driven_arms:
             self._merge_fingers(arm)
         self.shapes += _obstacles(profile)

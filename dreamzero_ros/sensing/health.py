@@ -63,7 +63,7 @@ class CameraHealth:
     def add(
         self, topic: str, message: Any, positions: Mapping[str, float], now: int, wait: bool = False
     ) -> None:
-        """Take a camera's newest sound message, with the joints' positions as far as they are known.
+        """Take a camera's newest sound message, with those positions of joints that are known.
 
         While the last picture is still being decoded this one is passed over, unless we may `wait`.
         """

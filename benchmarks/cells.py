@@ -1,0 +1,93 @@
+"""Work cells of real robots, from the descriptions in `example-robot-data`."""
+
+import copy
+from dataclasses import dataclass
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import yaml
+
+from dreamzero_ros.robot.loading import SHIPPED, parse_profile
+from dreamzero_ros.robot.profile import Profile
+
+SHARE = Path(str(distribution("example-robot-data").locate_file("cmeel.prefix/share")))
+ROBOTS = SHARE / "example-robot-data/robots"
+
+PANDA_HOME = [0.0, -0.2, 0.0, -2.2, 0.0, 2.0, 0.785]
+_UR_JOINTS = ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
+_SHELF = {"x": [0.3, 0.7], "y": [0.3, 0.34], "z": [0.0, 0.5]}
+_POLE = {"x": [-0.36, -0.34], "y": [-0.21, -0.19], "z": [0.0, 1.2]}
+
+
+@dataclass(frozen=True)
+class Cell:
+    content: dict[str, Any]
+    """The profile, before it is parsed."""
+    urdf: str
+    home: np.ndarray
+
+    def profile(self, checked: bool = True, **changes: Any) -> Profile:
+        """Unchecked, it keeps only the tip above the floor."""
+        content = self.content | changes
+        if not checked:
+            content = content | {"collisions": {"check": "off"}}
+        return parse_profile(yaml.safe_dump(content, sort_keys=False), "cell")
+
+
+def urdf_of(path: str) -> str:
+    """With its meshes named by their files, and without what only draws."""
+    robot = ElementTree.fromstring((ROBOTS / path).read_text().replace("package://", f"{SHARE}/"))
+    for link in robot.findall("link"):
+        for visual in link.findall("visual"):
+            link.remove(visual)
+    for element in list(robot):
+        if element.tag not in ("link", "joint"):
+            robot.remove(element)
+    return ElementTree.tostring(robot, "unicode")
+
+
+def panda() -> Cell:
+    """With the Franka Hand, on a table, beside a shelf and a pole."""
+    content = yaml.safe_load((SHIPPED / "droid.yaml").read_text())
+    content["arms"][0] |= {"tip_link": "panda_hand_tcp", "tip_offset": [0, 0, 0]}
+    content["arms"][0]["workspace"] = {"floor": 0.0}
+    hand = yaml.safe_load((SHIPPED / "fr3.yaml").read_text())["grippers"][0]
+    content["grippers"] = [hand | {"joint": "panda_finger_joint1"}]
+    content["collisions"] = {"boxes": {"shelf": _SHELF, "pole": _POLE}}
+    return Cell(content, urdf_of("panda_description/urdf/panda.urdf"), np.array(PANDA_HOME))
+
+
+def ur5() -> Cell:
+    content = panda().content
+    limits = {"range": [-3.14, 3.14], "velocity": 1.5, "acceleration": 5, "jerk": 125}
+    joints = {f"{name}_joint": dict(limits) for name in _UR_JOINTS}
+    content["arms"][0] |= {"joints": joints, "tip_link": "tool0", "tip_offset": [0, 0, 0.05]}
+    content["grippers"] = []
+    home = np.array([-0.3, -1.6, 1.7, -1.7, -1.57, 0.0])
+    return Cell(content, urdf_of("ur_description/urdf/ur5_robot.urdf"), home)
+
+
+def two_pandas() -> Cell:
+    """Side by side, 60 cm apart."""
+    one = panda()
+    content = one.content | {"arms": [], "grippers": [], "collisions": {"check": "required"}}
+    robot = ElementTree.fromstring('<robot name="two"><link name="world"/></robot>')
+    for side, y in (("left", 0.3), ("right", -0.3)):
+        text = one.urdf.replace('"panda_', f'"{side}_')
+        robot.extend(ElementTree.fromstring(text))
+        robot.append(
+            ElementTree.fromstring(
+                f'<joint name="{side}_mount" type="fixed"><origin xyz="0 {y} 0"/>'
+                f'<parent link="world"/><child link="{side}_link0"/></joint>'
+            )
+        )
+        for part in ("arms", "grippers"):
+            text = yaml.safe_dump(copy.deepcopy(one.content[part]), sort_keys=False)
+            content[part] += yaml.safe_load(text.replace("panda_", f"{side}_"))
+    return Cell(content, ElementTree.tostring(robot, "unicode"), np.tile(one.home, 2))
+
+
+CELLS = {"panda": panda, "ur5": ur5, "two pandas": two_pandas}
