@@ -11,7 +11,7 @@ from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.kinematics import cross
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.shapes import Robot, Shape, radius
-from dreamzero_ros.schema.errors import ProfileError, listing
+from dreamzero_ros.schema.errors import ProfileError
 
 MAX_PAIRS = 4096
 FINGER_DEPTH = 0.015
@@ -19,6 +19,7 @@ FINGER_DEPTH = 0.015
 
 _SAMPLED_POSES = 64
 _ALWAYS_TOUCHING = 0.003
+_JOINTS_OF_A_SHOULDER = 2
 
 
 class _Pair(NamedTuple):
@@ -41,8 +42,10 @@ class Clearances:
     ) -> None:
         """`exempt` has pairs of links. `lower` and `upper` are the joints' ranges."""
         self._robot = robot = Robot(profile, description)
-        self.unplaced: set[str] = set()
-        """Links that are left out, because a joint that is not driven moves them."""
+        self.unknown_joints: set[str] = set()
+        """Those that are not driven. Two shapes with one of them in between are not checked."""
+        self.enclosing: set[str] = set()
+        """Fixed links whose hull contains the arm, as that of a frame or a room does."""
         self._geometry = pinocchio.GeometryModel()
         for index, shape in enumerate(robot.shapes):
             part = pinocchio.GeometryObject(
@@ -102,8 +105,7 @@ class Clearances:
             if all(frozenset((x, y)) in exempt for x in a.links for y in b.links):
                 continue
             if unknown := between - set(robot.joints):
-                moved = (s for s in (a, b) if unknown & set(robot.joints_above(s.joint)))
-                self.unplaced.update(shape.name for shape in moved)
+                self.unknown_joints.update(robot.model.names[joint] for joint in unknown)
                 continue
             kinds = {a.kind, b.kind}
             touching = "fingers" in kinds and not kinds <= {"link", "fingers"}
@@ -120,15 +122,20 @@ class Clearances:
         usual, widest = np.percentile(samples, [90, 100], axis=0)
         kept = []
         for pair, gap, most in zip(pairs, usual, widest, strict=True):
-            part, other = self._robot.shapes[pair.first], self._robot.shapes[pair.second]
-            listed = other.kind in ("box", "floor")
-            gap = most if listed else gap
-            if gap > _ALWAYS_TOUCHING or pair.margin < 0:
+            shapes = self._robot.shapes[pair.first], self._robot.shapes[pair.second]
+            other, part = sorted(shapes, key=lambda shape: shape.joint)
+            if other.kind in ("box", "floor", "surroundings"):
+                gap = most
+            if gap > min(_ALWAYS_TOUCHING, 2 * pair.margin):
                 kept.append(pair._replace(margin=min(pair.margin, max(gap, 0) / 2)))
-            elif other.kind == "box" and len(self._robot.joints_above(part.joint)) > 2:
+            elif len(self._robot.joints_above(part.joint)) <= _JOINTS_OF_A_SHOULDER:
+                continue  # A shoulder stays close to what the arm is mounted on.
+            elif other.kind == "surroundings":
+                self.enclosing.add(other.name)
+            elif other.kind == "box":
                 raise ProfileError(
                     f"{part.name} is inside the box {other.name} wherever the arm goes; a box is "
-                    f"an obstacle, so move it, or add [{listing([part.name, other.name])}] to "
+                    f"an obstacle, so move it, or add [{part.name}, {other.name}] to "
                     "collisions.ignore"
                 )
         return kept

@@ -193,10 +193,5 @@ def _collisions(
     summary = f"on, for {limit.pairs} pairs of shapes"
     if not any(arm.workspace and arm.workspace.floor is not None for arm in profile.driven_arms):
         summary += ", with no floor"
-    warning = ""
-    if limit.unplaced:
-        warning = (
-            f"collisions with {listing(limit.unplaced)} are not checked, because joints that "
-            "the profile does not drive move them"
-        )
+    warning = limit.gaps and f"collisions are not checked {limit.gaps}"
     return [limit], CollisionChecking(summary, warning)

@@ -37,8 +37,14 @@ class CollisionLimit(Limit):
         return len(self._rooms)
 
     @property
-    def unplaced(self) -> list[str]:
-        return sorted(self._clearances.unplaced)
+    def gaps(self) -> str:
+        """What it cannot check."""
+        gaps = []
+        if joints := sorted(self._clearances.unknown_joints):
+            gaps.append(f"across {listing(joints)}, which the profile does not drive")
+        if links := sorted(self._clearances.enclosing):
+            gaps.append(f"with {listing(links)}, whose convex hull contains the arm; list boxes")
+        return ", nor ".join(gaps)
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
         clearances = self._clearances
