@@ -1,10 +1,12 @@
 """A work cell of real processes: the simulated arm, the motion node, and a policy."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from arms import URDF, assert_within_limits
-from dreamzero_ros.msg import ActionChunk, MotionStatus
+from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from reference import assert_close
 from robots import profile_text
 from ros import World
 from std_msgs.msg import String
@@ -15,10 +17,12 @@ from dreamzero_ros.demo.arm import SimulatedArm
 from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.motion.limits import Limits
+from dreamzero_ros.nodes.messages import chunk_message
 from dreamzero_ros.nodes.simulator import Simulator
 from dreamzero_ros.nodes.subscriptions import LATCHED
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND, stamp_of
 
 MILLISECOND = SECOND // 1000
@@ -29,15 +33,17 @@ def end_of(trajectory):
 
 
 class Cell(World):
-    def __init__(self, **changes):
+    def __init__(self, urdf=URDF, start=None, **changes):
         super().__init__()
         self.robot = self.folder / "robot.yaml"
         self.robot.write_text(profile_text("demo", **changes))
         self.profile, self.scene = load_profile(self.robot), Scene.random(0)
+        if start:
+            self.scene = replace(self.scene, start=np.array(start))
         self.limits = Limits.of(self.profile, Description(URDF))
         cameras = partial(photograph, self.scene)
         self.simulator = self.add(
-            Simulator(self.profile, self.scene.start, cameras, URDF, self.namespace)
+            Simulator(self.profile, self.scene.start, cameras, urdf, self.namespace)
         )
         self.arm = self.simulator.arm
         self.statuses = self.listen(MotionStatus, "dreamzero/motion_status")
@@ -118,3 +124,34 @@ class Cell(World):
             samples.append(witness.reference(piece))
         assert_within_limits(np.vstack(samples), self.limits)
         assert self.simulator.rejections == []
+
+
+class Scripted(Cell):
+    """With the test in the place of the policy."""
+
+    def __init__(self, **changes):
+        super().__init__(**changes)
+        status = self.node.create_publisher(PolicyStatus, "dreamzero/policy_status", 10)
+        self.node.create_timer(
+            0.1, lambda: status.publish(PolicyStatus(episode_id=1, instruction="a task"))
+        )
+        self._chunks = self.node.create_publisher(ActionChunk, "dreamzero/action_chunk", 10)
+
+    def send_chunk(self, hardware_allowed=True):
+        """Turns the shoulder by 0.46 rad, and closes the claw half-way there."""
+        self.arm_robot()
+        self.wait(lambda: self.statuses[-1].wanted_since.sec)
+        anchor = np.append(self.scene.start, 0.04)[: len(self.profile.joint_names)]
+        rows = np.tile(anchor, (24, 1))
+        rows[:, 0] += 0.02 * np.arange(24)
+        rows[12:, 3:] = 0
+        names = tuple(self.profile.joint_names)
+        chunk = JointChunk(self.now(), 1, 0, 0, names, 1 / 15, anchor, rows, hardware_allowed)
+        self._chunks.publish(chunk_message(chunk))
+
+    def finish(self):
+        self.wait(
+            lambda: self.statuses[-1].row == 23 and self.statuses[-1].state == MotionStatus.HOLDING
+        )
+        self.spin(0.1)
+        assert_close(self.arm.position, self.scene.start + np.array([0.46, 0, 0]), 0.003)

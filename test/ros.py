@@ -73,6 +73,11 @@ class World(ExitStack):
         statuses = (status for array in reversed(self._diagnostics) for status in array.status)
         return next((s.message for s in statuses if s.name.endswith(f"/{node}")), "")
 
+    def diagnostic_values(self, node):
+        statuses = (status for array in reversed(self._diagnostics) for status in array.status)
+        values = next((s.values for s in statuses if s.name.endswith(f"/{node}")), [])
+        return {pair.key: pair.value for pair in values}
+
     def spin(self, seconds):
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:

@@ -7,50 +7,19 @@ import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
-from cell import Cell
-from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from cell import Scripted
 from rclpy.action import ActionServer
 from reference import assert_close
 from robots import profile_text
 from std_msgs.msg import Float64MultiArray
 
-from dreamzero_ros.nodes.messages import chunk_message
 from dreamzero_ros.nodes.outputs import ControllerStateMessage, control_actions
-from dreamzero_ros.schema.reports import JointChunk
+from dreamzero_ros.schema.time import SECOND
 
 needs_control_msgs = pytest.mark.skipif(
     ControllerStateMessage is None, reason="control_msgs is not installed"
 )
 GRIPPER = {"key": "grip", "joint": "claw", "open": 0.04, "closed": 0.0, "name": "claw/command"}
-
-
-class Scripted(Cell):
-    def __init__(self, **changes):
-        super().__init__(**changes)
-        status = self.node.create_publisher(PolicyStatus, "dreamzero/policy_status", 10)
-        self.node.create_timer(
-            0.1, lambda: status.publish(PolicyStatus(episode_id=1, instruction="a task"))
-        )
-        self._chunks = self.node.create_publisher(ActionChunk, "dreamzero/action_chunk", 10)
-
-    def send_chunk(self, hardware_allowed=True):
-        """Turns the shoulder by 0.46 rad, and closes the claw half-way there."""
-        self.arm_robot()
-        self.wait(lambda: self.statuses[-1].wanted_since.sec)
-        anchor = np.append(self.scene.start, 0.04)[: len(self.profile.joint_names)]
-        rows = np.tile(anchor, (24, 1))
-        rows[:, 0] += 0.02 * np.arange(24)
-        rows[12:, 3:] = 0
-        names = tuple(self.profile.joint_names)
-        chunk = JointChunk(self.now(), 1, 0, 0, names, 1 / 15, anchor, rows, hardware_allowed)
-        self._chunks.publish(chunk_message(chunk))
-
-    def finish(self):
-        self.wait(
-            lambda: self.statuses[-1].row == 23 and self.statuses[-1].state == MotionStatus.HOLDING
-        )
-        self.spin(0.1)
-        assert_close(self.arm.position, self.scene.start + np.array([0.46, 0, 0]), 0.003)
 
 
 def test_a_forward_controller_and_a_gripper_topic():
@@ -61,7 +30,7 @@ def test_a_forward_controller_and_a_gripper_topic():
         streamed = cell.listen(Float64MultiArray, "arm_controller/commands")
         cell.send_chunk()
         cell.finish()
-        assert [list(grip.data) for grip in grips] == [[0.04], [0.0]]
+        assert [list(grip.data) for grip in grips] == [[0.0]]
         assert (np.diff([message.data[0] for message in streamed]) > -1e-3).all()
         assert cell.sent == []
 
@@ -102,25 +71,66 @@ def test_hardware_is_not_driven_where_its_controller_cannot_be_watched():
         assert "control_msgs is not installed" in cell.log
 
 
+def gripper_cell(output):
+    """Its action server accepts each goal, and leaves the rest to the test."""
+    cell, goals = Scripted(grippers=[GRIPPER | {"output": output, "max_effort": 20}]), []
+    parallel = output.startswith("parallel")
+    kind = control_actions.ParallelGripperCommand if parallel else control_actions.GripperCommand
+
+    def abort(goal):
+        goal.abort()
+        return kind.Result()
+
+    ActionServer(cell.node, kind, "claw/command", abort, handle_accepted_callback=goals.append)
+    cell.start_motion(simulated=False)
+    return cell, goals
+
+
 @needs_control_msgs
 @pytest.mark.parametrize("output", ["gripper_action", "parallel_gripper_action"])
 def test_a_gripper_action_that_never_ends_holds_nothing_up(output):
-    with Scripted(grippers=[GRIPPER | {"output": output, "max_effort": 20}]) as cell:
-        parallel, goals = output.startswith("parallel"), []
-        kind = (
-            control_actions.ParallelGripperCommand if parallel else control_actions.GripperCommand
-        )
-        ActionServer(cell.node, kind, "claw/command", print, handle_accepted_callback=goals.append)
-        cell.start_motion(simulated=False)
+    cell, goals = gripper_cell(output)
+    with cell:
         cell.send_chunk()
+        cell.wait(lambda: goals)
+        cell.simulator.grippers["claw"] = 0.02
         cell.finish()
         cell.check_curve()
-        commands = [goal.request.command for goal in goals]
-        sent = [
-            (c.position[0], c.effort[0]) if parallel else (c.position, c.max_effort)
-            for c in commands
-        ]
-        assert sent == [(0.04, 20), (0.0, 20)]
+        (command,) = (goal.request.command for goal in goals)
+        if output.startswith("parallel"):
+            assert (*command.position, *command.effort) == (0.0, 20)
+        else:
+            assert (command.position, command.max_effort) == (0.0, 20)
+
+
+@needs_control_msgs
+@pytest.mark.parametrize("output", ["gripper_action", "parallel_gripper_action"])
+def test_an_aborted_gripper_goal_is_a_fault(output):
+    cell, goals = gripper_cell(output)
+    with cell:
+        cell.send_chunk()
+        cell.wait(lambda: goals)
+        goals[0].execute()
+        cell.wait(
+            lambda: "fault: a goal of claw/command was" in cell.diagnostic("dreamzero_motion")
+        )
+        cell.wait_for_rest()
+        cell.check_curve()
+
+
+@needs_control_msgs
+def test_a_pause_of_the_controller_leaves_nothing_to_run():
+    with Scripted() as cell:
+        cell.start_motion()
+        cell.send_chunk()
+        cell.wait(lambda: cell.statuses[-1].row > 2)
+        cell.arm.scale_speed(0, cell.now())
+        cell.wait(lambda: "paused" in cell.diagnostic("dreamzero_motion"))
+        cell.wait(lambda: not cell.arm.reference(cell.now(), 1).any())
+        paused_at = cell.arm.reference(cell.now())
+        cell.arm.scale_speed(1, cell.now())
+        cell.wait(lambda: cell.statuses[-1].wanted_since.sec)
+        assert_close(cell.arm.reference(cell.now() + SECOND), paused_at, 1e-9)
 
 
 @needs_control_msgs

@@ -61,3 +61,24 @@ def test_a_new_trajectory_starts_from_the_measured_state_unless_told_otherwise(
     robot.receive(**SOUND, now=NOW)
     robot.receive(**SOUND, now=later)
     assert_close(robot.reference(later), [start, 0], 1e-12)
+
+
+def test_speed_scaling_slows_its_time_and_each_trajectory_resets_that():
+    robot, later = arm(), NOW + SECOND
+    trajectory = SOUND | {"stamp": NOW, "offsets": [0, 2], "positions": [[0, 0], [2, 0]]}
+    robot.scale_speed(0.5, NOW)
+    robot.receive(**trajectory, now=NOW)
+    assert_close(robot.reference(later), [0.5, 0], 1e-12)
+    assert (robot.trajectory_stamp, robot.trajectory_time(later)) == (NOW, SECOND // 2)
+    robot.receive(**trajectory, now=later)
+    assert_close(robot.reference(later), [1, 0], 1e-12)
+    assert robot.largest_step == pytest.approx(0.5)
+
+
+def test_after_a_pause_it_runs_the_rest_of_its_trajectory():
+    robot = arm()
+    robot.receive(**SOUND, now=NOW)
+    robot.scale_speed(0, NOW + SECOND)
+    assert_close(robot.reference(NOW + 9 * SECOND), [1, 0], 1e-12)
+    robot.scale_speed(1, NOW + 9 * SECOND)
+    assert_close(robot.reference(NOW + 10 * SECOND), [2, 0], 1e-12)

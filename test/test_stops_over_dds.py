@@ -3,6 +3,7 @@
 import signal
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
@@ -21,7 +22,7 @@ from dreamzero_ros.nodes.subscriptions import LATCHED
 
 @pytest.fixture(scope="module")
 def cell():
-    with Cell() as cell:
+    with Cell(check_cameras=True) as cell:
         cell.instruction.publish(String(data="touch the red block"))
         cell.start_motion()
         cell.start_policy()
@@ -89,6 +90,18 @@ def test_a_silent_input(cell, source, words):
     cell.set_moving()
     cell.simulator.silent = {source}
     assert_stopped(cell, words)
+
+
+def test_a_black_camera(cell, monkeypatch):
+    cell.set_moving()
+    photograph = cell.simulator._photograph
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            cell.simulator,
+            "_photograph",
+            lambda q: photograph(q) | {"wrist": np.zeros((8, 8, 3), "u1")},
+        )
+        assert_stopped(cell, "camera/wrist/image_raw: its picture is black")
 
 
 def test_a_blocked_arm_is_released_and_aborts_the_goal(cell):

@@ -12,7 +12,7 @@ _SLIDING_GAP = 0.003
 """Metres of room that a sliding arm keeps. Real walls curve, and braking must fit in there."""
 
 # What a deflection costs, as metres of the tip's travel for a radian of the hand or of a joint.
-_TURN_OF_HAND, _TURN_OF_JOINT = 0.3, 0.05
+_TURN_OF_HAND, _TURN_OF_JOINT = 0.15, 0.03
 _TIP_WEIGHTS = np.repeat([1, _TURN_OF_HAND], 3)[:, None]
 
 
@@ -54,9 +54,9 @@ class Steering:
         if self._walls and self.met is None:
             self.met = min(self._walls, key=lambda wall: wall.room)
         # This braking was checked when the step before was taken.
-        if len(step.braking):
+        if len(step.braking) > 1:
             return step.braking[0], step.braking[1:]
-        return 0 * wanted, step.braking
+        return 0 * wanted, np.zeros((1, len(wanted)))
 
     def _allowed(self, wanted: np.ndarray) -> np.ndarray | None:
         lower, upper = self._bounds

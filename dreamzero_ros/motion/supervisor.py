@@ -172,6 +172,7 @@ class Supervisor:
             self.watchdog.forget_stamps()
             self.fault(f"the clock jumped by {interval.step / SECOND:+.2f} s")
         elif interval.step and self.armed:
+            self.watchdog.excuse_straying(now.steady + abs(interval.step))
             self._notify(f"the clock was set by {interval.step / SECOND:+.3f} s; have it slewed")
         if not self.armed and self.at_rest(now):
             self._load_description()
@@ -187,6 +188,8 @@ class Supervisor:
             )
         execution.keep_time(interval, now, stalled)
         execution.hear(self.watchdog.controller_states(now), now)
+        if execution.link.adrift:  # Where on its curve each controller is, only it knows.
+            self.watchdog.excuse_straying(now.steady)
         if problem := self.watchdog.problem(now) or execution.link.problem:
             self.fault(problem)
         elif self.armed:

@@ -107,7 +107,7 @@ class Timeline:
         """Planned further ahead, then braking. `replan` drops all that is not frozen."""
         index = self._index(now)
         first, kept = index - _KEPT_PAST_STEPS, index + FROZEN_STEPS
-        while not replan and self._step(kept + 1).planned:
+        while not replan and kept + 1 < len(self.steps) and self._step(kept + 1).planned:
             kept += 1
         steps = self._span(first, kept)
         while (

@@ -88,6 +88,10 @@ class Watchdog:
             return "the policy node is dead or silent; restart it"
         return ""
 
+    def excuse_straying(self, until: int) -> None:
+        """Up to that steady time, stamps do not say where on the curve the arm should be."""
+        self._straying_since = max(self._straying_since or 0, until)
+
     def tracking_problem(self, possible: Sequence[Timeline], clock: CurveClock, now: Now) -> str:
         """A lasting distance between the arm and all that it may be following, as when blocked."""
         times = [clock.at(stamp) for stamp in self.readings.stamps()]

@@ -21,6 +21,7 @@ from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH, MAX_KEPT_IN
 FORMAT_VERSION = 1
 MAX_CHUNK_TIMEOUT = 600
 MAX_BOXES = 32
+COLLISION_MARGIN = 0.01
 DROID_LAG = 0.3
 """The first-order lag, in seconds, that best turns DROID's commands into its positions."""
 
@@ -140,15 +141,16 @@ class Collisions(_Section):
     """What the links are kept away from, beside each other and the workspace's floor."""
 
     check: Switch = "auto"
-    margin: Annotated[Number, Field(ge=0.002, le=0.1)] = 0.01
+    margin: Annotated[Number, Field(ge=0.002, le=0.1)] = COLLISION_MARGIN
     boxes: Annotated[dict[str, Box], Field(max_length=MAX_BOXES)] = {}
     srdf: str | None = None
     ignore: Annotated[tuple[tuple[str, str], ...], Field(max_length=1024)] = ()
 
     @model_validator(mode="after")
     def _takes_effect(self) -> "Collisions":
-        if self.check == "off" and (self.boxes or self.srdf or self.ignore):
-            raise ValueError("boxes, srdf and ignore have no effect with `check: off`")
+        changed = self.boxes or self.srdf or self.ignore or self.margin != COLLISION_MARGIN
+        if self.check == "off" and changed:
+            raise ValueError("margin, boxes, srdf and ignore have no effect with `check: off`")
         return self
 
     @property

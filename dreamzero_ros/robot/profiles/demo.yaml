@@ -6,6 +6,7 @@ cameras:
   overhead: camera/overhead/image_raw
   front: camera/front/image_raw
   wrist: camera/wrist/image_raw
+check_cameras: false  # They have no noise, and the one overhead cannot see the lift move.
 joint_state_topics: [joint_states]
 
 controller: stiff
