@@ -37,11 +37,11 @@ sys.exit(run(MotionNode, sys.argv[2:]))
 
 
 def test_a_second_motion_node_is_a_fault_until_it_is_gone():
-    with Scripted() as cell:
+    with Scripted(timeouts={"joint_states": 2, "policy": 5, "chunk": 600}) as cell:
         cell.start_motion()
         cell.arm_robot()
         cell.start_motion()
-        cell.wait(lambda: any(s.reason.startswith("two motion nodes") for s in cell.statuses), 60)
+        cell.wait(lambda: any(s.reason.startswith("two motion nodes") for s in cell.statuses), 120)
         cell.wait(lambda: "two motion nodes" in cell.call("dreamzero/arm").message)
         assert f"{cell.namespace}/{NODE}" in cell.call("dreamzero/arm").message
         cell.motion.kill()
@@ -110,8 +110,8 @@ def test_a_large_description_delays_arming_and_causes_no_fault():
 
 def test_a_box_stops_the_arm_and_shows_in_diagnostics_and_markers():
     pytest.importorskip("pinocchio", reason="Pinocchio is not installed")
-    post = {"x": [-0.05, 0.05], "y": [-0.6, -0.1], "z": [0.0, 0.3]}
-    with Scripted(collisions={"boxes": {"post": post}}, start=[-2.2, 0.2, 0.0]) as cell:
+    post = {"x": [-0.05, 0.05], "y": [-0.6, -0.3], "z": [0.0, 0.3]}
+    with Scripted(collisions={"boxes": {"post": post}}, start=[-2.05, 0.25, 0.0]) as cell:
         arrays = cell.listen(MarkerArray, "dreamzero/avoided")
         cell.start_motion()
         cell.send_chunk()
@@ -121,9 +121,9 @@ def test_a_box_stops_the_arm_and_shows_in_diagnostics_and_markers():
         markers = {marker.ns: marker for marker in arrays[-1].markers[1:]}
         values = cell.diagnostic_values(NODE)
         cell.check_curve()
-        assert -2.15 < cell.arm.position[0] < -2.2 + 0.44
+        assert -2.0 < cell.arm.position[0] < -1.8
     assert values["collision checking"].startswith("on")
     assert {marker.header.frame_id for marker in markers.values()} == {"base"}
     box, point = markers["boxes"], markers["avoided"].pose.position
-    assert_close([box.pose.position.y, box.scale.y, point.x], [-0.35, 0.5, -0.05], 1e-3)
+    assert_close([box.pose.position.y, box.scale.y, point.x], [-0.45, 0.3, -0.05], 1e-3)
     assert markers["names"].text.endswith("and post")

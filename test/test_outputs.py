@@ -25,7 +25,6 @@ GRIPPER = {"key": "grip", "joint": "claw", "open": 0.04, "closed": 0.0, "name": 
 def test_a_forward_controller_and_a_gripper_topic():
     with Scripted(arm={"output": "positions"}, grippers=[GRIPPER | {"output": "topic"}]) as cell:
         cell.start_motion()
-        cell.wait(lambda: "nothing listens on claw/command" in cell.call("dreamzero/arm").message)
         grips = cell.listen(Float64MultiArray, "claw/command")
         streamed = cell.listen(Float64MultiArray, "arm_controller/commands")
         cell.send_chunk()
@@ -53,6 +52,13 @@ def test_arming_is_refused_when_no_controller_listens():
         reply = cell.call("dreamzero/arm")
         assert not reply.success
         assert f"nothing listens on {cell.namespace}/other/joint_trajectory" in reply.message
+
+
+def test_arming_is_refused_when_no_gripper_listens():
+    with Scripted() as cell:
+        cell.robot.write_text(profile_text("demo", grippers=[GRIPPER | {"output": "topic"}]))
+        cell.start_motion()
+        cell.wait(lambda: "nothing listens on claw/command" in cell.call("dreamzero/arm").message)
 
 
 def test_a_toys_chunk_never_moves_a_robot_that_is_not_called_simulated():

@@ -24,7 +24,6 @@ from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.kinematics import Chain
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import ProfileError
-from dreamzero_ros.schema.errors import listing
 
 __all__ = ["STEP", "Bounds", "CollisionChecking", "Limit", "Limits", "Wall", "stoppable_speed"]
 
