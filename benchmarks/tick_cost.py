@@ -3,52 +3,62 @@
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.cells import CELLS
+from benchmarks.cells import CELLS, Cell
 from benchmarks.hostile_episodes import Judge, run_episode
+from benchmarks.pick_and_place import TRIALS, run_trial
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.schema.heap import frozen_heap
 
 
 def timed(method: Callable[..., Any], times: list[float]) -> Callable[..., Any]:
-    """Only while armed, because that is when it matters, and idle ticks would flatter."""
+    """Only while the arm moves, because idle ticks would flatter the percentiles."""
 
     def wrapper(supervisor: Supervisor, *arguments: Any) -> Any:
         began = time.perf_counter()
         result = method(supervisor, *arguments)
-        if supervisor.armed:
+        if supervisor.execution and supervisor.execution.plan:
             times.append(1000 * (time.perf_counter() - began))
         return result
 
     return wrapper
 
 
+def hostile(cell: Cell, checked: bool, episodes: int) -> None:
+    judge = Judge(cell)
+    for seed in range(episodes):
+        run_episode(cell, cell.profile(checked), judge, seed)
+
+
+def measure(name: str, checked: bool, work: Callable[[], object]) -> None:
+    ticks: list[float] = []
+    chunks: list[float] = []
+    with (
+        frozen_heap(),
+        patch.object(Supervisor, "tick", timed(Supervisor.tick, ticks)),
+        patch.object(Supervisor, "add_chunk", timed(Supervisor.add_chunk, chunks)),
+    ):
+        work()
+    figures = [*np.percentile(ticks, [50, 99, 100]), np.median(chunks)]
+    cells = " | ".join(f"{figure:.2f}" for figure in figures)
+    print(f"| {name} | {'yes' if checked else 'no'} | {cells} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=30)
+    parser.add_argument("--episodes", type=int, default=12)
     episodes = parser.parse_args().episodes
-    print("| Cell | Checked | Median, ms | 99th percentile | Worst | Taking a chunk, median |")
+    print("| Work | Checked | Median, ms | 99th percentile | Worst | Taking a chunk, median |")
     print("|---" * 6 + "|")
+    measure("panda, picking and placing", True, lambda: [run_trial(t) for t in TRIALS.values()])
     for name, make in CELLS.items():
-        cell = make()
-        judge = Judge(cell)
         for checked in (True, False):
-            ticks: list[float] = []
-            chunks: list[float] = []
-            with (
-                frozen_heap(),
-                patch.object(Supervisor, "tick", timed(Supervisor.tick, ticks)),
-                patch.object(Supervisor, "add_chunk", timed(Supervisor.add_chunk, chunks)),
-            ):
-                for seed in range(episodes):
-                    run_episode(cell, cell.profile(checked), judge, seed)
-            figures = [*np.percentile(ticks, [50, 99, 100]), np.median(chunks)]
-            cells = " | ".join(f"{figure:.2f}" for figure in figures)
-            print(f"| {name} | {'yes' if checked else 'no'} | {cells} |", flush=True)
+            measure(f"{name}, hostile", checked, partial(hostile, make(), checked, episodes))
 
 
 if __name__ == "__main__":

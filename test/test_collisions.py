@@ -175,8 +175,11 @@ def test_without_shapes_it_warns_or_if_required_refuses(words):
             Rig(profile(collisions=collisions), HOME, Settings(), UNUSABLE[words]).start()
 
 
-def test_without_pinocchio_it_warns_with_the_fix(monkeypatch):
-    monkeypatch.setitem(sys.modules, "dreamzero_ros.robot.clearances", None)
+@pytest.mark.parametrize("broken", ["raise ImportError('absent')", "import os; os.abort()"])
+def test_without_a_working_pinocchio_it_warns_with_the_fix(broken, monkeypatch, tmp_path):
+    (tmp_path / "pinocchio.py").write_text(broken)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "pinocchio")
     assert "pip install pin" in checking(profile()).warning
 
 

@@ -13,6 +13,7 @@ from reference import assert_close
 from robots import profile_text
 from std_msgs.msg import Float64MultiArray
 
+from dreamzero_ros.nodes.messages import controller_state_from, duration_message, stamped
 from dreamzero_ros.nodes.outputs import ControllerStateMessage, control_actions
 from dreamzero_ros.schema.time import SECOND
 
@@ -150,3 +151,26 @@ def test_a_controller_that_follows_someone_else_is_a_fault():
         )
         cell.spin(0.5)
         assert cell.sent == []
+
+
+@needs_control_msgs
+@pytest.mark.parametrize(
+    ("elapsed", "scaled", "factor", "known_to_scale", "expected"),
+    [
+        (0, 0, 0.0, False, (None, None, None)),
+        (30, 30, 0.0, False, (70, 30, None)),
+        (30, 30, 0.0, True, (70, 30, 0)),
+        (30, 10, 0.0, False, (70, 10, 0)),
+        (30, 20, 0.5, False, (70, 20, 0.5)),
+    ],
+)
+def test_a_field_that_an_older_controller_leaves_empty_is_no_pause(
+    elapsed, scaled, factor, known_to_scale, expected
+):
+    message = stamped(ControllerStateMessage(), 100)
+    if not hasattr(message, "speed_scaling_factor"):
+        pytest.skip("this control_msgs has no speed scaling")
+    message.speed_scaling_factor = factor
+    message.feedback.time_from_start = duration_message(elapsed)
+    message.reference.time_from_start = duration_message(scaled)
+    assert controller_state_from(message, known_to_scale)[2:] == expected

@@ -127,3 +127,10 @@ def test_scale_and_offset_apply_on_the_way_in_and_are_undone_on_the_way_out():
 def test_a_column_that_is_no_position_is_named_after_its_key():
     mobile = replace(DROID, action_keys=DROID.action_keys | {"robot_velocity": 2})
     assert Binding(profile(), mobile).columns[-2:] == ("robot_velocity[0]", "robot_velocity[1]")
+
+
+def test_a_profile_that_drives_nothing_can_be_stored_and_read_again():
+    watching = profile(arm={"output": "none", "controller_name": None})
+    assert type(watching).model_validate_json(watching.model_dump_json()).arms == watching.arms
+    with pytest.raises(ProfileError, match="collisions has no effect"):
+        profile(arm={"output": "none", "controller_name": None}, collisions={"check": "required"})

@@ -106,16 +106,20 @@ def trajectory_message(points: Points, names: Sequence[str]) -> JointTrajectory:
     return stamped(JointTrajectory(joint_names=list(names), points=rows), points.start)
 
 
-def controller_state_from(message: Any) -> ControllerState:
-    """Of a JointTrajectoryControllerState, from any release."""
+def controller_state_from(message: Any, known_to_scale: bool) -> ControllerState:
+    """Of a JointTrajectoryControllerState, from any release.
+
+    An older controller leaves fields at zero, which a newer one may mean. `known_to_scale` says
+    that an earlier state of this one had a speed scaling.
+    """
     stamp = stamp_of(message.header.stamp)
     reference = dict(zip(message.joint_names, message.reference.positions, strict=False))
     # This one is the true time since the trajectory's stamp, and the reference's is scaled.
     elapsed = stamp_of(message.feedback.time_from_start)
-    if not elapsed:
+    if not (elapsed or known_to_scale):
         return ControllerState(stamp, reference)
     trajectory_time = stamp_of(message.reference.time_from_start)
     scaling = getattr(message, "speed_scaling_factor", None)
-    if scaling == 0 and trajectory_time == elapsed:
-        scaling = None  # The controller is older than its message, and leaves the field empty.
+    if scaling == 0 and trajectory_time == elapsed and not known_to_scale:
+        scaling = None
     return ControllerState(stamp, reference, stamp - elapsed, trajectory_time, scaling)

@@ -91,6 +91,8 @@ class MotionNode(ManagedNode):
         self._arms: list[ArmOutput] = []
         self._watched: list[str] = []
         """The controllers whose state is followed."""
+        self._scaling: set[str] = set()
+        """Those of them that report a speed scaling."""
         for arm, columns in zip(profile.driven_arms, columns_of(profile).values(), strict=True):
             output = ArmOutput(self, arm, columns, self._settings.use_sim_time, stack)
             self._arms.append(output)
@@ -199,7 +201,9 @@ class MotionNode(ManagedNode):
         self._supervisor.watchdog.add_joints(topic, message, self._now())
 
     def _on_controller(self, name: str, message: Any) -> None:
-        state = messages.controller_state_from(message)
+        state = messages.controller_state_from(message, name in self._scaling)
+        if state.speed_scaling is not None:
+            self._scaling.add(name)
         self._supervisor.watchdog.add_controller(name, state, self._now())
 
     def _on_policy(self, message: PolicyStatus) -> None:

@@ -302,7 +302,7 @@ class Profile(_Section):
             raise ValueError(
                 "with a workspace, jerk must be at least 20 × acceleration, or corners are cut"
             )
-        if self.collisions != Collisions() and not self.driven_arms:
+        if self.collisions.model_dump() != Collisions().model_dump() and not self.driven_arms:
             raise ValueError("collisions has no effect unless an arm has an output")
         if self.controller is None and self.driven_arms:
             raise ValueError(

@@ -74,8 +74,12 @@ class Limits:
         for arm in profile.driven_arms:
             if arm.workspace:
                 members.append(WorkspaceLimit(arm, tips[str(arm.controller_name)]))
-        required = profile.collisions.required and not collisions_optional
-        collision, checking = _collisions(profile, description, srdf, lower, upper, required)
+        try:
+            collision, checking = _collisions(profile, description, srdf, lower, upper)
+        except ProfileError as error:
+            if not collisions_optional:
+                raise
+            collision, checking = [], _unchecked(error)
         return cls(
             names=list(joints),
             lower=lower,
@@ -178,7 +182,6 @@ def _collisions(
     srdf: str,
     lower: np.ndarray,
     upper: np.ndarray,
-    required: bool,
 ) -> tuple[list[Limit], CollisionChecking]:
     if profile.collisions.check == "off":
         return [], CollisionChecking("off, as the profile says")
@@ -186,11 +189,15 @@ def _collisions(
     try:
         limit = load_collision_limit(profile, description, exempt, lower, upper)
     except ProfileError as error:
-        if required:
+        if profile.collisions.required:
             raise ProfileError(f"the profile needs collision checking, but {error}") from error
-        return [], CollisionChecking(f"off: {error}", f"collisions are not checked: {error}")
+        return [], _unchecked(error)
     summary = f"on, for {limit.pairs} pairs of shapes"
     if not any(arm.workspace and arm.workspace.floor is not None for arm in profile.driven_arms):
         summary += ", with no floor"
     warning = limit.gaps and f"collisions are not checked {limit.gaps}"
     return [limit], CollisionChecking(summary, warning)
+
+
+def _unchecked(cause: ProfileError) -> CollisionChecking:
+    return CollisionChecking(f"off: {cause}", f"collisions are not checked: {cause}")

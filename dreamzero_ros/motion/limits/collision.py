@@ -1,5 +1,7 @@
 """Keeping every link away from the arm itself, the other arm, the floor and listed boxes."""
 
+import subprocess
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -131,10 +133,23 @@ def load_collision_limit(
     if not description.has_shapes:
         raise ProfileError("robot_description has no collision shapes; add them to the URDF")
     try:
+        _try_pinocchio()
         from dreamzero_ros.robot.clearances import Clearances
     except ImportError as error:
         raise ProfileError(
-            f"Pinocchio with coal does not load ({error}); run "
-            "`apt install ros-$ROS_DISTRO-pinocchio`, or `pip install pin`"
+            f"Pinocchio with coal does not load ({error}); run `pip install pin`"
         ) from error
     return CollisionLimit(Clearances(profile, description, exempt, lower, upper))
+
+
+def _try_pinocchio() -> None:
+    """In another process first, because a build for another NumPy can crash its importer."""
+    if "pinocchio" not in sys.modules:
+        command = [
+            sys.executable,
+            "-c",
+            "import coal, pinocchio; pinocchio.SE3.Identity().rotation",
+        ]
+        trial = subprocess.run(command, capture_output=True, text=True, check=False)
+        if trial.returncode:
+            raise ImportError(trial.stderr.strip().rpartition("\n")[2] or "it crashes")
