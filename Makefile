@@ -11,7 +11,7 @@ GPU_SETUP = $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/.installed)
 demo: setup
 	.venv/bin/dreamzero demo
 
-test: setup .venv/openpi/.installed
+test: setup .venv/.test-interfaces .venv/openpi/.installed
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile
 
 # For a computer with a card. With `ON="test/support/null_gpu/run h100"` it is rehearsed without.
@@ -56,6 +56,11 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv/.installed: .venv/.dependencies $(INTERFACES) pyproject.toml setup.py
 	@echo "Generating the ROS messages."
 	$(PIP) install --no-build-isolation --no-deps --editable .
+	@touch $@
+
+.venv/.test-interfaces: .venv/.dependencies $(shell find test/support/interfaces -type f)
+	@echo "Generating the types of ros2_control that the tests need."
+	test/support/interfaces/install .venv
 	@touch $@
 
 .venv-gpu/.installed: requirements/gpu.txt requirements/runtime.txt

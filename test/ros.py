@@ -80,8 +80,9 @@ class World(ExitStack):
 
     def spin(self, seconds):
         deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            self.executor.spin_once(timeout_sec=left)
+        while time.monotonic() < deadline:
+            # With another time-out rclpy starts over at the timers, which can starve all else.
+            self.executor.spin_once(timeout_sec=0.005)
 
     def wait(self, condition, seconds=30):
         deadline = time.monotonic() + seconds

@@ -1,5 +1,6 @@
 """The motion node's outputs over DDS, with the test in the place of the policy."""
 
+import os
 import time
 
 import numpy as np
@@ -8,18 +9,16 @@ import pytest
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from cell import Scripted
+from control_msgs import action as control_actions
 from rclpy.action import ActionServer
 from reference import assert_close
 from robots import profile_text
 from std_msgs.msg import Float64MultiArray
 
 from dreamzero_ros.nodes.messages import controller_state_from, duration_message, stamped
-from dreamzero_ros.nodes.outputs import ControllerStateMessage, control_actions
+from dreamzero_ros.nodes.outputs import ControllerStateMessage
 from dreamzero_ros.schema.time import SECOND
 
-needs_control_msgs = pytest.mark.skipif(
-    ControllerStateMessage is None, reason="control_msgs is not installed"
-)
 GRIPPER = {"key": "grip", "joint": "claw", "open": 0.04, "closed": 0.0, "name": "claw/command"}
 
 
@@ -70,8 +69,9 @@ def test_a_toys_chunk_never_moves_a_robot_that_is_not_called_simulated():
         assert_close(cell.arm.position, cell.scene.start, 1e-9)
 
 
-@pytest.mark.skipif(ControllerStateMessage is not None, reason="control_msgs is installed")
-def test_hardware_is_not_driven_where_its_controller_cannot_be_watched():
+def test_hardware_is_not_driven_where_its_controller_cannot_be_watched(tmp_path, monkeypatch):
+    (tmp_path / "control_msgs.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with Scripted() as cell:
         cell.start_motion(simulated=False)
         assert cell.motion.wait(30) == 1
@@ -93,7 +93,6 @@ def gripper_cell(output):
     return cell, goals
 
 
-@needs_control_msgs
 @pytest.mark.parametrize("output", ["gripper_action", "parallel_gripper_action"])
 def test_a_gripper_action_that_never_ends_holds_nothing_up(output):
     cell, goals = gripper_cell(output)
@@ -110,7 +109,6 @@ def test_a_gripper_action_that_never_ends_holds_nothing_up(output):
             assert (command.position, command.max_effort) == (0.0, 20)
 
 
-@needs_control_msgs
 @pytest.mark.parametrize("output", ["gripper_action", "parallel_gripper_action"])
 def test_an_aborted_gripper_goal_is_a_fault(output):
     cell, goals = gripper_cell(output)
@@ -125,7 +123,6 @@ def test_an_aborted_gripper_goal_is_a_fault(output):
         cell.check_curve()
 
 
-@needs_control_msgs
 def test_a_pause_of_the_controller_leaves_nothing_to_run():
     with Scripted() as cell:
         cell.start_motion()
@@ -140,7 +137,6 @@ def test_a_pause_of_the_controller_leaves_nothing_to_run():
         assert_close(cell.arm.reference(cell.now() + SECOND), paused_at, 1e-9)
 
 
-@needs_control_msgs
 def test_a_controller_that_follows_someone_else_is_a_fault():
     with Scripted() as cell:
         cell.start_motion()
@@ -153,7 +149,6 @@ def test_a_controller_that_follows_someone_else_is_a_fault():
         assert cell.sent == []
 
 
-@needs_control_msgs
 @pytest.mark.parametrize(
     ("elapsed", "scaled", "factor", "known_to_scale", "expected"),
     [

@@ -58,7 +58,9 @@ class Run:
             Film(),
             list[Outcome](),
         )
-        urdfs = bag.messages({"robot_description": recording.TEXT})
+        urdfs = bag.messages(
+            dict.fromkeys([profile.description_topic, "robot_description"], recording.TEXT)
+        )
         self._limiter = Limiter(profile, next((message.data for _, message, _ in urdfs), ""))
         self.notices = [self._limiter.caveat] if self._limiter.caveat else []
         self._survey = Survey.of(bag, profile)

@@ -23,6 +23,8 @@ class GoalResult(NamedTuple):
     outcome: str
     """`succeeded`, `rejected`, `aborted` or `canceled`."""
     stalled: bool = False
+    lets_go: bool = False
+    """Whether this gripper stops pressing when it aborts a grasp, as the Franka Hand does."""
 
 
 @dataclass
@@ -57,6 +59,8 @@ class GripperLogic:
         """It starts from the measured `position`, so that it is not told what it already does."""
         self.gripper, self.arm, self._notify = gripper, arm, notify
         self._measured = self._closure_at(position)
+        self._rested = self._measured
+        """The closure at which its last stroke ended."""
         end = float(self._measured > 0.5)
         self.closure = end if abs(self._measured - end) <= _ARRIVED else self._measured
         """What it was last told."""
@@ -64,6 +68,12 @@ class GripperLogic:
         self._deferred: tuple[float, bool] | None = None
         self._stroke: _Stroke | None = None
         self._not_before = 0
+
+    def take_over(self, earlier: "GripperLogic") -> None:
+        """Keep a grasp from before this arming. A Franka Hand fails one that is repeated."""
+        finished = earlier._stroke is None and not earlier.problem
+        if finished and earlier.closure == 1 and abs(self._measured - earlier._rested) < _MOVED:
+            self.closure = 1.0
 
     def seconds_until_free(self, now: int) -> float:
         return max(self._not_before - now, 0) / SECOND
@@ -101,6 +111,7 @@ class GripperLogic:
         self._measured = measured = self._closure_at(position)
         if (stroke := self._stroke) is None:
             return
+        self._rested = measured
         if abs(measured - stroke.last) >= _MOVED:
             stroke.last, stroke.moved_at = measured, now
         closing = self.closure > stroke.began
@@ -122,9 +133,17 @@ class GripperLogic:
     def goal_ended(self, result: GoalResult) -> None:
         if result.outcome == "succeeded":
             return  # Some drivers say so at once, so the joint decides when it is done.
+        aborted = result.outcome == "aborted"
         closing = self.closure > 0 and self.closure >= self._measured - _ARRIVED
-        if result.outcome == "aborted" and closing and (result.stalled or self._is_partly_closed()):
-            self._stroke = None
+        if aborted and result.stalled and abs(self._measured - self.closure) <= _ARRIVED:
+            return  # It is at its end stop, a little outside its controller's tolerance.
+        if aborted and closing and result.lets_go:
+            self.problem = (
+                f"{self.gripper.name} gave up a grasp, so it holds nothing; restart its driver if "
+                "its tolerance was changed, and open it before arming"
+            )
+        elif aborted and closing and (result.stalled or self._is_partly_closed()):
+            self._stroke, self._rested = None, self._measured
             self._notify(f"{self.gripper.name} aborted a grasp that stalled on an object")
         else:
             self.problem = (

@@ -1,7 +1,7 @@
 """Arming, accepting chunks, and stopping: the motion node without ROS."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 from dreamzero_ros.motion.arming import Described, LimitsLoader, starting_position
@@ -100,6 +100,8 @@ class Supervisor:
             )
             for gripper in self._profile.driven_grippers
         ]
+        for gripper, earlier in zip(grippers, self._grippers(), strict=False):
+            gripper.take_over(earlier)
         execution = Execution(
             self._profile, self._settings, limits, position, grippers, now, self._notify
         )
@@ -132,7 +134,7 @@ class Supervisor:
             self.execution.link.problem = self.execution.link.problem or reason
 
     def add_goal_result(self, joint: str, result: GoalResult) -> None:
-        for gripper in self.execution.grippers if self.execution else ():
+        for gripper in self._grippers():
             if gripper.gripper.joint == joint:
                 gripper.goal_ended(result)
 
@@ -166,6 +168,7 @@ class Supervisor:
         """Call it every 10 ms, and straight after a stop or a chunk."""
         interval = Interval.between(self._last_tick or now, now, self._settings.use_sim_time)
         self._last_tick = now
+        self.watchdog.note_time(now)
         if self.armed and interval.elapsed > LATE_TICK:
             self._note_late(now)
         if interval.jumped:
@@ -190,6 +193,9 @@ class Supervisor:
         execution.hear(self.watchdog.controller_states(now), now)
         if execution.link.adrift:  # Where on its curve each controller is, only it knows.
             self.watchdog.excuse_straying(now.steady)
+        if not self.watchdog.readings.problem(now):  # A stroke goes on after a stop.
+            for gripper in execution.grippers:
+                gripper.observe(self.watchdog.readings.position(gripper.gripper.joint), now.steady)
         if problem := self.watchdog.problem(now) or execution.link.problem:
             self.fault(problem)
         elif self.armed:
@@ -245,6 +251,9 @@ class Supervisor:
             limited_chunks=self.limited_chunks,
             refused_chunks=self.refused_chunks,
         )
+
+    def _grippers(self) -> Sequence[GripperLogic]:
+        return self.execution.grippers if self.execution else ()
 
     def _fault_reason(self, now: Now) -> str:
         """A dying policy node can block us or a driver in DDS, which then trips a fault first."""
@@ -307,8 +316,6 @@ class Supervisor:
         self._sequence, self._plan, self._told = chunk.sequence, execution.plan, set()
 
     def _watch(self, execution: Execution, now: Now) -> None:
-        for gripper in execution.grippers:
-            gripper.observe(self.watchdog.readings.position(gripper.gripper.joint), now.steady)
         waited, patience = now.steady - execution.wanted_steady, self._chunk_timeout
         if problem := next(filter(None, (gripper.problem for gripper in execution.grippers)), ""):
             self.fault(problem)

@@ -19,6 +19,8 @@ _STRAYING_FOR = {"soft": nanoseconds(0.3), "stiff": nanoseconds(0.05)}
 """For how long the tracking error may exceed its limit."""
 
 SECOND_POLICY_NODE = "two policy nodes are speaking; stop one, or give each robot a namespace"
+NO_CLOCK = "use_sim_time is set, but nothing publishes /clock"
+PAUSED_SIMULATOR = "the simulator is paused: /clock stands still; resume it"
 
 
 class Watchdog:
@@ -36,6 +38,14 @@ class Watchdog:
         self._controllers: dict[str, tuple[ControllerState, int]] = {}
         """Each one's newest state, and when it came."""
         self._controller_timeout = max(nanoseconds(profile.timeouts.joint_states), SECOND // 2)
+        self._pause_shows_after = nanoseconds(profile.timeouts.joint_states / 2)
+        self._clock_moved = Now(0, 0)
+        """When ROS time was last seen to change."""
+
+    def note_time(self, now: Now) -> None:
+        """Call it on every tick."""
+        if now.ros != self._clock_moved.ros:
+            self._clock_moved = now
 
     def add_joints(self, topic: str, message: Any, now: Now) -> None:
         self.readings.add(topic, message, now)
@@ -70,6 +80,16 @@ class Watchdog:
 
     def problem(self, now: Now) -> str:
         """The first reason why the arm must not move."""
+        problem = self._first_problem(now)
+        # In a paused simulator every driver seems to have failed.
+        return PAUSED_SIMULATOR if problem and self.clock_stands_still(now) else problem
+
+    def clock_stands_still(self, now: Now) -> bool:
+        """Only simulated time can."""
+        still_for = now.steady - self._clock_moved.steady
+        return now.ros == self._clock_moved.ros and still_for > self._pause_shows_after
+
+    def _first_problem(self, now: Now) -> str:
         if problem := self.readings.problem(now):
             return problem
         if silent := self._controllers.keys() - self.controller_states(now).keys():

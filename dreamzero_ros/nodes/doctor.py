@@ -12,13 +12,10 @@ from rclpy.qos import ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from dreamzero_ros.doctor import Finding
+from dreamzero_ros.motion.watchdog import NO_CLOCK, PAUSED_SIMULATOR
+from dreamzero_ros.nodes.grippers import GripperOutput, open_gripper
 from dreamzero_ros.nodes.managed import ManagedNode
-from dreamzero_ros.nodes.outputs import (
-    NO_CONTROL_MSGS,
-    ArmOutput,
-    ControllerStateMessage,
-    GripperOutput,
-)
+from dreamzero_ros.nodes.outputs import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
 from dreamzero_ros.nodes.subscriptions import Matched
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
@@ -29,9 +26,62 @@ _DISCOVERY_SECONDS, _SETTLING_SECONDS = 8.0, 1.5
 _KINDS = {f"sensor_msgs/msg/{k.__name__}": k for k in (CompressedImage, Image, JointState)}
 
 
+class _Outputs:
+    """The controllers and grippers, judged as arming would judge them."""
+
+    def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
+        self._arms = [ArmOutput(node, arm, slice(0), False, stack) for arm in profile.driven_arms]
+        self._notes: list[Finding] = []
+        self._states: dict[str, Matched] = {}
+        self._reporting: set[str] = set()
+        for arm in self._arms:
+            if arm.streamed:
+                continue
+            if ControllerStateMessage is None:
+                self._notes.append(Finding("note", arm.name, f"for a real one, {NO_CONTROL_MSGS}"))
+                continue
+            on_state = partial(self._on_state, arm.name)
+            states = Matched(node, ControllerStateMessage, arm.state_topic, on_state, 1)
+            stack.callback(states.close)
+            self._states[arm.name] = states
+        self._grippers: dict[str, GripperOutput] = {}
+        for gripper in profile.driven_grippers:
+            try:
+                self._grippers[str(gripper.name)] = open_gripper(node, gripper, _ignore, stack)
+            except DreamZeroError as error:
+                self._notes.append(Finding("fault", str(gripper.name), str(error)))
+
+    def refresh(self) -> None:
+        # One state is enough, and a thousand a second would crowd the cameras out.
+        for name, states in self._states.items():
+            states.refresh(wanted=name not in self._reporting)
+        for gripper in self._grippers.values():
+            gripper.refresh()
+
+    def findings(self) -> list[Finding]:
+        silent = self._states.keys() - self._reporting
+        problems = {
+            arm.name: arm.problem() or (arm.silence() if arm.name in silent else "")
+            for arm in self._arms
+        }
+        problems |= {name: gripper.problem() for name, gripper in self._grippers.items()}
+        return self._notes + [
+            Finding("fault" if problem else "ok", name, problem or "it listens")
+            for name, problem in problems.items()
+        ]
+
+    def _on_state(self, name: str, _: Any) -> None:
+        self._reporting.add(name)
+
+
+def _ignore(_: object) -> None:
+    """No goal is sent, so none ends."""
+
+
 class _Listener:
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
         self._node, self._executor = node, SingleThreadedExecutor()
+        self.outputs = _Outputs(node, profile, stack)
         self._executor.add_node(node)
         self.survey = Survey(profile)
         self._inputs = [
@@ -52,6 +102,7 @@ class _Listener:
         while (now := time.monotonic()) < deadline and not until():
             for subscription in self._inputs:
                 subscription.refresh()
+            self.outputs.refresh()
             while time.monotonic() < now + 0.25:
                 self._executor.spin_once(timeout_sec=0.05)
 
@@ -78,34 +129,14 @@ def listen(
     with ExitStack() as stack:
         stack.callback(rclpy.try_shutdown)
         node = ManagedNode("dreamzero_doctor", {})
-        listener, (outputs, findings) = (
-            _Listener(node, profile, stack),
-            _outputs(node, profile, stack),
-        )
+        listener = _Listener(node, profile, stack)
         listener.spin(_DISCOVERY_SECONDS, listener.heard_all)
         listener.spin(_SETTLING_SECONDS)
         listener.survey = Survey(profile)  # Discovery would look like gaps and delays.
+        began = node.now()
         listener.spin(seconds)
+        # Every driver would seem to have failed, so nothing else is worth saying.
+        if node.now() == began:
+            raise DreamZeroError(PAUSED_SIMULATOR if node.count_publishers("/clock") else NO_CLOCK)
         listener.read_graph()
-        for name, output in outputs.items():
-            problem = output.problem()
-            findings.append(Finding("fault" if problem else "ok", name, problem or "it listens"))
-        return listener.survey, findings, node.get_namespace()
-
-
-def _outputs(
-    node: ManagedNode, profile: Profile, stack: ExitStack
-) -> tuple[dict[str, ArmOutput | GripperOutput], list[Finding]]:
-    outputs: dict[str, ArmOutput | GripperOutput] = {
-        str(arm.controller_name): ArmOutput(node, arm, slice(0), False, stack)
-        for arm in profile.driven_arms
-    }
-    findings = []
-    if ControllerStateMessage is None and any(arm.output == "trajectory" for arm in profile.arms):
-        findings.append(Finding("note", "controllers", f"for a real one, {NO_CONTROL_MSGS}"))
-    for gripper in profile.driven_grippers:
-        try:
-            outputs[str(gripper.name)] = GripperOutput(node, gripper, lambda _: None, stack)
-        except DreamZeroError as error:
-            findings.append(Finding("fault", str(gripper.name), str(error)))
-    return outputs, findings
+        return listener.survey, listener.outputs.findings(), node.get_namespace()

@@ -15,18 +15,14 @@ from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.motion.link import columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
-from dreamzero_ros.motion.watchdog import SECOND_POLICY_NODE
+from dreamzero_ros.motion.watchdog import NO_CLOCK, PAUSED_SIMULATOR, SECOND_POLICY_NODE
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes import messages, names, parameters
 from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
+from dreamzero_ros.nodes.grippers import open_gripper
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.obstacles import ObstacleMarkers
-from dreamzero_ros.nodes.outputs import (
-    NO_CONTROL_MSGS,
-    ArmOutput,
-    ControllerStateMessage,
-    GripperOutput,
-)
+from dreamzero_ros.nodes.outputs import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
 from dreamzero_ros.nodes.rivals import Rivals
 from dreamzero_ros.nodes.subscriptions import Matched, Polled
 from dreamzero_ros.robot.loading import load_profile
@@ -65,8 +61,10 @@ class MotionNode(ManagedNode):
         on_urdf, on_srdf = self._on_description, self._on_semantics
         self._inputs = [
             Matched(self, Bool, names.STOP, self._on_stop_topic, 10, latched=True),
-            Matched(self, String, names.ROBOT_DESCRIPTION, on_urdf, 1, latched=True),
-            Matched(self, String, names.ROBOT_SEMANTICS, on_srdf, 1, latched=True),
+            Matched(self, String, profile.description_topic, on_urdf, 1, latched=True),
+            Matched(
+                self, String, f"{profile.description_topic}_semantic", on_srdf, 1, latched=True
+            ),
             Matched(self, Float64, names.CHUNK_SECONDS, self._on_chunk_seconds, 1, latched=True),
             *self._polled,
         ]
@@ -87,9 +85,9 @@ class MotionNode(ManagedNode):
         self._grippers = {}
         for gripper in profile.driven_grippers:
             on_result = partial(self._supervisor.add_goal_result, gripper.joint)
-            self._grippers[gripper.joint] = GripperOutput(self, gripper, on_result, stack)
+            self._grippers[gripper.joint] = open_gripper(self, gripper, on_result, stack)
         self._arms: list[ArmOutput] = []
-        self._watched: list[str] = []
+        self._watched: list[ArmOutput] = []
         """The controllers whose state is followed."""
         self._scaling: set[str] = set()
         """Those of them that report a speed scaling."""
@@ -97,10 +95,10 @@ class MotionNode(ManagedNode):
             output = ArmOutput(self, arm, columns, self._settings.use_sim_time, stack)
             self._arms.append(output)
             if not output.streamed and ControllerStateMessage:
-                topic = f"{output.name}/controller_state"
+                topic = output.state_topic
                 on_state = partial(self._on_controller, output.name)
                 self._polled.append(Polled(self, ControllerStateMessage, topic, on_state, 1))
-                self._watched.append(output.name)
+                self._watched.append(output)
             elif not output.streamed and not self._settings.simulated:
                 raise DreamZeroError(
                     f"the controller's reference must be watched, but {NO_CONTROL_MSGS}"
@@ -139,20 +137,18 @@ class MotionNode(ManagedNode):
         self._tick()  # What came while this node was busy must not look like a fault afterwards.
         self._rivals.refresh()
         supervisor, was_armed = self._supervisor, self._supervisor.armed
-        reporting = supervisor.watchdog.controller_states(self._now())
+        now = self._now()
+        reporting = supervisor.watchdog.controller_states(now)
         problems = [
             "" if self.active else "the motion node is not active",
             f"{names.STOP} is held; publish false there first" if self._stop_held else "",
-            "" if self.now() else "use_sim_time is set, but nothing publishes /clock",
+            "" if now.ros or self.count_publishers("/clock") else NO_CLOCK,
+            PAUSED_SIMULATOR if supervisor.watchdog.clock_stands_still(now) else "",
             self._rivals.motion_node(),
             self._rivals.goal(),
             *(arm.problem() for arm in self._arms),
             *(gripper.problem() for gripper in self._grippers.values()),
-            *(
-                f"{name} does not report its state; is it active?"
-                for name in self._watched
-                if name not in reporting
-            ),
+            *(arm.silence() for arm in self._watched if arm.name not in reporting),
         ]
         try:
             if problem := next(filter(None, problems), ""):
@@ -217,10 +213,12 @@ class MotionNode(ManagedNode):
         for subscription in self._inputs:
             subscription.refresh()
         self._rivals.refresh()
+        for gripper in self._grippers.values():
+            gripper.refresh()
         for problem in (
             self._rivals.motion_node(),
-            *(arm.deafness() for arm in self._arms),
-            *(g.problem() for g in self._grippers.values()),
+            *(arm.outage() for arm in self._arms),
+            *(gripper.outage() for gripper in self._grippers.values()),
         ):
             if problem:
                 self._supervisor.fault(problem)

@@ -1,5 +1,6 @@
 """The simulated arm as a robot's drivers would present it: standard topics and nothing else."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -11,7 +12,6 @@ from std_msgs.msg import Float64MultiArray, String
 from trajectory_msgs.msg import JointTrajectory
 
 from dreamzero_ros.demo.arm import Rejected, SimulatedArm
-from dreamzero_ros.nodes import names
 from dreamzero_ros.nodes.messages import doubles, duration_message, image_message, stamped
 from dreamzero_ros.nodes.outputs import ControllerStateMessage
 from dreamzero_ros.nodes.subscriptions import LATCHED, LikeAController
@@ -42,11 +42,12 @@ class Simulator(Node):
         self.grippers = {gripper.joint: gripper.open for gripper in profile.grippers}
         self.pictures: Mapping[str, np.ndarray] = {}
         self.silent: set[str] = set()
-        """Views, or `joint_states`, that are not published."""
+        """Views, `joint_states` or `controller_state`, that are not published."""
         self.rejections: list[str] = []
         self._photograph = photograph
         self.declare_parameter("joints", self.arm.names)
         self.declare_parameter("interpolate_from_desired_state", True)
+        self.declare_parameter("open_loop_control", os.environ.get("ROS_DISTRO") == "humble")
         self._commands = [
             LikeAController(self, kind, topic, callback, _COMMANDS_KEPT)
             for kind, topic, callback in (
@@ -66,7 +67,7 @@ class Simulator(Node):
             v: self.create_publisher(Image, t, 2) for v, t in profile.camera_topics.items()
         }
         if urdf:
-            self.create_publisher(String, names.ROBOT_DESCRIPTION, LATCHED).publish(
+            self.create_publisher(String, profile.description_topic, LATCHED).publish(
                 String(data=urdf)
             )
         self.create_timer(1 / JOINT_RATE, self._publish_joints)
@@ -123,7 +124,7 @@ class Simulator(Node):
             self._joints.publish(
                 stamped(JointState(name=[*self.arm.names, *self.grippers], position=positions), now)
             )
-        if self._state:
+        if self._state and "controller_state" not in self.silent:
             self._state.publish(self._controller_state(now))
 
     def _controller_state(self, now: int) -> Any:

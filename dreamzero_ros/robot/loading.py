@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from dreamzero_ros.robot.adapting import merged, with_final_names
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import ProfileError, listing
 
@@ -68,10 +69,37 @@ def parse_profile(text: str | bytes, origin: str) -> Profile:
         raise ProfileError(f"{origin} is not YAML in UTF-8: {error}") from None
     if not isinstance(content, dict):
         raise ProfileError(f"{origin} holds no keys; start from a copy of {SHIPPED / 'droid.yaml'}")
+    root = yaml.compose(text, _Loader)
+    try:
+        content = _extended(content)
+    except ProfileError as error:
+        raise ProfileError(f"{origin}, line {_line(root, ['extends'])}: {error}") from None
+    profile = _validated(content, root, origin)
+    try:
+        return with_final_names(profile)
+    except ProfileError as error:
+        line = _line(root, ["joint_prefix"])
+        raise ProfileError(f"{origin}, line {line}: joint_prefix: {error}") from None
+
+
+def _extended(content: dict[Any, Any]) -> dict[Any, Any]:
+    """Laid over the shipped profile that it names, if any."""
+    if "extends" not in content:
+        return content
+    changes = dict(content)
+    name = changes.pop("extends")
+    if name not in shipped_names():
+        raise ProfileError(f"cannot extend {name!r}; give one of {listing(shipped_names())}")
+    base = _extended(yaml.safe_load((SHIPPED / f"{name}.yaml").read_bytes()))
+    del base["version"]  # Each file says its own.
+    return merged(base, changes)
+
+
+def _validated(content: dict[Any, Any], root: yaml.Node, origin: str) -> Profile:
     try:
         return Profile.model_validate(content)
     except ValidationError as error:
-        root, problems = yaml.compose(text, _Loader), []
+        problems = []
         for problem in error.errors():
             if problem["type"] == "too_short" and problem["input"]:
                 continue  # Only because its items were refused, which is said already.

@@ -61,12 +61,18 @@ def _off_as_text(value: object) -> object:
     return "off" if value is False else value
 
 
+def _as_replacements(value: object) -> object:
+    """A plain prefix goes before every name."""
+    return {"": value} if isinstance(value, str) else value
+
+
 RosName = Annotated[str, AfterValidator(_ros_name)]
 Instruction = Annotated[str, Field(min_length=1, max_length=MAX_INSTRUCTION_LENGTH)]
 _Row = Annotated[list[str], Field(min_length=1, max_length=4)]
 Number = Annotated[float, BeforeValidator(_no_bool)]
 Positive = Annotated[Number, Field(gt=0)]
 Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
+_Prefixes = Annotated[dict[str, str], BeforeValidator(_as_replacements), Field(max_length=64)]
 Switch = Annotated[Literal["auto", "required", "off"], BeforeValidator(_off_as_text)]
 
 
@@ -177,7 +183,7 @@ class Arm(_Section):
         for name, joint in self.joints.items() if self.output != "none" else ():
             if None in (joint.range, joint.velocity, joint.acceleration, joint.jerk):
                 raise ValueError(f"to be driven, {name} needs range, velocity, acceleration, jerk")
-            if self.output == "positions" and re.search(r"(panda|fr3|fer)\w*_joint", name):
+            if self.output == "positions" and re.search(r"(panda|fr3|fp3|fer)\w*_joint", name):
                 raise ValueError(
                     "streamed positions trip a Franka's reflex; use output: trajectory"
                 )
@@ -275,6 +281,10 @@ class Profile(_Section):
     cameras: Annotated[dict[str, RosName], Field(min_length=1)]
     check_cameras: bool = True
     joint_state_topics: Annotated[tuple[RosName, ...], Field(min_length=1)] = ("joint_states",)
+    description_topic: RosName = "robot_description"
+    namespace: RosName | None = None
+    joint_prefix: _Prefixes | None = None
+    """Loading works this and `namespace` into the names, and leaves both None."""
     stamps: Literal["header", "arrival"] = "header"
     timeouts: Timeouts = Timeouts()
     controller: Literal["soft", "stiff"] | None = None

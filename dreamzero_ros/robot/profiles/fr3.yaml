@@ -36,4 +36,4 @@ grippers:
     output: gripper_action
     name: franka_gripper/gripper_action
     min_interval: 1.0  # It queues goals, and each takes about a second.
-    max_effort: 20
+    max_effort: 30  # Newtons. Franka says that it presses no less.

@@ -20,7 +20,7 @@ arms:
   - key: joint_pos
     output: trajectory
     controller_name: arm_controller
-    tip_link: gripperframe  # The URDF's versions name it differently.
+    tip_link: gripper_frame_link
     joints:
       shoulder_pan: &servo
         {scale: 57.29578, range: [-1.9, 1.9], velocity: 1.5, acceleration: 5, jerk: 125, tracking_error: 0.3}
