@@ -191,7 +191,7 @@ class Lab(World):
         self.wait(lambda: self.call("dreamzero/arm").success or self.spin(0.1))
 
     def send_chunk(self, gripper, grip):
-        """Tells the gripper `grip` from the first row on, and turns the first joint by 0.23."""
+        """Tells the gripper `grip` from the first row on, and turns the first joint at 0.15 rad/s."""
         self.wait(lambda: self.statuses[-1].wanted_since.sec)
         anchor = np.append(self.arm.position, gripper.position)
         rows = np.tile(anchor, (24, 1))
@@ -201,10 +201,12 @@ class Lab(World):
         now, names = self.node.get_clock().now().nanoseconds, tuple(self.profile.joint_names)
         chunk = JointChunk(now, 1, self._sequence, 0, names, 1 / 15, anchor, rows, True)
         self._chunks.publish(chunk_message(chunk))
-        return rows[-1, :-1]
+        end = rows[-1, :-1]
+        end[0] -= 0.15 * self.profile.lag  # A stiff arm goes where training's would have been.
+        return end
 
     def run_chunk(self, gripper, grip):
-        """Returns how far the arm ends from the last row."""
+        """Returns how far the arm ends from where it should."""
         end = self.send_chunk(gripper, grip)
 
         def done():

@@ -35,6 +35,7 @@ class Plan:
         """What it would have met, by name."""
         self.given_up = ""
         """Why it ended early."""
+        self._ended_at_wall = False
         self._prepared: list[Step] = []
         """A step that was given out, and those that follow it."""
 
@@ -55,7 +56,8 @@ class Plan:
 
     def _step_after(self, step: Step) -> Step | None:
         limits, path, row = self._limits, self.path, step.progress - self.origin
-        if self.given_up or any(g.halts and g.row <= row + _ROUNDING for g in self.grips):
+        halted = any(grip.halts and grip.row <= row + _ROUNDING for grip in self.grips)
+        if self.given_up or self._ended_at_wall or halted:
             return None
         if not step.planned and row > path.first_row + _ROUNDING:
             # It was interrupted. Braking took it further along, and it must not come back.
@@ -79,7 +81,10 @@ class Plan:
         if wall := steering.met:
             self.limited.add(wall.limit)
             self.avoided[wall.name] = wall
-        if self.given_up or (arrived and row >= path.last_row - _ROUNDING):
+        at_last_row = row >= path.last_row - _ROUNDING
+        # Braking forgets for how long it was hindered, so it would otherwise try again for ever.
+        self._ended_at_wall = stuck and at_last_row
+        if self.given_up or (arrived and at_last_row):
             return None
         waiting = following - row < full_advance / 5
         if wall and ((stuck and following <= row) or (abs(goal - target) > limits.max_jump).any()):

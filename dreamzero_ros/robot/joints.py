@@ -26,6 +26,9 @@ class Joints:
         names, positions = message.name[:_MAX_JOINTS_A_MESSAGE], message.position
         ours = [(index, name) for index, name in enumerate(names) if name in self.streams]
         # A message may carry only velocities or efforts. It then says nothing about positions.
+        if not len(positions):
+            for _, name in ours:
+                self.streams[name].unhelpful = "its messages have 0 positions; check its driver"
         if not ours or not len(positions):
             return []
         source = (topic, min(name for _, name in ours))  # Several publishers may share a topic.

@@ -22,6 +22,8 @@ class Stream(Generic[T]):
         self.values: list[T] = []
         self.refusal = ""
         """Why the newest message was not taken."""
+        self.unhelpful = ""
+        """What has come since the newest value that is no fault, and has no value either."""
         self.dropped, self.dropped_at = "", 0
         """What was wrong with the last malformed message, and when it came."""
         self._arrival = 0
@@ -38,7 +40,8 @@ class Stream(Generic[T]):
         else:
             self.stamps.append(stamp)
             self.values.append(value)
-            self.refusal, self._arrival = "", now
+            self.refusal = self.unhelpful = ""
+            self._arrival = now
 
     def refuse(self, why: str, now: int) -> None:
         """Note a malformed message."""
@@ -49,8 +52,10 @@ class Stream(Generic[T]):
 
     def cause(self) -> str:
         """Why it is not fresh, given that it is not."""
-        if self.refusal or self.stamps:
-            return self.refusal or "stale, it fell silent; check its driver"
+        if self.refusal or self.unhelpful:
+            return self.refusal or self.unhelpful
+        if self.stamps:
+            return "stale, it fell silent; check its driver"
         return "missing, nothing received; check the driver and the profile's names"
 
     def nearest(self, stamp: int) -> int:
