@@ -135,6 +135,32 @@ def test_a_failed_goal_is_a_fault_unless_the_grasp_met_an_object(result, stalls_
     assert words in (rig.report.reason if fault else rig.notices[-1])
 
 
+def test_an_opening_that_is_aborted_at_the_end_stop_is_no_fault():
+    rig, hand, policy = droid(lambda rows: CLOSED * (rows < 8))
+    run_until(rig, lambda: len(rig.grips) == 2, policy)
+    hand.goal = 0.015
+    rig.run(0.1)
+    rig.supervisor.add_goal_result(KNUCKLE, GoalResult("aborted", stalled=True))
+    rig.run(0.1)
+    assert rig.supervisor.armed
+
+
+@pytest.mark.parametrize(("opened_by_hand", "grips"), [(False, [0]), (True, [0, 0])])
+def test_a_grasp_that_a_stop_interrupted_is_repeated_only_if_it_was_undone(opened_by_hand, grips):
+    rig, hand, policy = franka(lambda rows: 0 * rows)
+    hand.stalls_at = 0.02
+    run_until(rig, lambda: rig.grips, policy)
+    rig.supervisor.stop("asked")
+    rig.run(2)
+    if opened_by_hand:
+        hand.goal = 0.03
+        rig.run(1)
+    rig.supervisor.arm(rig.now)
+    rig.run(3, policy)
+    assert [position for _, position in rig.grips] == grips
+    assert rig.supervisor.armed
+
+
 def test_an_aborted_opening_is_a_fault():
     rig, hand, policy = droid(lambda rows: CLOSED * (rows < 8))
     hand.stalls_at = 0.4

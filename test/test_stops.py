@@ -11,6 +11,7 @@ from robots import ARM, HOME, profile
 from benchmarks.rig import Rig, ScriptedPolicy, joint_state
 from dreamzero_ros.motion.controller import ControllerState
 from dreamzero_ros.motion.execution import Settings
+from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
 from dreamzero_ros.schema.time import SECOND
@@ -22,6 +23,18 @@ def test_it_starts_disarmed_and_chunks_move_nothing():
     rig.run(1, lambda: rig.supervisor.add_chunk(policy.chunk(), rig.now))
     assert rig.report.state == MotionState.DISARMED
     assert (np.ptp(np.vstack(rig.references), axis=0).max(), rig.grips) == (0, [])
+
+
+@pytest.mark.parametrize("paused", [True, False])
+def test_a_paused_simulator_is_called_that_and_a_silent_driver_in_one_is_not(paused):
+    rig = Rig(profile(), HOME, Settings(use_sim_time=True)).start()
+    for tick in range(1, 40):
+        later = tick * SECOND // 100
+        now = Now(rig.now.ros + (0 if paused else later // 10), rig.now.steady + later)
+        rig.supervisor.tick(now)
+    report = rig.supervisor.report(now)
+    assert report.state == MotionState.FAULT
+    assert ("the simulator is paused" if paused else "joint_states: stale") in report.reason
 
 
 def report_reference(rig, offset=0.0, skew=0):

@@ -137,6 +137,7 @@ def listen(
         listener.spin(seconds)
         # Every driver would seem to have failed, so nothing else is worth saying.
         if node.now() == began:
-            raise DreamZeroError(PAUSED_SIMULATOR if node.count_publishers("/clock") else NO_CLOCK)
+            published = node.count_publishers(node.resolve_topic_name("/clock"))
+            raise DreamZeroError(PAUSED_SIMULATOR if published else NO_CLOCK)
         listener.read_graph()
         return listener.survey, listener.outputs.findings(), node.get_namespace()

@@ -142,7 +142,7 @@ class MotionNode(ManagedNode):
         problems = [
             "" if self.active else "the motion node is not active",
             f"{names.STOP} is held; publish false there first" if self._stop_held else "",
-            "" if now.ros or self.count_publishers("/clock") else NO_CLOCK,
+            "" if now.ros or self.count_publishers(self.resolve_topic_name("/clock")) else NO_CLOCK,
             PAUSED_SIMULATOR if supervisor.watchdog.clock_stands_still(now) else "",
             self._rivals.motion_node(),
             self._rivals.goal(),
