@@ -1,10 +1,13 @@
 """The demo: the simulated arm, driven by the nodes of policy.launch.py, on this machine only."""
 
+import sys
 from pathlib import Path
 
 from launch.actions import (
     DeclareLaunchArgument,
+    GroupAction,
     IncludeLaunchDescription,
+    OpaqueFunction,
     SetEnvironmentVariable,
     Shutdown,
     UnsetEnvironmentVariable,
@@ -14,7 +17,8 @@ from launch_ros.actions import Node
 
 from dreamzero_ros import demo
 from dreamzero_ros.nodes.isolation import isolation
-from launch import LaunchDescription
+from dreamzero_ros.schema import launching
+from launch import LaunchContext, LaunchDescription
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -26,13 +30,22 @@ def generate_launch_description() -> LaunchDescription:
     options = [[f"--{name}=", LaunchConfiguration(name)] for name in defaults]
     settings = {"checkpoint": str(demo.CHECKPOINT), "robot": "demo", "device": "cpu"}
     settings |= {"namespace": demo.NAMESPACE, "execute": "true", "simulated": "true"}
+    settings["seed"] = ""  # Ours places the blocks, and is not that of the model's noise.
+    nodes = IncludeLaunchDescription(
+        str(Path(__file__).with_name("policy.launch.py")), launch_arguments=settings.items()
+    )
+
+    def check_names(context: LaunchContext) -> None:
+        if launching.is_started_directly(Path(__file__), sys.argv):
+            known = [*defaults, *(name for name in launching.ARGUMENTS if name not in settings)]
+            launching.refuse_unknown(context.launch_configurations, known)
+
     return LaunchDescription(
         [
+            OpaqueFunction(function=check_names),
             *(DeclareLaunchArgument(name, default_value=value) for name, value in defaults.items()),
             *environment,
-            IncludeLaunchDescription(
-                str(Path(__file__).with_name("policy.launch.py")), launch_arguments=settings.items()
-            ),
+            GroupAction([nodes]),
             Node(
                 package="dreamzero_ros",
                 executable="dreamzero",

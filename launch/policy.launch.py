@@ -1,99 +1,74 @@
 """The policy node, and on request the motion node and RViz."""
 
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
-from launch.substitutions import PathJoinSubstitution
+import sys
+from pathlib import Path
+
+from launch.actions import DeclareLaunchArgument, GroupAction, OpaqueFunction, Shutdown
+from launch.logging import get_logger
+from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import FindPackageShare
 
+from dreamzero_ros.schema import launching
 from launch import LaunchContext, LaunchDescription
 
-# An empty argument leaves the parameter to the parameter file, or to the node's default.
-POLICY = {
-    "checkpoint": (str, "A folder or a Hugging Face id; for DROID, the released one"),
-    "revision": (str, "A branch, tag or commit of a Hugging Face checkpoint"),
-    "server": (str, "ws://HOST:PORT of a server, in place of a checkpoint"),
-    "token_file": (str, "A file that holds the server's token"),
-    "record": (str, "A folder in which to record the model's calls and the motion"),
-    "device": (str, "auto, cpu, cuda, cuda:N, or two GPUs as in cuda:0,cuda:1"),
-    "quality": (str, "lossless, high, fast, or realtime for the fastest plan on this GPU"),
-    "guidance": (float, "Of the video; 1 turns it off"),
-    "guided_steps": (int, "Guide only so many steps, the first ones"),
-    "noise_source": (str, "portable, or reference for the noise that NVIDIA's code draws"),
-    "memory": (str, "auto, resident, or savings such as offload+int8+cache8"),
-    "compile": (str, "auto, none, blocks or graphs"),
-    "attention": (str, "auto, flash, cudnn, efficient, math or sage"),
-}
-MOTION = {
-    "mode": (str, "stop_and_go or continuous"),
-    "speed_scale": (float, "0.05 to 1"),
-    "simulated": (bool, "Whether a test or demo checkpoint may move this robot"),
-}
-BOTH = {
-    "robot": (str, "A shipped profile's name (droid by default), or a YAML file"),
-    "use_sim_time": (bool, "Follow /clock"),
-    "autostart": (bool, "false leaves the lifecycle transitions to you"),
-}
+
+def check_names(context: LaunchContext) -> None:
+    if launching.is_started_directly(Path(__file__), sys.argv):
+        launching.refuse_unknown(context.launch_configurations, list(launching.ARGUMENTS))
+    for warning in launching.near_misses(context.launch_configurations):
+        get_logger("launch.user").warning(warning)
 
 
 def nodes(context: LaunchContext) -> list[Node]:
-    given = context.launch_configurations
-    if given["execute"] == "false" and (unused := [name for name in MOTION if given[name]]):
-        raise ValueError(f"{', '.join(unused)} can take effect only with execute:=true")
-    if given["fixed_frame"] and given["rviz"] == "false":
-        raise ValueError("fixed_frame can take effect only with rviz:=true")
+    given = launching.read_arguments(context.launch_configurations)
+    namespace = given.get("namespace")
 
-    def node(command: str, arguments: dict[str, tuple[type, str]], **options: object) -> Node:
-        values = {}
-        for name, (kind, _) in (arguments | BOTH).items():
-            if text := given[name]:
-                value = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
-                values[name] = ParameterValue(value, value_type=kind)
+    def node(command: str, **options: object) -> Node:
+        values = {
+            name: ParameterValue(value, value_type=type(value))
+            for name, value in launching.node_parameters(command, given).items()
+        }
         return Node(
             package="dreamzero_ros",
             executable="dreamzero",
             exec_name=command.replace("-", "_"),
             arguments=[command],
-            namespace=given["namespace"] or None,
-            parameters=[*filter(None, [given["params_file"], values])],
+            namespace=namespace,
+            parameters=[*filter(None, [given.get("params_file"), values])],
             output="screen",
             **options,
         )
 
     # Without a policy the motion node only brakes, which it also does on being shut down.
-    started = [node("policy-node", POLICY, on_exit=Shutdown(reason="the policy node ended"))]
-    if given["execute"] == "true":
-        started.append(node("motion-node", MOTION))
-    if given["rviz"] == "true":
+    ending = Shutdown(reason="the policy node ended")
+    # Unloading torch on a busy computer takes longer than the 5 s that launch would allow.
+    patience = LaunchConfiguration("sigterm_timeout", default="20")
+    started = [node("policy-node", on_exit=ending, sigterm_timeout=patience)]
+    if given.get("execute"):
+        started.append(node("motion-node"))
+    if given.get("rviz"):
         view = PathJoinSubstitution([FindPackageShare("dreamzero_ros"), "config", "dreamzero.rviz"])
-        clock = {"use_sim_time": given["use_sim_time"].lower() == "true"}
-        options = {"namespace": given["namespace"] or None, "parameters": [clock]}
-        arguments = ["-d", view, "-f", given["fixed_frame"] or "base"]
-        started.append(Node(package="rviz2", executable="rviz2", arguments=arguments, **options))
+        frame = given.get("fixed_frame", launching.ARGUMENTS["fixed_frame"].default)
+        rviz = Node(
+            package="rviz2",
+            executable="rviz2",
+            arguments=["-d", view, "-f", frame],
+            namespace=namespace,
+            parameters=[{"use_sim_time": given.get("use_sim_time", False)}],
+        )
+        started.append(rviz)
     return started
 
 
 def generate_launch_description() -> LaunchDescription:
-    def argument(name: str, description: str, switch: bool = False) -> DeclareLaunchArgument:
-        choices = {"default_value": "false", "choices": ["true", "false"]}
-        options = choices if switch else {"default_value": ""}
-        return DeclareLaunchArgument(name, description=description, **options)
-
-    truths = ["", "true", "false", "True", "False"]
-    parameters = [
-        DeclareLaunchArgument(
-            name, default_value="", description=text, choices=truths if kind is bool else None
+    arguments = []
+    for name, parameter in launching.ARGUMENTS.items():
+        if_empty = f". If empty, {parameter.default}" if parameter.default != "" else ""
+        arguments.append(
+            DeclareLaunchArgument(name, default_value="", description=parameter.help + if_empty)
         )
-        for name, (kind, text) in (POLICY | BOTH | MOTION).items()
-    ]
-    return LaunchDescription(
-        [
-            *parameters,
-            argument("namespace", "Moves every topic, service and node"),
-            argument("params_file", "A ROS parameter file for both nodes"),
-            argument("execute", "Also start the motion node, disarmed", switch=True),
-            argument("rviz", "Also start RViz", switch=True),
-            argument("fixed_frame", "The root link of the robot, for RViz; by default base"),
-            OpaqueFunction(function=nodes),
-        ]
-    )
+    steps = [OpaqueFunction(function=check_names), OpaqueFunction(function=nodes)]
+    # In a group, or our empty defaults would replace those of a file that is included after this.
+    return LaunchDescription([GroupAction([*arguments, *steps])])

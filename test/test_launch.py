@@ -12,7 +12,7 @@ pytest.importorskip("launch_ros", reason="ROS 2's launch packages are not instal
 import launch_testing
 import numpy as np
 from dreamzero_ros.msg import ActionChunk, MotionStatus
-from launch.actions import IncludeLaunchDescription
+from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription
 from launch_testing.actions import ReadyToTest
 from recordings import generated, write
 from reference import RANDOM_CHECKPOINT, ROOT, assert_close
@@ -27,11 +27,14 @@ NAMESPACE = f"/test_{uuid.uuid4().hex[:8]}"
 @pytest.mark.launch_test
 def generate_test_description():
     arguments = {"checkpoint": str(RANDOM_CHECKPOINT), "device": "cpu", "namespace": NAMESPACE}
-    arguments |= {"execute": "true", "speed_scale": "1"}
+    arguments |= {"execute": "true", "speed_scale": "1", "guidance": "2", "seed": "7"}
     policy = IncludeLaunchDescription(
         str(ROOT / "launch" / "policy.launch.py"), launch_arguments=arguments.items()
     )
-    return LaunchDescription([policy, ReadyToTest()])
+    # An including file has arguments of its own, and may declare one of our names afterwards.
+    own = DeclareLaunchArgument("robot_ip", default_value="127.0.0.1")
+    later = DeclareLaunchArgument("mode", default_value="own", choices=["own"])
+    return LaunchDescription([own, policy, later, ReadyToTest()])
 
 
 class BagReplay(unittest.TestCase):
@@ -39,12 +42,8 @@ class BagReplay(unittest.TestCase):
         messages = generated(3)
         with World(NAMESPACE) as world:
             bag, out = write(world.folder / "bag", messages), world.folder / "out.npz"
-            assert (
-                main(
-                    ["replay", str(bag), "--checkpoint", str(RANDOM_CHECKPOINT), "--out", str(out)]
-                )
-                == 0
-            )
+            flags = [f"--checkpoint={RANDOM_CHECKPOINT}", "--guidance=2", "--seed=7"]
+            assert main(["replay", str(bag), *flags, f"--out={out}"]) == 0
             chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
             statuses = world.listen(MotionStatus, "dreamzero/motion_status")
             world.advertise(messages)

@@ -7,46 +7,34 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES
-from dreamzero_ros.schema.sampling import NOISE_SOURCES, QUALITIES, SCHEDULES
+from dreamzero_ros.schema import DreamZeroError, parameters
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
+_NEVER_RECORDED = ("memory", "compile", "attention")
+
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("model")
-    group.add_argument(
-        "--checkpoint", help="a folder or a Hugging Face id; for DROID, the released one"
-    )
-    group.add_argument("--revision", help="a branch, tag or commit of a Hugging Face checkpoint")
-    group.add_argument("--base", help="what an adapter was trained on")
-    group.add_argument("--tokenizer", help="by default the checkpoint's, or umT5's")
-    group.add_argument("--device", help="cpu, cuda or cuda:N; by default CUDA if there is a GPU")
-    group.add_argument(
-        "--dtype", choices=["float32", "bfloat16"], help="by default bfloat16 on a GPU"
-    )
-    group.add_argument(
-        "--memory", default="auto", help="auto, resident, or as in offload+int8+cache8"
-    )
-    group.add_argument("--compile", choices=COMPILE_MODES, default="auto", help="graphs on a GPU")
-    group.add_argument("--attention", choices=ATTENTION_KERNELS, default="auto")
-    group.add_argument(
-        "--quality", choices=QUALITIES, help="lossless by default; realtime is the fastest"
-    )
-    group.add_argument(
-        "--steps", choices=SCHEDULES, help="a step schedule in place of the quality's"
-    )
-    group.add_argument("--guidance", type=float, help="5 by default; 1 turns it off")
-    group.add_argument("--guided-steps", type=int, help="guide only so many steps, the first ones")
-    group.add_argument("--video-final-noise", type=float, help="by default the checkpoint's")
-    group.add_argument("--seed", type=int, help="of the starting noise")
-    group.add_argument("--noise-source", choices=NOISE_SOURCES, help="portable by default")
+    _add_flags(parser.add_argument_group("model"), parameters.MODEL)
 
 
 def add_server_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--server", help="ws://HOST:PORT, in place of a checkpoint")
-    parser.add_argument("--token-file", type=Path, help="holds the server's token")
+    _add_flags(parser, parameters.SERVER)
+
+
+def _add_flags(
+    parser: "argparse._ActionsContainer", table: dict[str, parameters.Parameter]
+) -> None:
+    """A flag that is left out is None, so that a recording's own setting can take its place."""
+    for name, parameter in table.items():
+        default = parameter.default
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=type(default),
+            choices=parameter.choices or None,
+            default=default if name in _NEVER_RECORDED else None,
+            help=parameter.description + (f" (default: {default})" if default != "" else ""),
+        )
 
 
 def add_replay_options(parser: argparse.ArgumentParser) -> None:
@@ -65,8 +53,9 @@ def model_parser(name: str | None = None) -> argparse.ArgumentParser:
 
 
 def add_robot_options(parser: argparse.ArgumentParser) -> None:
+    robot = parameters.ROBOT
     parser.add_argument(
-        "--robot", help="a profile's name or file; by default a recording's own, or droid"
+        "--robot", help=f"{robot.description}; by default a recording's own, or {robot.default}"
     )
     parser.add_argument("--namespace", default="", help="of the profile's topics")
 
