@@ -1,11 +1,13 @@
 """`record:=DIR`: what the model was given, what it answered, and what the arm did."""
 
+import logging
 import os
 import re
 import time
 from array import array
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +21,21 @@ from std_msgs.msg import String
 from dreamzero_ros import __version__
 from dreamzero_ros.engine.options import given_sampling
 from dreamzero_ros.msg import ActionChunk, MotionStatus
-from dreamzero_ros.nodes.messages import stamped
+from dreamzero_ros.nodes.messages import stamped, time_message
+from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import DreamZeroError, Observation
+from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
 from dreamzero_ros.schema.time import nanoseconds
 from dreamzero_ros.sensing import recording
+from dreamzero_ros.sensing.metadata import Topic
 from dreamzero_ros.sensing.request import Request
+from dreamzero_ros.sensing.transforms import Transform, fixed_transforms, moving_transforms
 from dreamzero_ros.sensing.writer import BagWriter, Entry
 
+_log = logging.getLogger("dreamzero_ros")
+
+_TF_MESSAGE = "tf2_msgs/msg/TFMessage"
+_LATCHED = (recording.SETTINGS, recording.DESCRIPTION, recording.TF_STATIC)
 _KINDS = {
     recording.SETTINGS: String,
     recording.OBSERVATION: String,
@@ -45,10 +54,12 @@ class Recorder:
         path = folder / f"dreamzero_{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(2).hex()}.mcap"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self.writer = BagWriter(path, _definitions(self._store), settings["record_limit"] << 20)
+            self.writer = BagWriter(path, _topics(self._store), settings["record_limit"] << 20)
         except OSError as error:
             raise DreamZeroError(f"cannot record in {folder} ({error}); choose another") from error
         stack.callback(self._close)
+        self._robot: Description | None = None
+        """Only the writer's thread uses it."""
         self._spacing, self._joints_at = nanoseconds(0.5 / profile.control_rate), 0
         self._opening = {
             recording.SETTINGS: recording.Settings(
@@ -77,7 +88,7 @@ class Recorder:
             state = self._store.types[kind](header, list(positions), *arrays)
             data = bytes(self._store.serialize_cdr(state, kind))
             self._open(now)
-            self.writer.add(now, lambda: [(recording.JOINTS, data)])
+            self.writer.add(now, lambda: [(recording.JOINTS, data), *self._tf(stamp, positions)])
 
     def add_call(self, request: Request, observation: Observation, chunk: Any, now: int) -> None:
         observed, videos = recording.Observed.of(request), dict[str, Any](observation.images)
@@ -100,6 +111,43 @@ class Recorder:
         texts, self._opening = self._opening, {}
         for topic, text in texts.items():
             self.add(topic, String(data=text), now)
+            if topic == recording.DESCRIPTION:
+                self.writer.add(now, partial(self._tf_static, text, now))
+
+    def _tf_static(self, urdf: str, stamp: int) -> list[Entry]:
+        """In the writer's thread, because a large URDF would silence the node's heartbeat."""
+        try:
+            self._robot = Description(urdf)
+        except ProfileError as error:
+            self._robot = None
+            _log.warning(f"the recording gets no /tf: {error}")
+            return []
+        return self._tf_entries(recording.TF_STATIC, fixed_transforms(self._robot), stamp)
+
+    def _tf(self, stamp: int, positions: Mapping[str, float]) -> list[Entry]:
+        """In the writer's thread."""
+        transforms = moving_transforms(self._robot, positions) if self._robot else []
+        return self._tf_entries(recording.TF, transforms, stamp)
+
+    def _tf_entries(self, topic: str, transforms: list[Transform], stamp: int) -> list[Entry]:
+        """By rosbags, which knows the type whether or not tf2_msgs is installed."""
+        if not transforms:
+            return []
+
+        def make(kind: str, *values: Any) -> Any:
+            return self._store.types[kind.replace("/", "/msg/")](*values)
+
+        moment, stamped_ones = time_message(stamp), []
+        for parent, child, translation, rotation in transforms:
+            pose = make(
+                "geometry_msgs/Transform",
+                make("geometry_msgs/Vector3", *translation),
+                make("geometry_msgs/Quaternion", *rotation),
+            )
+            header = make("std_msgs/Header", moment, parent)
+            stamped_ones.append(make("geometry_msgs/TransformStamped", header, child, pose))
+        message = self._store.types[_TF_MESSAGE](stamped_ones)
+        return [(topic, bytes(self._store.serialize_cdr(message, _TF_MESSAGE)))]
 
     def _close(self) -> None:
         self.writer.close()
@@ -114,9 +162,9 @@ def _png(view: str, stamp: int, picture: Any) -> CompressedImage:
     return message
 
 
-def _definitions(store: Any) -> dict[str, tuple[str, str]]:
+def _topics(store: Any) -> dict[str, Topic]:
     """Ours are spelt out from their classes, since the .msg files may not be installed."""
-    definitions = {}
+    names = dict.fromkeys((recording.TF, recording.TF_STATIC), _TF_MESSAGE)
     for topic, kind in _KINDS.items():
         name = f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
         if name not in store.types:
@@ -124,5 +172,8 @@ def _definitions(store: Any) -> dict[str, tuple[str, str]]:
             lines = re.sub(r"sequence<(\w+)>", r"\1[]", lines)
             lines = re.sub(r"(?m)^boolean", "bool", re.sub(r"(?m)^double", "float64", lines))
             store.register(get_types_from_msg(lines, name))
-        definitions[topic] = name, store.generate_msgdef(name, ros_version=2)[0]
-    return definitions
+        names[topic] = name
+    return {
+        topic: Topic(name, store.generate_msgdef(name, ros_version=2)[0], topic in _LATCHED)
+        for topic, name in names.items()
+    }

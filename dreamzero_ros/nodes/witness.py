@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from std_msgs.msg import String
 
-from dreamzero_ros.nodes import names, parameters
+from dreamzero_ros.nodes import names
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.markers import Markers
 from dreamzero_ros.nodes.pictures import Pictures
@@ -15,10 +15,10 @@ from dreamzero_ros.nodes.recorder import Recorder
 from dreamzero_ros.nodes.subscriptions import Matched
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import DreamZeroError, Observation
+from dreamzero_ros.schema import DreamZeroError, Observation, parameters
 from dreamzero_ros.schema.chunk import Targets
 from dreamzero_ros.schema.reports import JointChunk
-from dreamzero_ros.sensing import recording
+from dreamzero_ros.sensing import metadata, recording
 from dreamzero_ros.sensing.inputs import Inputs
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.request import Request
@@ -50,7 +50,13 @@ class Witness:
         self._urdf = Matched(node, String, names.ROBOT_DESCRIPTION, self._describe, 1, latched=True)
         stack.callback(self._urdf.close)
         if recorder:
-            node.get_logger().info(f"recording to {recorder.writer.path}")
+            path = recorder.writer.path
+            node.get_logger().info(f"recording to {path}")
+            if metadata.is_foreign(path.parent):
+                node.get_logger().warning(
+                    f"{path.parent} holds another bag, whose metadata.yaml is left alone. "
+                    "To play or replay this recording, give its file and not the folder"
+                )
 
     @property
     def problem(self) -> str:

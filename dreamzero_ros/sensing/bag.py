@@ -11,6 +11,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import InputError, listing
+from dreamzero_ros.sensing import metadata
 from dreamzero_ros.sensing.salvage import Salvaged
 
 INSTRUCTION = "instruction"
@@ -97,12 +98,13 @@ class Bag:
         return salvaged
 
     def _parts(self) -> list[Path]:
-        if self.path.is_file() or (self.path / "metadata.yaml").exists():
-            return [self.path.parent if self.path.name == "metadata.yaml" else self.path]
-        files = sorted([*self.path.glob("*.mcap"), *self.path.glob("*.db3")])
+        place = self.path.parent if self.path.name == metadata.FILE_NAME else self.path
+        if place.is_file() or metadata.is_foreign(place):
+            return [place]
+        files = sorted([*place.glob("*.mcap"), *place.glob("*.db3")])
         if not files:
-            found = listing(path.name for path in self.path.iterdir())
-            raise ValueError(f"it has no metadata.yaml, .mcap or .db3, but only: {found}")
+            found = listing(path.name for path in place.iterdir())
+            raise ValueError(f"it has no .mcap or .db3 file, but only: {found}")
         return files
 
     def _unreadable(self, error: Exception) -> InputError:

@@ -22,6 +22,7 @@ OBSERVATION = "/dreamzero/recording/observation"
 JOINTS = "/dreamzero/recording/joint_states"
 ACTION_CHUNK, MOTION_STATUS = "/dreamzero/action_chunk", "/dreamzero/motion_status"
 DESCRIPTION = "/robot_description"
+TF, TF_STATIC = "/tf", "/tf_static"
 TEXT = "std_msgs/msg/String"
 
 Model = TypeVar("Model", bound=BaseModel)

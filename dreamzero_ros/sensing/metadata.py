@@ -1,0 +1,100 @@
+"""rosbag2's `metadata.yaml`, without which `ros2 bag play` refuses a folder."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+FILE_NAME = "metadata.yaml"
+
+_VERSION = 5
+"""Humble's, which every later rosbag2 reads too."""
+_FIRST_LINE = b"# By dreamzero_ros, for the newest recording in this folder.\n"
+# The values of rmw's enumerations.
+_KEEP_LAST, _RELIABLE, _AUTOMATIC = 1, 1, 1
+_TRANSIENT_LOCAL, _VOLATILE = 1, 2
+
+
+class Topic(NamedTuple):
+    """What a bag says about a topic."""
+
+    kind: str
+    definition: str
+    """The text of the type's .msg file, followed by those that it needs."""
+    latched: bool = False
+
+    @property
+    def qos(self) -> str:
+        """How a player is to publish it, as rosbag2's `offered_qos_profiles`."""
+        profile: dict[str, object] = {
+            "history": _KEEP_LAST,
+            "depth": 10,
+            "reliability": _RELIABLE,
+            "durability": _TRANSIENT_LOCAL if self.latched else _VOLATILE,
+            "liveliness": _AUTOMATIC,
+            "avoid_ros_namespace_conventions": False,
+        }
+        for name in ("deadline", "lifespan", "liveliness_lease_duration"):
+            profile[name] = {"sec": 0, "nsec": 0}  # rmw's "unspecified".
+        return yaml.safe_dump([profile], sort_keys=False)
+
+
+def is_ours(folder: Path) -> bool:
+    """Whether the folder's metadata was written here, and so names only one of its recordings."""
+    try:
+        with (folder / FILE_NAME).open("rb") as file:
+            return file.read(len(_FIRST_LINE)) == _FIRST_LINE
+    except OSError:
+        return False
+
+
+def is_foreign(folder: Path) -> bool:
+    """Whether the folder is a bag that another program wrote."""
+    return (folder / FILE_NAME).exists() and not is_ours(folder)
+
+
+def write(
+    bag: Path, topics: Mapping[str, Topic], counts: Counter[str], span: tuple[int, int]
+) -> None:
+    """Describe the MCAP file `bag` beside it. `span` is its first and last time, in nanoseconds."""
+    start, end = span
+
+    def extent() -> dict[str, object]:
+        return {
+            "starting_time": {"nanoseconds_since_epoch": start},
+            "duration": {"nanoseconds": end - start},
+            "message_count": counts.total(),
+        }
+
+    listed = [
+        {
+            "topic_metadata": {
+                "name": name,
+                "type": topic.kind,
+                "serialization_format": "cdr",
+                "offered_qos_profiles": topic.qos,
+            },
+            "message_count": counts[name],
+        }
+        for name, topic in topics.items()
+        if name in counts
+    ]
+    information = {
+        "version": _VERSION,
+        "storage_identifier": "mcap",
+        **extent(),
+        "topics_with_message_count": listed,
+        "compression_format": "",
+        "compression_mode": "",
+        "relative_file_paths": [bag.name],
+        "files": [{"path": bag.name, **extent()}],
+    }
+    text = yaml.safe_dump({"rosbag2_bagfile_information": information}, sort_keys=False)
+    draft = bag.with_name(f".{bag.stem}.yaml")  # So that a kill never leaves half a file.
+    try:
+        draft.write_bytes(_FIRST_LINE + text.encode())
+        draft.replace(bag.with_name(FILE_NAME))
+    finally:
+        draft.unlink(missing_ok=True)
