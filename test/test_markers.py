@@ -132,3 +132,15 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
     instruction, _, state, latency = moving["status"].text.splitlines()
     assert (instruction, state) == (chunk.instruction, "moving")
     assert latency == f"latency {chunk.inference_time:.2f} s"
+    assert (moving["status"].scale.x, moving["status"].scale.z) == (0.02, 0.04)
+
+
+def test_text_has_spaces_that_suit_its_letters_and_only_letters_that_rviz2_can_draw():
+    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
+    from visualization_msgs.msg import Marker
+
+    from dreamzero_ros.nodes.lettering import write_on
+
+    write_on(marker := Marker(), "pose le café\n90°\t杯", 0.1)
+    assert marker.text == "pose le cafe\n90???"
+    assert (marker.scale.x, marker.scale.z) == (0.05, 0.1)

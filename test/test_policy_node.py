@@ -1,5 +1,7 @@
 """The policy node as a separate process, over real DDS."""
 
+import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -24,9 +26,11 @@ from sensor_msgs.msg import Image
 
 from benchmarks.rig import START, image, joint_state
 from dreamzero_ros.nodes import parameters
+from dreamzero_ros.nodes.diagnostics import DISCOVERY_SECONDS
 from dreamzero_ros.nodes.messages import time_message
 from dreamzero_ros.nodes.subscriptions import LATCHED
 from dreamzero_ros.schema.time import SECOND, stamp_of
+from dreamzero_ros.sensing.pauses import PauseDetector
 
 PICTURE = np.full((36, 64, 3), 99, np.uint8)
 
@@ -76,14 +80,13 @@ def test_a_looped_bag_in_simulated_time_starts_a_new_episode_after_a_manual_star
     messages = generated(2)
     with World() as world:
         world.start("policy-node", checkpoint=RANDOM_CHECKPOINT, use_sim_time=True, autostart=False)
-        chunks, clock = (
-            world.listen(ActionChunk, "dreamzero/action_chunk"),
-            world.node.create_publisher(Clock, "/clock", 10),
-        )
+        chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
         assert world.state("dreamzero") == "unconfigured"
         assert world.change_state("dreamzero", "configure")
         assert world.change_state("dreamzero", "activate")
         world.wait(lambda: "nothing publishes /clock" in world.diagnostic("dreamzero"))
+        clock = world.node.create_publisher(Clock, "/clock", 10)  # A simulator that starts paused.
+        world.wait(lambda: "the simulator is paused" in world.diagnostic("dreamzero"))
         world.advertise(messages)
         for count in (1, 2):
             world.play(messages, lambda now: clock.publish(Clock(clock=time_message(now))))
@@ -91,6 +94,35 @@ def test_a_looped_bag_in_simulated_time_starts_a_new_episode_after_a_manual_star
         first, again = (chunk for chunk in chunks if chunk.sequence == 0)
         assert stamp_of(first.header.stamp) == START
         assert again.episode_id != first.episode_id
+        world.wait(lambda: "the simulator is paused" in world.diagnostic("dreamzero"))
+        resumed = itertools.count(stamp(messages[-1][1]))
+        world.node.create_timer(
+            0.05, lambda: clock.publish(Clock(clock=time_message(next(resumed))))
+        )
+        world.wait(lambda: "paused" not in world.diagnostic("dreamzero"))
+
+
+def test_a_slow_clock_is_no_pause_and_neither_is_a_stall_of_the_node():
+    pauses = PauseDetector(10)
+    for tick in range(100):
+        pauses.tick(now := tick // 9)
+        assert not pauses.paused(now)
+    for _ in range(10):
+        pauses.tick(now)
+    assert pauses.paused(now)
+    assert not pauses.paused(now + 1)
+
+
+def test_inputs_are_called_missing_only_once_discovery_has_had_time():
+    with World() as world:
+        world.start("policy-node", checkpoint=RANDOM_CHECKPOINT)
+        world.wait(lambda: "missing" in world.log, 120)
+        lines = re.findall(r"\[(\w+)\] \[([\d.]+)\] \[[\w.]+\]: (.*)", world.log)
+        assert len(lines) == len(world.log.splitlines()), "a library wrote to the log"
+        active = [text for _, _, text in lines].index("active")
+        (_, began, _), (level, complained, text) = lines[active : active + 2]
+        assert (level, "missing" in text) == ("WARN", True)
+        assert float(complained) - float(began) > DISCOVERY_SECONDS - 0.5
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """`dreamzero policy-node` and `dreamzero motion-node`."""
 
 import argparse
+import os
+import sys
 
 from dreamzero_ros.cli.common import Commands
 
@@ -17,6 +19,10 @@ def add_to(commands: Commands) -> None:
 
 
 def _policy(arguments: argparse.Namespace) -> int:
+    if not sys.stderr.isatty():  # In a launch log, each step of a progress bar would be a line.
+        os.environ.setdefault("TQDM_DISABLE", "1")
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
     from dreamzero_ros.nodes.managed import run
     from dreamzero_ros.nodes.policy import PolicyNode
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 import rclpy
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
@@ -15,7 +17,7 @@ from dreamzero_ros import demo
 from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.film import Film
 from dreamzero_ros.demo.scene import Scene
-from dreamzero_ros.msg import ActionChunk, MotionStatus
+from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes import names
 from dreamzero_ros.nodes.simulator import CAMERA_RATE, Simulator
 from dreamzero_ros.nodes.subscriptions import LATCHED
@@ -44,6 +46,11 @@ class _Episode:
         self._instruction = node.create_publisher(String, INSTRUCTION, LATCHED)
         self._arming = node.create_client(Trigger, names.ARM)
         self._stopping = node.create_client(Trigger, names.STOP)
+        self._lifecycle = node.create_client(ChangeState, "dreamzero/change_state")
+        self._policy = PolicyStatus(problem="the policy node did not start")
+        node.create_subscription(
+            PolicyStatus, names.POLICY_STATUS, partial(setattr, self, "_policy"), 1
+        )
         self._status, self._chunks = MotionStatus(), 0
         node.create_subscription(
             MotionStatus, names.MOTION_STATUS, partial(setattr, self, "_status"), 1
@@ -66,8 +73,10 @@ class _Episode:
         camera.cancel()
         last = max(self._latencies, default=0) + SECOND
         self._wait(_DECODING_SECONDS, lambda: self._predicted_until >= last)
-        # The simulator is about to go, which an armed motion node would report as a fault.
+        # The simulator is about to go, which both nodes would report if they were still at work.
         self._wait(2, self._stopping.call_async(Trigger.Request()).done)
+        deactivate = ChangeState.Request(transition=Transition(id=Transition.TRANSITION_DEACTIVATE))
+        self._wait(2, self._lifecycle.call_async(deactivate).done)
         return touched
 
     def _on_frame(self) -> None:
@@ -93,7 +102,9 @@ class _Episode:
         deadline, reason = time.monotonic() + _START_SECONDS, "the motion node did not start"
         while time.monotonic() < deadline:
             self._wait(0.3, lambda: False)
-            if self._arming.service_is_ready():
+            if self._policy.problem:  # Asking now would only fill the log with refusals.
+                reason = self._policy.problem
+            elif self._arming.service_is_ready():
                 reply = self._arming.call_async(Trigger.Request())
                 self._wait(2, reply.done)
                 if reply.done() and reply.result().success:

@@ -14,6 +14,9 @@ from dreamzero_ros.schema.log import logging_to
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
+DISCOVERY_SECONDS = 5.0
+"""How long publishers may take to be found. Until then, one that is missing is no news."""
+
 _PUBLISH_EVERY, _LOG_EVERY = 0.5, 5.0
 
 

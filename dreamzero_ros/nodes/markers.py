@@ -1,6 +1,7 @@
 """The planned path, the path taken and a status text. Nothing is made unless someone subscribes."""
 
 import textwrap
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,8 @@ from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
 from dreamzero_ros.nodes import names
+from dreamzero_ros.nodes.diagnostics import DISCOVERY_SECONDS
+from dreamzero_ros.nodes.lettering import write_on
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.paths import Hands, Path
@@ -31,6 +34,7 @@ class Markers:
         self._publisher = node.publisher(MarkerArray, names.MARKERS, stack, qos=1)
         self._reader = stack.enter_context(ThreadPoolExecutor(1, "description"))
         self.describe("")
+        self._first_shown: float | None = None
         self._trail = deque[np.ndarray](maxlen=_TRAIL_POINTS)
         self._poses = deque[Mapping[str, float]](maxlen=_TRAIL_POINTS)
         """Those that are not yet in the trail."""
@@ -49,6 +53,9 @@ class Markers:
     def show(self, positions: Mapping[str, float] | None, lines: list[str], busy: bool) -> None:
         """While the model is `busy` only changes are drawn, because drawing slows its thread."""
         self._poses.extend([positions] if positions else [])
+        self._first_shown = self._first_shown or time.monotonic()
+        if not self._urdf and time.monotonic() - self._first_shown < DISCOVERY_SECONDS:
+            return
         if busy and lines == self._lines and self.chunk is self._plan[0]:
             return
         self._hands = self._hands or self._reader.submit(_hands_of, self._profile, self._urdf)
@@ -95,8 +102,8 @@ def _planned(hand: int, path: Path) -> list[Marker]:
 
 
 def _text(lines: Sequence[str]) -> Marker:
-    marker = _marker("status", 0, Marker.TEXT_VIEW_FACING, 0.04, _WHITE, ())
-    marker.text = "\n".join(textwrap.fill(line, 48, max_lines=3) for line in lines)
+    marker = _marker("status", 0, Marker.TEXT_VIEW_FACING, 0.0, _WHITE, ())
+    write_on(marker, "\n".join(textwrap.fill(line, 48, max_lines=3) for line in lines), 0.04)
     marker.pose.position.z = 0.7
     return marker
 
@@ -111,7 +118,7 @@ def _marker(
 ) -> Marker:
     marker = Marker(ns=name, id=hand, type=kind, color=_colour(rgb), lifetime=Duration(sec=30))
     # RViz warns about each side that a kind of marker does not use.
-    sides = {Marker.LINE_STRIP: "x", Marker.TEXT_VIEW_FACING: "z"}.get(kind, "xyz")
+    sides = "x" if kind == Marker.LINE_STRIP else "xyz"
     marker.scale = Vector3(**dict.fromkeys(sides, size))
     marker.points = [Point(x=float(x), y=float(y), z=float(z)) for x, y, z in points]
     return marker

@@ -10,6 +10,7 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from dreamzero_ros.motion.limits import Wall
 from dreamzero_ros.nodes import names
+from dreamzero_ros.nodes.lettering import write_on
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.robot.profile import Profile
 
@@ -55,10 +56,9 @@ def draw(profile: Profile, avoided: Mapping[str, Wall]) -> list[Marker]:
         markers.append(_marker("floor", Marker.CUBE, np.array([0, 0, floor]), size, _OBSTACLE))
     for name, wall in avoided.items():
         markers.append(_marker("avoided", Marker.SPHERE, wall.point, np.full(3, 0.04), _AVOIDED))
-        # In rviz2 a text's x is the width of a space.
-        place, size = wall.point + np.array([0, 0, 0.05]), np.array([0.015, 0, 0.03])
-        markers.append(_marker("names", Marker.TEXT_VIEW_FACING, place, size, _AVOIDED))
-        markers[-1].text = name
+        above = wall.point + np.array([0, 0, 0.05])
+        markers.append(_marker("names", Marker.TEXT_VIEW_FACING, above, np.zeros(3), _AVOIDED))
+        write_on(markers[-1], name, 0.03)
     return markers
 
 

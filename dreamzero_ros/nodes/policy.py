@@ -15,7 +15,7 @@ from std_srvs.srv import Trigger
 from dreamzero_ros.engine.options import choose_engine
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes import messages, names, parameters
-from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
+from dreamzero_ros.nodes.diagnostics import DISCOVERY_SECONDS, ERROR, OK, WARN
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.subscriptions import LATCHED, Matched, Polled
 from dreamzero_ros.nodes.tasks import Tasks
@@ -31,10 +31,12 @@ from dreamzero_ros.sensing.bag import INSTRUCTION
 from dreamzero_ros.sensing.decoding import FrameDecoder, FrameError, Frames
 from dreamzero_ros.sensing.images import load_bridge
 from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sensing.pauses import NO_CLOCK, PAUSED_SIMULATOR, PauseDetector
 from dreamzero_ros.sensing.request import Request
 
 _TICK, _SENSOR_TICK = 0.1, 0.01
 _MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
+_PAUSED_AFTER = 1.0
 
 
 class PolicyNode(ManagedNode):
@@ -116,6 +118,8 @@ class PolicyNode(ManagedNode):
             stack.callback(subscription.close)
         self.subscribe(MotionStatus, names.MOTION_STATUS, self._on_motion, stack)
         self.serve(Trigger, names.RESET, self._reset, stack)
+        self._pauses = PauseDetector(round(_PAUSED_AFTER / _TICK))
+        self._discovery_ends = time.monotonic() + DISCOVERY_SECONDS
         self._tasks.enabled = True
         stack.callback(self._go_idle)
         self.get_logger().info("active")
@@ -239,8 +243,12 @@ class PolicyNode(ManagedNode):
             return PolicyReport(0, 0, "", "it is not active")
         observer, now = self._observer, self.now()
         failing = self._engine_problem if observer.instruction else ""
-        waiting = "" if now else "use_sim_time is set, but nothing publishes /clock"
-        return observer.report(now, waiting or failing)
+        return observer.report(now, self._clock_problem(now) or failing)
+
+    def _clock_problem(self, now: int) -> str:
+        if now and not self._pauses.paused(now):
+            return ""
+        return PAUSED_SIMULATOR if self.count_publishers("/clock") else NO_CLOCK
 
     def _announce(self, always: bool = False) -> None:
         report = self._report()
@@ -253,6 +261,7 @@ class PolicyNode(ManagedNode):
         if not self.active:
             self.diagnostics.update(WARN, "inactive")
             return
+        self._pauses.tick(self.now())
         for subscription in self._others:
             subscription.refresh()
         for subscription in self._cameras:
@@ -279,16 +288,24 @@ class PolicyNode(ManagedNode):
         lines += [f"latency {self._latencies[-1]:.2f} s"] if self._latencies else []
         self._witness.draw(observer, lines)
 
+    def _is_discovering(self) -> bool:
+        """Whether some input has not been heard yet, and may still be on its way."""
+        unheard = any(not s.stamps and not s.refusal for s in self._observer.inputs.streams)
+        if not unheard:
+            self._discovery_ends = 0.0
+        return time.monotonic() < self._discovery_ends
+
     def _diagnose(self, problem: str, warning: str) -> None:
         complaint = self._complaint if time.monotonic() < self._complaint_until else ""
         trouble = "; ".join(
             filter(None, [problem, warning, complaint, *self._observer.inputs.refusals(self.now())])
         )
-        if trouble:
+        discovering = self._is_discovering()
+        if trouble and not discovering:
             self.diagnostics.warn(trouble)
         values: dict[str, object] = {"instruction": self._observer.instruction}
         if self._latencies:
             values["median latency (s)"] = f"{np.median(self._latencies):.3f}"
             values["worst latency (s)"] = f"{max(self._latencies):.3f}"
-        level = ERROR if problem else WARN if trouble else OK
+        level = ERROR if problem and not discovering else WARN if trouble else OK
         self.diagnostics.update(level, trouble or self._observer.activity(), values)

@@ -1,0 +1,21 @@
+"""Telling a paused simulator from a slow one."""
+
+NO_CLOCK = "use_sim_time is set, but nothing publishes /clock"
+PAUSED_SIMULATOR = "the simulator is paused: /clock stands still; resume it"
+
+
+class PauseDetector:
+    """It counts a node's ticks and not seconds, so that a stall of the node itself is no pause."""
+
+    def __init__(self, ticks: int) -> None:
+        """A clock is paused once it has shown the same time at so many `ticks` after the first."""
+        self._patience = ticks
+        self._time = 0
+        self._repeats = 0
+
+    def tick(self, now: int) -> None:
+        self._repeats = self._repeats + 1 if now == self._time else 0
+        self._time = now
+
+    def paused(self, now: int) -> bool:
+        return now == self._time and self._repeats >= self._patience
