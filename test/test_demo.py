@@ -43,6 +43,7 @@ def test_the_demo_succeeds_through_the_real_nodes_and_writes_its_film(tmp_path):
         "touch the blue block",
     ]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("ROS_")}
+    environment["RMW_IMPLEMENTATION"] = "rmw_zenoh_cpp"  # The demo must put it aside.
     run = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
     )

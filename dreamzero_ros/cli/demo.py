@@ -30,6 +30,11 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.nodes.isolation import isolate
+
+    if not arguments.launched:
+        isolate()
+
     from dreamzero_ros.demo.film import Film
     from dreamzero_ros.demo.scene import COLOURS, Scene
     from dreamzero_ros.nodes.demo import run_episode
@@ -64,10 +69,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _start_nodes(stack: ExitStack, record: Path | None) -> dict[str, "subprocess.Popen[bytes]"]:
-    from dreamzero_ros.nodes.isolation import isolate
     from dreamzero_ros.nodes.processes import node_process
 
-    isolate()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
     common = ("-r", f"__ns:=/{demo.NAMESPACE}", "--log-level", "error")
     # A model this small gains nothing from more threads.

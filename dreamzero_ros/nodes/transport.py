@@ -5,12 +5,15 @@ A subscriber that is killed while it holds a lock there blocks its publishers fo
 
 import os
 
-_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
+PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+"""Kilted deprecates the first for the second."""
+
 _FOR_CAMERAS = "share/dreamzero_ros/config/fastdds_large_images.xml"
 
 
 def avoid_shared_memory() -> None:
     """Unless the user chose the transports. Call it before `rclpy.init`."""
     os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
-    if os.environ.get(_PROFILE, "").endswith(_FOR_CAMERAS):  # One launch gives it to both nodes.
-        del os.environ[_PROFILE]
+    for name in PROFILE_VARIABLES:
+        if os.environ.get(name, "").endswith(_FOR_CAMERAS):  # One launch gives it to both nodes.
+            del os.environ[name]
