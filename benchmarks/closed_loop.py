@@ -14,9 +14,10 @@ from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.engine import Engine
 from dreamzero_ros.engine.options import EngineOptions
-from dreamzero_ros.motion.execution import MODES, Settings
+from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema.parameters import MODES
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 from dreamzero_ros.sensing.observer import Observer
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from benchmarks.cells import CELLS, Cell
 from benchmarks.rig import Rig, ScriptedPolicy
-from dreamzero_ros.motion.execution import MODES, Settings
+from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.parameters import MODES
 
 SECONDS = 4.0
 _JUDGED_EVERY = 5

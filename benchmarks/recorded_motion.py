@@ -9,9 +9,10 @@ from scipy.optimize import minimize_scalar
 
 from benchmarks.rig import START, TICK, Rig, ScriptedPolicy
 from dreamzero_ros.demo.arm import SimulatedArm
-from dreamzero_ros.motion.execution import MODES, Settings
+from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.motion.smoothing import lagged
 from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema.parameters import MODES
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 from dreamzero_ros.sensing.bag import Bag
 

@@ -20,11 +20,12 @@ from dreamzero_ros import Sampling, demo
 from dreamzero_ros.demo.scene import Scene
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.measure.sizes import random_pipeline
-from dreamzero_ros.motion.execution import MODES, Settings
+from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.policy.loading import read_embodiment
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema import Observation
+from dreamzero_ros.schema.parameters import MODES
 from dreamzero_ros.schema.runtime import Runtime
 from dreamzero_ros.schema.time import nanoseconds
 from dreamzero_ros.sensing import decoding

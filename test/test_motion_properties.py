@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from robots import HOME, profile
 
 from benchmarks.rig import TICK, Rig, ScriptedPolicy
-from dreamzero_ros.motion.execution import MODES, Settings
+from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.motion.limits import STEP, Limits
 from dreamzero_ros.motion.timeline import FROZEN_STEPS, PLANNED_STEPS
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.parameters import MODES
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
 from dreamzero_ros.schema.time import SECOND
 

@@ -18,10 +18,8 @@ from dreamzero_ros.motion.ticks import Interval, Now
 from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.schema.errors import DreamZeroError, listing
+from dreamzero_ros.schema.parameters import MIN_SPEED_SCALE, MODES
 from dreamzero_ros.schema.time import SECOND, nanoseconds
-
-MODES = ("stop_and_go", "continuous")
-MIN_SPEED_SCALE = 0.05
 
 _RENEWAL = 2 * STEP_NS
 _LONGEST_TICK = STEP_NS

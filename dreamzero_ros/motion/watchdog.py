@@ -13,14 +13,12 @@ from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.timeline import Timeline
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.reports import PolicyReport
-from dreamzero_ros.schema.time import SECOND, nanoseconds
+from dreamzero_ros.schema.time import PAUSED_SIMULATOR, SECOND, nanoseconds
 
 _STRAYING_FOR = {"soft": nanoseconds(0.3), "stiff": nanoseconds(0.05)}
 """For how long the tracking error may exceed its limit."""
 
 SECOND_POLICY_NODE = "two policy nodes are speaking; stop one, or give each robot a namespace"
-NO_CLOCK = "use_sim_time is set, but nothing publishes /clock"
-PAUSED_SIMULATOR = "the simulator is paused: /clock stands still; resume it"
 
 
 class Watchdog:

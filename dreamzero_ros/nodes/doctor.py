@@ -12,13 +12,13 @@ from rclpy.qos import ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from dreamzero_ros.doctor import Finding
-from dreamzero_ros.motion.watchdog import NO_CLOCK, PAUSED_SIMULATOR
 from dreamzero_ros.nodes.grippers import GripperOutput, open_gripper
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.outputs import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
 from dreamzero_ros.nodes.subscriptions import Matched
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR
 from dreamzero_ros.sensing.bag import input_topics
 from dreamzero_ros.sensing.survey import Survey
 

@@ -15,7 +15,7 @@ from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.motion.link import columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
-from dreamzero_ros.motion.watchdog import NO_CLOCK, PAUSED_SIMULATOR, SECOND_POLICY_NODE
+from dreamzero_ros.motion.watchdog import SECOND_POLICY_NODE
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes import messages, names, parameters
 from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
@@ -30,7 +30,7 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import MotionReport, MotionState
-from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
 
 _TICK, _GRAPH_TICK = 0.01, 0.1
 _REPORT_EVERY = SECOND // 25

@@ -27,11 +27,12 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, InputError
 from dreamzero_ros.schema.errors import UnreachableError
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
+from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR
 from dreamzero_ros.sensing.bag import INSTRUCTION
 from dreamzero_ros.sensing.decoding import FrameDecoder, FrameError, Frames
 from dreamzero_ros.sensing.images import load_bridge
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.pauses import NO_CLOCK, PAUSED_SIMULATOR, PauseDetector
+from dreamzero_ros.sensing.pauses import PauseDetector
 from dreamzero_ros.sensing.request import Request
 
 _TICK, _SENSOR_TICK = 0.1, 0.01

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from std_msgs.msg import String
 
-from dreamzero_ros.nodes import names
 from dreamzero_ros.nodes.managed import ManagedNode
 from dreamzero_ros.nodes.markers import Markers
 from dreamzero_ros.nodes.pictures import Pictures
@@ -47,7 +46,9 @@ class Witness:
         self._node, self._recorder, profile = node, recorder, binding.profile
         self._pictures = Pictures(node, binding.embodiment.horizon / profile.control_rate, stack)
         self._markers = Markers(node, profile, stack)
-        self._urdf = Matched(node, String, names.ROBOT_DESCRIPTION, self._describe, 1, latched=True)
+        self._urdf = Matched(
+            node, String, profile.description_topic, self._describe, 1, latched=True
+        )
         stack.callback(self._urdf.close)
         if recorder:
             path = recorder.writer.path

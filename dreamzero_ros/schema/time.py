@@ -4,6 +4,9 @@ from typing import Any
 
 SECOND = 1_000_000_000
 
+NO_CLOCK = "use_sim_time is set, but nothing publishes /clock"
+PAUSED_SIMULATOR = "the simulator is paused: /clock stands still; resume it"
+
 
 def nanoseconds(seconds: float) -> int:
     return round(seconds * SECOND)

@@ -1,8 +1,5 @@
 """Telling a paused simulator from a slow one."""
 
-NO_CLOCK = "use_sim_time is set, but nothing publishes /clock"
-PAUSED_SIMULATOR = "the simulator is paused: /clock stands still; resume it"
-
 
 class PauseDetector:
     """It counts a node's ticks and not seconds, so that a stall of the node itself is no pause."""
