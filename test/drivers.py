@@ -191,7 +191,7 @@ class Lab(World):
         self.wait(lambda: self.call("dreamzero/arm").success or self.spin(0.1))
 
     def send_chunk(self, gripper, grip):
-        """Tells the gripper `grip` from the first row on, and turns the first joint at 0.15 rad/s."""
+        """Tells the gripper `grip` at once, and turns the first joint at 0.15 rad/s."""
         self.wait(lambda: self.statuses[-1].wanted_since.sec)
         anchor = np.append(self.arm.position, gripper.position)
         rows = np.tile(anchor, (24, 1))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from arms import check, run_until
+from arms import URDF, check, run_until
 from reference import assert_close
 from robots import HOME, profile
 
@@ -63,3 +63,13 @@ def test_an_arm_that_rests_in_the_margin_may_stay_and_leave():
     assert (np.ptp(np.vstack(rig.references), axis=0).max() < 1e-9, rig.notices) == (True, [])
     rows[:, 0] -= 0.01 * np.arange(24)
     run_until(rig, lambda: rig.arm.position[0] < start[0] - 0.2, policy, seconds=4)
+
+
+def test_a_chunk_that_leaves_the_margin_and_aims_back_into_it_ends_at_the_margin():
+    start = np.array([-1.0, 1.5, 0.0])
+    rig = Rig(profile("demo"), start, Settings(), URDF).start()
+    rows = np.tile(start, (24, 1))
+    rows[:, 2] = 0.03 * np.sin(np.pi * np.arange(24) / 23)
+    ScriptedPolicy(rig, lambda _: rows, 0)()
+    run_until(rig, lambda: rig.report.wanted_since, seconds=4)
+    assert rig.position[2] == pytest.approx(0.002, abs=2e-4)

@@ -201,6 +201,19 @@ def test_a_forward_controller_gets_no_step_after_a_stall(stall):
     assert rig.arm.position[0] == pytest.approx(-1.5 if stall < 0.25 else -0.3, abs=0.1)
 
 
+def test_a_node_that_is_too_slow_to_send_anything_does_not_resume_long_after():
+    rig, _ = moving()
+    rig.frozen = True
+    for _ in range(1200):
+        rig.tick()
+        if rig.supervisor.tick(rig.now).trajectories:
+            rig.supervisor.unsent()
+    assert "a chunk made no headway for 10 s" in rig.report.reason
+    rig.frozen, rested = False, rig.position
+    rig.run(1)
+    assert_close(rig.position, rested, 1e-9)
+
+
 def test_points_that_could_not_be_sent_in_time_leave_no_jump():
     rig, _ = moving()
     rig.supervisor.stop("test")

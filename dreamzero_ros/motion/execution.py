@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,14 @@ class Commands:
     grips: list[tuple[Gripper, float]] = field(default_factory=list)
 
 
+class _Headway(NamedTuple):
+    """Where a chunk had got to, at a time on the curve."""
+
+    time: int
+    progress: float
+    position: np.ndarray
+
+
 class Execution:
     def __init__(
         self,
@@ -83,6 +92,7 @@ class Execution:
         self._replan = False
         self._renewed_at = self.wanted_steady = 0
         self._origin = self._progress = 0.0
+        self._headway = _Headway(now.ros, 0.0, position)
 
     @property
     def timeline(self) -> Timeline:
@@ -105,6 +115,18 @@ class Execution:
 
     def at_rest(self, now: Now) -> bool:
         return not (self.plan or self._retreat) and self._stands_still(now.ros)
+
+    def without_headway_for(self, now: Now) -> int:
+        """For how long a chunk has moved neither the row nor the arm. Call it on every tick."""
+        time, last = self.clock.at(now.ros), self._headway
+        progress = self.progress(now)
+        if self.plan is None or self.waiting_for or progress > last.progress:
+            self._headway = _Headway(time, progress, last.position)
+            return 0
+        position = self.timeline.position(time)
+        if (abs(position - last.position) > self.limits.tolerance).any():
+            self._headway = _Headway(time, progress, position)
+        return time - self._headway.time
 
     def first_row(self, stamp: int, now: Now) -> float:
         """The rows that the arm moves through between an observation and the splice."""

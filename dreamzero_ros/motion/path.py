@@ -45,10 +45,7 @@ class Path:
         self._meant = CubicSpline(np.arange(len(rows)), smooth(rows))(self._rows)
         if lag:
             self._meant = lagged(self._meant, start, self._spacing * period, lag)
-        # An arm that rests within the margin of its range may stay there.
-        lower = np.minimum(limits.position_limit.lower, start)
-        upper = np.maximum(limits.position_limit.upper, start)
-        self._clipped = self._meant.clip(lower, upper)
+        self._clipped = limits.position_limit.nearest_reachable(self._meant, start)
         if (abs(self._meant - self._clipped) > limits.tolerance / 10).any():
             self.limited.add("position")
         self._squared_rates, self.braking_rows = self._fastest_rates(limits, halts)

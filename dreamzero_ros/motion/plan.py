@@ -64,7 +64,7 @@ class Plan:
             furthest = self.grips[0].row - JUST_BEFORE if self.grips else path.last_row
             row = path.overtaken_row(step.position, row, furthest)
         steering = Steering(limits, step)
-        target = path.target(row)
+        target = self._target(row, step)
         goal = steering.deflect(target)
         # Sliding ends as near to the goal as a wall allows, which need not be within tolerance.
         stuck = step.hindered >= _PATIENCE
@@ -74,7 +74,7 @@ class Plan:
         full_advance = path.rate_at(row) * STEP
         following = row + full_advance * min(max(2 - behind / 3, 0), 1)
         following = min(following, self._furthest_row(step, row, following, arrived))
-        wanted = (steering.deflect(path.target(following)) - goal) / STEP
+        wanted = (steering.deflect(self._target(following, step)) - goal) / STEP
         wanted += self._towards(goal - step.position)
         velocity, braking = steering.step(wanted / max(1, (abs(wanted) / path.fastest).max()))
 
@@ -104,6 +104,10 @@ class Plan:
         due = [grip for grip in self.grips if grip.row <= row + _ROUNDING]
         del self.grips[: len(due)]
         return due
+
+    def _target(self, row: float, step: Step) -> np.ndarray:
+        """A joint that began within its margin, and has left it, cannot go back."""
+        return self._limits.position_limit.nearest_reachable(self.path.target(row), step.position)
 
     def _furthest_row(self, step: Step, row: float, following: float, arrived: bool) -> float:
         """How far the row may go in this step, given the next grip."""

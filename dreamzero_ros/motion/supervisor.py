@@ -20,6 +20,7 @@ from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _FUTURE_SLACK = SECOND // 2
 _LATENESS_SHOWN = 2 * SECOND
+_STUCK_AFTER = 10 * SECOND
 
 
 class Supervisor:
@@ -324,6 +325,12 @@ class Supervisor:
         ):
             self.fault(problem)
             self._blocked = True
+        elif execution.without_headway_for(now) > _STUCK_AFTER:
+            # Otherwise a chunk from long ago could suddenly go on.
+            self.fault(
+                f"a chunk made no headway for {_STUCK_AFTER // SECOND} s; if ticks are late, "
+                "keep a core free for the motion node"
+            )
         elif execution.pacing.wanted_since and waited > nanoseconds(patience):
             self.fault(
                 f"no chunk came for {patience:g} s; see the policy node, or raise timeouts.chunk"

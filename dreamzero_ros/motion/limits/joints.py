@@ -46,6 +46,12 @@ class PositionLimit(Limit):
         down, up = stoppable_speed(distances, self.deceleration)
         return Bounds(-down, up)
 
+    def nearest_reachable(self, target: np.ndarray, position: np.ndarray) -> np.ndarray:
+        """A joint at `position` within the margin may stay there, and go no further in."""
+        lower = np.minimum(self.lower, position)
+        upper = np.maximum(self.upper, position)
+        return np.minimum(np.maximum(target, lower), upper)
+
 
 @dataclass(frozen=True)
 class VelocityLimit(Limit):
