@@ -32,13 +32,21 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   DEPENDENCIES action_msgs builtin_interfaces std_msgs
 )
 
-# Not ament_python_install_package, which clashes with the generated package of the same name.
-if(INSTALL_PYTHON_SOURCE)
-  ament_get_python_install_dir(python_folder)
-  install(DIRECTORY dreamzero_ros DESTINATION "${python_folder}" PATTERN __pycache__ EXCLUDE)
-endif()
+set(no_bytecode PATTERN __pycache__ EXCLUDE PATTERN *.pyc EXCLUDE)
 install(PROGRAMS scripts/dreamzero DESTINATION lib/${PROJECT_NAME})
-install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} ${no_bytecode})
+
+if(BUILD_TESTING)
+  include(test/colcon.cmake)
+endif()
 
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()
+
+# This must come last, so that our __init__.py replaces the empty one of the generated package.
+# Since ament_cmake_python 2.8.7 (Lyrical), it is ament_package() that installs that package.
+# ament_python_install_package cannot be used: before 2.8.7 it refuses a name's second use.
+if(INSTALL_PYTHON_SOURCE)
+  ament_get_python_install_dir(python_folder)
+  install(DIRECTORY dreamzero_ros DESTINATION "${python_folder}" ${no_bytecode})
+endif()
