@@ -76,7 +76,9 @@ def _nvfp4(device: torch.device) -> Any:
 def _round_to_fp8(x: Tensor) -> Tensor:
     from torchao.quantization import Float8Tensor, PerRow
 
-    return Float8Tensor.from_hp(x, granularity=PerRow(), hp_value_lb=_TINY).dequantize()
+    # torchao 0.13, which is the one for torch 2.6 to 2.8, has the second name.
+    convert = getattr(Float8Tensor, "from_hp", None) or Float8Tensor.to_float8
+    return convert(x, granularity=PerRow(), hp_value_lb=_TINY).dequantize()
 
 
 def _round_to_nvfp4(x: Tensor) -> Tensor:
