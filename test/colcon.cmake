@@ -2,6 +2,10 @@
 # this machine's libraries give the right values. `make test` runs the others too.
 find_package(ament_cmake_pytest REQUIRED)
 
+# Plugins load only by name, because some that come with pip's libraries break Humble's pytest.
+# ament would then take pytest for missing, and add no test.
+set(ENV{PYTEST_DISABLE_PLUGIN_AUTOLOAD} 1)
+
 set(also_wanted test_goldens test_images test_imports test_profiles test_recording test_replay)
 
 file(GLOB test_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/test/test_*.py")
@@ -14,7 +18,6 @@ foreach(test_file IN LISTS test_files)
 
   # The installed package is under test, so the source folder comes last on the path.
   set(pytest_options "-o pythonpath=")
-  # Plugins load only by name, because those that come with pip's libraries break Humble's pytest.
   file(STRINGS "${test_file}" launches REGEX "^@pytest.mark.launch_test")
   if(launches)
     string(APPEND pytest_options " -p launch_testing")
