@@ -10,19 +10,7 @@ find_package(action_msgs REQUIRED)
 find_package(builtin_interfaces REQUIRED)
 find_package(std_msgs REQUIRED)
 
-# ROS from PyPI names include folders of the machine that built it. A stock ROS has none such.
-get_directory_property(imported IMPORTED_TARGETS)
-list(FILTER imported INCLUDE REGEX "__rosidl_generator_py$")
-foreach(target IN LISTS imported)
-  get_target_property(folders ${target} INTERFACE_INCLUDE_DIRECTORIES)
-  set(existing "")
-  foreach(folder IN LISTS folders)
-    if(EXISTS "${folder}")
-      list(APPEND existing "${folder}")
-    endif()
-  endforeach()
-  set_target_properties(${target} PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "${existing}")
-endforeach()
+include(cmake/repair_wheels.cmake)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
   msg/ActionChunk.msg

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
-INTERFACES = $(wildcard msg/* action/* launch/*.py config/*) CMakeLists.txt package.xml
+INTERFACES = $(wildcard msg/* action/* cmake/* launch/*.py config/*) CMakeLists.txt package.xml
 
 GPU_PYTHON ?= .venv-gpu/bin/python
 # The environment is made only if it is the one that is used.

@@ -41,7 +41,7 @@ class InstallRosFiles(Command):
         with tempfile.TemporaryDirectory() as scratch:
             # A copy, because CMake refuses NumPy's headers in a .venv under the source folder.
             source, build = Path(scratch, "source"), Path(scratch, "build")
-            for folder in ("action", "config", "launch", "msg", "scripts"):
+            for folder in ("action", "cmake", "config", "launch", "msg", "scripts"):
                 shutil.copytree(folder, source / folder)
             for file in ("CMakeLists.txt", "package.xml"):
                 shutil.copy(file, source)

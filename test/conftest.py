@@ -1,6 +1,10 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from dreamzero_ros.nodes.isolation import isolate
+
+isolate()  # Before any test imports rclpy, which chooses the middleware.
+
 settings.register_profile(
     "seeded",
     derandomize=True,

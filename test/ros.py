@@ -21,12 +21,9 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from benchmarks.rig import START
-from dreamzero_ros.nodes.isolation import isolate
 from dreamzero_ros.nodes.processes import node_process
 from dreamzero_ros.schema.heap import frozen_heap
 from dreamzero_ros.schema.time import SECOND
-
-isolate()
 
 KINDS = {kind.__name__: kind for kind in (CompressedImage, Image, JointState, String)}
 

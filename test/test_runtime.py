@@ -49,6 +49,8 @@ def test_quantization_takes_effect_and_stays_near(memory):
 @pytest.mark.parametrize("kind", WEIGHT_FORMATS)
 def test_a_row_of_zeros_among_the_weights_or_the_inputs_gives_the_bias(kind):
     pytest.importorskip("torchao")
+    if kind == "nvfp4" and not torch_is_at_least("2.10"):
+        pytest.skip("NVFP4 needs torch 2.10")
     torch.manual_seed(0)
     layer, weight, x = nn.Linear(32, 32), torch.randn(32, 32), torch.randn(1, 20, 32)
     weight[3] = x[0, 5] = 0

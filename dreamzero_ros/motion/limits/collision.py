@@ -137,7 +137,7 @@ def load_collision_limit(
         from dreamzero_ros.robot.clearances import Clearances
     except ImportError as error:
         raise ProfileError(
-            f"Pinocchio with coal does not load ({error}); run `pip install pin`"
+            f"Pinocchio with coal does not load ({error}); run `pip install pin` (docs/install.md)"
         ) from error
     return CollisionLimit(Clearances(profile, description, exempt, lower, upper))
 
