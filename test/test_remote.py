@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from servers import KEYS, in_thread
 from websockets.asyncio.server import serve
 
 from dreamzero_ros import DreamZeroError, Observation, Sampling
-from dreamzero_ros.engine import link, wire
+from dreamzero_ros.engine import link, remote, wire
 from dreamzero_ros.engine.options import choose_engine
 from dreamzero_ros.engine.remote import RemoteOptions
 from dreamzero_ros.engine.server import Server
@@ -114,6 +115,54 @@ def test_after_an_abort_the_session_is_new_and_the_old_reply_is_never_read():
         time.sleep(0.5)
         assert_close(engine.infer(OBSERVATION, False).absolute, ACTIONS, 0)
     assert heard[0]["session_id"] != heard[1]["session_id"]
+
+
+@pytest.fixture
+def slow_calls(monkeypatch):
+    """A list of the seconds that the next calls take, on a simulated clock."""
+    seconds, clock, exchange = [], SimpleNamespace(now=0.0), link.Link._exchange
+    simulated = SimpleNamespace(monotonic=lambda: clock.now, sleep=time.sleep)
+
+    async def slowly(self, data):
+        reply = await exchange(self, data)
+        await asyncio.sleep(0.05)  # For the caller to set its deadline first.
+        clock.now += seconds.pop(0)
+        return reply
+
+    monkeypatch.setattr(link, "time", simulated)
+    monkeypatch.setattr(remote, "time", simulated)
+    monkeypatch.setattr(link.Link, "_exchange", slowly)
+    return seconds
+
+
+@pytest.mark.parametrize(("follows", "timeout"), [(True, 18), (False, 10)])
+def test_another_server_is_warmed_up_and_the_deadline_follows_its_warm_chunks(
+    slow_calls, follows, timeout
+):
+    slow_calls += [200, 150, 100, 100, 7, 8, 8, 9, timeout - 1, timeout + 1]
+    with stand_in(timeout_follows=follows) as (engine, heard):
+        assert engine.warm_up() == 9
+        assert engine.infer(OBSERVATION, False).restarted
+        with pytest.raises(DreamZeroError, match=f"did not answer within {timeout} s"):
+            engine.infer(OBSERVATION, False)
+    assert [request[KEYS[0]].ndim for request in heard[:9]] == [3, 4, 4, 4, 3, 4, 4, 4, 3]
+    assert len({request["session_id"] for request in heard}) == 3
+
+
+def test_a_warm_server_is_asked_for_one_window(slow_calls):
+    slow_calls += [2, 3, 3, 3]
+    with stand_in() as (engine, heard):
+        assert (engine.warm_up(), len(heard)) == (3, 4)
+
+
+def test_without_a_warm_up_the_first_calls_may_take_minutes_and_again_after_a_failure(slow_calls):
+    slow_calls += [*[200] * 8, 11, 200, 601]
+    with stand_in(timeout_follows=True) as (engine, _):
+        for calls, timeout in ((8, 10), (1, 600)):
+            for _ in range(calls):
+                assert_close(engine.infer(OBSERVATION, False).absolute, ACTIONS, 0)
+            with pytest.raises(DreamZeroError, match=f"did not answer within {timeout} s"):
+                engine.infer(OBSERVATION, False)
 
 
 def test_vllm_omni_is_kept_from_timing_out(monkeypatch):

@@ -55,7 +55,7 @@ class Link:
                 raise Unwanted
             time.sleep(0.01)
         try:
-            handshake = self._content(self._await(self._open(), wanted))
+            handshake = self._content(self._await(self._open(), wanted, self.timeout))
         except ServerError:
             self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
             self._retry_at = time.monotonic() + self._pause
@@ -63,10 +63,14 @@ class Link:
         self._pause = 0.0
         return handshake
 
-    def call(self, message: object, wanted: Callable[[], bool]) -> Any:
-        return self._content(self._await(self._exchange(wire.pack(message)), wanted))
+    def call(self, message: object, wanted: Callable[[], bool], patience: float = 0.0) -> Any:
+        """It waits for `timeout` seconds, or for `patience` if that is longer."""
+        exchange = self._exchange(wire.pack(message))
+        return self._content(self._await(exchange, wanted, max(self.timeout, patience)))
 
     def close(self) -> None:
+        if self._loop.is_closed():
+            return
         self.drop()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -76,16 +80,18 @@ class Link:
         """So that a late reply can never be taken for that of a later call."""
         asyncio.run_coroutine_threadsafe(self._abort(), self._loop).result()
 
-    def _await(self, work: Coroutine[Any, Any, str | bytes], wanted: Callable[[], bool]) -> Any:
+    def _await(
+        self, work: Coroutine[Any, Any, str | bytes], wanted: Callable[[], bool], timeout: float
+    ) -> Any:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        deadline = time.monotonic() + self.timeout
+        deadline = time.monotonic() + timeout
         try:
             while not wait([future], 0.005).done and time.monotonic() < deadline:
                 if not wanted():
                     raise Unwanted
             if time.monotonic() >= deadline:
                 raise UnreachableError(
-                    f"{self.url} did not answer within {self.timeout:g} s; "
+                    f"{self.url} did not answer within {timeout:g} s; "
                     "check the server, or raise timeouts.chunk in the profile"
                 )
             return future.result()

@@ -1,6 +1,7 @@
 """The model on a server: ours, NVIDIA's reference, or vllm-omni. It needs no torch."""
 
 import logging
+import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -12,16 +13,19 @@ from pydantic import BaseModel, Field, ValidationError
 
 from dreamzero_ros.engine import wire
 from dreamzero_ros.engine.link import Link, Unwanted
-from dreamzero_ros.robot.profile import timeout_for
+from dreamzero_ros.robot.profile import MAX_CHUNK_TIMEOUT, timeout_for
 from dreamzero_ros.schema import Embodiment, Observation
 from dreamzero_ros.schema.embodiment import Framing
-from dreamzero_ros.schema.errors import ServerError, listing
+from dreamzero_ros.schema.errors import ServerError, UnreachableError, listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
 _FOUR_OF_NINE = [0, 3, 5, 8]
 """The nearest to those that the reference's own client sends."""
 _DROID_VIEWS = ("exterior_image_1_left", "exterior_image_2_left", "wrist_image_left")
 _DROID_KEYS = {"joint_position": 7, "gripper_position": 1}
+_WINDOW_CHUNKS = 4
+"""DROID's. The cache has another length at each, for which another server may compile."""
+_COLD_CALLS = 2 * _WINDOW_CHUNKS
 
 _log = logging.getLogger("dreamzero_ros")
 
@@ -69,6 +73,8 @@ class RemoteEngine:
         self._options, self._link = options, Link(options.url, options.token, options.timeout)
         self._session_id = ""
         self._chunk_seconds = 0.0
+        self._cold_calls = _COLD_CALLS
+        """How many more calls may find another server warming up."""
         try:
             self.embodiment = self._connect(lambda: True)
         except BaseException:
@@ -76,8 +82,25 @@ class RemoteEngine:
             raise
 
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
-        """The server has done that. Its time holds only for its own sampling settings."""
-        return 0.0 if self._options.sampling else self._chunk_seconds
+        """Our server has done that. Its time holds only for its own sampling settings.
+
+        Another warms up in its first calls, which take minutes. So they are made here, where no
+        arm waits for them. If that fails, the engine is closed.
+        """
+        if self._link.ours:
+            return 0.0 if self._options.sampling else self._chunk_seconds
+        _log.info(f"warming up {self._link.url}. If it has just started, that takes minutes")
+        try:
+            seconds = self._time_a_window()
+            if timeout_for(seconds.max()) > self._options.timeout:  # Slow, or only cold?
+                seconds = np.minimum(seconds, self._time_a_window())
+        except ServerError:
+            self.close()
+            raise
+        self._session_id, self._cold_calls, slowest = "", 0, float(seconds.max())
+        self._follow_warm_up(slowest)
+        _log.info(f"warmed up: the slowest chunk took {slowest:.2f} s")
+        return slowest
 
     def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
         """That is up to the server."""
@@ -95,22 +118,55 @@ class RemoteEngine:
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
     ) -> RemoteChunk | None:
         """Giving up drops the connection, which is the only abort that all servers know."""
+        return self._infer(observation, restart, wanted, patient=self._options.timeout_follows)
+
+    def _infer(
+        self, observation: Observation, restart: bool, wanted: Callable[[], bool], patient: bool
+    ) -> RemoteChunk | None:
         link, restart = self._link, restart or not self._session_id
         try:
             if not link.connected:
                 self._reconnect(restart, wanted)
             if restart:  # The reference keeps its state across connections, unless this changes.
                 self._session_id = str(uuid.uuid4())
-            return self._chunk(link.call(self._request(observation, restart), wanted), restart)
+            cold = self._cold_calls > 0 and not link.ours
+            patience = MAX_CHUNK_TIMEOUT if patient and cold else 0
+            reply = link.call(self._request(observation, restart), wanted, patience)
+            self._cold_calls -= 1
+            return self._chunk(reply, restart)
         except Unwanted:
             self._session_id = ""
             return None
-        except ServerError:
+        except ServerError as error:
             self._session_id = ""
+            if isinstance(error, UnreachableError):  # It may come back as a new process.
+                self._cold_calls = _COLD_CALLS
             raise
+
+    def _time_a_window(self) -> np.ndarray:
+        """The seconds of each chunk. None of them is executed."""
+        embodiment = self.embodiment
+        grey = {
+            view: np.full((FRAMES_PER_OBSERVATION, height, width, 3), 128, np.uint8)
+            for view, (width, height) in embodiment.resolutions.items()
+        }
+        state = {key: np.zeros(size) for key, size in embodiment.state_keys.items()}
+        observation = Observation(grey, state, "warm up")
+        times = [time.monotonic()]
+        for index in range(_WINDOW_CHUNKS):
+            self._infer(observation, index == 0, lambda: True, patient=True)
+            times.append(time.monotonic())
+        return np.diff(times)
+
+    def _follow_warm_up(self, chunk_seconds: float) -> None:
+        self._chunk_seconds = chunk_seconds
+        if self._options.timeout_follows:
+            self._link.timeout = max(self._options.timeout, timeout_for(chunk_seconds))
 
     def _reconnect(self, restart: bool, wanted: Callable[[], bool]) -> None:
         url, failed = self._link.url, not self._session_id
+        if not failed:  # The server ended the connection, so it may be a new process.
+            self._cold_calls = _COLD_CALLS
         if not restart:
             raise ServerError(f"the connection to {url} was lost, and the history with it")
         if self._connect(wanted) != self.embodiment:
@@ -141,9 +197,7 @@ class RemoteEngine:
                 f"{self._link.url} has another prompt or layout than the robot profile; "
                 "start it with --robot and this profile"
             )
-        self._chunk_seconds = metadata.chunk_seconds
-        if self._options.timeout_follows:
-            self._link.timeout = max(self._options.timeout, timeout_for(metadata.chunk_seconds))
+        self._follow_warm_up(metadata.chunk_seconds)
         return metadata.embodiment
 
     def _assume_droid(self, handshake: object) -> Embodiment:
