@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from reference import PORTABLE, RANDOM_CHECKPOINT, ROOT, Case, assert_close
-from servers import KEYS, Client, get, in_thread, message
+from servers import KEYS, Client, eventually, get, in_thread, message
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from dreamzero_ros import Sampling
@@ -51,13 +51,6 @@ def client(url):
 
 def quick(index, **more):
     return message(CALLS[index], **{"sampling": QUICK} | more)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @contextmanager
@@ -177,6 +170,21 @@ def test_health_fails_when_inference_does_and_recovers_by_itself(url, pipeline, 
     eventually(lambda: get(url, "/healthz")[0] == 200)
 
 
+def test_health_recovers_while_all_slots_are_taken_and_the_history_stays(
+    url, pipeline, client, monkeypatch
+):
+    eventually(lambda: len(pipeline.slots) == 0)
+    monkeypatch.setattr(pipeline.slots, "capacity", 1)
+    client.call(message(CALLS[0]))
+    with pipeline.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
+        assert "the server failed" in client.call(message(CALLS[1]))
+        assert get(url, "/healthz")[0] == 503
+    eventually(lambda: get(url, "/healthz")[0] == 200)
+    with Client(url) as other:
+        assert "room for 1 sessions" in other.call(quick(0))
+    assert_close(client.call(message(CALLS[1]))["actions"], GOLDEN[1], 1e-4)
+
+
 def test_the_grey_pictures_are_encoded_between_requests_and_in_the_warm_ups_thread():
     pipeline, threads = load_pipeline(RANDOM_CHECKPOINT, "cpu"), []
     encoder, server = pipeline.networks.vae.autoencoder.encoder, Server(pipeline, Sampling(1))
@@ -210,10 +218,13 @@ def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(pipelin
 def test_a_token_guards_all_but_health_and_browsers_are_refused(pipeline, url):
     key = {"Authorization": "Api-Key secret"}
     with in_thread(Server(pipeline, Sampling(), "secret").listening("127.0.0.1", 0)) as locked:
-        for headers in ({}, {"Authorization": "Api-Key secre"}):
+        wrong = ("Api-Key secre", "Bearer secre", "Bearer", "Basic secret", "secret")
+        for headers in ({}, *({"Authorization": value} for value in wrong)):
             with pytest.raises(InvalidStatus, match="401"):
                 Client(locked, additional_headers=headers)
         assert [get(locked, route)[0] for route in ("/healthz", "/metadata")] == [200, 401]
+        for value in ("Bearer secret", "bearer secret"):
+            assert get(locked, "/metadata", Authorization=value)[0] == 200
         assert json.loads(get(locked, "/metadata", **key)[1])["embodiment"]["tag"] == "oxe_droid"
         with Client(locked, additional_headers=key) as client:
             assert client.call({"endpoint": "metadata"})["version"] == 1
@@ -239,6 +250,8 @@ def array(dtype, shape, data):
         (msgpack.packb([[[]] * 1000] * 2), "over 1024 lists"),
         (b"\xdd\x7f\xff\xff\xff", "not msgpack within our limits"),
         (quick(0) | {KEYS[0]: array("|O", [1], bytes(8))}, "dtype '|O'"),
+        (quick(0) | {KEYS[0]: {b"nd": True, b"kind": b"O", b"type": [["", "|O"]]}}, "the dtype"),
+        ({"endpoint": "reset", "session_ids": "a"}, "must be a list"),
         (quick(0) | {KEYS[0]: array("|u1", [9000, 9000, 3], b"")}, "has 0 bytes"),
         (quick(0) | {KEYS[0]: np.zeros((9000, 4, 3), np.uint8)}, "8192 pixels"),
         (quick(0) | {"observation/gripper_position": np.nan}, "finite"),

@@ -28,6 +28,11 @@ def add_to(commands: Commands) -> None:
     access.add_argument("--token-file", type=Path, help="clients must send this token")
     access.add_argument("--allow-anyone", action="store_true", help="serve a network without one")
     parser.add_argument("--max-sessions", type=int, help="by default as many as fit, up to 64")
+    parser.add_argument(
+        "--wrap-actions",
+        action="store_true",
+        help='answer the infer endpoint with {"actions": …}, for RoboArena and MolmoSpaces',
+    )
     robot = parser.add_mutually_exclusive_group()
     robot.add_argument("--embodiment", help="the robot's tag, if the checkpoint has several")
     robot.add_argument("--robot", help="a profile, for its tag, prompt, layout and instructions")
@@ -54,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Room is left for decoding video, unless that would leave a single robot.
     capacity = wanted or min(fitting, max(2, pipeline.plan.sessions_beside_decoding))
     pipeline.slots.capacity = capacity
-    server = Server(pipeline, options.sampling, token)
+    server = Server(pipeline, options.sampling, token, arguments.wrap_actions)
     server.warm_up(profile.instructions if profile else (), wanted or min(capacity, _WARM_SESSIONS))
     gc.collect()
     with frozen_heap():

@@ -32,14 +32,16 @@ _SETTINGS = (
 )
 _MAX_SESSION_ID = 256
 
+SessionId = str | int
+
 
 def checked_endpoint(message: object) -> str:
     if not isinstance(message, dict):
         raise InputError("a message must be a map")
-    endpoint, session_id = message.get("endpoint", "infer"), message.get("session_id", "")
+    endpoint, session_id = message.get("endpoint", "infer"), message.get("session_id")
     if not isinstance(endpoint, str) or endpoint not in _KEYS:
         raise InputError(f"the endpoint is {endpoint!r:.40}; choose one of {listing(_KEYS)}")
-    if not isinstance(session_id, str | int | None) or len(str(session_id)) > _MAX_SESSION_ID:
+    if session_id is not None and not _is_session_id(session_id):
         raise InputError(f"session_id must be text of at most {_MAX_SESSION_ID} characters")
     valid = (*_KEYS[endpoint], "endpoint", "session_id")
     # Clients send sensors that the model does not read, and some a whole observation to reset.
@@ -47,6 +49,24 @@ def checked_endpoint(message: object) -> str:
         if key not in valid and not str(key).startswith(wire.OBSERVATION):
             raise InputError(f"{endpoint} has no key {key!r:.40}; valid: {listing(valid)}")
     return endpoint
+
+
+def named_sessions(message: Mapping[str, Any]) -> list[SessionId] | None:
+    """Those that a reset or an abort is for, or None for all of the connection's."""
+    single = [] if message.get("session_id") is None else [message["session_id"]]
+    if "session_ids" not in message:
+        return single or None
+    # RoboLab sends nil to reset an environment that has no session yet, and the others go on.
+    several = [] if message["session_ids"] is None else message["session_ids"]
+    if not isinstance(several, list) or not all(map(_is_session_id, several)):
+        raise InputError(
+            f"session_ids must be a list of texts of at most {_MAX_SESSION_ID} characters"
+        )
+    return single + several
+
+
+def _is_session_id(value: object) -> bool:
+    return isinstance(value, SessionId) and len(str(value)) <= _MAX_SESSION_ID
 
 
 @dataclass(frozen=True)
@@ -70,7 +90,10 @@ class Inference:
         if not isinstance(outputs, list) or not all(str(name) in OUTPUTS for name in outputs):
             raise InputError(f"outputs must be a list of some of {listing(OUTPUTS)}")
         if outputs and "endpoint" in message:
-            raise InputError("with an endpoint the reply is a bare array; leave it out for outputs")
+            raise InputError(
+                "with an endpoint the reply is only the actions, by default as a bare array; "
+                "leave it out for outputs"
+            )
         if noise is not None and not (isinstance(noise, list) and len(noise) == 2):
             raise InputError("noise must be a list of the video's and the actions'")
         deadline = message.get("deadline", embodiment.horizon / embodiment.rate)

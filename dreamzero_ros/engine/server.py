@@ -1,12 +1,10 @@
 """The websocket server: who may connect, and its HTTP routes."""
 
 import asyncio
-import hmac
 import json
 import threading
-import time
 from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import asdict
 from functools import partial
@@ -19,23 +17,28 @@ from websockets.http11 import Request, Response
 
 from dreamzero_ros import __version__
 from dreamzero_ros.engine import wire
+from dreamzero_ros.engine.connection import Connection
 from dreamzero_ros.engine.conversation import Conversation, Service
+from dreamzero_ros.engine.health import STUCK_AFTER, Health
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.engine.scheduler import MAX_DEADLINE, Scheduler
-from dreamzero_ros.engine.tokens import authorization
+from dreamzero_ros.engine.scheduler import Scheduler
+from dreamzero_ros.engine.tokens import authorizes
 from dreamzero_ros.policy import Session
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.warmup import blank_observation, meet_every_shape
-from dreamzero_ros.schema import Chunk, Sampling
-from dreamzero_ros.schema.errors import RefusedError
+from dreamzero_ros.policy.warmup import meet_every_shape
+from dreamzero_ros.schema import Sampling
 
 MAX_CONNECTIONS = 128
 
-_STUCK_AFTER = 60.0
-
 
 class Server:
-    def __init__(self, pipeline: Pipeline, sampling: Sampling, token: str | None = None) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        sampling: Sampling,
+        token: str | None = None,
+        wrap_actions: bool = False,
+    ) -> None:
         self._pipeline, self._token, self._connections = pipeline, token, 0
         self.scheduler, self._video_thread = Scheduler(pipeline), ThreadPoolExecutor(1, "video")
         metadata = {
@@ -46,8 +49,10 @@ class Server:
             "layout": pipeline.stitcher.layout,
             "max_sessions": pipeline.slots.capacity,
         }
-        self._service = Service(pipeline, sampling, self.scheduler, self._video_thread, metadata)
-        self._probe: Future[Chunk] | None = None
+        self._service = Service(
+            pipeline, sampling, self.scheduler, self._video_thread, metadata, wrap_actions
+        )
+        self._health = Health(pipeline, sampling, self.scheduler)
         self._model = threading.Thread(target=self.scheduler.run, name="model", daemon=True)
 
     def warm_up(self, instructions: Sequence[str], sessions: int) -> None:
@@ -63,6 +68,7 @@ class Server:
     async def listening(self, host: str, port: int) -> AsyncIterator[int]:
         """Gives the port, which is a free one if 0 was asked for."""
         self._start_model()
+        connection: Any = partial(Connection, peers=set())
         try:
             async with serve(
                 self._converse,
@@ -72,14 +78,17 @@ class Server:
                 process_response=_announce,
                 compression=None,
                 max_size=wire.MAX_MESSAGE_BYTES,
-                max_queue=1,
                 close_timeout=2,
+                # It limits what is queued, and sends the pings.
+                create_connection=connection,
+                max_queue=None,
+                ping_interval=None,
             ) as server:
                 yield next(iter(server.sockets)).getsockname()[1]
         finally:
             self.scheduler.close()
             self._video_thread.shutdown(cancel_futures=True)
-            await asyncio.to_thread(self._model.join, _STUCK_AFTER)
+            await asyncio.to_thread(self._model.join, STUCK_AFTER)
 
     def _start_model(self) -> None:
         if self._model.ident is None:
@@ -96,6 +105,7 @@ class Server:
         return seconds
 
     async def _converse(self, socket: ServerConnection) -> None:
+        assert isinstance(socket, Connection)
         self._connections += 1
         try:
             with suppress(ConnectionClosed):
@@ -119,14 +129,14 @@ class Server:
     def _screen(self, socket: ServerConnection, request: Request) -> Response | None:
         route, offered = request.path.partition("?")[0], request.headers.get_all("Authorization")
         if route == "/healthz":
-            trouble = self._trouble()
+            trouble = self._health.trouble()
             status = HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK
             return socket.respond(status, f"{trouble or 'OK'}\n")
         if "Origin" in request.headers:  # Or any web page could use a server on loopback.
             return socket.respond(HTTPStatus.FORBIDDEN, "browsers are not served\n")
-        given = "".join(offered).encode(errors="replace")
-        if self._token and not hmac.compare_digest(given, authorization(self._token).encode()):
-            return socket.respond(HTTPStatus.UNAUTHORIZED, "send Authorization: Api-Key TOKEN\n")
+        if self._token and not (len(offered) == 1 and authorizes(offered[0], self._token)):
+            text = "send Authorization: Api-Key TOKEN, or Bearer TOKEN\n"
+            return socket.respond(HTTPStatus.UNAUTHORIZED, text)
         if route == "/metadata":
             response = socket.respond(HTTPStatus.OK, json.dumps(self._service.metadata) + "\n")
             del response.headers["Content-Type"]
@@ -136,21 +146,6 @@ class Server:
             text = f"{MAX_CONNECTIONS} clients are connected already\n"
             return socket.respond(HTTPStatus.SERVICE_UNAVAILABLE, text)
         return None
-
-    def _trouble(self) -> str:
-        since = self.scheduler.busy_since
-        if since is not None and time.monotonic() - since > _STUCK_AFTER:
-            return f"a step has been running for over {_STUCK_AFTER:g} s"
-        if not self.scheduler.failing:
-            return ""
-        # A load balancer sends a failing server nothing, so it has to find out by itself.
-        if self._probe is None or self._probe.done():
-            session = Session(self._pipeline, self._service.sampling, None)
-            job = session._job(blank_observation(self._pipeline.recipe.embodiment))
-            with suppress(RefusedError):
-                self._probe = self.scheduler.submit(job, MAX_DEADLINE)
-                self._probe.add_done_callback(lambda _: session.close())
-        return "the last inference failed; see the server's log"
 
 
 def _announce(socket: ServerConnection, request: Request, response: Response) -> None:

@@ -1,5 +1,6 @@
 """The secret that a server and its clients share."""
 
+import hmac
 from pathlib import Path
 
 from dreamzero_ros.schema import DreamZeroError
@@ -24,3 +25,10 @@ def read_token(path: str | Path) -> str:
 
 def authorization(token: str) -> str:
     return f"Api-Key {token}"
+
+
+def authorizes(header: str, token: str) -> bool:
+    """openpi's client says Api-Key, and RoboLab's says Bearer. HTTP ignores a scheme's case."""
+    scheme, _, given = header.partition(" ")
+    same = hmac.compare_digest(given.lstrip(" ").encode(errors="replace"), token.encode())
+    return same and scheme.lower() in ("api-key", "bearer")

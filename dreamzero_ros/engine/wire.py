@@ -1,7 +1,8 @@
-"""openpi's encoding, msgpack with NumPy arrays, and the names in DreamZero's messages."""
+"""msgpack with NumPy arrays, and the names in DreamZero's messages."""
 
 import math
 import re
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -14,6 +15,9 @@ MAX_MESSAGE_BYTES = 64 << 20
 PROTOCOL_HEADER, PROTOCOL_VERSION = "DreamZero-Protocol", 1
 """In our server's HTTP response, because clients refuse more keys in the handshake itself."""
 OBSERVATION = "observation/"
+
+Encoding = Callable[[object], dict[bytes, object]]
+"""How an array becomes a map. Two modules are called msgpack_numpy, and they differ in that."""
 
 _MAX_ITEMS = _MAX_CONTAINERS = 1024
 _DTYPES = re.compile(r"[<>|=](b1|[iu][1248]|f[248])")
@@ -33,32 +37,7 @@ def state_keys(embodiment: Embodiment) -> dict[str, str]:
     return {key: OBSERVATION + key for key in embodiment.state_keys}
 
 
-def pack(content: object) -> bytes:
-    return msgpack.packb(content, default=_pack_array)
-
-
-def unpack(data: bytes) -> Any:
-    """What it allocates is bounded by the size of the message."""
-    containers = count(1)
-
-    def counted(container: Any) -> Any:
-        if next(containers) > _MAX_CONTAINERS:
-            raise InputError(f"the message has over {_MAX_CONTAINERS} lists and maps; send arrays")
-        return _unpack_array(container) if isinstance(container, dict) else container
-
-    limits = {"max_array_len": _MAX_ITEMS, "max_map_len": _MAX_ITEMS, "max_ext_len": 0}
-    try:
-        return msgpack.unpackb(data, list_hook=counted, object_hook=counted, **limits)
-    except InputError:
-        raise
-    except (ValueError, TypeError, msgpack.UnpackException) as error:
-        raise InputError(
-            f"the message is not msgpack within our limits ({error!r:.200}); "
-            "pack it with openpi's msgpack_numpy"
-        ) from error
-
-
-def _pack_array(value: object) -> dict[bytes, object]:
+def openpi_encoding(value: object) -> dict[bytes, object]:
     if isinstance(value, np.ndarray):
         parts = {b"data": value.tobytes(), b"dtype": value.dtype.str, b"shape": value.shape}
         return {b"__ndarray__": True, **parts}
@@ -67,12 +46,67 @@ def _pack_array(value: object) -> dict[bytes, object]:
     raise TypeError(f"cannot send a {type(value).__name__}")
 
 
-def _unpack_array(content: dict[Any, Any]) -> Any:
+def pypi_encoding(value: object) -> dict[bytes, object]:
+    """That of PyPI's msgpack-numpy, which MolmoSpaces uses. Its own decoder would unpickle."""
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"cannot send a {type(value).__name__}")
+    parts = {b"type": value.dtype.str, b"kind": b"", b"shape": value.shape}
+    return {b"nd": isinstance(value, np.ndarray), **parts, b"data": value.tobytes()}
+
+
+def pack(content: object, encoding: Encoding = openpi_encoding) -> bytes:
+    return msgpack.packb(content, default=encoding)
+
+
+def unpack(data: bytes) -> Any:
+    return unpack_with_encoding(data)[0]
+
+
+def unpack_with_encoding(data: bytes) -> tuple[Any, Encoding]:
+    """The content, and the encoding to answer in. What it allocates is bounded by its size."""
+    containers = count(1)
+    encoding: Encoding = openpi_encoding
+
+    def counted(container: Any) -> Any:
+        nonlocal encoding
+        if next(containers) > _MAX_CONTAINERS:
+            raise InputError(f"the message has over {_MAX_CONTAINERS} lists and maps; send arrays")
+        if not isinstance(container, dict):
+            return container
+        if b"nd" in container:
+            encoding = pypi_encoding
+            return _from_pypi(container)
+        return _from_openpi(container)
+
+    limits = {"max_array_len": _MAX_ITEMS, "max_map_len": _MAX_ITEMS, "max_ext_len": 0}
+    try:
+        content = msgpack.unpackb(data, list_hook=counted, object_hook=counted, **limits)
+    except InputError:
+        raise
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise InputError(
+            f"the message is not msgpack within our limits ({error!r:.200}); "
+            "pack it with openpi's msgpack_numpy"
+        ) from error
+    return content, encoding
+
+
+def _from_openpi(content: dict[Any, Any]) -> Any:
     if b"__npgeneric__" in content:
         return content.get(b"data")
     if b"__ndarray__" not in content:
         return content
-    data, dtype, shape = (content.get(key) for key in (b"data", b"dtype", b"shape"))
+    return _array(content.get(b"data"), content.get(b"dtype"), content.get(b"shape"))
+
+
+def _from_pypi(content: dict[Any, Any]) -> Any:
+    data, dtype = content.get(b"data"), content.get(b"type")
+    if content[b"nd"] is False:
+        return _array(data, dtype, []).item()
+    return _array(data, dtype, content.get(b"shape"))
+
+
+def _array(data: object, dtype: object, shape: object) -> np.ndarray:
     if not isinstance(dtype, str) or not _DTYPES.fullmatch(dtype):
         raise InputError(f"an array has the dtype {dtype!r:.40}; send integers or floats")
     if not isinstance(shape, list) or len(shape) > 5 or not isinstance(data, bytes):

@@ -1,6 +1,8 @@
 """How many sessions may hold a cache at once."""
 
 import weakref
+from collections.abc import Iterator
+from typing import Any
 
 from dreamzero_ros.schema.errors import RefusedError
 
@@ -15,13 +17,24 @@ class Slots:
     def __len__(self) -> int:
         return len(self._holders)
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._holders)
+
+    @property
+    def full(self) -> bool:
+        return len(self) >= self.capacity
+
+    def try_take(self, session: object) -> bool:
+        if not self.full:
+            self._holders.add(session)
+        return session in self._holders
+
     def take(self, session: object) -> None:
-        if session not in self._holders and len(self) >= self.capacity:
+        if not self.try_take(session):
             raise RefusedError(
                 f"there is room for {self.capacity} sessions, and all are in use; "
                 "reset or close one, or try again later"
             )
-        self._holders.add(session)
 
     def give_back(self, session: object) -> None:
         self._holders.discard(session)
