@@ -133,7 +133,7 @@ class Simulator(Node):
         state.reference.time_from_start = duration_message(arm.trajectory_time(now))
         state.feedback.time_from_start = duration_message(now - arm.trajectory_stamp)
         if hasattr(state, "speed_scaling_factor"):
-            state.speed_scaling_factor = arm.speed_scaling
+            state.speed_scaling_factor = float(arm.speed_scaling)
         return stamped(state, now)
 
     def _publish_pictures(self) -> None:
