@@ -95,7 +95,7 @@ def _extended(content: dict[Any, Any]) -> dict[Any, Any]:
     return merged(base, changes)
 
 
-def _validated(content: dict[Any, Any], root: yaml.Node, origin: str) -> Profile:
+def _validated(content: dict[Any, Any], root: yaml.Node | None, origin: str) -> Profile:
     try:
         return Profile.model_validate(content)
     except ValidationError as error:
