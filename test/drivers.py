@@ -109,7 +109,8 @@ class FrankaHand(_Gripper):
         self._grasping = command.position < self.position
         if not 0 <= command.position <= self.open:
             self._finish(False)
-        elif self._grasping and self.holds:  # libfranka's issue 108.
+        elif self._grasping and self.holds:
+            # A real hand fails a second grasp (frankarobotics/libfranka#108). Assume the worst.
             self.holds = False
             self._finish(False)
         else:
