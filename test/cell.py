@@ -73,6 +73,7 @@ class Cell(World):
 
     def arm_robot(self):
         self.client("dreamzero/arm")  # The node's start is no part of the time that arming has.
+        self.wait(lambda: self.statuses)
         self.wait(lambda: self.call("dreamzero/arm").success or self.spin(0.2), 15)
 
     def speed(self):

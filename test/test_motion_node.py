@@ -69,6 +69,7 @@ def test_someones_goal_is_a_fault_is_not_overridden_and_refuses_arming():
         cell.wait(lambda: cell.statuses[-1].row > 2)
         goals.publish(GoalStatusArray(status_list=[GoalStatus(status=GoalStatus.STATUS_EXECUTING)]))
         cell.wait(lambda: "fault: arm_controller is running a Follow" in cell.diagnostic(NODE))
+        cell.wait(lambda: cell.statuses[-1].state == MotionStatus.FAULT)
         fault = next(status for status in cell.statuses if status.state == MotionStatus.FAULT)
         cell.wait_for_rest()
         assert cell.sent[-1][0] < fault.header.stamp.sec * 10**9 + fault.header.stamp.nanosec
