@@ -188,6 +188,7 @@ class Lab(World):
         self.wait(refused)
 
     def arm_robot(self):
+        self.wait(lambda: self.statuses, 120)
         self.client("dreamzero/arm")
         self.wait(lambda: self.call("dreamzero/arm").success or self.spin(0.1))
 
