@@ -8,7 +8,7 @@ from arms import URDF, assert_within_limits
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from reference import assert_close
 from robots import profile_text
-from ros import World
+from ros import MotionWorld
 from std_msgs.msg import String
 from trajectory_msgs.msg import JointTrajectory
 
@@ -32,9 +32,9 @@ def end_of(trajectory):
     return stamp_of(trajectory.header.stamp) + stamp_of(trajectory.points[-1].time_from_start)
 
 
-class Cell(World):
+class Cell(MotionWorld):
     def __init__(self, urdf=URDF, start=None, **changes):
-        super().__init__()
+        super().__init__(arming_seconds=15)
         self.robot = self.folder / "robot.yaml"
         self.robot.write_text(profile_text("demo", **changes))
         self.profile, self.scene = load_profile(self.robot), Scene.random(0)
@@ -46,7 +46,6 @@ class Cell(World):
             Simulator(self.profile, self.scene.start, cameras, urdf, self.namespace)
         )
         self.arm = self.simulator.arm
-        self.statuses = self.listen(MotionStatus, "dreamzero/motion_status")
         self.chunks = self.listen(ActionChunk, "dreamzero/action_chunk")
         self.instruction = self.node.create_publisher(String, "instruction", LATCHED)
         self.sent = []
@@ -70,11 +69,6 @@ class Cell(World):
 
     def now(self):
         return self.node.get_clock().now().nanoseconds
-
-    def arm_robot(self):
-        self.client("dreamzero/arm")  # The node's start is no part of the time that arming has.
-        self.wait(lambda: self.statuses)
-        self.wait(lambda: self.call("dreamzero/arm").success or self.spin(0.2), 15)
 
     def speed(self):
         return abs(self.arm.reference(self.now(), 1)).max()

@@ -11,7 +11,7 @@ from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from rclpy.action import ActionServer
 from rclpy.node import Node
 from robots import KNUCKLE, profile
-from ros import World
+from ros import MotionWorld
 from sensor_msgs.msg import JointState
 
 from dreamzero_ros.nodes.messages import chunk_message, stamped
@@ -143,7 +143,7 @@ class Robotiq(_Gripper):
         self._finish(not (stalled and self._humble), stalled)
 
 
-class Lab(World):
+class Lab(MotionWorld):
     """A motion node with a user's profile, and the test in the place of the policy."""
 
     def __init__(self, extends, **changes):
@@ -155,7 +155,6 @@ class Lab(World):
             yaml.safe_dump({"version": 1, "extends": extends} | patient | changes)
         )
         self.profile = load_profile(self.robot)
-        self.statuses = self.listen(MotionStatus, "dreamzero/motion_status")
         heartbeat = self.node.create_publisher(PolicyStatus, "dreamzero/policy_status", 10)
         task = PolicyStatus(episode_id=1, instruction="a task")
         self.node.create_timer(0.1, lambda: heartbeat.publish(task))
@@ -186,11 +185,6 @@ class Lab(World):
             return words in reply.message or self.spin(0.1)
 
         self.wait(refused)
-
-    def arm_robot(self):
-        self.wait(lambda: self.statuses, 120)
-        self.client("dreamzero/arm")
-        self.wait(lambda: self.call("dreamzero/arm").success or self.spin(0.1))
 
     def send_chunk(self, gripper, grip):
         """Tells the gripper `grip` at once, and turns the first joint at 0.15 rad/s."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
-from dreamzero_ros.msg import ActionChunk
+from dreamzero_ros.msg import ActionChunk, MotionStatus
 from lifecycle_msgs.srv import ChangeState, GetState
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
@@ -131,6 +131,22 @@ class World(ExitStack):
             self.spin((stamp(message) - first) / SECOND - (time.monotonic() - began))
             before_each(stamp(message))
             self.publish(topic, message)
+
+
+class MotionWorld(World):
+    """One with a motion node, whose statuses it keeps and which it can arm."""
+
+    def __init__(self, arming_seconds=30):
+        super().__init__()
+        self.statuses = self.listen(MotionStatus, "dreamzero/motion_status")
+        self._arming_seconds = arming_seconds
+
+    def arm_robot(self):
+        self.client("dreamzero/arm")  # The node's start is no part of the time that arming has.
+        self.wait(lambda: self.statuses)
+        self.wait(
+            lambda: self.call("dreamzero/arm").success or self.spin(0.1), self._arming_seconds
+        )
 
 
 def blue_block():
