@@ -37,7 +37,7 @@ def latencies(pipeline: Pipeline, sessions: list[Session], together: bool) -> li
     for group in groups:
         futures = []
         for index, session in group:
-            observation = blank_observation(pipeline.recipe.embodiment, "go " * (1 + index))
+            observation = blank_observation(pipeline.transforms.embodiment, "go " * (1 + index))
             futures.append(scheduler.submit(session._job(observation), 0))
             futures[-1].add_done_callback(lambda _: times.append(time.perf_counter() - started))
         while not all(future.done() and future.result() for future in futures):

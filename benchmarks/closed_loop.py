@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from scipy.stats import binomtest
 
-from benchmarks.rig import TICK, Rig, image
 from dreamzero_ros import demo
 from dreamzero_ros.cli.common import add_model_options
 from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.engine import Engine
 from dreamzero_ros.engine.options import EngineOptions
-from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.parameters import MODES
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 from dreamzero_ros.sensing.observer import Observer
+from support.rig import TICK, Rig, image
 
 MAX_ROWS = 8 * 24
 """An episode fails after this much motion, whatever the latency."""
@@ -41,7 +41,7 @@ def run_episode(
 ) -> Outcome:
     profile = load_profile("demo")
     rig = Rig(
-        profile, scene.start, Settings(mode, simulated=True), demo.DESCRIPTION.read_text()
+        profile, scene.start, ExecutionOptions(mode, simulated=True), demo.DESCRIPTION.read_text()
     ).start()
     observer, started = Observer(Binding(profile, engine.embodiment), rig.notices.append), rig.time
     observer.instruct(instruction, started)

@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 import psutil
 
-from benchmarks.server import serve_process
 from dreamzero_ros import demo
 from dreamzero_ros.engine.local import blank_observation
 from dreamzero_ros.engine.remote import RemoteOptions
+from support.server_process import serve_process
 
 
 def main() -> None:

@@ -11,11 +11,11 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from benchmarks.cells import CELLS, Cell
-from benchmarks.rig import Rig, ScriptedPolicy
-from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.parameters import MODES
+from support.cells import CELLS, Cell
+from support.rig import Rig, ScriptedPolicy
 
 SECONDS = 4.0
 _JUDGED_EVERY = 5
@@ -91,7 +91,7 @@ def run_episode(cell: Cell, profile: Profile, judge: Judge, seed: int) -> Outcom
     """The chunks depend on the seed and on where the arm is, as a policy's would."""
     generator = np.random.default_rng(seed)
     poses = aims(cell, judge, generator)
-    rig = Rig(profile, cell.home, Settings(MODES[seed % 2]), cell.urdf).start()
+    rig = Rig(profile, cell.home, ExecutionOptions(MODES[seed % 2]), cell.urdf).start()
     speed, shaking = generator.uniform(0.05, 0.2), generator.choice([0, 0.03])
     stop_at = generator.integers(100, 800)
     began = rig.time

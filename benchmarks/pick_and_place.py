@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from benchmarks.cells import Cell, panda
 from benchmarks.hostile_episodes import mujoco_spec
-from benchmarks.rig import TICK, Rig, ScriptedPolicy
-from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.robot.description import Description
+from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND
+from support.cells import Cell, panda
+from support.rig import TICK, Rig, ScriptedPolicy
 
 WALL = 0.15
 """The workspace ends at this y."""
@@ -50,7 +50,9 @@ class PhysicalRig(Rig):
     def __init__(self, cell: Cell, trial: Trial) -> None:
         arm = cell.content["arms"][0] | {"workspace": {"floor": 0.0, "y": [-1, WALL]}}
         profile = cell.profile(arms=[arm], lag=0)
-        super().__init__(profile, cell.home, Settings(trial.mode, trial.speed_scale), cell.urdf)
+        super().__init__(
+            profile, cell.home, ExecutionOptions(trial.mode, trial.speed_scale), cell.urdf
+        )
         self._hand = self.hands["panda_finger_joint1"]
         self._hand.stroke_time = 1.0
         self._model = _scene(cell, trial)

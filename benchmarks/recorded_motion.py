@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from benchmarks.rig import START, TICK, Rig, ScriptedPolicy
 from dreamzero_ros.demo.arm import SimulatedArm
-from dreamzero_ros.motion.execution import Settings
+from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.motion.smoothing import lagged
 from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.parameters import MODES
 from dreamzero_ros.schema.time import SECOND, nanoseconds
-from dreamzero_ros.sensing.bag import Bag
+from support.rig import START, TICK, Rig, ScriptedPolicy
 
 LATENCIES = (0.1, 0.3, 0.6, 1.5, 3.0)
 RATE, HORIZON, JOINTS = 15, 24, 7
@@ -88,7 +88,7 @@ def _result(
 
 def through_motion(recording: Recording, controller: str, mode: str, latency: float) -> Result:
     profile = load_profile("droid").model_copy(update={"controller": controller})
-    rig = Rig(profile, recording.measured[0, :JOINTS], Settings(mode)).start()
+    rig = Rig(profile, recording.measured[0, :JOINTS], ExecutionOptions(mode)).start()
     policy, log = ScriptedPolicy(rig, recording.chunk, latency), []
     while rig.report.progress < recording.rows:
         if not rig.supervisor.armed:

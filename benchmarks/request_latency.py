@@ -15,32 +15,34 @@ import cv2
 import numpy as np
 import torch
 
-from benchmarks.rig import TICK, Rig, image
 from dreamzero_ros import Sampling, demo
 from dreamzero_ros.demo.scene import Scene
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.measure.sizes import random_pipeline
-from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.policy.loading import read_embodiment
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema import Observation
+from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.parameters import MODES
 from dreamzero_ros.schema.runtime import Runtime
 from dreamzero_ros.schema.time import nanoseconds
 from dreamzero_ros.sensing import decoding
+from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameDecoder, Frames
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.request import Request
+from support.rig import TICK, Rig, image
 
 CAMERA_TICKS, NODE_TICKS = 3, 10
 """33 Hz, and the policy node's own tick of 0.1 s."""
 
 
-def events(mode: str, latency: float, jpegs: list[bytes]) -> Iterator[Request | Frames]:
+def events(mode: str, latency: float, jpegs: list[bytes]) -> Iterator[Capture | Frames]:
     """Each request of a swaying arm, and between them each forecast that the node would act on."""
     profile, start = load_profile("demo"), Scene.random(0).start
-    rig = Rig(profile, start, Settings(mode, simulated=True), demo.DESCRIPTION.read_text()).start()
+    rig = Rig(
+        profile, start, ExecutionOptions(mode, simulated=True), demo.DESCRIPTION.read_text()
+    ).start()
     embodiment = read_embodiment(demo.CHECKPOINT, None)
     observer, due = Observer(Binding(profile, embodiment), rig.notices.append), 0
     observer.instruct("sway", rig.time)
@@ -86,7 +88,7 @@ class Side:
             dict(zip(self.engine.embodiment.views, frames.values(), strict=True))
         )
 
-    def milliseconds(self, request: Request) -> float:
+    def milliseconds(self, request: Capture) -> float:
         self._operations.clear()
         started = time.perf_counter()
         state = {key: np.zeros(size) for key, size in self.engine.embodiment.state_keys.items()}
@@ -116,7 +118,7 @@ def main() -> None:
     arguments = parser.parse_args()
     ahead, plain, jpegs, times = Side(), Side(), photographs(61), []
     for event in events(arguments.mode, arguments.latency, jpegs):
-        if not isinstance(event, Request):
+        if not isinstance(event, Capture):
             ahead.engine.prepare(ahead.videos(event))
             continue
         plain.decoder = FrameDecoder(plain.engine.embodiment)

@@ -16,16 +16,16 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import String
 
-from benchmarks.server import serve_process
 from dreamzero_ros import demo
 from dreamzero_ros.demo.scene import JOINTS, Scene
-from dreamzero_ros.nodes import names
-from dreamzero_ros.nodes.isolation import isolate
-from dreamzero_ros.nodes.messages import image_message
-from dreamzero_ros.nodes.processes import node_process
-from dreamzero_ros.nodes.subscriptions import LATCHED
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.nodes.support.isolation import isolate
+from dreamzero_ros.nodes.support.messages import image_message
+from dreamzero_ros.nodes.support.processes import node_process
+from dreamzero_ros.nodes.support.subscriptions import LATCHED
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema.time import SECOND, stamp_of
+from support.server_process import serve_process
 
 DDS_PROFILE = Path(__file__).parent.parent / "config" / "fastdds_large_images.xml"
 

@@ -16,11 +16,11 @@ from trajectory_msgs.msg import JointTrajectory
 
 from dreamzero_ros import demo
 from dreamzero_ros.demo.scene import JOINTS, Scene
-from dreamzero_ros.nodes import names
-from dreamzero_ros.nodes.isolation import isolate
-from dreamzero_ros.nodes.messages import chunk_message
-from dreamzero_ros.nodes.processes import node_process
-from dreamzero_ros.nodes.simulator import Simulator
+from dreamzero_ros.nodes.sim.simulator import Simulator
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.nodes.support.isolation import isolate
+from dreamzero_ros.nodes.support.messages import chunk_message
+from dreamzero_ros.nodes.support.processes import node_process
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema.reports import JointChunk
 

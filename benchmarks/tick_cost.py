@@ -9,11 +9,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.cells import CELLS, Cell
 from benchmarks.hostile_episodes import Judge, run_episode
 from benchmarks.pick_and_place import TRIALS, run_trial
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.schema.heap import frozen_heap
+from support.cells import CELLS, Cell
 
 
 def timed(method: Callable[..., Any], times: list[float]) -> Callable[..., Any]:

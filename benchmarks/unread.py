@@ -12,11 +12,11 @@ from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
-from benchmarks.server import serve_process
 from dreamzero_ros import demo
 from dreamzero_ros.engine import wire
 from dreamzero_ros.engine.remote import RemoteOptions
 from dreamzero_ros.policy.warmup import blank_observation
+from support.server_process import serve_process
 
 
 class StalledClient:

@@ -14,11 +14,11 @@ from visualization_msgs.msg import MarkerArray
 from dreamzero_ros import demo
 from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import Scene
-from dreamzero_ros.nodes import names
-from dreamzero_ros.nodes.isolation import isolate
-from dreamzero_ros.nodes.processes import node_process
-from dreamzero_ros.nodes.simulator import Simulator
-from dreamzero_ros.nodes.subscriptions import LATCHED
+from dreamzero_ros.nodes.sim.simulator import Simulator
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.nodes.support.isolation import isolate
+from dreamzero_ros.nodes.support.processes import node_process
+from dreamzero_ros.nodes.support.subscriptions import LATCHED
 from dreamzero_ros.robot.loading import load_profile
 
 TOPICS = {names.MARKERS: MarkerArray, names.MODEL_INPUT: Image, names.PREDICTED_VIDEO: Image}

@@ -16,7 +16,7 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
 from dreamzero_ros import demo
-from dreamzero_ros.nodes.isolation import isolation
+from dreamzero_ros.nodes.support.isolation import isolation
 from dreamzero_ros.schema import launching
 from launch import LaunchContext, LaunchDescription
 

@@ -8,7 +8,8 @@ set(ENV{PYTEST_DISABLE_PLUGIN_AUTOLOAD} 1)
 
 set(also_wanted test_goldens test_images test_imports test_profiles test_recording test_replay)
 
-file(GLOB test_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/test/test_*.py")
+file(GLOB test_files CONFIGURE_DEPENDS 
+  "${PROJECT_SOURCE_DIR}/test/dds/test_*.py" "${PROJECT_SOURCE_DIR}/test/unit/test_*.py")
 foreach(test_file IN LISTS test_files)
   get_filename_component(test_name "${test_file}" NAME_WE)
   file(STRINGS "${test_file}" needs_ros REGEX "^pytest.importorskip..(rclpy|launch|control_msgs)")

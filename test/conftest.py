@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dreamzero_ros.nodes.isolation import isolate
+from dreamzero_ros.nodes.support.isolation import isolate
 
 isolate()  # Before any test imports rclpy, which chooses the middleware.
 
@@ -17,8 +17,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def policy():
-    from reference import RANDOM_CHECKPOINT
-
     from dreamzero_ros import Policy
+    from support.reference import RANDOM_CHECKPOINT
 
     return Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu")

@@ -15,7 +15,7 @@ from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.text_encoder import TextSizes
 from dreamzero_ros.model.vae import VaeSizes
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.recipe import Recipe
+from dreamzero_ros.policy.transforms import Transforms
 from training import expert, language
 
 KEY = "joint_position"
@@ -40,7 +40,7 @@ def untrained(folder: Path) -> Pipeline:
     text_sizes = TextSizes(tokenizer.get_vocab_size(), 32, 2, 16, feed_forward=32, layers=1)
     sizes = Sizes(text_sizes, ImageSizes(width=16, layers=2), VaeSizes(8, 8), robot_dim=128)
     networks = Networks(Config.read(folder), sizes).eval()
-    return Pipeline(networks, Recipe.read(folder, networks.config, None), tokenizer)
+    return Pipeline(networks, Transforms.read(folder, networks.config, None), tokenizer)
 
 
 def save(networks: Networks, folder: Path) -> None:

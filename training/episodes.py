@@ -39,14 +39,14 @@ def script(pipeline: Pipeline, seed: int, chunks: int) -> tuple[int, Tensor, Ten
         for _ in range(generator.integers(1, 4)):
             joints = expert.plan(joints, block)[generator.integers(8, expert.HORIZON)]
         joints = expert.disturbed(joints, generator)
-    config, recipe = pipeline.networks.config, pipeline.recipe
+    config, transforms = pipeline.networks.config, pipeline.transforms
     canvases, states, actions = [], [], []
     for _ in range(chunks):
         rows = expert.plan(joints, scene.blocks[colour])
         poses = (joints, rows[expert.HORIZON // 2 - 1], rows[-1])
         canvases += [pipeline.stitcher.stitch(photograph(scene, pose)) for pose in poses]
         states.append(pipeline.state({KEY: joints}))
-        offsets = recipe.action[KEY].normalize(rows - joints, clip=False)
+        offsets = transforms.action[KEY].normalize(rows - joints, clip=False)
         actions.append(np.pad(offsets, ((0, 0), (0, config.action_dim - len(joints)))))
         # Continuous execution observes before a chunk is over.
         reached = rows[generator.integers(8, expert.HORIZON) if generator.random() < 0.5 else -1]

@@ -13,7 +13,7 @@ from tqdm import trange
 from dreamzero_ros.demo.scene import COLOURS
 from dreamzero_ros.model.cache import Branch, KeysValues, KVCache
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.sampler import SHIFT, Pair
+from dreamzero_ros.policy.sampler import SHIFT, VideoAndActions
 from dreamzero_ros.policy.solver import to_timesteps
 from dreamzero_ros.policy.window import Conditioning
 from dreamzero_ros.runtime.runners import LocalRunner, PassInput
@@ -87,7 +87,7 @@ class FlowMatching:
             if chunk:
                 seen = torch.cat([future[:, chunk - 1, :, :1], observed[:, chunk]], dim=2)
                 runner.prefill(conditioning.attach(seen, position - 2), position - 2)
-            clean = Pair(future[:, chunk], batch.actions[:, chunk])
+            clean = VideoAndActions(future[:, chunk], batch.actions[:, chunk])
             state = batch.state[:, chunk]
             losses.append(_denoising_losses(runner, conditioning, clean, state, position))
         return torch.stack(losses).mean(dim=0)
@@ -114,12 +114,18 @@ def _padded(text: KeysValues) -> tuple[Tensor, ...]:
 
 
 def _denoising_losses(
-    runner: LocalRunner, conditioning: Conditioning, clean: Pair, state: Tensor, position: int
+    runner: LocalRunner,
+    conditioning: Conditioning,
+    clean: VideoAndActions,
+    state: Tensor,
+    position: int,
 ) -> Tensor:
     uniform = torch.rand(len(state), 1)
     sigma = 0.999 * SHIFT * uniform / (1 + (SHIFT - 1) * uniform)
-    noise = Pair(*map(torch.randn_like, clean))
-    noisy = Pair(*(x.lerp(n, sigma.view(-1, *[1] * (x.ndim - 1))) for x, n in zip(clean, noise)))  # noqa: B905
+    noise = VideoAndActions(*map(torch.randn_like, clean))
+    noisy = VideoAndActions(
+        *(x.lerp(n, sigma.view(-1, *[1] * (x.ndim - 1))) for x, n in zip(clean, noise, strict=True))
+    )
     video = conditioning.attach(noisy.video, position)
     velocity = runner.start(
         PassInput(position, (video, noisy.actions, state, to_timesteps(sigma)))

@@ -30,15 +30,15 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.nodes.isolation import isolate
+    from dreamzero_ros.nodes.support.isolation import isolate
 
     if not arguments.launched:
         isolate()
 
-    from dreamzero_ros.demo.film import Film
+    from dreamzero_ros.demo.film import DemoFilm
     from dreamzero_ros.demo.scene import COLOURS, Scene
-    from dreamzero_ros.nodes.demo import run_episode
-    from dreamzero_ros.nodes.simulator import CAMERA_RATE
+    from dreamzero_ros.nodes.sim.demo import run_episode
+    from dreamzero_ros.nodes.sim.simulator import CAMERA_RATE
 
     instruction = arguments.instruction
     if not instruction.strip() or len(instruction) > MAX_INSTRUCTION_LENGTH or arguments.seed < 0:
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     named = [colour for colour in COLOURS if re.search(rf"\b{colour}\b", instruction.lower())]
     if len(named) != 1:
         print(f"The model was taught to go to exactly one of {listing(COLOURS)}. Expect a guess.")
-    film = Film(instruction, CAMERA_RATE)
+    film = DemoFilm(instruction, CAMERA_RATE)
     with replacing(arguments.out) as draft, ExitStack() as stack:
         nodes = {} if arguments.launched else _start_nodes(stack, arguments.record)
 
@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _start_nodes(stack: ExitStack, record: Path | None) -> dict[str, "subprocess.Popen[bytes]"]:
-    from dreamzero_ros.nodes.processes import node_process
+    from dreamzero_ros.nodes.support.processes import node_process
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
     common = ("-r", f"__ns:=/{demo.NAMESPACE}", "--log-level", "error")

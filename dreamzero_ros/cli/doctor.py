@@ -61,9 +61,9 @@ def _check_robot(
     arguments: argparse.Namespace, profile: "Profile", embodiment: Embodiment | None
 ) -> list[Finding]:
     from dreamzero_ros.doctor.topics import check_topics
-    from dreamzero_ros.sensing.bag import Bag
-    from dreamzero_ros.sensing.recording import SETTINGS
-    from dreamzero_ros.sensing.survey import Survey
+    from dreamzero_ros.episodes.bag import Bag
+    from dreamzero_ros.episodes.recording import SETTINGS
+    from dreamzero_ros.episodes.survey import Survey
 
     namespace = arguments.namespace.strip("/")
     if arguments.bag:

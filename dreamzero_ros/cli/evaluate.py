@@ -19,9 +19,9 @@ from dreamzero_ros.cli.common import (
 from dreamzero_ros.schema import DreamZeroError
 
 if TYPE_CHECKING:
+    from dreamzero_ros.episodes.bag import Bag
     from dreamzero_ros.evaluation.run import Run
     from dreamzero_ros.evaluation.setup import Setup
-    from dreamzero_ros.sensing.bag import Bag
 
 THRESHOLD_MISSED = 3
 
@@ -50,9 +50,9 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.episodes.bag import Bag
     from dreamzero_ros.evaluation.report import WHY_DISTANCE, page, summarize
     from dreamzero_ros.evaluation.setup import Setup
-    from dreamzero_ros.sensing.bag import Bag
 
     out, limit = arguments.out, arguments.max_error_ratio
     if out.suffix != ".html":

@@ -26,10 +26,10 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.episodes.bag import Bag
     from dreamzero_ros.evaluation.offline import replay_bag
     from dreamzero_ros.evaluation.setup import Setup
     from dreamzero_ros.robot.binding import Binding
-    from dreamzero_ros.sensing.bag import Bag
 
     if arguments.out.suffix != ".npz":
         raise DreamZeroError(f"--out is {arguments.out}; give a name that ends in .npz")

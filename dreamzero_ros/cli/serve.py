@@ -14,7 +14,7 @@ from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.heap import frozen_heap
 
 if TYPE_CHECKING:
-    from dreamzero_ros.engine.server import Server
+    from dreamzero_ros.serving.server import Server
 
 _WARM_SESSIONS = 4
 """Without --max-sessions, any further session records its CUDA graphs as it goes."""
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     profile = load_profile(arguments.robot) if arguments.robot else None
     options = EngineOptions.from_settings(vars(arguments), profile)
 
-    from dreamzero_ros.engine.server import Server
+    from dreamzero_ros.serving.server import Server
 
     pipeline, wanted = options.load(), arguments.max_sessions
     fitting = pipeline.slots.capacity

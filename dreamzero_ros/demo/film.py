@@ -14,7 +14,7 @@ _GAP, _BAR = 8, 28
 _LAST_FRAME_MS = 1500
 
 
-class Film:
+class DemoFilm:
     def __init__(self, instruction: str, rate: float) -> None:
         self._instruction, self._milliseconds = instruction, round(1000 / rate)
         self._cameras: dict[int, np.ndarray] = {}

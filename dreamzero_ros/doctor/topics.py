@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 
 from dreamzero_ros.doctor import Finding, Level
+from dreamzero_ros.episodes.survey import Survey, Track
 from dreamzero_ros.robot.profile import Gripper, Joint
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.pictures import same_aspect
-from dreamzero_ros.sensing.bag import absolute_name, input_topics
-from dreamzero_ros.sensing.survey import Survey, Track
+from dreamzero_ros.sensing.topics import absolute_name, input_topics
 
 _USUAL_HORIZON = 24
 _LATE, _EARLY = 0.5, 0.1

@@ -30,7 +30,7 @@ class Unwanted(Exception):
     """The caller gave up."""
 
 
-class Link:
+class ServerLink:
     """Blocking, over an event loop of its own, because a send to a frozen server never returns."""
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:

@@ -35,7 +35,7 @@ class LocalEngine:
 
     @property
     def embodiment(self) -> Embodiment:
-        return self._pipeline.recipe.embodiment
+        return self._pipeline.transforms.embodiment
 
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
         pipeline = self._pipeline

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from dreamzero_ros.engine import wire
-from dreamzero_ros.engine.link import Link, Unwanted
+from dreamzero_ros.engine.link import ServerLink, Unwanted
 from dreamzero_ros.robot.profile import MAX_CHUNK_TIMEOUT, timeout_for
 from dreamzero_ros.schema import Embodiment, Observation
 from dreamzero_ros.schema.embodiment import Framing
@@ -70,7 +70,7 @@ class _Metadata(BaseModel):
 
 class RemoteEngine:
     def __init__(self, options: RemoteOptions) -> None:
-        self._options, self._link = options, Link(options.url, options.token, options.timeout)
+        self._options, self._link = options, ServerLink(options.url, options.token, options.timeout)
         self._session_id = ""
         self._chunk_seconds = 0.0
         self._cold_calls = _COLD_CALLS

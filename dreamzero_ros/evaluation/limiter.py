@@ -6,7 +6,7 @@ from dreamzero_ros.motion.chunks import check_plausible, checked_rows
 from dreamzero_ros.motion.gripper import GripperLogic
 from dreamzero_ros.motion.grips import find_grips
 from dreamzero_ros.motion.limits import STEP, Limits
-from dreamzero_ros.motion.path import Path
+from dreamzero_ros.motion.path import JointPath
 from dreamzero_ros.motion.plan import Plan
 from dreamzero_ros.motion.timeline import Step
 from dreamzero_ros.robot.description import Description
@@ -60,7 +60,7 @@ class Limiter:
             for gripper in profile.driven_grippers
         ]
         grips = find_grips(grippers, targets, 0, rate, 0)
-        path = Path(
+        path = JointPath(
             limits,
             rows,
             first=0,

@@ -9,21 +9,22 @@ import numpy as np
 from tqdm import tqdm
 
 from dreamzero_ros.engine import Engine
+from dreamzero_ros.episodes import recording
+from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema import InputError, Observation
 from dreamzero_ros.schema.chunk import Targets
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
-from dreamzero_ros.sensing import recording
-from dreamzero_ros.sensing.bag import INSTRUCTION, Bag, input_topics
+from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.request import Request
+from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
 
 
 class Call(NamedTuple):
-    request: Request
+    request: Capture
     observation: Observation
     chunk: Targets
     joints: JointChunk
@@ -56,7 +57,7 @@ def replay_bag(
 
 def _recorded(
     bag: Bag, binding: Binding, instruction: str | None, notify: Callable[[str], None]
-) -> Iterator[tuple[Request, Observation]]:
+) -> Iterator[tuple[Capture, Observation]]:
     request = None
     for request in tqdm(recording.read_requests(bag, binding), bag.path.name, unit=" chunks"):
         asked = request if instruction is None else replace(request, instruction=instruction)
@@ -67,7 +68,7 @@ def _recorded(
 
 def _sensed(
     bag: Bag, binding: Binding, instruction: str | None, notify: Callable[[str], None]
-) -> Iterator[tuple[Request, Observation]]:
+) -> Iterator[tuple[Capture, Observation]]:
     observer, topics = Observer(binding, notify), input_topics(binding.profile)
     (start, end), count, trouble = bag.span, 0, ""
     if instruction is not None:

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from dreamzero_ros.engine import Engine
+from dreamzero_ros.episodes import recording
+from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.episodes.survey import Survey
 from dreamzero_ros.evaluation.film import Film
 from dreamzero_ros.evaluation.limiter import Limiter, Verdict
 from dreamzero_ros.evaluation.offline import Call, replay_bag, warn
@@ -15,9 +18,6 @@ from dreamzero_ros.evaluation.truth import Truth
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
-from dreamzero_ros.sensing import recording
-from dreamzero_ros.sensing.bag import Bag
-from dreamzero_ros.sensing.survey import Survey
 
 
 @dataclass(frozen=True)

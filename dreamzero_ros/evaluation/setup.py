@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from dreamzero_ros.engine.options import SAMPLING, EngineOptions, choose_engine
 from dreamzero_ros.engine.remote import RemoteOptions
+from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.episodes.recording import read_settings
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.runtime import MemoryPlan
-from dreamzero_ros.sensing.bag import Bag
-from dreamzero_ros.sensing.recording import read_settings
 
 
 class Setup(NamedTuple):

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dreamzero_ros.episodes import recording
+from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.robot.clocks import Clocks, TimeJump
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.reports import JointChunk, MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
-from dreamzero_ros.sensing import recording
-from dreamzero_ros.sensing.bag import Bag
 
 COMMANDS = "joint_commands"
 

@@ -51,7 +51,7 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
         gc.collect()  # The next model needs its memory.
     skeleton = make(_META, Runtime())
     machine = _machine(skeleton, device) if times else {}
-    embodiment, results = skeleton.recipe.embodiment, {}
+    embodiment, results = skeleton.transforms.embodiment, {}
     for name, (sampling, _) in levels.items():
         plan = plans[name]
         figures: dict[str, Any] = {"steps": sampling.steps, "guided_steps": sampling.guided_steps}

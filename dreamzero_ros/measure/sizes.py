@@ -19,7 +19,7 @@ from dreamzero_ros.model.vae import WAN22_VAE, VaeSizes
 from dreamzero_ros.policy.loading import place
 from dreamzero_ros.policy.normalization import Normalizer
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.recipe import Recipe
+from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.runtime.planning import RunPlan, make_plan
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.runtime import Runtime
@@ -60,8 +60,8 @@ def skeleton(size: str, dtype: torch.dtype) -> Pipeline:
     # A token for each word and each mark, which is about what umT5's tokenizer gives.
     tokenizer = Tokenizer(models.WordLevel({"<pad>": 0, "</s>": 1, "?": 2}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    recipe = Recipe(embodiment, 0.95, view, units, units)
-    return Pipeline(Networks.skeleton(config, sizes, dtype), recipe, tokenizer)
+    transforms = Transforms(embodiment, 0.95, view, units, units)
+    return Pipeline(Networks.skeleton(config, sizes, dtype), transforms, tokenizer)
 
 
 def random_pipeline(

@@ -12,32 +12,17 @@ from dreamzero_ros.motion.grips import find_grips
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.link import TrajectoryLink
 from dreamzero_ros.motion.pacing import Pacing
-from dreamzero_ros.motion.path import Path
+from dreamzero_ros.motion.path import JointPath
 from dreamzero_ros.motion.plan import Plan
 from dreamzero_ros.motion.retreat import Trail
 from dreamzero_ros.motion.ticks import Interval, Now
 from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.robot.profile import Gripper, Profile
-from dreamzero_ros.schema.errors import DreamZeroError, listing
-from dreamzero_ros.schema.parameters import MIN_SPEED_SCALE, MODES
+from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _RENEWAL = 2 * STEP_NS
 _LONGEST_TICK = STEP_NS
-
-
-@dataclass(frozen=True)
-class Settings:
-    mode: str = "stop_and_go"
-    speed_scale: float = 1.0
-    simulated: bool = False
-    use_sim_time: bool = False
-
-    def __post_init__(self) -> None:
-        if self.mode not in MODES:
-            raise DreamZeroError(f"mode is {self.mode!r}; choose one of {listing(MODES)}")
-        if not MIN_SPEED_SCALE <= self.speed_scale <= 1:
-            raise DreamZeroError(f"speed_scale is {self.speed_scale}; give {MIN_SPEED_SCALE} to 1")
 
 
 @dataclass(frozen=True)
@@ -65,7 +50,7 @@ class Execution:
     def __init__(
         self,
         profile: Profile,
-        settings: Settings,
+        settings: ExecutionOptions,
         limits: Limits,
         position: np.ndarray,
         grippers: list[GripperLogic],
@@ -144,7 +129,7 @@ class Execution:
         self.brake()
         speed_scale = self._settings.speed_scale
         grips = find_grips(self.grippers, targets, first, speed_scale / self._period, now.steady)
-        path = Path(
+        path = JointPath(
             self.limits,
             rows,
             first=first,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dreamzero_ros.motion.limits import STEP
-from dreamzero_ros.motion.path import Path
+from dreamzero_ros.motion.path import JointPath
 from dreamzero_ros.motion.timeline import FROZEN_STEPS
 
 _LATENCIES_KEPT = 8
@@ -36,7 +36,7 @@ class Pacing:
         times, progress = np.array(self._track).T
         return float(np.interp(stamp - self.wanted_since, times, progress))
 
-    def row_to_ask_at(self, path: Path, delay: float) -> float | None:
+    def row_to_ask_at(self, path: JointPath, delay: float) -> float | None:
         """So that the next chunk arrives before `path` brakes. None means: once at rest."""
         if not self._may_overlap:
             return None

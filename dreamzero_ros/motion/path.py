@@ -15,7 +15,7 @@ _SLOWEST = 0.02
 _BRAKING_TIME = 0.3
 
 
-class Path:
+class JointPath:
     """Places on it are given as fractional rows of the chunk."""
 
     def __init__(

@@ -6,7 +6,7 @@ import numpy as np
 
 from dreamzero_ros.motion.grips import JUST_BEFORE, Grip, misplacement
 from dreamzero_ros.motion.limits import STEP, Limits, Wall, stoppable_speed
-from dreamzero_ros.motion.path import Path
+from dreamzero_ros.motion.path import JointPath
 from dreamzero_ros.motion.steering import Steering
 from dreamzero_ros.motion.timeline import Step
 
@@ -24,7 +24,9 @@ class Plan:
     because the rest of the chunk assumes that grip.
     """
 
-    def __init__(self, limits: Limits, path: Path, grips: Sequence[Grip], origin: float) -> None:
+    def __init__(
+        self, limits: Limits, path: JointPath, grips: Sequence[Grip], origin: float
+    ) -> None:
         """`origin` is the progress at row 0."""
         self._limits, self.path, self.origin = limits, path, origin
         self.grips = list(grips)

@@ -9,7 +9,7 @@ from collections import deque
 import numpy as np
 
 from dreamzero_ros.motion.limits import STEP, Limits
-from dreamzero_ros.motion.path import Path
+from dreamzero_ros.motion.path import JointPath
 from dreamzero_ros.schema.time import SECOND
 
 _SPEED_SCALE = 0.25
@@ -40,7 +40,7 @@ class Trail:
     def clear(self) -> None:
         self._positions.clear()
 
-    def way_back(self, measured: np.ndarray, steady: int) -> Path | None:
+    def way_back(self, measured: np.ndarray, steady: int) -> JointPath | None:
         """From the trail's end to its point nearest to `measured`. None means: hold."""
         if len(self._positions) < 2 or steady - self._moved_at > _FORGOTTEN_AFTER:
             return None
@@ -62,7 +62,7 @@ class Trail:
             return None  # It has caught up by itself, or going back would not relieve it.
         end = reach * errors.argmin() / (_SAMPLES - 1)
         steps = end * (most / (limits.velocity * _SPEED_SCALE * STEP)).max()
-        return Path(
+        return JointPath(
             limits,
             along(end, min(int(steps) + 3, _SAMPLES)),
             first=0,

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 
 from dreamzero_ros.motion.arming import Described, LimitsLoader, starting_position
 from dreamzero_ros.motion.chunks import check_plausible, checked_rows
-from dreamzero_ros.motion.execution import Commands, Execution, Settings
+from dreamzero_ros.motion.execution import Commands, Execution
 from dreamzero_ros.motion.gripper import GoalResult, GripperLogic
 from dreamzero_ros.motion.limits import Wall
 from dreamzero_ros.motion.plan import Plan
@@ -15,6 +15,7 @@ from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, InputError, ProfileError
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import JointChunk, MotionReport, MotionState, PolicyReport
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
@@ -27,7 +28,7 @@ class Supervisor:
     def __init__(
         self,
         profile: Profile,
-        settings: Settings,
+        settings: ExecutionOptions,
         notify: Callable[[str], None],
         background: Executor | None = None,
     ) -> None:

@@ -12,15 +12,15 @@ from rclpy.qos import ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from dreamzero_ros.doctor import Finding
-from dreamzero_ros.nodes.grippers import GripperOutput, open_gripper
-from dreamzero_ros.nodes.managed import ManagedNode
-from dreamzero_ros.nodes.outputs import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
-from dreamzero_ros.nodes.subscriptions import Matched
+from dreamzero_ros.episodes.survey import Survey
+from dreamzero_ros.nodes.outputs.arm import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
+from dreamzero_ros.nodes.outputs.grippers import GripperOutput, open_gripper
+from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR
-from dreamzero_ros.sensing.bag import input_topics
-from dreamzero_ros.sensing.survey import Survey
+from dreamzero_ros.sensing.topics import input_topics
 
 _DISCOVERY_SECONDS, _SETTLING_SECONDS = 8.0, 1.5
 _KINDS = {f"sensor_msgs/msg/{k.__name__}": k for k in (CompressedImage, Image, JointState)}
@@ -32,7 +32,7 @@ class _Outputs:
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
         self._arms = [ArmOutput(node, arm, slice(0), False, stack) for arm in profile.driven_arms]
         self._notes: list[Finding] = []
-        self._states: dict[str, Matched] = {}
+        self._states: dict[str, AdaptiveQosSubscription] = {}
         self._reporting: set[str] = set()
         for arm in self._arms:
             if arm.streamed:
@@ -41,7 +41,9 @@ class _Outputs:
                 self._notes.append(Finding("note", arm.name, f"for a real one, {NO_CONTROL_MSGS}"))
                 continue
             on_state = partial(self._on_state, arm.name)
-            states = Matched(node, ControllerStateMessage, arm.state_topic, on_state, 1)
+            states = AdaptiveQosSubscription(
+                node, ControllerStateMessage, arm.state_topic, on_state, 1
+            )
             stack.callback(states.close)
             self._states[arm.name] = states
         self._grippers: dict[str, GripperOutput] = {}
@@ -85,7 +87,7 @@ class _Listener:
         self._executor.add_node(node)
         self.survey = Survey(profile)
         self._inputs = [
-            Matched(node, _KINDS[kind], topic, partial(self._hear, topic), 50)
+            AdaptiveQosSubscription(node, _KINDS[kind], topic, partial(self._hear, topic), 50)
             for topic, kind in input_topics(profile).items()
             if kind in _KINDS
         ]

@@ -11,24 +11,24 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.motion.execution import Settings
 from dreamzero_ros.motion.link import columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.watchdog import SECOND_POLICY_NODE
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
-from dreamzero_ros.nodes import messages, names, parameters
-from dreamzero_ros.nodes.diagnostics import ERROR, OK, WARN
-from dreamzero_ros.nodes.grippers import open_gripper
-from dreamzero_ros.nodes.managed import ManagedNode
-from dreamzero_ros.nodes.obstacles import ObstacleMarkers
-from dreamzero_ros.nodes.outputs import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
-from dreamzero_ros.nodes.rivals import Rivals
-from dreamzero_ros.nodes.subscriptions import Matched, Polled
+from dreamzero_ros.nodes.outputs.arm import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
+from dreamzero_ros.nodes.outputs.grippers import open_gripper
+from dreamzero_ros.nodes.outputs.rivals import Rivals
+from dreamzero_ros.nodes.support import messages, names, parameters
+from dreamzero_ros.nodes.support.diagnostics import ERROR, OK, WARN
+from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription, PolledSubscription
+from dreamzero_ros.nodes.viz.obstacles import ObstacleMarkers
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import MotionReport, MotionState
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
 
@@ -49,23 +49,27 @@ class MotionNode(ManagedNode):
     def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
         profile = load_profile(settings["robot"])
         options = ("mode", "speed_scale", "simulated", "use_sim_time")
-        self._settings = Settings(*(settings[name] for name in options))
+        self._settings = ExecutionOptions(*(settings[name] for name in options))
         background = stack.enter_context(ThreadPoolExecutor(1, "description"))
         supervisor = Supervisor(profile, self._settings, self.diagnostics.warn, background)
         self._supervisor = supervisor
         self._polled = [
-            Polled(self, JointState, topic, partial(self._on_joints, topic), 50)
+            PolledSubscription(self, JointState, topic, partial(self._on_joints, topic), 50)
             for topic in profile.joint_state_topics
         ]
         self._open_outputs(profile, stack)
         on_urdf, on_srdf = self._on_description, self._on_semantics
         self._inputs = [
-            Matched(self, Bool, names.STOP, self._on_stop_topic, 10, latched=True),
-            Matched(self, String, profile.description_topic, on_urdf, 1, latched=True),
-            Matched(
+            AdaptiveQosSubscription(self, Bool, names.STOP, self._on_stop_topic, 10, latched=True),
+            AdaptiveQosSubscription(
+                self, String, profile.description_topic, on_urdf, 1, latched=True
+            ),
+            AdaptiveQosSubscription(
                 self, String, f"{profile.description_topic}_semantic", on_srdf, 1, latched=True
             ),
-            Matched(self, Float64, names.CHUNK_SECONDS, self._on_chunk_seconds, 1, latched=True),
+            AdaptiveQosSubscription(
+                self, Float64, names.CHUNK_SECONDS, self._on_chunk_seconds, 1, latched=True
+            ),
             *self._polled,
         ]
         for subscription in self._inputs:
@@ -97,7 +101,9 @@ class MotionNode(ManagedNode):
             if not output.streamed and ControllerStateMessage:
                 topic = output.state_topic
                 on_state = partial(self._on_controller, output.name)
-                self._polled.append(Polled(self, ControllerStateMessage, topic, on_state, 1))
+                self._polled.append(
+                    PolledSubscription(self, ControllerStateMessage, topic, on_state, 1)
+                )
                 self._watched.append(output)
             elif not output.streamed and not self._settings.simulated:
                 raise DreamZeroError(

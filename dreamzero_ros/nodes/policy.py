@@ -14,13 +14,17 @@ from std_srvs.srv import Trigger
 
 from dreamzero_ros.engine.options import choose_engine
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
-from dreamzero_ros.nodes import messages, names, parameters
-from dreamzero_ros.nodes.diagnostics import DISCOVERY_SECONDS, ERROR, OK, WARN
-from dreamzero_ros.nodes.managed import ManagedNode
-from dreamzero_ros.nodes.subscriptions import LATCHED, Matched, Polled
+from dreamzero_ros.nodes.support import messages, names, parameters
+from dreamzero_ros.nodes.support.diagnostics import DISCOVERY_SECONDS, ERROR, OK, WARN
+from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.support.subscriptions import (
+    LATCHED,
+    AdaptiveQosSubscription,
+    PolledSubscription,
+)
+from dreamzero_ros.nodes.support.worker import Worker
 from dreamzero_ros.nodes.tasks import Tasks
-from dreamzero_ros.nodes.witness import Answer, Witness, start_recorder
-from dreamzero_ros.nodes.worker import Worker
+from dreamzero_ros.nodes.telemetry import Answer, Telemetry, start_recorder
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
@@ -28,12 +32,12 @@ from dreamzero_ros.schema import DreamZeroError, InputError
 from dreamzero_ros.schema.errors import UnreachableError
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR
-from dreamzero_ros.sensing.bag import INSTRUCTION
+from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameDecoder, FrameError, Frames
 from dreamzero_ros.sensing.images import load_bridge
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.pauses import PauseDetector
-from dreamzero_ros.sensing.request import Request
+from dreamzero_ros.sensing.topics import INSTRUCTION
 
 _TICK, _SENSOR_TICK = 0.1, 0.01
 _MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
@@ -72,7 +76,7 @@ class PolicyNode(ManagedNode):
             )
         self._chunks = self.publisher(ActionChunk, names.ACTION_CHUNK, stack)
         self._status = self.publisher(PolicyStatus, names.POLICY_STATUS, stack)
-        self._witness = Witness(self, self._binding, recorder, stack)
+        self._telemetry = Telemetry(self, self._binding, recorder, stack)
         self.every(_TICK, self._tick, stack)
 
     def _open_engine(self, settings: dict[str, Any], profile: Profile) -> float:
@@ -103,15 +107,17 @@ class PolicyNode(ManagedNode):
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
         self._observer = Observer(self._binding, self.diagnostics.warn)
-        instruction = Matched(self, String, INSTRUCTION, self._on_instruction, 10, latched=True)
+        instruction = AdaptiveQosSubscription(
+            self, String, INSTRUCTION, self._on_instruction, 10, latched=True
+        )
         self._joints = [
-            Polled(self, JointState, topic, partial(self._add, topic), 500)
+            PolledSubscription(self, JointState, topic, partial(self._add, topic), 500)
             for topic in profile.joint_state_topics
         ]
         self._others = [instruction, *self._joints]
         self.every(_SENSOR_TICK, self._poll_sensors, stack)
         self._cameras = [
-            Polled(self, kind, topic + suffix, partial(self._add, topic + suffix), 10)
+            PolledSubscription(self, kind, topic + suffix, partial(self._add, topic + suffix), 10)
             for topic in set(profile.camera_topics.values())
             for kind, suffix in ((Image, ""), (CompressedImage, "/compressed"))
         ]
@@ -164,14 +170,14 @@ class PolicyNode(ManagedNode):
         for subscription in self._cameras:
             subscription.poll(_SENSOR_TICK)
         self._observe()
-        self._witness.on_joints(self._observer.inputs)
+        self._telemetry.on_joints(self._observer.inputs)
 
     def _on_motion(self, message: MotionStatus) -> None:
         self._motion, self._motion_heard = messages.motion_from(message), time.monotonic()
         self._observer.follow(self._motion)
         self._announce()
         self._observe()
-        self._witness.on_motion(message)
+        self._telemetry.on_motion(message)
 
     def _observe(self) -> None:
         ready = self.active and self._worker.idle and time.monotonic() >= self._retry_at
@@ -180,7 +186,7 @@ class PolicyNode(ManagedNode):
             finished = partial(self._finished, request, time.monotonic())
             self._worker.start(partial(self._infer, request, self._observer), finished)
 
-    def _infer(self, request: Request, observer: Observer) -> Answer | None:
+    def _infer(self, request: Capture, observer: Observer) -> Answer | None:
         """In the worker's thread."""
         observation = request.observation(self._decoder)
         chunk = self._engine.infer(
@@ -188,7 +194,7 @@ class PolicyNode(ManagedNode):
         )
         return Answer(observation, chunk, self._engine.video_decoder()) if chunk else None
 
-    def _finished(self, request: Request, started: float, future: Future[Answer | None]) -> None:
+    def _finished(self, request: Capture, started: float, future: Future[Answer | None]) -> None:
         if isinstance(error := future.exception(), Exception):
             self._observer.fail(request, error)
             if isinstance(error, FrameError):
@@ -202,7 +208,7 @@ class PolicyNode(ManagedNode):
             self._engine_problem = ""
             self._latencies.append(chunk.inference_time)
             self._tasks.count_chunk()
-            self._witness.on_chunk(request, answer, chunk, message)
+            self._telemetry.on_chunk(request, answer, chunk, message)
             if chunk.outside_training:
                 self.diagnostics.warn(
                     f"outside the training range: {', '.join(chunk.outside_training)}"
@@ -279,7 +285,7 @@ class PolicyNode(ManagedNode):
         self._look_ahead()
         problem = self._report().problem
         self._tasks.update(problem or self._observer.activity(), obstacle or self._engine_problem)
-        self._diagnose(problem, obstacle if silent else self._witness.problem)
+        self._diagnose(problem, obstacle if silent else self._telemetry.problem)
         self._draw(problem, obstacle)
 
     def _draw(self, problem: str, obstacle: str) -> None:
@@ -287,7 +293,7 @@ class PolicyNode(ManagedNode):
         lines = [observer.instruction or "no instruction", problem or observer.activity()]
         lines += [obstacle or motion.state.name.lower()] if motion else []
         lines += [f"latency {self._latencies[-1]:.2f} s"] if self._latencies else []
-        self._witness.draw(observer, lines)
+        self._telemetry.draw(observer, lines)
 
     def _is_discovering(self) -> bool:
         """Whether some input has not been heard yet, and may still be on its way."""

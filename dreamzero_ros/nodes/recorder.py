@@ -20,17 +20,17 @@ from std_msgs.msg import String
 
 from dreamzero_ros import __version__
 from dreamzero_ros.engine.options import given_sampling
+from dreamzero_ros.episodes import recording
+from dreamzero_ros.episodes.metadata import Topic
+from dreamzero_ros.episodes.tf import LinkPose, fixed_transforms, moving_transforms
+from dreamzero_ros.episodes.writer import BagWriter, Entry
 from dreamzero_ros.msg import ActionChunk, MotionStatus
-from dreamzero_ros.nodes.messages import stamped, time_message
+from dreamzero_ros.nodes.support.messages import stamped, time_message
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
 from dreamzero_ros.schema.time import nanoseconds
-from dreamzero_ros.sensing import recording
-from dreamzero_ros.sensing.metadata import Topic
-from dreamzero_ros.sensing.request import Request
-from dreamzero_ros.sensing.transforms import Transform, fixed_transforms, moving_transforms
-from dreamzero_ros.sensing.writer import BagWriter, Entry
+from dreamzero_ros.sensing.capture import Capture
 
 _log = logging.getLogger("dreamzero_ros")
 
@@ -62,7 +62,7 @@ class Recorder:
         """Only the writer's thread uses it."""
         self._spacing, self._joints_at = nanoseconds(0.5 / profile.control_rate), 0
         self._opening = {
-            recording.SETTINGS: recording.Settings(
+            recording.SETTINGS: recording.RecordedSettings(
                 version=recording.FORMAT_VERSION,
                 dreamzero_ros=__version__,
                 profile=profile,
@@ -90,7 +90,7 @@ class Recorder:
             self._open(now)
             self.writer.add(now, lambda: [(recording.JOINTS, data), *self._tf(stamp, positions)])
 
-    def add_call(self, request: Request, observation: Observation, chunk: Any, now: int) -> None:
+    def add_call(self, request: Capture, observation: Observation, chunk: Any, now: int) -> None:
         observed, videos = recording.Observed.of(request), dict[str, Any](observation.images)
 
         def entries() -> list[Entry]:
@@ -129,7 +129,7 @@ class Recorder:
         transforms = moving_transforms(self._robot, positions) if self._robot else []
         return self._tf_entries(recording.TF, transforms, stamp)
 
-    def _tf_entries(self, topic: str, transforms: list[Transform], stamp: int) -> list[Entry]:
+    def _tf_entries(self, topic: str, transforms: list[LinkPose], stamp: int) -> list[Entry]:
         """By rosbags, which knows the type whether or not tf2_msgs is installed."""
         if not transforms:
             return []

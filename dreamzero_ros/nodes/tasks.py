@@ -10,7 +10,7 @@ from rclpy.node import Node
 from rclpy.task import Future
 
 from dreamzero_ros.action import ExecuteInstruction
-from dreamzero_ros.nodes import names
+from dreamzero_ros.nodes.support import names
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
 from dreamzero_ros.schema.time import SECOND
 

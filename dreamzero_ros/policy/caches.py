@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dreamzero_ros.policy.pipeline import BranchState, Pipeline
 from dreamzero_ros.policy.prompt import Prompt
-from dreamzero_ros.policy.sampler import Pair
+from dreamzero_ros.policy.sampler import VideoAndActions
 from dreamzero_ros.policy.window import Window
 from dreamzero_ros.runtime.batching import Work
 from dreamzero_ros.runtime.runners import AnchorImage, PassInput
@@ -43,14 +43,19 @@ class Caches:
             branch.known = len(window.observed)
 
     def velocities(
-        self, window: Window, state: Tensor, sample: Pair, timesteps: Tensor, guided: bool
-    ) -> Generator[Any, Any, list[Pair]]:
+        self,
+        window: Window,
+        state: Tensor,
+        sample: VideoAndActions,
+        timesteps: Tensor,
+        guided: bool,
+    ) -> Generator[Any, Any, list[VideoAndActions]]:
         """Of the instruction's branch, and if `guided` of the negative one."""
         position = window.position()
         video = window.conditioned(sample.video.to(state.dtype), position)
         given = PassInput(position, (video, sample.actions.to(state.dtype), state, timesteps))
         results = yield [Work(branch.runner, given) for branch in self.branches[: 1 + guided]]
-        return [Pair(*(velocity.float() for velocity in result)) for result in results]
+        return [VideoAndActions(*(velocity.float() for velocity in result)) for result in results]
 
     def _begin(self, window: Window, prompts: Sequence[Prompt]) -> None:
         """Let each branch read the text and the image, unless it has."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dreamzero_ros.policy.instructions import Instructions
-from dreamzero_ros.policy.rollout import Rollout
+from dreamzero_ros.policy.predicted_video import PredictedVideo
 from dreamzero_ros.policy.window import Window
 
 
 @dataclass
 class Episode:
-    rollout: Rollout
+    rollout: PredictedVideo
     instructions: Instructions
     buffer: list[np.ndarray] = field(default_factory=list)
     """The newest stitched pictures."""

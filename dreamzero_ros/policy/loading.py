@@ -14,8 +14,8 @@ from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.prompt import DEFAULT_TOKENIZER, load_tokenizer
-from dreamzero_ros.policy.recipe import Recipe
 from dreamzero_ros.policy.slots import Slots
+from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.policy.views import Stitcher
 from dreamzero_ros.runtime.peer import Assignment, Peer
 from dreamzero_ros.runtime.placement import install
@@ -33,7 +33,7 @@ def read_embodiment(
 ) -> Embodiment:
     """What a checkpoint needs from a robot, without fetching its weights."""
     folder = locate(checkpoint, DESCRIPTION_FILES, revision)
-    return Recipe.read(folder, Config.read(folder), tag).embodiment
+    return Transforms.read(folder, Config.read(folder), tag).embodiment
 
 
 def load_pipeline(
@@ -59,8 +59,8 @@ def load_pipeline(
     check_runtime(runtime, devices[0])
     folder = locate(checkpoint, DESCRIPTION_FILES, revision)
     config = Config.read(folder)
-    recipe = Recipe.read(folder, config, embodiment)
-    picture = Stitcher(recipe, config.target_size, framing.layout).network_size
+    transforms = Transforms.read(folder, config, embodiment)
+    picture = Stitcher(transforms, config.target_size, framing.layout).network_size
     on_hub = folder != Path(checkpoint).expanduser()
     if on_hub and config.full_size:
         usual = Networks.skeleton(config, Sizes.usual(config), dtype)
@@ -69,9 +69,9 @@ def load_pipeline(
     vocabulary = load_tokenizer(tokenizer or (bundled if bundled.is_dir() else DEFAULT_TOKENIZER))
     if on_hub:  # The folder is named after its commit, which a branch may have left meanwhile.
         folder = locate(checkpoint, (*DESCRIPTION_FILES, *WEIGHT_FILES), revision=folder.name)
-    tensors = complete_tensors(folder, config, base, recipe.trained_from)
+    tensors = complete_tensors(folder, config, base, transforms.trained_from)
     networks = fitting_skeleton(config, list_shapes(tensors), dtype)
-    pipeline = Pipeline(networks, recipe, vocabulary, framing)
+    pipeline = Pipeline(networks, transforms, vocabulary, framing)
     plan = make_plan(runtime, networks, picture, devices, branches)
     if not weights:
         pipeline.plan = plan
@@ -95,7 +95,7 @@ def place(
         plan.log()
         pipeline.slots = Slots(plan.sessions)
     samples = install(pipeline.networks, tensors, device, plan).numpy()
-    units = (*pipeline.recipe.state.values(), *pipeline.recipe.action.values())
+    units = (*pipeline.transforms.state.values(), *pipeline.transforms.action.values())
     pipeline.fingerprint = np.hstack([samples, *(np.r_[u.centre, u.spread] for u in units)])
     pipeline.plan = plan
     # Compiled, each size of a batch would be one more graph to make while the arm moves.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from dreamzero_ros.model.transfers import to_device
 from dreamzero_ros.policy.checks import checked_numbers
-from dreamzero_ros.policy.sampler import Pair
+from dreamzero_ros.policy.sampler import VideoAndActions
 from dreamzero_ros.schema import InputError, Sampling
 
 Noise = tuple[ArrayLike, ArrayLike]
@@ -19,12 +19,12 @@ Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 _MAX_NOISE = 100
 
 
-def checked_noise(given: Noise, shapes: Shapes) -> Pair:
+def checked_noise(given: Noise, shapes: Shapes) -> VideoAndActions:
     """A caller's own noise, on the host."""
     parts = [checked_numbers(part, "noise", _MAX_NOISE) for part in given]
     if tuple(part.shape for part in parts) != shapes:
         raise InputError(f"noise must be two finite arrays of the shapes {shapes}")
-    return Pair(*(torch.from_numpy(part.astype(np.float32))[None] for part in parts))
+    return VideoAndActions(*(torch.from_numpy(part.astype(np.float32))[None] for part in parts))
 
 
 def check_source(sampling: Sampling, device: torch.device) -> None:
@@ -33,16 +33,16 @@ def check_source(sampling: Sampling, device: torch.device) -> None:
 
 
 def starting_noise(
-    sampling: Sampling, given: Pair | None, shapes: Shapes, device: torch.device
-) -> Pair:
+    sampling: Sampling, given: VideoAndActions | None, shapes: Shapes, device: torch.device
+) -> VideoAndActions:
     """On the device. Drawn noise is shared, so it must not be changed."""
     if given:
-        return Pair(*(to_device(part, device) for part in given))
+        return VideoAndActions(*(to_device(part, device) for part in given))
     return _drawn(int(sampling.seed), sampling.noise_source, shapes, device)
 
 
 @lru_cache(maxsize=4)
-def _drawn(seed: int, source: str, shapes: Shapes, device: torch.device) -> Pair:
+def _drawn(seed: int, source: str, shapes: Shapes, device: torch.device) -> VideoAndActions:
     parts = []
     for shape in shapes:
         if source == "reference":
@@ -52,4 +52,4 @@ def _drawn(seed: int, source: str, shapes: Shapes, device: torch.device) -> Pair
             generator = torch.Generator().manual_seed(seed)
             part = to_device(torch.randn(1, *shape, generator=generator), device)
         parts.append(part.float())
-    return Pair(*parts)
+    return VideoAndActions(*parts)

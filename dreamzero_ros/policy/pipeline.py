@@ -13,8 +13,8 @@ from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.transfers import to_device
 from dreamzero_ros.policy.noise import Shapes
 from dreamzero_ros.policy.prompt import Prompt, Prompter
-from dreamzero_ros.policy.recipe import Recipe
 from dreamzero_ros.policy.slots import Slots
+from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.policy.views import Stitcher
 from dreamzero_ros.runtime.batching import Batcher
 from dreamzero_ros.runtime.card import current
@@ -46,11 +46,11 @@ class Pipeline:
     def __init__(
         self,
         networks: Networks,
-        recipe: Recipe,
+        transforms: Transforms,
         tokenizer: Tokenizer,
         framing: Framing = Framing(),  # noqa: B008
     ) -> None:
-        self.networks, self.recipe = networks, recipe
+        self.networks, self.transforms = networks, transforms
         self.plan, self.slots = RunPlan(), Slots()
         self.batched = False
         """Whether guidance branches, and requests that run together, share their passes."""
@@ -61,8 +61,8 @@ class Pipeline:
         self._graphs = GraphPool()
         self._spares: tuple[list[BranchState], ...] = ([], [])
         """Branches with recorded graphs: for instructions, and for negative prompts."""
-        self.stitcher = Stitcher(recipe, networks.config.target_size, framing.layout)
-        tag = recipe.embodiment.tag
+        self.stitcher = Stitcher(transforms, networks.config.target_size, framing.layout)
+        tag = transforms.embodiment.tag
         self.prompter = Prompter(tag, framing.prompt, tokenizer, networks.sizes.text)
         (height, width), stride = self.stitcher.network_size, networks.sizes.vae.stride
         if height % (stride * PATCH) or width % (stride * PATCH):
@@ -100,7 +100,7 @@ class Pipeline:
         return video.to(self.networks.dtype)
 
     def state(self, state: Mapping[str, np.ndarray]) -> Tensor:
-        values = self.recipe.normalize_state(state, self.networks.config.max_state_dim)
+        values = self.transforms.normalize_state(state, self.networks.config.max_state_dim)
         return self._tensor(torch.from_numpy(values[None]))
 
     @torch.no_grad()

@@ -82,7 +82,7 @@ class Policy:
 
     @property
     def embodiment(self) -> Embodiment:
-        return self._pipeline.recipe.embodiment
+        return self._pipeline.transforms.embodiment
 
     @property
     def device(self) -> torch.device:

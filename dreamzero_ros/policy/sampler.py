@@ -15,14 +15,14 @@ from dreamzero_ros.schema.sampling import SOLVER_STEPS, STEP_MASKS, Sampling
 SHIFT = 5.0
 
 
-class Pair(NamedTuple):
+class VideoAndActions(NamedTuple):
     """Samples or velocities of both streams, in float32."""
 
     video: Tensor
     actions: Tensor
 
 
-Network = Callable[[Pair, Tensor, bool], Generator[Any, Any, list[Pair]]]
+Network = Callable[[VideoAndActions, Tensor, bool], Generator[Any, Any, list[VideoAndActions]]]
 """From a sample, its timesteps and whether it is guided to each branch's velocities.
 
 It is a generator, so that its caller can batch the passes or abandon the chunk.
@@ -62,8 +62,8 @@ class _Skipping:
 
 
 def denoise(
-    network: Network, noise: Pair, sampling: Sampling, final_noise: float
-) -> Generator[Any, Any, dict[int, Pair]]:
+    network: Network, noise: VideoAndActions, sampling: Sampling, final_noise: float
+) -> Generator[Any, Any, dict[int, VideoAndActions]]:
     """Returns each step that ran the network, with the sample that its velocities led to.
 
     The last sample is the result. Its video's last step is guided only if `sampling.video` is set.
@@ -74,7 +74,7 @@ def denoise(
     skipping = _Skipping(sampling, len(timesteps))
     video_velocities: dict[int, Tensor] = {}
     action_velocities: dict[int, Tensor] = {}
-    samples: dict[int, Pair] = {}
+    samples: dict[int, VideoAndActions] = {}
     sample, step = noise, 0
     while step < len(timesteps):
         # Guidance reaches the actions only through the video of a later step.
@@ -87,7 +87,7 @@ def denoise(
             velocity = velocity._replace(video=negative[0].video + sampling.guidance * difference)
         video_velocities[step], action_velocities[step] = velocity
         following = skipping.step_after(step, velocity.video)
-        sample = Pair(
+        sample = VideoAndActions(
             solve(video_sigmas, noise.video, video_velocities, following),
             solve(action_sigmas, noise.actions, action_velocities, following),
         )

@@ -18,9 +18,9 @@ from dreamzero_ros.policy.instructions import Instructions
 from dreamzero_ros.policy.job import Job, Program, Turns, Video, advance
 from dreamzero_ros.policy.noise import Noise, check_source, checked_noise, starting_noise
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.predicted_video import PredictedVideo
 from dreamzero_ros.policy.prompt import Prompt
-from dreamzero_ros.policy.rollout import Rollout
-from dreamzero_ros.policy.sampler import Pair, denoise, noise_levels
+from dreamzero_ros.policy.sampler import VideoAndActions, denoise, noise_levels
 from dreamzero_ros.policy.window import Window
 from dreamzero_ros.runtime.card import current
 from dreamzero_ros.schema import Chunk, DreamZeroError, Observation, Sampling
@@ -33,7 +33,7 @@ class _Checked(NamedTuple):
     negative: list[Prompt]
     """Empty without guidance."""
     sampling: Sampling
-    noise: Pair | None
+    noise: VideoAndActions | None
     """The caller's own, on the host."""
 
 
@@ -51,7 +51,7 @@ class Session:
         self._pipeline, self._sampling, self._caches = pipeline, sampling, Caches(pipeline)
         self._noise = None if noise is None else checked_noise(noise, pipeline.noise_shapes)
         self._head_start = HeadStart(pipeline)
-        self._episode = Episode(Rollout(pipeline.networks), Instructions())
+        self._episode = Episode(PredictedVideo(pipeline.networks), Instructions())
         self._turns, self._closed = Turns(), False
 
     def __enter__(self) -> "Session":
@@ -124,7 +124,7 @@ class Session:
         """`reset`, but keeping the memory and the texts that were read into it."""
         instructions = Instructions(self._episode.instructions.last_id)
         self._head_start.clear()
-        self._episode = Episode(Rollout(self._pipeline.networks), instructions)
+        self._episode = Episode(PredictedVideo(self._pipeline.networks), instructions)
         self._turns.next()
 
     def _job(
@@ -133,7 +133,7 @@ class Session:
         """Checks the request at once, and looks at the episode only when the job starts."""
         pipeline, sampling = self._pipeline, sampling or self._sampling
         embodiment, prompter, text = (
-            pipeline.recipe.embodiment,
+            pipeline.transforms.embodiment,
             pipeline.prompter,
             observation.instruction,
         )
@@ -211,25 +211,25 @@ class Session:
 def _chunk(
     pipeline: Pipeline,
     request: _Checked,
-    samples: dict[int, Pair],
+    samples: dict[int, VideoAndActions],
     position: int,
     picture: np.ndarray,
     instruction_id: int,
 ) -> Chunk:
-    recipe, state, sampling = pipeline.recipe, request.state, request.sampling
+    transforms, state, sampling = pipeline.transforms, request.state, request.sampling
     videos, actions = zip(*samples.values(), strict=True)
     normalized = _to_numpy(actions[-1][0])
     if not np.isfinite(normalized).all():
         raise DreamZeroError("the model's actions are not finite; check its weights and dtype")
     both = sampling.video and sampling.trajectory
     return Chunk(
-        absolute=recipe.absolute_actions(normalized, state),
-        anchor=recipe.anchor(state),
+        absolute=transforms.absolute_actions(normalized, state),
+        anchor=transforms.anchor(state),
         normalized=normalized,
         position=position,
         steps_ran=tuple(samples),
         picture=picture.copy(),
-        outside_training=recipe.outside_training(state),
+        outside_training=transforms.outside_training(state),
         video_latents=_to_numpy(videos[-1][0]) if sampling.video else None,
         instruction_id=instruction_id,
         trajectory=_to_numpy(torch.cat(actions)) if sampling.trajectory else None,

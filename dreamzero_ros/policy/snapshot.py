@@ -20,9 +20,9 @@ from dreamzero_ros.policy.frames import BUFFERED_FRAMES
 from dreamzero_ros.policy.instructions import MAX_DELAY, MAX_EVENTS, Instruction, Instructions
 from dreamzero_ros.policy.noise import checked_noise
 from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.predicted_video import PredictedVideo
 from dreamzero_ros.policy.prompt import Prompt
-from dreamzero_ros.policy.rollout import Rollout
-from dreamzero_ros.policy.sampler import Pair
+from dreamzero_ros.policy.sampler import VideoAndActions
 from dreamzero_ros.policy.window import Window
 from dreamzero_ros.runtime.card import current
 from dreamzero_ros.schema import InputError, Sampling
@@ -36,7 +36,9 @@ _LATER_SETTINGS = ("guided_steps", "noise_source")
 """Left out at their defaults, so that a release which does not know them can read the file."""
 
 
-def write(pipeline: Pipeline, episode: Episode, sampling: Sampling, noise: Pair | None) -> bytes:
+def write(
+    pipeline: Pipeline, episode: Episode, sampling: Sampling, noise: VideoAndActions | None
+) -> bytes:
     arrays = {"checkpoint": pipeline.fingerprint}
     settings = {field.name: getattr(sampling, field.name) for field in fields(sampling)}
     for name in _LATER_SETTINGS:
@@ -59,7 +61,7 @@ def write(pipeline: Pipeline, episode: Episode, sampling: Sampling, noise: Pair 
             arrays[f"prompt.{delay}"] = _prompt_array(instruction.prompt, pipeline)
     header = {
         "version": FORMAT_VERSION,
-        "embodiment": pipeline.recipe.embodiment.tag,
+        "embodiment": pipeline.transforms.embodiment.tag,
         "sampling": settings,
         "instruction_ids": ids,
         "last_id": instructions.last_id,
@@ -69,7 +71,7 @@ def write(pipeline: Pipeline, episode: Episode, sampling: Sampling, noise: Pair 
 
 
 @torch.no_grad()
-def read(pipeline: Pipeline, data: bytes) -> tuple[Episode, Sampling, Pair | None]:
+def read(pipeline: Pipeline, data: bytes) -> tuple[Episode, Sampling, VideoAndActions | None]:
     try:
         arrays = load(data)
         (length,) = struct.unpack_from("<Q", data)
@@ -99,7 +101,7 @@ def _check_checkpoint(pipeline: Pipeline, tag: str, theirs: np.ndarray) -> None:
     ours = pipeline.fingerprint
     # With a tolerance, because another machine may round a merged adapter differently.
     same = ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-4, atol=1e-6)
-    if not same or tag != pipeline.recipe.embodiment.tag:
+    if not same or tag != pipeline.transforms.embodiment.tag:
         raise InputError(
             f"the session comes from another checkpoint, for {tag}; load that one to import it"
         )
@@ -114,7 +116,7 @@ def _episode(pipeline: Pipeline, header: dict[str, Any], arrays: dict[str, np.nd
         for delay, number in ids.items()
     }
     instructions = Instructions(int(header["last_id"]), events.pop(_CURRENT, None), events)
-    episode = Episode(Rollout(pipeline.networks), instructions)
+    episode = Episode(PredictedVideo(pipeline.networks), instructions)
     episode.buffer = list(arrays.get("buffer", ())[-BUFFERED_FRAMES:])
     anchors = [arrays["anchor"]] if "anchor" in arrays else []
     for picture in (*episode.buffer, *anchors):

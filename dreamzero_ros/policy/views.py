@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dreamzero_ros.model.transfers import to_device
-from dreamzero_ros.policy.recipe import Recipe
+from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.schema import Embodiment, ProfileError
 from dreamzero_ros.schema.embodiment import BLACK
 from dreamzero_ros.schema.errors import listing
@@ -33,11 +33,14 @@ class Stitcher:
     """Always float32 on the CPU: truncation would turn other rounding into whole levels."""
 
     def __init__(
-        self, recipe: Recipe, target_size: tuple[int, int] | None, layout: Layout | None = None
+        self,
+        transforms: Transforms,
+        target_size: tuple[int, int] | None,
+        layout: Layout | None = None,
     ) -> None:
-        self._recipe, self._target_size = recipe, target_size
-        self.layout = [list(row) for row in layout or _trained_layout(recipe.embodiment)]
-        views, lengths = recipe.embodiment.views, {len(row) for row in self.layout}
+        self._recipe, self._target_size = transforms, target_size
+        self.layout = [list(row) for row in layout or _trained_layout(transforms.embodiment)]
+        views, lengths = transforms.embodiment.views, {len(row) for row in self.layout}
         if {cell for row in self.layout for cell in row} - {BLACK} != set(views) or len(
             lengths
         ) > 1:
@@ -46,8 +49,8 @@ class Stitcher:
                 f"otherwise only {BLACK}"
             )
         self.canvas_size = (
-            len(self.layout) * recipe.view_size[0],
-            max(lengths) * recipe.view_size[1],
+            len(self.layout) * transforms.view_size[0],
+            max(lengths) * transforms.view_size[1],
         )
 
     @property

@@ -51,7 +51,7 @@ def meet_every_shape(pipeline: Pipeline, session: Session, sampling: Sampling) -
     logged = _log.isEnabledFor(logging.INFO)  # If not, as in a plain script, a bar is shown.
     try:
         for index, text in enumerate(tqdm(chunks, "Warming up", disable=logged), 1):
-            session.step(blank_observation(pipeline.recipe.embodiment, text), one_step)
+            session.step(blank_observation(pipeline.transforms.embodiment, text), one_step)
             _log.info(f"warming up: {index} of {len(chunks)}")
     except TorchDynamoException as error:
         raise DreamZeroError(
@@ -63,7 +63,7 @@ def meet_every_shape(pipeline: Pipeline, session: Session, sampling: Sampling) -
 def worst_chunk_seconds(pipeline: Pipeline, session: Session) -> float:
     """Times a window that begins with a new instruction, or on a plain CPU its first chunk."""
     count = pipeline.networks.config.backbone.window_chunks if shapes_matter(pipeline) else 1
-    observation, seconds = blank_observation(pipeline.recipe.embodiment), []
+    observation, seconds = blank_observation(pipeline.transforms.embodiment), []
     session._new_episode()
     for _ in range(count):
         before = time.perf_counter()

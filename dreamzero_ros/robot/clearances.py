@@ -22,7 +22,7 @@ _ALWAYS_TOUCHING = 0.003
 _JOINTS_OF_A_SHOULDER = 2
 
 
-class _Pair(NamedTuple):
+class _ShapePair(NamedTuple):
     first: int
     second: int
     name: str
@@ -91,7 +91,7 @@ class Clearances:
         wrenches = np.hstack([normals, cross(points, normals)])
         return wrenches @ twists * self._signs[pairs], points
 
-    def _candidates(self, margin: float, exempt: Set[frozenset[str]]) -> Iterable[_Pair]:
+    def _candidates(self, margin: float, exempt: Set[frozenset[str]]) -> Iterable[_ShapePair]:
         robot = self._robot
         for (first, a), (second, b) in combinations(enumerate(robot.shapes), 2):
             between = set(robot.joints_above(a.joint)) ^ set(robot.joints_above(b.joint))
@@ -110,11 +110,11 @@ class Clearances:
             kinds = {a.kind, b.kind}
             touching = "fingers" in kinds and not kinds <= {"link", "fingers"}
             name = f"{a.name} and {b.name}"
-            yield _Pair(first, second, name, -FINGER_DEPTH if touching else margin)
+            yield _ShapePair(first, second, name, -FINGER_DEPTH if touching else margin)
 
     def _that_can_part(
-        self, pairs: list[_Pair], lower: np.ndarray, upper: np.ndarray
-    ) -> list[_Pair]:
+        self, pairs: list[_ShapePair], lower: np.ndarray, upper: np.ndarray
+    ) -> list[_ShapePair]:
         """Some shapes are close in every pose. Their margin shrinks, or they are not checked."""
         self._use(pairs)
         poses = np.random.default_rng(0).uniform(lower, upper, (_SAMPLED_POSES, len(lower)))
@@ -140,14 +140,14 @@ class Clearances:
                 )
         return kept
 
-    def _use(self, pairs: list[_Pair]) -> None:
+    def _use(self, pairs: list[_ShapePair]) -> None:
         self._geometry.removeAllCollisionPairs()
         for pair in pairs:
             self._geometry.addCollisionPair(pinocchio.CollisionPair(pair.first, pair.second))
         self._placed = self._geometry.createData()
         self._results = list(self._placed.distanceResults)  # Views, which each query fills.
 
-    def _sides(self, pair: _Pair) -> list[int]:
+    def _sides(self, pair: _ShapePair) -> list[int]:
         """1 for a joint that moves only the second shape, and −1 for only the first."""
         robot = self._robot
         first = robot.joints_above(robot.shapes[pair.first].joint)

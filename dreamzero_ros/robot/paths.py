@@ -11,7 +11,7 @@ from dreamzero_ros.schema import ProfileError
 from dreamzero_ros.schema.reports import JointChunk
 
 
-class Path(NamedTuple):
+class HandPath(NamedTuple):
     """Each is points × 3, in metres from the URDF's root."""
 
     points: np.ndarray
@@ -37,7 +37,7 @@ class Hands:
         pose = np.array([[positions[name] for name in self._names]])
         return np.vstack([chain.tip(pose) for chain in self._chains])
 
-    def planned(self, chunk: JointChunk, measured: Mapping[str, float]) -> list[Path]:
+    def planned(self, chunk: JointChunk, measured: Mapping[str, float]) -> list[HandPath]:
         """Joints that the chunk does not command stay as `measured`."""
         columns = dict(zip(chunk.joint_names, chunk.absolute.T, strict=True))
         still = np.ones(len(chunk.absolute))
@@ -48,7 +48,7 @@ class Hands:
             changes = sum(
                 (_changes(g, measured[g.joint], poses[g.joint]) for g in grippers), 0 * still
             )
-            paths.append(Path(points, points[changes > 0], points[changes < 0]))
+            paths.append(HandPath(points, points[changes > 0], points[changes < 0]))
         return paths
 
 

@@ -46,7 +46,7 @@ class Assignment:
     plan: RunPlan
 
 
-class _Link:
+class _Pipe:
     def __init__(self, store: str, rank: int, timeout: timedelta) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         self._group: Any = distributed.ProcessGroupGloo(
@@ -92,7 +92,7 @@ class Peer:
         assert self.process.stdout is not None
         if _READY not in self.process.stdout:
             raise DreamZeroError("the second GPU's process ended while loading; its error is above")
-        self._link = _Link(self._store, 0, PATIENCE)
+        self._link = _Pipe(self._store, 0, PATIENCE)
 
     def runner(self) -> Runner:
         name = next(self._names)
@@ -100,7 +100,7 @@ class Peer:
         return runner
 
     @contextmanager
-    def link(self) -> Iterator[_Link]:
+    def link(self) -> Iterator[_Pipe]:
         try:
             yield self._link
         except RuntimeError as error:
@@ -151,7 +151,7 @@ def serve(
 ) -> None:
     """The other end. It returns when the first process has gone."""
     print(end=_READY, flush=True)
-    link, runners = _Link(store, 1, _FOREVER), dict[int, Runner]()
+    link, runners = _Pipe(store, 1, _FOREVER), dict[int, Runner]()
     while True:
         try:
             (order, name, *numbers), tensors = link.receive(device)

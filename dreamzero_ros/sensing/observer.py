@@ -11,11 +11,11 @@ from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, MAX_INSTRUCTION_LENGTH
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
+from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError, Frames
 from dreamzero_ros.sensing.health import CameraHealth
 from dreamzero_ros.sensing.inputs import Inputs
 from dreamzero_ros.sensing.progress import Progress
-from dreamzero_ros.sensing.request import Request
 
 _MAX_NOTICES = 256
 
@@ -38,7 +38,7 @@ class Observer:
         """The times of the next observation's frames, if it comes on time."""
         self._rows_a_chunk = binding.embodiment.horizon - 1.0
         """How far the arm moved between the last two observations."""
-        self.pending: Request | None = None
+        self.pending: Capture | None = None
         self.reset()
         if (trained := binding.embodiment.rate) != self._profile.control_rate:
             notify(f"control_rate is {self._profile.control_rate:g} Hz; training had {trained:g}")
@@ -83,7 +83,7 @@ class Observer:
             self._start_over(str(jump))
             self._store(topic, message, now)
 
-    def poll(self, now: int) -> Request | None:
+    def poll(self, now: int) -> Capture | None:
         """The next call of the model, if one is due. End it with `complete` or `fail`."""
         self._advance(now)
         if self.pending or not self.instruction or not self.inputs.are_fresh(now):
@@ -99,7 +99,7 @@ class Observer:
         times = [moment] if last is None else self._progress.frame_times(last, moment)
         if last is not None and (rows := self._progress.rows_between(last, moment)):
             self._rows_a_chunk = rows
-        self.pending = Request(
+        self.pending = Capture(
             binding=self._binding,
             moment=moment,
             stamp=inputs.state_stamp(moment),
@@ -129,7 +129,7 @@ class Observer:
         )
         return self._frames(times) if times else {}
 
-    def complete(self, request: Request) -> bool:
+    def complete(self, request: Capture) -> bool:
         """Whether its chunk is still wanted."""
         for notice in request.notices:
             self._notify_once(notice)
@@ -139,7 +139,7 @@ class Observer:
         self._not_before = self._freshest()
         return True
 
-    def fail(self, request: Request, error: Exception) -> None:
+    def fail(self, request: Capture, error: Exception) -> None:
         if request is self.pending:
             self.reset()
             self._not_before = max(self._freshest(), request.moment + 1)

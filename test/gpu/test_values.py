@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from reference import PORTABLE, RANDOM_CHECKPOINT, ROUNDING_BOUNDS, Case, needs_cuda, rms
 
 from dreamzero_ros import Policy, Request, Sampling, demo
 from dreamzero_ros.demo.cameras import photograph
@@ -19,6 +18,7 @@ from dreamzero_ros.policy.warmup import blank_observation
 from dreamzero_ros.runtime.attention import try_sage
 from dreamzero_ros.runtime.card import read_card
 from dreamzero_ros.schema.runtime import Runtime
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, ROUNDING_BOUNDS, Case, needs_cuda, rms
 
 pytestmark = [pytest.mark.gpu, needs_cuda]
 

@@ -5,12 +5,12 @@ from dataclasses import asdict, replace
 
 import nullgpu
 import torch
-from reference import PORTABLE, RANDOM_CHECKPOINT, Case
-from servers import Client, in_thread, message
 
 from dreamzero_ros import Policy, Sampling
-from dreamzero_ros.engine.server import Server
 from dreamzero_ros.policy.loading import load_pipeline
+from dreamzero_ros.serving.server import Server
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case
+from support.servers import Client, in_thread, message
 
 OBSERVATION = Case("mask8", PORTABLE).observation(0)
 

@@ -11,10 +11,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from reference import ROOT, needs_shared
 
 from benchmarks.null_gpu import launch
 from benchmarks.null_gpu.limits import violations
+from support.reference import ROOT, needs_shared
 
 pytestmark = [
     pytest.mark.null_gpu,
@@ -87,7 +87,7 @@ def test_the_uncompiled_tests_for_a_card_run_to_their_end():
 @needs_shared
 def test_a_real_recording_over_dds_gets_its_chunks_from_graphs_with_no_flag_but_the_checkpoint():
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
-    from ros import World, blue_block, first_chunks
+    from support.ros import World, blue_block, first_chunks
 
     checkpoint, messages, _ = blue_block()
     ask = [launch.PYTHON, "-c", "import torch; print(torch.__path__[0])"]

@@ -1,0 +1,1 @@
+"""Bags and our recordings, read and written without ROS."""

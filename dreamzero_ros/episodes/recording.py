@@ -1,0 +1,112 @@
+"""The format of `record:=DIR`, and reading its observations. docs/evaluation.md describes it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema import InputError
+from dreamzero_ros.sensing import images
+from dreamzero_ros.sensing.capture import Capture
+from dreamzero_ros.sensing.inputs import Frame
+
+FORMAT_VERSION = 1
+
+SETTINGS = "/dreamzero/recording/settings"
+FRAMES = "/dreamzero/recording/frames/compressed"
+OBSERVATION = "/dreamzero/recording/observation"
+JOINTS = "/dreamzero/recording/joint_states"
+ACTION_CHUNK, MOTION_STATUS = "/dreamzero/action_chunk", "/dreamzero/motion_status"
+DESCRIPTION = "/robot_description"
+TF, TF_STATIC = "/tf", "/tf_static"
+TEXT = "std_msgs/msg/String"
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Versioned(BaseModel):
+    version: int
+
+
+class RecordedSettings(_Versioned):
+    dreamzero_ros: str
+    profile: Profile
+    sampling: dict[str, str | int | float]
+    """What was not at its default. Replay uses it."""
+    parameters: dict[str, str | bool | int | float]
+    """All of the node's, for a person to read."""
+
+
+class Observed(BaseModel):
+    """A `Capture` without its pictures, which come just before it, view by view."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    moment: int
+    stamp: int
+    episode_id: int
+    sequence: int
+    instruction_id: int
+    instruction: str
+    restart: bool
+    positions: dict[str, float]
+    frames: Annotated[dict[str, list[int]], Field(min_length=1)]
+    """The stamps of each view's pictures."""
+
+    @classmethod
+    def of(cls, request: Capture) -> "Observed":
+        values = {f.name: getattr(request, f.name) for f in fields(request)}
+        stamps = {view: [frame.stamp for frame in part] for view, part in request.frames.items()}
+        return cls.model_validate(values | {"frames": stamps})
+
+
+def read_settings(bag: Bag) -> RecordedSettings | None:
+    """None for a bag that is no recording of ours."""
+    found = []
+    for _, message, _ in bag.messages({SETTINGS: TEXT}):
+        if (version := _parse(_Versioned, message, bag).version) != FORMAT_VERSION:
+            raise InputError(f"{bag.path} has format version {version}; update dreamzero_ros")
+        found.append(_parse(RecordedSettings, message, bag))
+    if any((s.profile, s.sampling) != (found[0].profile, found[0].sampling) for s in found):
+        raise InputError(f"{bag.path} holds runs with different settings; give one of its files")
+    return found[0] if found else None
+
+
+def read_requests(bag: Bag, binding: Binding) -> Iterator[Capture]:
+    pictures: list[Any] = []
+    types = {SETTINGS: TEXT, OBSERVATION: TEXT, FRAMES: "sensor_msgs/msg/CompressedImage"}
+    for topic, message, _ in bag.messages(types):
+        if topic == FRAMES:
+            images.check(message)
+            pictures.append(message)
+            continue
+        if topic == OBSERVATION:
+            observed = _parse(Observed, message, bag)
+            frames = _frames(observed, pictures, binding.profile, bag)
+            yield Capture(binding, frames=frames, **observed.model_dump(exclude={"frames"}))
+        pictures = []
+
+
+def _frames(
+    observed: Observed, pictures: list[Any], profile: Profile, bag: Bag
+) -> Mapping[str, list[Frame]]:
+    frames = {}
+    for view, topic in profile.camera_topics.items():
+        own, stamps = [p for p in pictures if p.header.frame_id == view], observed.frames.get(view)
+        if not stamps or len(own) != len(stamps):
+            raise InputError(f"{bag.path} lacks pictures of {view}; use its own robot profile")
+        frames[view] = [Frame(topic, *pair) for pair in zip(stamps, own, strict=True)]
+    if not set(profile.joint_names) <= observed.positions.keys():
+        raise InputError(f"{bag.path} has other joints; use its own robot profile")
+    return frames
+
+
+def _parse(kind: type[Model], message: Any, bag: Bag) -> Model:
+    try:
+        return kind.model_validate_json(message.data)
+    except ValidationError as error:
+        raise InputError(f"{bag.path} is damaged: {str(error)[:500]}") from error

@@ -1,0 +1,134 @@
+"""Writing an MCAP bag in a thread, so that no trouble with the disk reaches the robot."""
+
+import queue
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
+
+from mcap.writer import CompressionType, Writer
+
+from dreamzero_ros.episodes import metadata
+from dreamzero_ros.episodes.metadata import Topic
+
+Entry = tuple[str, bytes]
+"""A topic and a serialized message."""
+
+_MAX_WAITING, _MAX_WAITING_BYTES = 4096, 512 << 20
+_DESCRIBE_SECONDS = 5.0
+_FLUSH_SECONDS = 0.5
+"""The most that a kill loses. MCAP indexes only messages in chunks, and a flush ends a chunk."""
+# Upper bounds on what MCAP adds: once, for each message, and for each chunk with its index.
+_FOOTER_BYTES, _MESSAGE_BYTES, _CHUNK_BYTES = 64 << 10, 64, 512
+
+
+class _Item(NamedTuple):
+    time: int
+    make: Callable[[], list[Entry]]
+    size: int
+
+
+class BagWriter:
+    """Any trouble ends the recording, since one with a gap would replay to other chunks."""
+
+    def __init__(self, path: Path, topics: Mapping[str, Topic], limit: int) -> None:
+        """`limit` is in bytes. The folder's metadata.yaml, unless foreign, describes this file."""
+        self.path, self._topics, self._limit = path, topics, limit
+        self.problem = ""
+        """Why the recording ended early."""
+        self._file = path.open("xb")
+        # Pictures are nearly all of it, and are compressed already. Only a flush ends a chunk.
+        self._writer = Writer(self._file, chunk_size=limit, compression=CompressionType.NONE)
+        self._channels: dict[str, int] = {}
+        self._counts = Counter[str]()
+        self._described: set[str] = set()
+        """The topics that metadata.yaml names."""
+        self._describe_at = 0.0
+        self._first_time = self._time = 0
+        self._most_bytes = _FOOTER_BYTES
+        """How large the file could be if it were finished now."""
+        self._flush_at: float | None = None
+        self._queue = queue.SimpleQueue[_Item | None]()
+        self._handed_in = self._done = 0
+        self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
+        self._thread.start()
+
+    def add(self, time: int, make: Callable[[], list[Entry]], size: int = 0) -> None:
+        """`make` runs in the thread, and holds `size` bytes until then. This never waits.
+
+        What has a size goes to the disk at once, and the rest with the next flush.
+        """
+        waiting = self._handed_in - self._done + size
+        if self._queue.qsize() >= _MAX_WAITING or waiting > _MAX_WAITING_BYTES:
+            self.problem = self.problem or "the disk is too slow"
+        if not self.problem:
+            self._handed_in += size
+            self._queue.put(_Item(time, make, size))
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._thread.join(timeout=3)
+
+    def _run(self) -> None:
+        try:
+            self._writer.start("ros2", "dreamzero_ros")
+            while not self.problem and (item := self._next_item()):
+                self._write(item.time, item.make())
+                self._done += item.size
+                if item.size:
+                    self._flush()
+            self._writer.finish()
+            self._file.flush()
+            self._describe()
+        except Exception as error:
+            self.problem = self.problem or str(error)
+        with suppress(OSError):
+            self._file.close()
+
+    def _next_item(self) -> _Item | None:
+        """Flushes when that is due, also if nothing more comes."""
+        if self._flush_at is not None:
+            with suppress(queue.Empty):
+                if (left := self._flush_at - monotonic()) > 0:
+                    return self._queue.get(timeout=left)
+            self._flush()
+        return self._queue.get()
+
+    def _write(self, time: int, entries: list[Entry]) -> None:
+        added = sum(len(data) + _MESSAGE_BYTES for _, data in entries)
+        if self._flush_at is None:
+            added += _CHUNK_BYTES
+            self._flush_at = monotonic() + _FLUSH_SECONDS
+        self._most_bytes += added
+        if self._most_bytes > self._limit:
+            self.problem = f"it has reached its limit of {self._limit / 2**20:g} MiB"
+            return
+        for name, data in entries:
+            self._time = max(self._time + 1, time)  # Readers sort by it, and our order matters.
+            self._first_time = self._first_time or self._time
+            self._writer.add_message(self._channel(name), self._time, data, self._time)
+            self._counts[name] += 1
+
+    def _channel(self, name: str) -> int:
+        if name not in self._channels:
+            topic = self._topics[name]
+            schema = self._writer.register_schema(topic.kind, "ros2msg", topic.definition.encode())
+            offer = {"offered_qos_profiles": topic.qos}
+            self._channels[name] = self._writer.register_channel(name, "cdr", schema, offer)
+        return self._channels[name]
+
+    def _flush(self) -> None:
+        self._writer.flush()
+        self._flush_at = None
+        # A player leaves out any topic that is not named, whereas counts may be a little old.
+        if self._counts.keys() != self._described or monotonic() >= self._describe_at:
+            self._describe()
+
+    def _describe(self) -> None:
+        if self._counts and not metadata.is_foreign(self.path.parent):
+            metadata.write(self.path, self._topics, self._counts, (self._first_time, self._time))
+            self._described = set(self._counts)
+            self._describe_at = monotonic() + _DESCRIBE_SECONDS

@@ -1,0 +1,1 @@
+"""How the motion node commands a robot's controllers and grippers, and watches them."""

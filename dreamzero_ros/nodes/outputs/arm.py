@@ -1,0 +1,85 @@
+"""Commanding an arm's controller, and what must hold of it before arming."""
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from rclpy.duration import Duration
+from rclpy.qos import QoSProfile
+from std_msgs.msg import Float64MultiArray
+from trajectory_msgs.msg import JointTrajectory
+
+from dreamzero_ros.motion.execution import Commands
+from dreamzero_ros.nodes.outputs.inquiries import ControllerActivity, RemoteParameters
+from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.support.messages import doubles, trajectory_message
+from dreamzero_ros.robot.controllers import PARAMETERS, parameter_problem
+from dreamzero_ros.robot.profile import Arm
+from dreamzero_ros.schema.errors import listing
+
+try:
+    from control_msgs.msg import JointTrajectoryControllerState as ControllerStateMessage
+except ImportError:
+    ControllerStateMessage = None
+
+NO_CONTROL_MSGS = "control_msgs is not installed; run `apt install ros-$ROS_DISTRO-control-msgs`"
+
+_LIFESPAN = Duration(seconds=0.1)
+
+
+class ArmOutput:
+    """The topic of one arm's trajectory controller or forward controller."""
+
+    def __init__(
+        self, node: ManagedNode, arm: Arm, columns: slice, use_sim_time: bool, stack: ExitStack
+    ) -> None:
+        self._node, self._arm, self._columns = node, arm, columns
+        self.name = str(arm.controller_name)
+        self.streamed = arm.output == "positions"
+        kind = Float64MultiArray if self.streamed else JointTrajectory
+        self._suffix = "/commands" if self.streamed else "/joint_trajectory"
+        self.topic = self.name + self._suffix
+        self.state_topic = f"{self.name}/controller_state"
+        # After a dropout DDS would send an old command again to a reliable subscriber.
+        qos = QoSProfile(depth=1) if use_sim_time else QoSProfile(depth=1, lifespan=_LIFESPAN)
+        self._publisher = node.publisher(kind, self.topic, stack, qos)
+        self._parameters = RemoteParameters(node, self.name, PARAMETERS, stack)
+        self._activity = ControllerActivity(node, node.resolve_topic_name(self.name), stack)
+
+    def message(self, commands: Commands) -> Any:
+        if self.streamed and commands.positions is not None:
+            return Float64MultiArray(data=doubles(commands.positions[self._columns]))
+        if points := commands.trajectories.get(self.name):
+            return trajectory_message(points, list(self._arm.joints))
+        return None
+
+    def publish(self, message: Any) -> None:
+        self._publisher.publish(message)
+
+    def outage(self) -> str:
+        """Why a command would have no effect at all."""
+        if self._publisher.get_subscription_count():
+            return self._activity.problem()
+        topic = self._publisher.topic_name
+        return f"nothing listens on {topic}; start the controller, or correct controller_name"
+
+    def problem(self) -> str:
+        """Why the controller would not do what it is told."""
+        if outage := self.outage():
+            others = [] if self._publisher.get_subscription_count() else self._other_controllers()
+            return f"{outage} (these listen: {listing(others)})" if others else outage
+        if (parameters := self._parameters.values()) is None:
+            return f"{self.name} has not told its parameters; try again, or correct controller_name"
+        return parameter_problem(self._arm, parameters, os.environ.get("ROS_DISTRO", ""))
+
+    def silence(self) -> str:
+        """What to say of a controller whose state has not been heard."""
+        return f"{self.name} does not report its state; is it active?"
+
+    def _other_controllers(self) -> list[str]:
+        topics = (topic for topic, _ in self._node.get_topic_names_and_types())
+        return sorted(
+            topic.removesuffix(self._suffix)
+            for topic in topics
+            if topic.endswith(self._suffix) and self._node.count_subscribers(topic)
+        )

@@ -1,0 +1,104 @@
+"""Noticing that someone else commands the robot, and naming them."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from action_msgs.msg import GoalStatus, GoalStatusArray
+
+from dreamzero_ros.msg import MotionStatus
+from dreamzero_ros.nodes.outputs.arm import ArmOutput
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription, PolledSubscription
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.time import stamp_of
+
+_OPEN = (GoalStatus.STATUS_ACCEPTED, GoalStatus.STATUS_EXECUTING, GoalStatus.STATUS_CANCELING)
+_REMEMBERED_FOR = 1.0
+
+
+class Rivals:
+    """It goes by what is said. The graph still lists a node for 20 s after it was killed."""
+
+    def __init__(self, node: ManagedNode, arms: Sequence[ArmOutput], stack: ExitStack) -> None:
+        self._node, self._arms = node, arms
+        self._own_stamps: deque[int] = deque(maxlen=256)
+        self._other_heard = -_REMEMBERED_FOR
+        self._statuses = PolledSubscription(
+            node, MotionStatus, names.MOTION_STATUS, self._on_status, 8
+        )
+        self._with_goals: set[str] = set()
+        self._goals = {}
+        for arm in arms:
+            topic = f"{arm.name}/follow_joint_trajectory/_action/status"
+            on_goals = partial(self._on_goals, arm.name)
+            self._goals[arm.name] = AdaptiveQosSubscription(
+                node, GoalStatusArray, topic, on_goals, 1, latched=True
+            )
+        for subscription in (self._statuses, *self._goals.values()):
+            stack.callback(subscription.close)
+
+    def note_own_status(self, stamp: int) -> None:
+        self._own_stamps.append(stamp)
+
+    def refresh(self) -> None:
+        self._statuses.refresh()
+        self._statuses.poll()
+        for name, subscription in self._goals.items():
+            subscription.refresh()
+            if name in self._with_goals and not self._publishers(subscription.topic):
+                self._with_goals.discard(name)  # The controller has gone, and its goals with it.
+
+    def goal(self) -> str:
+        """Someone's goal that a controller is running."""
+        for name in sorted(self._with_goals):
+            topic = self._node.resolve_topic_name(
+                f"{name}/follow_joint_trajectory/_action/feedback"
+            )
+            clients = map(_full_name, self._node.get_subscriptions_info_by_topic(topic))
+            return (
+                f"{name} is running a FollowJointTrajectory goal (its clients: "
+                f"{listing(sorted(set(clients)))}); wait for it, or cancel it"
+            )
+        return ""
+
+    def motion_node(self) -> str:
+        if time.monotonic() - self._other_heard > _REMEMBERED_FOR:
+            return ""
+        nodes = listing(self._publishers(names.MOTION_STATUS))
+        return f"two motion nodes are running ({nodes}); stop one, or give each robot a namespace"
+
+    def policy_nodes(self) -> str:
+        return listing(self._publishers(names.POLICY_STATUS))
+
+    def other_commanders(self) -> list[str]:
+        """The nodes that could publish to our controllers, whether or not they do."""
+        others = []
+        for arm in self._arms:
+            publishers = self._publishers(arm.topic)
+            if (own := self._node.get_fully_qualified_name()) in publishers:
+                publishers.remove(own)
+            others += publishers
+        return sorted(set(others))
+
+    def _publishers(self, topic: str) -> list[str]:
+        found = self._node.get_publishers_info_by_topic(self._node.resolve_topic_name(topic))
+        return sorted(map(_full_name, found))
+
+    def _on_status(self, message: MotionStatus) -> None:
+        if stamp_of(message.header.stamp) not in self._own_stamps:
+            self._other_heard = time.monotonic()
+
+    def _on_goals(self, name: str, message: GoalStatusArray) -> None:
+        if any(goal.status in _OPEN for goal in message.status_list):
+            self._with_goals.add(name)
+        else:
+            self._with_goals.discard(name)
+
+
+def _full_name(endpoint: Any) -> str:
+    return f"{endpoint.node_namespace.rstrip('/')}/{endpoint.node_name}"

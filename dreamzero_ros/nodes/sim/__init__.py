@@ -1,0 +1,1 @@
+"""The simulated robot as a node, and the demo that runs on it."""

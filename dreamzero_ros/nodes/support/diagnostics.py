@@ -1,0 +1,74 @@
+"""Saying how a node is: on /diagnostics, and in the log without flooding it."""
+
+import logging
+import re
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.schema.log import logging_to
+
+OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+
+DISCOVERY_SECONDS = 5.0
+"""How long publishers may take to be found. Until then, one that is missing is no news."""
+
+_PUBLISH_EVERY, _LOG_EVERY = 0.5, 5.0
+
+
+class _Forward(logging.Handler):
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        self._logger = node.get_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:
+            self._logger.info(record.getMessage())
+        else:
+            self._logger.warning(record.getMessage())
+
+
+class Diagnostics:
+    def __init__(self, node: Node) -> None:
+        self._node, self._publisher = (
+            node,
+            node.create_publisher(DiagnosticArray, names.DIAGNOSTICS, 10),
+        )
+        self._published: tuple[bytes, str] | None = None
+        self._published_at = 0.0
+        self._logged: dict[str, float] = {}
+
+    def warn(self, text: str) -> None:
+        """Log a line, unless one that differs only in its numbers was logged just now."""
+        now, kind = time.monotonic(), _kind(text)
+        self._logged = {k: at for k, at in self._logged.items() if now - at < _LOG_EVERY}
+        if kind not in self._logged:
+            self._logged[kind] = now
+            self._node.get_logger().warning(text)
+
+    def python_log(self) -> AbstractContextManager[None]:
+        """Pass on what the code that knows no ROS logs."""
+        return logging_to(_Forward(self._node))
+
+    def update(
+        self, level: bytes, message: str, values: Mapping[str, object] | None = None
+    ) -> None:
+        """Call it often. It publishes at once when something changed."""
+        now, state = time.monotonic(), (level, _kind(message))
+        if state == self._published and now - self._published_at < _PUBLISH_EVERY:
+            return
+        self._published, self._published_at = state, now
+        name = self._node.get_fully_qualified_name().lstrip("/")
+        pairs = [KeyValue(key=key, value=str(value)) for key, value in (values or {}).items()]
+        status = DiagnosticStatus(level=level, name=name, message=message, values=pairs)
+        array = DiagnosticArray(status=[status])
+        array.header.stamp = self._node.get_clock().now().to_msg()
+        self._publisher.publish(array)
+
+
+def _kind(text: str) -> str:
+    return re.sub(r"-?\d+\.\d+", "", text)

@@ -1,0 +1,190 @@
+"""The nodes' lifecycle, and a main loop that outlives Ctrl-C or an error until the arm rests."""
+
+import gc
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import rclpy
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.clock import Clock, ClockType
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.qos import QoSProfile
+from rclpy.signals import SignalHandlerOptions
+
+from dreamzero_ros.nodes.support import parameters
+from dreamzero_ros.nodes.support.diagnostics import WARN, Diagnostics
+from dreamzero_ros.nodes.support.subscriptions import QUIET_PUBLISHER
+from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.heap import frozen_heap
+
+_WIND_DOWN_SECONDS = 4.0
+
+
+class ManagedNode(LifecycleNode):
+    """Subclasses register on `stack` how to undo each thing that they set up."""
+
+    def __init__(self, name: str, table: dict[str, parameters.Parameter]) -> None:
+        super().__init__(name)
+        self._table, self._steady_clock = table, Clock(clock_type=ClockType.STEADY_TIME)
+        self._configured: ExitStack | None = None
+        self._active: ExitStack | None = None
+        self.interrupted = False
+        self.crashed = False
+        self.failure = ""
+        """Why the last transition failed."""
+        parameters.declare(self, table)
+        self.add_on_set_parameters_callback(self._only_while_unconfigured)
+        self.diagnostics = Diagnostics(self)
+        self.create_timer(0.5, self._report_unconfigured, clock=self._steady_clock)
+
+    @property
+    def active(self) -> bool:
+        return self._active is not None
+
+    def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
+        raise NotImplementedError
+
+    def activate(self, stack: ExitStack) -> None:
+        raise NotImplementedError
+
+    def busy(self) -> bool:
+        """Whether the process must live on for now, although it was deactivated."""
+        return False
+
+    def crash(self, error: Exception) -> None:
+        """A callback raised `error`. The node winds down in order, and the process then ends."""
+        if not self.crashed:
+            self.get_logger().fatal("".join(traceback.format_exception(error)))
+        self.crashed = self.interrupted = True
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.crash(error)
+
+    def now(self) -> int:
+        return int(self.get_clock().now().nanoseconds)
+
+    def every(self, seconds: float, callback: Callable[[], None], stack: ExitStack) -> None:
+        """In steady time, so that it goes on when simulated time stands still."""
+        stack.callback(
+            self.destroy_timer, self.create_timer(seconds, callback, clock=self._steady_clock)
+        )
+
+    def publisher(
+        self, kind: type, topic: str, stack: ExitStack, qos: QoSProfile | int = 10
+    ) -> Any:
+        publisher = self.create_publisher(kind, topic, qos, event_callbacks=QUIET_PUBLISHER)
+        stack.callback(self.destroy_publisher, publisher)
+        return publisher
+
+    def subscribe(
+        self, kind: type, topic: str, callback: Callable[[Any], None], stack: ExitStack
+    ) -> None:
+        stack.callback(
+            self.destroy_subscription, self.create_subscription(kind, topic, callback, 10)
+        )
+
+    def serve(self, kind: type, name: str, action: Callable[[], str], stack: ExitStack) -> None:
+        """A Trigger service. `action` returns its message, or refuses with a DreamZeroError."""
+
+        def respond(_: Any, response: Any) -> Any:
+            try:
+                response.success, response.message = True, action()
+            except DreamZeroError as error:
+                response.success, response.message = False, str(error)
+            return response
+
+        stack.callback(self.destroy_service, self.create_service(kind, name, respond))
+
+    def on_configure(self, _: Any) -> TransitionCallbackReturn:
+        self._configured = self._set_up(self._configure_and_freeze)
+        return (
+            TransitionCallbackReturn.SUCCESS
+            if self._configured
+            else TransitionCallbackReturn.FAILURE
+        )
+
+    def on_activate(self, _: Any) -> TransitionCallbackReturn:
+        self._active = self._set_up(self.activate)
+        return (
+            TransitionCallbackReturn.SUCCESS if self._active else TransitionCallbackReturn.FAILURE
+        )
+
+    def on_deactivate(self, _: Any = None) -> TransitionCallbackReturn:
+        stack, self._active = self._active, None
+        if stack:
+            stack.close()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_cleanup(self, _: Any = None) -> TransitionCallbackReturn:
+        stack, self._configured = self._configured, None
+        if stack:
+            stack.close()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_shutdown(self, _: Any) -> TransitionCallbackReturn:
+        self.on_deactivate()
+        return self.on_cleanup()
+
+    def _configure_and_freeze(self, stack: ExitStack) -> None:
+        stack.callback(gc.collect)  # Last of all, so that cleaning up gives a model's memory back.
+        self.configure(parameters.values(self, self._table), stack)
+        gc.collect()
+        stack.enter_context(frozen_heap())
+
+    def _set_up(self, build: Callable[[ExitStack], None]) -> ExitStack | None:
+        try:
+            with ExitStack() as stack:
+                build(stack)
+                self.failure = ""
+                return stack.pop_all()
+        except Exception as error:  # rclpy would swallow it without a word.
+            self.failure = str(error) or repr(error)
+            known = isinstance(error, DreamZeroError)
+            self.get_logger().error(self.failure if known else traceback.format_exc())
+            return None
+
+    def _report_unconfigured(self) -> None:
+        if self._configured is None and self._table:  # The doctor has nothing to configure.
+            self.diagnostics.update(WARN, f"unconfigured. {self.failure}".strip())
+
+    def _only_while_unconfigured(self, _: Any) -> SetParametersResult:
+        reason = "it is read when the node configures; deactivate and clean up first"
+        return SetParametersResult(successful=self._configured is None, reason=reason)
+
+
+def run(make_node: Callable[[], ManagedNode], arguments: Sequence[str]) -> int:
+    # rclpy's own handlers would shut the context down before the last command is out.
+    rclpy.init(args=[sys.argv[0], *arguments], signal_handler_options=SignalHandlerOptions.NO)
+    node, executor = make_node(), SingleThreadedExecutor()
+    executor.add_node(node)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: setattr(node, "interrupted", True))
+    if node.get_parameter("autostart").value:
+        transitions = (node.trigger_configure, node.trigger_activate)
+        if not all(transition() == TransitionCallbackReturn.SUCCESS for transition in transitions):
+            rclpy.shutdown()
+            os._exit(0 if node.interrupted else 1)  # A thread may be in the middle of loading.
+    while not node.interrupted:
+        with node.guarded():
+            executor.spin_once(timeout_sec=0.05)
+    with node.guarded():
+        node.on_deactivate()
+    deadline = time.monotonic() + _WIND_DOWN_SECONDS
+    while node.busy() and time.monotonic() < deadline:
+        with node.guarded():
+            executor.spin_once(timeout_sec=0.01)
+    node.on_cleanup()
+    node.destroy_node()
+    rclpy.shutdown()
+    return int(node.crashed)

@@ -1,0 +1,119 @@
+"""Subscriptions that hear a publisher whatever its quality of service."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.callback_groups import CallbackGroup, ReentrantCallbackGroup
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+try:
+    from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
+except ImportError:  # Humble
+    from rclpy.qos_event import PublisherEventCallbacks, SubscriptionEventCallbacks
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+# The executor looks at each default event handler whenever it wakes, which adds up.
+QUIET_PUBLISHER = PublisherEventCallbacks(use_default_callbacks=False)
+QUIET_SUBSCRIPTION = SubscriptionEventCallbacks(use_default_callbacks=False)
+
+
+class _Unattended(ReentrantCallbackGroup):
+    def can_execute(self, entity: object) -> bool:
+        return False
+
+
+class AdaptiveQosSubscription:
+    """Reliable, which loses no large pictures, unless a publisher is best-effort."""
+
+    _group: CallbackGroup | None = None
+
+    def __init__(
+        self,
+        node: Node,
+        kind: type,
+        topic: str,
+        callback: Callable[..., None],
+        depth: int,
+        latched: bool = False,
+    ) -> None:
+        """With `latched`, what was published before we came is heard too, once."""
+        self._node, self._kind, self._callback, self._depth = node, kind, callback, depth
+        self.topic, self._wants_latched = topic, latched
+        self._resolved = node.resolve_topic_name(topic)
+        self._reliability = ReliabilityPolicy.RELIABLE
+        self._live: Any = None
+        self._latched: Any = None
+        self.refresh()
+
+    def refresh(self, wanted: bool = True) -> None:
+        """Follow the publishers that there are now."""
+        offers = [
+            info.qos_profile for info in self._node.get_publishers_info_by_topic(self._resolved)
+        ]
+        before = self._reliability
+        if offers:
+            lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
+            self._reliability = (
+                ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE
+            )
+        if self._live and (not wanted or before != self._reliability):
+            self._node.destroy_subscription(self._live)
+            self._live = None
+        if wanted and not self._live:
+            self._live = self._subscribe(
+                QoSProfile(depth=self._depth, reliability=self._reliability)
+            )
+        # A subscription of its own, never renewed: a new one would hear an old message again.
+        offered = any(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers)
+        if self._wants_latched and offered and not self._latched:
+            self._latched = self._subscribe(LATCHED)
+
+    def close(self) -> None:
+        for subscription in filter(None, (self._live, self._latched)):
+            self._node.destroy_subscription(subscription)
+        self._live = self._latched = None
+
+    def _subscribe(self, qos: QoSProfile) -> Any:
+        return self._node.create_subscription(
+            self._kind,
+            self.topic,
+            self._callback,
+            qos,
+            event_callbacks=QUIET_SUBSCRIPTION,
+            callback_group=self._group,
+        )
+
+
+class PolledSubscription(AdaptiveQosSubscription):
+    """For fast topics. Waking the executor for each message at 1 kHz takes half a core."""
+
+    _group = _Unattended()
+
+    def poll(self, seconds: float = math.inf) -> None:
+        """Run the callback for each message that is waiting, or until `seconds` have passed."""
+        deadline = time.monotonic() + seconds
+        for _ in range(self._depth if self._live else 0):
+            with self._live.handle:
+                taken = self._live.handle.take_message(self._kind, False)
+            if taken is None:
+                return
+            self._deliver(*taken)
+            if time.monotonic() > deadline:
+                return
+
+    def _deliver(self, message: Any, info: dict[str, Any]) -> None:
+        self._callback(message)
+
+
+class BestEffortSubscription(PolledSubscription):
+    """Best-effort, as ros2_control's are. The callback is also told when the message was sent."""
+
+    def _subscribe(self, qos: QoSProfile) -> Any:
+        qos.reliability = ReliabilityPolicy.BEST_EFFORT
+        return super()._subscribe(qos)
+
+    def _deliver(self, message: Any, info: dict[str, Any]) -> None:
+        self._callback(message, info["source_timestamp"])

@@ -1,0 +1,1 @@
+"""Markers and images for RViz. Nothing is drawn unless someone subscribes."""

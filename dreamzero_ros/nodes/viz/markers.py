@@ -1,0 +1,128 @@
+"""The planned path, the path taken and a status text. Nothing is made unless someone subscribes."""
+
+import textwrap
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+from builtin_interfaces.msg import Duration
+from geometry_msgs.msg import Point, Vector3
+from std_msgs.msg import ColorRGBA
+from visualization_msgs.msg import Marker, MarkerArray
+
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.nodes.support.diagnostics import DISCOVERY_SECONDS
+from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.viz.lettering import write_on
+from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.paths import HandPath, Hands
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema import ProfileError
+from dreamzero_ros.schema.reports import JointChunk
+
+_TRAIL_POINTS = 100
+_SOON, _LATE = np.array([0.1, 0.5, 1.0]), np.array([1.0, 0.8, 0.1])
+_GREEN, _RED, _WHITE, _GREY = (0.1, 0.9, 0.3), (1, 0.2, 0.2), (1, 1, 1), (0.75, 0.75, 0.75)
+
+
+class Markers:
+    def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
+        self._warn, self._profile = node.diagnostics.warn, profile
+        self._publisher = node.publisher(MarkerArray, names.MARKERS, stack, qos=1)
+        self._reader = stack.enter_context(ThreadPoolExecutor(1, "description"))
+        self.describe("")
+        self._first_shown: float | None = None
+        self._trail = deque[np.ndarray](maxlen=_TRAIL_POINTS)
+        self._poses = deque[Mapping[str, float]](maxlen=_TRAIL_POINTS)
+        """Those that are not yet in the trail."""
+        self._lines: list[str] = []
+        self.chunk: JointChunk | None = None
+        self._plan: tuple[JointChunk | None, list[Marker]] = None, []
+
+    @property
+    def watched(self) -> bool:
+        return bool(self._publisher.get_subscription_count())
+
+    def describe(self, urdf: str) -> None:
+        self._urdf = urdf
+        self._hands: Future[Hands] | None = None
+
+    def show(self, positions: Mapping[str, float] | None, lines: list[str], busy: bool) -> None:
+        """While the model is `busy` only changes are drawn, because drawing slows its thread."""
+        self._poses.extend([positions] if positions else [])
+        self._first_shown = self._first_shown or time.monotonic()
+        if not self._urdf and time.monotonic() - self._first_shown < DISCOVERY_SECONDS:
+            return
+        if busy and lines == self._lines and self.chunk is self._plan[0]:
+            return
+        self._hands = self._hands or self._reader.submit(_hands_of, self._profile, self._urdf)
+        if not self._hands.done():
+            return
+        self._lines = lines
+        if error := self._hands.exception():
+            self._warn(f"no markers are drawn: {error}")
+            return
+        hands = self._hands.result()
+        while self._poses:
+            tips = hands.tips(self._poses.popleft())
+            if not self._trail or abs(tips - self._trail[-1]).max() > 1e-3:
+                self._trail.append(tips)
+        if self.chunk is not self._plan[0]:
+            chunk = self.chunk
+            anchor = dict(zip(chunk.joint_names, chunk.anchor, strict=True)) if chunk else {}
+            paths = hands.planned(chunk, {**positions, **anchor}) if chunk and positions else []
+            self._plan = chunk, [m for hand, path in enumerate(paths) for m in _planned(hand, path)]
+        markers = [*self._plan[1], _text(lines)]
+        for hand, points in enumerate(zip(*self._trail, strict=True)):
+            if len(points) > 1:
+                markers.append(_marker("taken", hand, Marker.LINE_STRIP, 0.004, _GREY, points))
+        for marker in markers:
+            marker.header.frame_id = hands.frame
+        self._publisher.publish(MarkerArray(markers=[Marker(action=Marker.DELETEALL), *markers]))
+
+
+def _hands_of(profile: Profile, urdf: str) -> Hands:
+    """In a thread, because a large URDF would silence the node's heartbeat."""
+    if not urdf:
+        raise ProfileError("nothing has published robot_description")
+    return Hands(profile, Description(urdf))
+
+
+def _planned(hand: int, path: HandPath) -> list[Marker]:
+    line = _marker("planned", hand, Marker.LINE_STRIP, 0.008, _WHITE, path.points)
+    line.colors = [_colour(rgb) for rgb in np.linspace(_SOON, _LATE, len(path.points))]
+    events = (
+        _marker("grasp", hand, Marker.SPHERE_LIST, 0.03, _RED, path.grasps),
+        _marker("release", hand, Marker.CUBE_LIST, 0.025, _GREEN, path.releases),
+    )
+    return [line, *(marker for marker in events if marker.points)]
+
+
+def _text(lines: Sequence[str]) -> Marker:
+    marker = _marker("status", 0, Marker.TEXT_VIEW_FACING, 0.0, _WHITE, ())
+    write_on(marker, "\n".join(textwrap.fill(line, 48, max_lines=3) for line in lines), 0.04)
+    marker.pose.position.z = 0.7
+    return marker
+
+
+def _marker(
+    name: str,
+    hand: int,
+    kind: int,
+    size: float,
+    rgb: Sequence[float],
+    points: Sequence | np.ndarray,
+) -> Marker:
+    marker = Marker(ns=name, id=hand, type=kind, color=_colour(rgb), lifetime=Duration(sec=30))
+    # RViz warns about each side that a kind of marker does not use.
+    sides = "x" if kind == Marker.LINE_STRIP else "xyz"
+    marker.scale = Vector3(**dict.fromkeys(sides, size))
+    marker.points = [Point(x=float(x), y=float(y), z=float(z)) for x, y, z in points]
+    return marker
+
+
+def _colour(rgb: Sequence[float]) -> ColorRGBA:
+    return ColorRGBA(r=float(rgb[0]), g=float(rgb[1]), b=float(rgb[2]), a=1.0)

@@ -1,0 +1,69 @@
+"""The profile's obstacles, and what the last chunk would have met, for RViz."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import numpy as np
+from geometry_msgs.msg import Point, Vector3
+from std_msgs.msg import ColorRGBA
+from visualization_msgs.msg import Marker, MarkerArray
+
+from dreamzero_ros.motion.limits import Wall
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.viz.lettering import write_on
+from dreamzero_ros.robot.profile import Profile
+
+_OBSTACLE = ColorRGBA(r=0.6, g=0.6, b=0.7, a=0.3)
+_AVOIDED = ColorRGBA(r=1.0, g=0.5, b=0.0, a=1.0)
+_FLOOR_SIDE, _FLOOR_THICKNESS = 2.0, 0.002
+
+
+class ObstacleMarkers:
+    """They are published when they change, or a subscriber comes."""
+
+    def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
+        self._profile = profile
+        self._publisher = node.publisher(MarkerArray, names.AVOIDED, stack, qos=1)
+        self._shown: object = None
+
+    def show(self, frame: str, avoided: Mapping[str, Wall]) -> None:
+        """`frame` is the URDF's root."""
+        subscribers = self._publisher.get_subscription_count()
+        state = (
+            subscribers,
+            frame,
+            [(n, wall.point.round(2).tolist()) for n, wall in avoided.items()],
+        )
+        changed, self._shown = state != self._shown, state
+        if changed and subscribers:
+            markers = draw(self._profile, avoided)
+            for index, marker in enumerate(markers):
+                marker.header.frame_id, marker.id = frame, index
+            self._publisher.publish(
+                MarkerArray(markers=[Marker(action=Marker.DELETEALL), *markers])
+            )
+
+
+def draw(profile: Profile, avoided: Mapping[str, Wall]) -> list[Marker]:
+    markers = []
+    for box in profile.collisions.boxes.values():
+        lower, upper = np.transpose([box.x, box.y, box.z])
+        markers.append(_marker("boxes", Marker.CUBE, (lower + upper) / 2, upper - lower, _OBSTACLE))
+    floors = {arm.workspace.floor for arm in profile.driven_arms if arm.workspace}
+    for floor in sorted(floor for floor in floors if floor is not None):
+        size = np.array([_FLOOR_SIDE, _FLOOR_SIDE, _FLOOR_THICKNESS])
+        markers.append(_marker("floor", Marker.CUBE, np.array([0, 0, floor]), size, _OBSTACLE))
+    for name, wall in avoided.items():
+        markers.append(_marker("avoided", Marker.SPHERE, wall.point, np.full(3, 0.04), _AVOIDED))
+        above = wall.point + np.array([0, 0, 0.05])
+        markers.append(_marker("names", Marker.TEXT_VIEW_FACING, above, np.zeros(3), _AVOIDED))
+        write_on(markers[-1], name, 0.03)
+    return markers
+
+
+def _marker(name: str, kind: int, place: np.ndarray, size: np.ndarray, colour: ColorRGBA) -> Marker:
+    marker = Marker(ns=name, type=kind, color=colour)
+    marker.pose.position = Point(**dict(zip("xyz", map(float, place), strict=True)))
+    marker.scale = Vector3(**dict(zip("xyz", map(float, size), strict=True)))
+    return marker

@@ -1,0 +1,58 @@
+"""What the model saw and what it expects, for RViz. Nothing is made unless someone subscribes."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+from sensor_msgs.msg import Image
+
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.support.messages import image_message
+from dreamzero_ros.nodes.support.worker import Worker
+from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
+from dreamzero_ros.schema.time import nanoseconds
+
+
+class Pictures:
+    def __init__(self, node: ManagedNode, chunk_seconds: float, stack: ExitStack) -> None:
+        self._node, self._decoder = node, Worker(node, "video")
+        stack.callback(self._decoder.close)
+        self._input = node.publisher(Image, names.MODEL_INPUT, stack, qos=1)
+        self._video = node.publisher(Image, names.PREDICTED_VIDEO, stack, qos=1)
+        self._playing = deque[tuple[np.ndarray, int]]()
+        self._waiting: tuple[Callable[[], np.ndarray], int] | None = None
+        self._spacing = chunk_seconds / (FRAMES_PER_OBSERVATION - 1)
+        node.every(self._spacing, self._play, stack)
+
+    def show(
+        self, picture: np.ndarray | None, stamp: int, video: Callable[[], np.ndarray] | None
+    ) -> None:
+        """If decoding falls behind, only the newest prediction waits for it."""
+        if picture is not None and self._input.get_subscription_count():
+            self._input.publish(image_message(picture, stamp))
+        if video and self._video.get_subscription_count():
+            self._waiting = video, stamp
+            self._decode_next()
+
+    def _decode_next(self) -> None:
+        if self._waiting and self._decoder.idle:
+            (video, stamp), self._waiting = self._waiting, None
+            self._decoder.start(video, partial(self._decoded, stamp))
+
+    def _decoded(self, stamp: int, future: Future[np.ndarray]) -> None:
+        if error := future.exception():
+            self._node.diagnostics.warn(f"cannot decode the predicted video: {error}")
+        else:
+            pictures = enumerate(future.result(), 1)
+            self._playing = deque((x, stamp + nanoseconds(i * self._spacing)) for i, x in pictures)
+            self._play()
+        self._decode_next()
+
+    def _play(self) -> None:
+        """Each picture is stamped with the time that it predicts."""
+        if self._playing:
+            self._video.publish(image_message(*self._playing.popleft()))

@@ -1,0 +1,57 @@
+"""One call of the model: the chosen messages, not yet decoded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.schema import Observation
+from dreamzero_ros.schema.chunk import Targets
+from dreamzero_ros.schema.reports import JointChunk
+from dreamzero_ros.sensing.decoding import FrameDecoder, Frames
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    """It shares nothing that changes, so another thread may work on it."""
+
+    binding: Binding
+    moment: int
+    stamp: int
+    """Of the joint state nearest to the moment."""
+    episode_id: int
+    sequence: int
+    instruction_id: int
+    instruction: str
+    restart: bool
+    """Whether the model must forget the calls before this one."""
+    positions: Mapping[str, float]
+    frames: Frames
+    notices: set[str] = field(default_factory=set)
+    """What decoding found worth telling the user."""
+
+    def observation(self, decoder: FrameDecoder | None = None) -> Observation:
+        """Decode the frames that `decoder` has not. Raises `FrameError` for one that is corrupt."""
+        decoder = decoder or FrameDecoder(self.binding.embodiment)
+        videos = decoder.videos(self.frames)
+        self.notices.update(decoder.notices)
+        return Observation(videos, self.binding.state(self.positions), self.instruction)
+
+    def answer(self, chunk: Targets, inference_time: float) -> JointChunk:
+        binding = self.binding
+        return JointChunk(
+            stamp=self.stamp,
+            episode_id=self.episode_id,
+            sequence=self.sequence,
+            instruction_id=self.instruction_id,
+            instruction=self.instruction,
+            joint_names=binding.columns,
+            step_period=1 / binding.profile.control_rate,
+            anchor=np.array([self.positions.get(name, 0.0) for name in binding.columns]),
+            absolute=binding.to_robot(chunk.absolute),
+            hardware_allowed=binding.embodiment.hardware_allowed,
+            restarted=chunk.restarted,
+            inference_time=inference_time,
+            outside_training=binding.joints_of(chunk.outside_training),
+        )

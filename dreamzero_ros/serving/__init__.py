@@ -1,0 +1,1 @@
+"""The websocket server, which lets several robots share one GPU."""

@@ -1,0 +1,226 @@
+"""What one client asks of our server, and the replies."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from websockets.exceptions import ConnectionClosed
+
+from dreamzero_ros.engine import wire
+from dreamzero_ros.engine.scheduler import Scheduler
+from dreamzero_ros.policy import Session
+from dreamzero_ros.policy.job import Job
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Sampling
+from dreamzero_ros.schema.errors import RefusedError
+from dreamzero_ros.serving.connection import Connection
+from dreamzero_ros.serving.histories import Histories, Parked
+from dreamzero_ros.serving.messages import Inference, checked_endpoint, named_sessions
+
+_MAX_UNANSWERED = 8
+_MAX_ERROR_LENGTH = 2000
+
+_log = logging.getLogger("dreamzero_ros")
+
+_Reply = Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Service:
+    """What all conversations share."""
+
+    pipeline: Pipeline
+    sampling: Sampling
+    scheduler: Scheduler
+    video_thread: Executor
+    metadata: dict[str, Any]
+    wrap_actions: bool
+    """Whether the infer endpoint gives a map of the actions, and not the bare array."""
+    parked: set[Parked] = field(default_factory=set)
+
+
+class Conversation:
+    """A message is acted on when it arrives, and each gets one reply, in order."""
+
+    def __init__(self, service: Service, socket: Connection) -> None:
+        self._service, self._socket, self._chore = service, socket, service.scheduler.between_steps
+        new_session = partial(Session, service.pipeline, service.sampling, None)
+        self._histories = Histories(
+            new_session, service.scheduler, service.pipeline.slots, Parked(service.parked)
+        )
+        self._chunks: dict[Future[Chunk], Session] = {}
+        self._unanswered = set[asyncio.Task[bytes | str]]()
+        self._replies = asyncio.Queue[asyncio.Task[bytes | str]](_MAX_UNANSWERED)
+
+    async def run(self) -> None:
+        works = (self._listen, self._answer, self._socket.keep_alive)
+        tasks = [asyncio.create_task(work()) for work in works]
+        try:
+            await self._socket.wait_closed()
+        finally:
+            self._abort(self._histories.named(None))
+            self._histories.close()
+            for task in (*tasks, *self._unanswered):
+                task.cancel()
+
+    async def _listen(self) -> None:
+        with suppress(ConnectionClosed):
+            while True:
+                await self._replies.put(await self._receive())
+
+    async def _answer(self) -> None:
+        with suppress(ConnectionClosed):
+            while True:
+                await self._send(await self._replies.get())
+
+    async def _receive(self) -> asyncio.Task[bytes | str]:
+        """The reply is made as soon as it can be, so that no request waits for a slow reader."""
+        data = await self._socket.recv()
+        encoding: wire.Encoding = wire.openpi_encoding
+        try:
+            if isinstance(data, str):
+                raise InputError("send binary frames of msgpack, not text")
+            message, encoding = wire.unpack_with_encoding(data)
+            reply = await self._act(message)
+        except Exception as error:
+            reply = _ready(_explain(error))
+        size = len(data.encode() if isinstance(data, str) else data)
+        task = asyncio.create_task(self._pack(reply, encoding, size))
+        self._unanswered.add(task)
+        task.add_done_callback(self._unanswered.discard)
+        return task
+
+    async def _pack(self, reply: _Reply, encoding: wire.Encoding, request_size: int) -> bytes | str:
+        try:
+            content = await reply()
+            frame = content if isinstance(content, str) else wire.pack(content, encoding)
+        except Exception as error:
+            frame = _explain(error)
+        self._socket.answered(request_size, len(frame))
+        return frame
+
+    async def _send(self, reply: Awaitable[bytes | str]) -> None:
+        frame = await reply
+        await self._socket.send(frame)
+        self._socket.sent(len(frame))
+
+    async def _act(self, message: Any) -> _Reply:
+        match checked_endpoint(message):
+            case "infer":
+                return await self._infer(message)
+            case "instruct":
+                return _ready({"instruction_id": await self._instruct(message)})
+            case "metadata":
+                return _ready(self._service.metadata)
+            case "abort":
+                sessions = self._histories.named(named_sessions(message))
+                return _ready({"aborted": self._abort(sessions)})
+            case "export":
+                self._histories.require(message.get("session_id"))
+                session = await self._follow(message)
+                return _ready({"session": await self._between_steps(session.export)})
+            case "import":
+                await self._import(message)
+                return _ready({"imported": True})
+        names = named_sessions(message)
+        self._abort(self._histories.named(names))
+        await self._histories.reset(names)
+        return _ready("reset successful")  # The reference's words.
+
+    async def _infer(self, message: dict[str, Any]) -> _Reply:
+        # A request that is refused changes nothing, so it is checked before its id is followed.
+        request, job = self._job(self._histories.current, message)
+        if message.get("session_id") not in (None, self._histories.current_id):
+            request, job = self._job(await self._follow(message), message)
+        future = self._service.scheduler.submit(job, request.deadline)
+        session = self._histories.current
+        self._chunks[future] = session
+        only_actions, outputs = "endpoint" in message, request.outputs
+
+        async def reply() -> object:
+            await asyncio.wait([result := asyncio.wrap_future(future)])
+            del self._chunks[future]
+            aborted = RefusedError("the chunk was aborted")
+            if error := aborted if result.cancelled() else result.exception():
+                return _explain(error, lost=job.started and session._episode.window is None)
+            self._service.scheduler.when_idle(session._prepare)
+            content = await self._content(result.result(), job, outputs)
+            if not only_actions:
+                return content
+            actions = content["actions"]
+            return {"actions": actions} if self._service.wrap_actions else actions
+
+        return reply
+
+    def _job(self, session: Session, message: dict[str, Any]) -> tuple[Inference, Job]:
+        embodiment = self._service.pipeline.transforms.embodiment
+        request = Inference.parse(message, embodiment, session._sampling)
+        if "video" in request.outputs:
+            self._check_room_for_video()
+        return request, session._job(request.observation, request.sampling, request.noise)
+
+    def _check_room_for_video(self) -> None:
+        """Decoding runs beside other chunks, which must never be the ones to run out of memory."""
+        pipeline = self._service.pipeline
+        if pipeline.slots.capacity > (most := pipeline.plan.sessions_beside_decoding):
+            fix = f"serve with --max-sessions {most}" if most else "ask for video_latents"
+            raise RefusedError(f"the GPU has no room to decode video; leave it out, or {fix}")
+
+    async def _content(self, chunk: Chunk, job: Job, outputs: list[str]) -> dict[str, Any]:
+        """By default no array but the actions, because openpi's broker slices each by row."""
+        content = {name: getattr(chunk, name) for name in outputs if name != "video"}
+        if "video" in outputs:
+            content["video"] = await asyncio.wrap_future(
+                self._service.video_thread.submit(job.video)
+            )
+        return content | {
+            "actions": chunk.absolute.astype(np.float32),
+            "restarted": chunk.restarted,
+            "instruction_id": chunk.instruction_id,
+        }
+
+    async def _instruct(self, message: dict[str, Any]) -> int:
+        prompt, after = message.get("prompt", ()), message.get("after_chunks", 0)
+        self._service.pipeline.prompter.instruction(prompt)
+        session = await self._follow(message)
+        if type(after) is int and after == 0:
+            self._abort([session])
+        return await self._between_steps(partial(session.instruct, prompt, after))
+
+    async def _import(self, message: dict[str, Any]) -> None:
+        name, session = message.get("session_id"), await self._follow(message)
+        self._abort(self._histories.named(None) if name is None else [session])
+        await self._histories.import_(name, message.get("session", b""))
+
+    async def _follow(self, message: dict[str, Any]) -> Session:
+        await self._histories.follow(message.get("session_id"), self._answered)
+        return self._histories.current
+
+    async def _answered(self) -> None:
+        if self._unanswered:
+            await asyncio.wait(self._unanswered)
+
+    def _abort(self, sessions: Collection[Session]) -> int:
+        chunks = [chunk for chunk, owner in self._chunks.items() if owner in sessions]
+        return sum(chunk.cancel() for chunk in chunks if not chunk.cancelled())
+
+    def _between_steps(self, chore: Callable[[], Any]) -> Awaitable[Any]:
+        return asyncio.wrap_future(self._chore(chore))
+
+
+def _explain(error: BaseException, lost: bool = False) -> str:
+    if not isinstance(error, DreamZeroError):
+        _log.error("a request failed", exc_info=error)
+    text = str(error) if isinstance(error, DreamZeroError) else f"the server failed: {error!r}"
+    text = text[:_MAX_ERROR_LENGTH] + ". There is no history now: the next chunk restarts" * lost
+    return text.encode(errors="replace").decode()
+
+
+def _ready(content: object) -> _Reply:
+    return lambda: asyncio.sleep(0, content)

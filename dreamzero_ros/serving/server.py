@@ -1,0 +1,152 @@
+"""The websocket server: who may connect, and its HTTP routes."""
+
+import asyncio
+import json
+import threading
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from dataclasses import asdict
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
+
+from dreamzero_ros import __version__
+from dreamzero_ros.engine import wire
+from dreamzero_ros.engine.local import LocalEngine
+from dreamzero_ros.engine.scheduler import Scheduler
+from dreamzero_ros.engine.tokens import authorizes
+from dreamzero_ros.policy import Session
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.warmup import meet_every_shape
+from dreamzero_ros.schema import Sampling
+from dreamzero_ros.serving.connection import Connection
+from dreamzero_ros.serving.conversation import Conversation, Service
+from dreamzero_ros.serving.health import STUCK_AFTER, Health
+
+MAX_CONNECTIONS = 128
+
+
+class Server:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        sampling: Sampling,
+        token: str | None = None,
+        wrap_actions: bool = False,
+    ) -> None:
+        self._pipeline, self._token, self._connections = pipeline, token, 0
+        self.scheduler, self._video_thread = Scheduler(pipeline), ThreadPoolExecutor(1, "video")
+        metadata = {
+            "version": wire.PROTOCOL_VERSION,
+            "dreamzero_ros": __version__,
+            "embodiment": asdict(pipeline.transforms.embodiment),
+            "prompt": pipeline.prompter.template,
+            "layout": pipeline.stitcher.layout,
+            "max_sessions": pipeline.slots.capacity,
+        }
+        self._service = Service(
+            pipeline, sampling, self.scheduler, self._video_thread, metadata, wrap_actions
+        )
+        self._health = Health(pipeline, sampling, self.scheduler)
+        self._model = threading.Thread(target=self.scheduler.run, name="model", daemon=True)
+
+    def warm_up(self, instructions: Sequence[str], sessions: int) -> None:
+        """In the model's own thread, because cuDNN's plans belong to the thread that built them.
+
+        CUDA graphs are recorded for each KV cache, so this records them for so many sessions.
+        """
+        self._start_model()
+        seconds = self.scheduler.between_steps(partial(self._warm_up, instructions, sessions))
+        self._service.metadata["chunk_seconds"] = seconds.result()
+
+    @asynccontextmanager
+    async def listening(self, host: str, port: int) -> AsyncIterator[int]:
+        """Gives the port, which is a free one if 0 was asked for."""
+        self._start_model()
+        connection: Any = partial(Connection, peers=set())
+        try:
+            async with serve(
+                self._converse,
+                host,
+                port,
+                process_request=self._screen,
+                process_response=_announce,
+                compression=None,
+                max_size=wire.MAX_MESSAGE_BYTES,
+                close_timeout=2,
+                # It limits what is queued, and sends the pings.
+                create_connection=connection,
+                max_queue=None,
+                ping_interval=None,
+            ) as server:
+                yield next(iter(server.sockets)).getsockname()[1]
+        finally:
+            self.scheduler.close()
+            self._video_thread.shutdown(cancel_futures=True)
+            await asyncio.to_thread(self._model.join, STUCK_AFTER)
+
+    def _start_model(self) -> None:
+        if self._model.ident is None:
+            self._model.start()
+
+    def _warm_up(self, instructions: Sequence[str], sessions: int) -> float:
+        pipeline, sampling = self._pipeline, self._service.sampling
+        with ExitStack() as stack:
+            engine = stack.enter_context(closing(LocalEngine(pipeline, sampling)))
+            seconds = engine.warm_up(instructions)
+            for _ in range(sessions - 1 if pipeline.plan.compile == "graphs" else 0):
+                session = stack.enter_context(Session(pipeline, sampling, None))
+                meet_every_shape(pipeline, session, sampling)
+        return seconds
+
+    async def _converse(self, socket: ServerConnection) -> None:
+        assert isinstance(socket, Connection)
+        self._connections += 1
+        try:
+            with suppress(ConnectionClosed):
+                await socket.send(wire.pack(self._handshake()))
+                await Conversation(self._service, socket).run()
+        finally:
+            self._connections -= 1
+
+    def _handshake(self) -> dict[str, Any]:
+        embodiment = self._pipeline.transforms.embodiment
+        wrist = sum("wrist" in view for view in embodiment.views)
+        return {
+            "image_resolution": embodiment.resolutions[embodiment.views[0]][::-1],
+            "needs_wrist_camera": wrist > 0,
+            "n_external_cameras": len(embodiment.views) - wrist,
+            "needs_stereo_camera": False,
+            "needs_session_id": True,
+            "action_space": "joint_position",
+        }
+
+    def _screen(self, socket: ServerConnection, request: Request) -> Response | None:
+        route, offered = request.path.partition("?")[0], request.headers.get_all("Authorization")
+        if route == "/healthz":
+            trouble = self._health.trouble()
+            status = HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK
+            return socket.respond(status, f"{trouble or 'OK'}\n")
+        if "Origin" in request.headers:  # Or any web page could use a server on loopback.
+            return socket.respond(HTTPStatus.FORBIDDEN, "browsers are not served\n")
+        if self._token and not (len(offered) == 1 and authorizes(offered[0], self._token)):
+            text = "send Authorization: Api-Key TOKEN, or Bearer TOKEN\n"
+            return socket.respond(HTTPStatus.UNAUTHORIZED, text)
+        if route == "/metadata":
+            response = socket.respond(HTTPStatus.OK, json.dumps(self._service.metadata) + "\n")
+            del response.headers["Content-Type"]
+            response.headers["Content-Type"] = "application/json"
+            return response
+        if self._connections >= MAX_CONNECTIONS:
+            text = f"{MAX_CONNECTIONS} clients are connected already\n"
+            return socket.respond(HTTPStatus.SERVICE_UNAVAILABLE, text)
+        return None
+
+
+def _announce(socket: ServerConnection, request: Request, response: Response) -> None:
+    response.headers[wire.PROTOCOL_HEADER] = str(wire.PROTOCOL_VERSION)

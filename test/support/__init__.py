@@ -1,0 +1,1 @@
+"""Simulated robots, servers and data that tests and benchmarks share."""

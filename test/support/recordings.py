@@ -1,0 +1,51 @@
+"""Reading, generating and writing the messages of a bag."""
+
+import numpy as np
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
+from rosbags.typesys import Stores, get_typestore
+
+from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.schema.time import SECOND, stamp_of
+from dreamzero_ros.sensing.topics import input_topics
+from support.rig import START, joint_state
+from support.robots import ARM, HOME, KNUCKLE, TOPICS, compressed, encoded, profile, text
+
+STORE = get_typestore(Stores.ROS2_JAZZY)
+
+
+def read(path):
+    with Bag(path) as bag:
+        return list(bag.messages(input_topics(profile())))
+
+
+def generated(seconds):
+    """Topics and messages like DROID's: joints at 15 Hz, and JPEGs at 5 Hz."""
+    messages, generator = [("instruction", text("pick up the cup"))], np.random.default_rng(0)
+    for step in range(round(seconds * 15) + 1):
+        stamp = START + round(step * SECOND / 15)
+        messages.append(
+            ("joint_states", joint_state(stamp, [*ARM, KNUCKLE], [*HOME + step / 500, 0.2]))
+        )
+        for topic in TOPICS if step % 3 == 0 else ():
+            picture = generator.integers(0, 256, (9, 16, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+            messages.append((f"{topic}/compressed", compressed(stamp, encoded(picture, ".jpg"))))
+    return messages
+
+
+def stamp(message):
+    return stamp_of(message.header.stamp) if hasattr(message, "header") else START
+
+
+def write(path, messages, compression=None):
+    """A message is recorded at its stamp, unless a time follows it."""
+    writer, connections = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP), {}
+    if compression:
+        writer.set_compression(CompressionMode[compression], CompressionFormat.ZSTD)
+    with writer:
+        timed = [(entry[2] if entry[2:] else stamp(entry[1]), *entry[:2]) for entry in messages]
+        for time, topic, message in sorted(timed, key=lambda entry: entry[0]):
+            kind = message.__msgtype__
+            if topic not in connections:
+                connections[topic] = writer.add_connection(f"/{topic}", kind, typestore=STORE)
+            writer.write(connections[topic], time, STORE.serialize_cdr(message, kind))
+    return path

@@ -1,0 +1,233 @@
+"""The motion logic and a simulated arm, in simulated time and without ROS."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from rosbags.typesys import Stores, get_typestore
+
+from dreamzero_ros.demo.arm import Rejected, SimulatedArm
+from dreamzero_ros.motion.controller import ControllerState
+from dreamzero_ros.motion.limits import STEP
+from dreamzero_ros.motion.link import columns_of
+from dreamzero_ros.motion.supervisor import Supervisor
+from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.motion.timeline import Points
+from dreamzero_ros.robot.profile import Gripper, Profile
+from dreamzero_ros.schema.options import ExecutionOptions
+from dreamzero_ros.schema.reports import JointChunk, MotionReport, PolicyReport
+from dreamzero_ros.schema.time import SECOND, nanoseconds
+
+TICK = SECOND // 100
+START = 1_700_000_000 * SECOND
+TYPES = get_typestore(Stores.ROS2_JAZZY).types
+
+
+def header(stamp: int) -> Any:
+    return TYPES["std_msgs/msg/Header"](
+        TYPES["builtin_interfaces/msg/Time"](*divmod(stamp, SECOND)), ""
+    )
+
+
+def joint_state(stamp: int, names: Any, positions: Any) -> Any:
+    values = np.array(positions, float), np.empty(0), np.empty(0)
+    return TYPES["sensor_msgs/msg/JointState"](header(stamp), list(names), *values)
+
+
+def image(stamp: int, pixels: np.ndarray, encoding: str = "rgb8", padding: int = 0) -> Any:
+    height, width = pixels.shape[:2]
+    rows = np.pad(
+        np.ascontiguousarray(pixels).view(np.uint8).reshape(height, -1), ((0, 0), (0, padding))
+    )
+    fields = height, width, encoding, 0, rows.shape[1], rows.ravel()
+    return TYPES["sensor_msgs/msg/Image"](header(stamp), *fields)
+
+
+class SimulatedGripper:
+    """It moves at a constant speed, as far as an object between its fingers lets it."""
+
+    def __init__(self, gripper: Gripper) -> None:
+        self.gripper = gripper
+        self.position = self.goal = gripper.open
+        self.stroke_time = 0.0
+        self.active = True
+        self.stalls_at: float | None = None
+
+    def advance(self) -> None:
+        stroke = abs(self.gripper.closed - self.gripper.open)
+        most = stroke * TICK / SECOND / self.stroke_time if self.stroke_time else stroke
+        self.position += np.clip(self.goal - self.position, -most, most) * self.active
+        if self.stalls_at is not None:
+            self.position = np.clip(self.position, *sorted([self.gripper.open, self.stalls_at]))
+
+
+class Rig:
+    """Each `tick` is 10 ms. Trajectories reach the controllers one tick after they are made.
+
+    The attributes in the last block of `__init__` are the ways in which a real cell goes wrong.
+    """
+
+    def __init__(
+        self, profile: Profile, position: Any, settings: ExecutionOptions, urdf: str = ""
+    ) -> None:
+        self.profile, self.time, self.urdf = profile, START, urdf
+        self.notices: list[str] = []
+        self.supervisor = Supervisor(profile, settings, self.notices.append)
+        self.supervisor.describe(urdf)
+        self.arms = {
+            name: SimulatedArm(
+                list(profile.driven_joints)[part],
+                np.array(position)[part],
+                START,
+                profile.controller or "stiff",
+            )
+            for name, part in columns_of(profile).items()
+        }
+        self.arm = next(iter(self.arms.values()))
+        self.hands = {gripper.joint: SimulatedGripper(gripper) for gripper in profile.grippers}
+        self.grips: list[tuple[int, float]] = []
+        self.references: list[np.ndarray] = []
+        """Ten samples a tick of what the controllers followed."""
+        self.rejections: list[str] = []
+        self.task: PolicyReport | None = PolicyReport(1, 1, "a task")
+        self._streamed = profile.driven_arms[0].output == "positions"
+        self._in_transit: deque[tuple[int, str, Points]] = deque()
+        self._coming_back: deque[tuple[int, Any, dict[str, ControllerState]]] = deque()
+
+        self.clock_error = 0
+        """Of the motion node's clock and the drivers'. The controllers keep the true time."""
+        self.joints_silent = self.frozen = False
+        self.lie: Callable[[np.ndarray], np.ndarray] = lambda position: position
+        self.commands_lost = self.feedback_lost = False
+        self.command_delay, self.feedback_delay = TICK, 0
+        self.release: str | None = "jazzy"
+        """What the controllers report: all, no speed scaling (`humble`), only their reference
+        (`early`), or nothing (None)."""
+
+    @property
+    def grippers(self) -> dict[str, float]:
+        return {name: hand.position for name, hand in self.hands.items()}
+
+    @property
+    def position(self) -> np.ndarray:
+        return np.concatenate([arm.position for arm in self.arms.values()])
+
+    @property
+    def now(self) -> Now:
+        return Now(self.time + self.clock_error, self.time)
+
+    @property
+    def report(self) -> MotionReport:
+        return self.supervisor.report(self.now)
+
+    def joint_state(self) -> Any:
+        names = [*self.profile.driven_joints, *self.hands]
+        return joint_state(self.now.ros, names, [*self.lie(self.position), *self.grippers.values()])
+
+    def controller_state(self, arm: SimulatedArm) -> ControllerState:
+        reference = dict(zip(arm.names, arm.reference(self.time).tolist(), strict=True))
+        state = self.time, reference, arm.trajectory_stamp, arm.trajectory_time(self.time)
+        fields = {"early": 2, "humble": 4, "jazzy": 5}[str(self.release)]
+        return ControllerState(*(*state, arm.speed_scaling)[:fields])
+
+    def tick(self) -> None:
+        times = self.time + np.arange(10) * (TICK // 10)
+        self.references.append(np.hstack([arm.reference(times) for arm in self.arms.values()]))
+        self.time += TICK
+        for arm in self.arms.values():
+            arm.advance(self.time)
+        for hand in self.hands.values():
+            hand.advance()
+        while self._in_transit and self._in_transit[0][0] <= self.time:
+            self._deliver(*self._in_transit.popleft()[1:])
+        self._feed_back()
+        if self.task:
+            self.supervisor.add_policy(self.task, self.now)
+        if not self.frozen:
+            self.send()
+
+    def send(self) -> None:
+        commands = self.supervisor.tick(self.now)
+        for name, points in () if self.commands_lost else commands.trajectories.items():
+            self._in_transit.append((self.time + self.command_delay, name, points))
+        for name, part in columns_of(self.profile).items() if self._streamed else ():
+            if commands.positions is not None:
+                self.arms[name].hold(commands.positions[part], self.time)
+        for gripper, position in commands.grips:
+            self.hands[gripper.joint].goal = position
+            self.grips.append((self.time, position))
+
+    def _deliver(self, name: str, points: Points) -> None:
+        arm, offsets = self.arms[name], STEP * np.arange(len(points.positions))
+        try:
+            arm.receive(
+                arm.names, points.start, offsets, points.positions, points.velocities, self.time
+            )
+        except Rejected as error:
+            self.rejections.append(str(error))
+
+    def _feed_back(self) -> None:
+        if not self.feedback_lost:
+            reporting = self.arms.items() if self.release and not self._streamed else ()
+            states = {name: self.controller_state(arm) for name, arm in reporting}
+            joints = None if self.joints_silent else self.joint_state()
+            self._coming_back.append((self.time + self.feedback_delay, joints, states))
+        watchdog = self.supervisor.watchdog
+        while self._coming_back and self._coming_back[0][0] <= self.time:
+            _, joints, states = self._coming_back.popleft()
+            if joints:
+                watchdog.add_joints(self.profile.joint_state_topics[0], joints, self.now)
+            for name, state in states.items():
+                watchdog.add_controller(name, state, self.now)
+
+    def run(self, seconds: float, each_tick: Callable[[], object] = lambda: None) -> None:
+        for _ in range(nanoseconds(seconds) // TICK):
+            self.tick()
+            each_tick()
+
+    def freeze(self, seconds: float) -> None:
+        """The motion node does not run, and the controller carries on."""
+        self.frozen = True
+        self.run(seconds)
+        self.frozen = False
+
+    def start(self) -> "Rig":
+        self.run(0.05)
+        self.supervisor.arm(self.now)
+        self.tick()
+        return self
+
+
+class ScriptedPolicy:
+    """Answers each request after a latency, with the rows that `script` gives for a progress."""
+
+    def __init__(self, rig: Rig, script: Callable[[float], np.ndarray], latency: float) -> None:
+        self._rig, self._script, self.latency = rig, script, latency
+        self._served, self.sequence = 0, 0
+        self._pending: tuple[int, JointChunk] | None = None
+
+    def chunk(self) -> JointChunk:
+        rig, report = self._rig, self._rig.report
+        state, self.sequence = rig.joint_state(), self.sequence + 1
+        return JointChunk(
+            stamp=report.stamp,
+            episode_id=report.episode_id,
+            sequence=self.sequence,
+            instruction_id=report.instruction_id,
+            joint_names=tuple(state.name),
+            step_period=1 / rig.profile.control_rate,
+            anchor=state.position,
+            absolute=self._script(report.progress),
+            hardware_allowed=True,
+        )
+
+    def __call__(self) -> None:
+        rig = self._rig
+        if rig.report.wanted_since not in (0, self._served):
+            self._served = rig.report.wanted_since
+            self._pending = rig.time + nanoseconds(self.latency), self.chunk()
+        if self._pending and rig.time >= self._pending[0]:
+            rig.supervisor.add_chunk(self._pending[1], rig.now)
+            self._pending = None
+            rig.send()

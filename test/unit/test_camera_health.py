@@ -1,0 +1,93 @@
+"""Cameras that are frozen or black, with fresh stamps."""
+
+import numpy as np
+import pytest
+
+from dreamzero_ros.cli import main
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sensing.observer import Observer
+from support.recordings import generated, stamp, write
+from support.rig import START, image, joint_state
+from support.robots import ARM, DROID, HOME, KNUCKLE, TOPICS, compressed, encoded, profile
+
+GENERATOR = np.random.default_rng(0)
+WRIST = TOPICS[2]
+
+
+def noise(lowest=0, highest=256, channels=3):
+    return GENERATOR.integers(lowest, highest, (36, 64, channels), np.uint8)
+
+
+STILL = noise()
+CAMERAS = {
+    "frozen": lambda time: image(time, STILL),
+    "frozen JPEG": lambda time: compressed(time, encoded(STILL, ".jpg")),
+    "black": lambda time: image(time, noise(0, 1)),
+    "black with noise": lambda time: compressed(time, encoded(noise(0, 12), ".jpg")),
+    "black and opaque": lambda time: image(
+        time, np.dstack([noise(0, 9), noise(255)[..., 0]]), "bgra8"
+    ),
+    "black in YUV": lambda time: image(time, np.tile(np.uint8([16, 128]), (36, 64, 1)), "yuyv"),
+    "dim": lambda time: image(time, noise(10, 40)),
+    "sound": lambda time: image(time, noise()),
+}
+
+
+class Robot:
+    def __init__(self, **changes):
+        self.observer = Observer(Binding(profile(**changes), DROID), print)
+        self.now, self.position = START, HOME
+
+    def run(self, seconds, wrist, speed):
+        """Returns the problem that the policy node would report."""
+        for _ in range(round(10 * seconds)):
+            self.now += SECOND // 10
+            self.position = self.position + speed / 10
+            state = joint_state(self.now, [*ARM, KNUCKLE], [*self.position, 0])
+            self.observer.add("joint_states", state, self.now)
+            for topic in TOPICS:
+                message = CAMERAS[wrist if topic == WRIST else "sound"](self.now)
+                suffix = "/compressed" if hasattr(message, "format") else ""
+                self.observer.add(topic + suffix, message, self.now)
+            self.observer.check_cameras(self.now, wait=True)
+        return self.observer.report(self.now).problem
+
+
+@pytest.mark.parametrize("camera", ["frozen", "frozen JPEG"])
+def test_a_repeated_picture_is_a_problem_only_once_the_arm_moves_and_until_it_changes(camera):
+    robot = Robot()
+    assert robot.run(3, camera, speed=0) == ""
+    assert robot.run(1, camera, speed=0.3).startswith(f"{WRIST}: it repeats one picture")
+    assert "repeats" in robot.run(3, camera, speed=0)
+    assert robot.run(2, "sound", speed=0) == ""
+
+
+@pytest.mark.parametrize("camera", [name for name in CAMERAS if name.startswith("black")])
+def test_a_black_camera_is_a_problem_before_the_arm_moves(camera):
+    assert Robot().run(1.1, camera, speed=0).startswith(f"{WRIST}: its picture is black")
+
+
+def test_a_dim_scene_and_a_moment_of_darkness_are_none():
+    robot = Robot()
+    assert robot.run(2, "dim", speed=0.3) == ""
+    assert [robot.run(0.1, c, speed=0.3) for c in ["black"] * 3 + ["sound"] * 9] == [""] * 12
+
+
+@pytest.mark.parametrize("camera", ["frozen", "black"])
+def test_a_profile_turns_it_off(camera):
+    assert Robot(check_cameras=False).run(3, camera, speed=0.3) == ""
+
+
+@pytest.mark.parametrize(("picture", "words"), [(STILL, "repeats one"), (0 * STILL, "is black")])
+def test_the_doctor_finds_it_in_a_bag_also_after_it_has_recovered(picture, words, tmp_path, capsys):
+    messages = [
+        (topic, compressed(stamp(message), encoded(picture, ".jpg")))
+        if topic.startswith(WRIST) and stamp(message) < START + 5 * SECOND
+        else (topic, message)
+        for topic, message in generated(7)
+    ]
+    assert main(["doctor", "--bag", str(write(tmp_path / "bag", messages))]) == 1
+    (fault,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("FAULT"))
+    assert WRIST in fault
+    assert words in fault

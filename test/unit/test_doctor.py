@@ -1,0 +1,146 @@
+"""`dreamzero doctor` names each planted fault, and none on a sound set-up."""
+
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dreamzero_ros import demo
+from dreamzero_ros.cli import main
+from dreamzero_ros.runtime import planning
+from dreamzero_ros.runtime.card import Card
+from dreamzero_ros.schema.time import SECOND
+from support.recordings import generated, stamp, write
+from support.reference import BAGS, RANDOM_CHECKPOINT, needs_shared
+from support.rig import header, image
+from support.robots import KNUCKLE, profile_text
+
+WRIST = "camera/wrist/image_raw/compressed"
+
+
+def faults(output):
+    return [line for line in output.splitlines() if line.startswith("FAULT")]
+
+
+def doctor(capsys, *options):
+    status, found = main(["doctor", *map(str, options)]), faults(capsys.readouterr().out)
+    assert status == bool(found)
+    return found
+
+
+@pytest.fixture(scope="module")
+def bag(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("doctor") / "bag", generated(3))
+
+
+def test_a_sound_bag_has_no_fault(bag, capsys):
+    assert doctor(capsys, "--bag", bag, "--checkpoint", RANDOM_CHECKPOINT) == []
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["blue_block", "green_towel"])
+def test_the_real_bags_have_no_fault(name, capsys):
+    assert doctor(capsys, "--bag", BAGS / name) == []
+
+
+def scaled(*factors):
+    return lambda topic, m, _: (topic, replace(m, position=m.position * factors))
+
+
+PLANTED = {
+    "no picture came.*wrist_cam": (WRIST, lambda _, m, i: ("wrist_cam", m)),
+    "rate is 1.7 Hz; raise it to 5": (WRIST, lambda t, m, i: i % 3 == 0 and (t, m)),
+    "depth image": (
+        WRIST,
+        lambda t, m, i: (t[:-11], image(stamp(m), np.ones((9, 16), "u2"), "16UC1")),
+    ),
+    "corrupt": (WRIST, lambda t, m, i: (t, replace(m, data=m.data[:-9]))),
+    "not among the joints.*fr3_joint1": (
+        "joint_states",
+        lambda t, m, i: (t, replace(m, name=[n.replace("panda", "fr3") for n in m.name])),
+    ),
+    "panda_joint4.*looks like degrees": ("joint_states", scaled(1, 1, 1, 57.3, 1, 1, 1, 1)),
+    "panda_joint4.*outside its range": ("joint_states", scaled(1, 1, 1, -1, 1, 1, 1, 1)),
+    f"{KNUCKLE}.*outside the gripper's range": ("joint_states", scaled(*[1] * 7, 100)),
+    "not finite": ("joint_states", scaled(np.nan, *[1] * 7)),
+    "silent for 0.7 s": ("joint_states", lambda t, m, i: not 10 <= i < 20 and (t, m)),
+}
+
+
+@pytest.mark.parametrize("words", PLANTED)
+def test_a_fault_in_a_bag_is_named_alone(words, tmp_path, capsys):
+    (where, change), messages = PLANTED[words], generated(3)
+    chosen = [pair for pair in messages if pair[0] == where]
+    changed = filter(None, (change(*pair, index) for index, pair in enumerate(chosen)))
+    bag = write(tmp_path / "bag", [*(pair for pair in messages if pair[0] != where), *changed])
+    (found,) = doctor(capsys, "--bag", bag)
+    assert re.search(words, found)
+    assert ";" in found  # The fix follows it.
+
+
+@pytest.mark.parametrize(("seconds", "words"), [(-3, "3.0 s behind"), (0.4, "0.4 s ahead")])
+def test_a_skewed_clock_is_named(seconds, words, tmp_path, capsys):
+    shift = round(seconds * SECOND)
+    messages = [
+        (t, replace(m, header=header(stamp(m) + shift)), stamp(m)) if t == WRIST else (t, m)
+        for t, m in generated(3)
+    ]
+    (found,) = doctor(capsys, "--bag", write(tmp_path / "bag", messages))
+    assert f"{WRIST}: its clock is {words}; synchronize" in found
+
+
+def test_faults_of_the_model_are_named(bag, tmp_path, capsys, monkeypatch):
+    def fault(checkpoint, *options):
+        (found,) = doctor(capsys, "--bag", bag, "--checkpoint", checkpoint, *options)
+        return found
+
+    shard = next(shutil.copytree(RANDOM_CHECKPOINT, tmp_path / "cut").glob("*.safetensors"))
+    shard.write_bytes(shard.read_bytes()[:-100])
+    assert shard.name in fault(tmp_path / "cut")
+    (robot := tmp_path / "robot.yaml").write_text(profile_text(arm={"key": "joints"}))
+    assert "does not fit the checkpoint" in fault(RANDOM_CHECKPOINT, "--robot", robot)
+    monkeypatch.setattr(planning, "read_card", lambda _: Card("small", (9, 0), 1 << 29))
+    assert "0.5 GiB free, but resident needs" in fault(RANDOM_CHECKPOINT)
+
+
+def test_live_it_finds_a_controller_that_is_wrong_or_deaf_and_moves_nothing():
+    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
+    from rclpy.parameter import Parameter
+    from rclpy.qos import qos_profile_sensor_data
+    from sensor_msgs.msg import Image
+    from std_msgs.msg import String
+
+    from dreamzero_ros.nodes.support.messages import image_message
+    from support.cell import Cell
+
+    def examine(*options):
+        command = [sys.executable, "-m", "dreamzero_ros", "doctor", "--namespace", cell.namespace]
+        command += ["--seconds", "2", *options]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            cell.wait(lambda: process.poll() is not None, 120)
+            return process.stdout.read()
+
+    with Cell() as cell:
+        output = examine("--robot", cell.robot, "--checkpoint", demo.CHECKPOINT)
+        assert (faults(output), "arm_controller: it listens" in output) == ([], True), output
+
+        cell.simulator.set_parameters([Parameter("interpolate_from_desired_state", value=False)])
+        cell.node.create_publisher(String, "text", 1)
+        large = cell.node.create_publisher(Image, "large", qos_profile_sensor_data)
+        picture = np.zeros((400, 600, 3), np.uint8)
+        cell.node.create_timer(0.1, lambda: large.publish(image_message(picture, cell.now())))
+        cameras = dict(cell.profile.cameras) | {"front": "text", "wrist": "large"}
+        cell.robot.write_text(profile_text("demo", cameras=cameras))
+        output = examine("--robot", cell.robot)
+        assert "set `interpolate_from_desired_state: true`" in output
+        assert "FAULT  text: its type is std_msgs/msg/String" in output
+        assert "large: it is best-effort" in output
+
+        cell.robot.write_text(profile_text("demo", arm={"controller_name": "other"}))
+        (found,) = faults(examine("--robot", cell.robot))
+        assert "nothing listens" in found
+        assert cell.sent == []

@@ -1,0 +1,102 @@
+"""Recorded passes give the goldens, with a tape of CPU operations in place of a CUDA graph.
+
+Like a graph, the tape runs no Python when it is replayed. It keeps the addresses and the numbers
+that it was recorded with, so anything that is not copied to its fixed place goes stale.
+"""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from dreamzero_ros import Policy, Sampling
+from dreamzero_ros.policy.loading import load_pipeline
+from dreamzero_ros.runtime import graphs
+from dreamzero_ros.schema.runtime import Runtime
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close
+
+CASE = Case("mask8", PORTABLE)
+GOLDEN = CASE.golden["actions"]
+
+
+class Tape(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        self.operations.append((func, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for func, args, kwargs, result in self.operations:
+            again = func(*args, **kwargs)
+            for fixed, value in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                if fixed.data_ptr() != value.data_ptr():
+                    fixed.copy_(value)
+
+    def pool(self):
+        return None
+
+
+@pytest.fixture
+def tapes(monkeypatch):
+    made = []
+
+    def record(work, stream, pool):
+        with Tape() as tape:
+            result = work()
+        made.append(tape)
+        return tape, result
+
+    monkeypatch.setattr(graphs, "record", record)
+    monkeypatch.setattr(torch.cuda, "Stream", object)
+    return made
+
+
+def taped_policy(memory="auto"):
+    pipeline = load_pipeline(RANDOM_CHECKPOINT, "cpu", runtime=Runtime(memory))
+    pipeline.plan, pipeline.batched = replace(pipeline.plan, compile="graphs"), False
+    pipeline.networks.transformer.compiled = True
+    return Policy(pipeline)
+
+
+def actions(session):
+    return [chunk.absolute for chunk in CASE.run(session)]
+
+
+def test_replays_follow_new_text_of_any_length_new_pictures_and_other_sessions(tapes):
+    policy = taped_policy()
+    with policy.session(Sampling(1, video=True)) as session:
+        # The text grows, which moves it, and then shrinks.
+        for tokens in (3, 150, 500, 3, 150):
+            for _ in range(4):
+                session.step(replace(CASE.observation(1), instruction=[5] * tokens))
+    recorded = len(tapes)
+    session = policy.session()
+    assert_close(actions(session), GOLDEN, 1e-4)
+    del session  # Its graphs are given back although it was never closed.
+    assert_close(actions(policy.session()), GOLDEN, 1e-4)
+    assert len(tapes) == recorded
+
+
+def test_two_sessions_share_the_pool_between_their_passes(tapes):
+    policy = taped_policy()
+    one, other = policy.session(), policy.session()
+    for index in range(3):
+        disturbing = other.steps(replace(CASE.observation(2 - index), instruction="wave"))
+        *_, (chunk, _) = zip(one.steps(CASE.observation(index)), disturbing, strict=True)
+        assert_close(chunk.absolute, GOLDEN[index], 1e-4)
+
+
+def test_replays_with_an_8_bit_cache_and_decoupled_noise_equal_plain_passes(tapes):
+    plain, taped = (
+        Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu", memory="cache8"),
+        taped_policy("cache8"),
+    )
+    for sampling in (Sampling(2), Sampling(2, video_final_noise=0.8)):
+        with taped.session(sampling) as session:
+            assert_close(actions(session), actions(plain.session(sampling)), 1e-3)

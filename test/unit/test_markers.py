@@ -1,0 +1,147 @@
+"""The markers' geometry against poses worked out by hand, and pictures that give way."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from dreamzero_ros import DreamZeroError, Sampling, demo
+from dreamzero_ros.engine.local import LocalEngine
+from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.paths import Hands
+from dreamzero_ros.schema.reports import JointChunk
+from support.arms import URDF
+from support.reference import PORTABLE, Case, assert_close
+from support.robots import profile
+
+NAMES = ("shoulder", "elbow", "lift", "jaw")
+HAND = {"key": "gripper", "joint": "jaw", "open": 0.04, "closed": 0}
+
+
+def test_a_chunks_path_and_its_grasp_and_release():
+    rows = np.array(
+        [
+            [0, 0, 0, 0.04],
+            [0, 0, 0.05, 0.019],  # Past the middle, but within the hysteresis.
+            [0, np.pi / 2, 0.1, 0],
+            [np.pi / 2, np.pi / 2, 0.1, 0],
+            [-np.pi / 2, 0, 0, 0.04],
+        ]
+    )
+    tips = [
+        [0.54, 0, 0.15],
+        [0.54, 0, 0.1],
+        [0.28, 0.26, 0.05],
+        [-0.26, 0.28, 0.05],
+        [0, -0.54, 0.15],
+    ]
+    hands = Hands(profile("demo", grippers=[HAND]), Description(URDF))
+    chunk = JointChunk(0, 1, 0, 1, NAMES[::-1], 1 / 15, rows[0, ::-1], rows[:, ::-1], False)
+    (path,) = hands.planned(chunk, dict(zip(NAMES, rows[0], strict=True)))
+    assert hands.frame == "base"
+    assert_close(path.points, tips, 1e-12)
+    assert_close([path.grasps, path.releases], [[tips[2]], [tips[4]]], 1e-12)
+
+
+def test_a_turned_joint_an_offset_and_a_makers_additions(capfd):
+    urdf = URDF.replace(
+        'xyz="0 0 0.225"/>', f'xyz="0 0 0.225" rpy="{np.pi / 2} 0 0"/><maker K="1"/>'
+    )
+    hands = Hands(profile("demo", arm={"tip_offset": [0.1, 0, 0]}), Description(urdf))
+    assert_close(
+        hands.tips({"shoulder": np.pi / 2, "elbow": 0, "lift": 0}), [[0, 0.075, 0.865]], 1e-12
+    )
+    assert capfd.readouterr() == ("", "")
+    with pytest.raises(DreamZeroError, match="no arm has a tip_link"):
+        Hands(profile("yam"), Description(URDF))
+
+
+def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
+    engine, case, events = LocalEngine(policy._pipeline, Sampling(2)), Case("mask8", PORTABLE), []
+    engine.infer(case.observation(0), True)
+    decoding = threading.Thread(target=engine.video_decoder())
+
+    def wanted():
+        if decoding.ident is None:
+            decoding.start()
+            decoding.join(0.5)
+        events.append("pass")
+        return True
+
+    layer = policy._pipeline.networks.vae.autoencoder.decoder.conv_in
+    with layer.register_forward_hook(lambda *_: events.append("layer")):
+        engine.infer(case.observation(1), False, wanted)
+        decoding.join()
+    assert events == ["pass"] * 3 + ["layer"] * 3
+
+
+def test_no_layer_of_the_video_is_decoded_while_the_next_chunk_is_prepared(policy):
+    engine, case, events = LocalEngine(policy._pipeline, Sampling(2)), Case("mask8", PORTABLE), []
+    engine.infer(case.observation(0), True)
+    decoding = threading.Thread(target=engine.video_decoder())
+
+    def encoding(*_):
+        if decoding.ident is None:
+            decoding.start()
+            decoding.join(0.5)
+        events.append("encode")
+
+    autoencoder = policy._pipeline.networks.vae.autoencoder
+    with (
+        autoencoder.encoder.register_forward_hook(encoding),
+        autoencoder.decoder.conv_in.register_forward_hook(lambda *_: events.append("layer")),
+    ):
+        engine.prepare()
+        decoding.join()
+    assert events == ["encode"] * 6 + ["layer"] * 3
+
+
+def test_the_node_draws_the_plan_the_path_taken_and_its_state():
+    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
+    from visualization_msgs.msg import MarkerArray
+
+    from support.cell import Cell
+
+    def tips(poses):
+        shoulder, elbow, lift = np.reshape(poses, (-1, 3)).T
+        flat = 0.28 * np.exp(1j * shoulder) + 0.26 * np.exp(1j * (shoulder + elbow))
+        return np.transpose([flat.real, flat.imag, 0.15 - lift])
+
+    def points(marker):
+        return [[point.x, point.y, point.z] for point in marker.points]
+
+    with Cell() as cell:
+        arrays = cell.listen(MarkerArray, "dreamzero/markers")
+        cell.start("policy-node", robot=cell.robot, checkpoint=demo.CHECKPOINT, quality="fast")
+        cell.start_motion(speed_scale=0.5)
+        cell.wait(lambda: arrays, 120)
+        cell.set_moving()
+        cell.spin(1)
+        moving, chunk = {marker.ns: marker for marker in arrays[-1].markers[1:]}, cell.chunks[-1]
+        cell.call("dreamzero/stop")
+        cell.wait_for_rest()
+        count = len(cell.chunks)  # While a chunk is computed, the drawing waits.
+        cell.wait(lambda: len(cell.chunks) > count)
+        arrays.clear()
+        cell.wait(lambda: arrays)
+        (taken,) = (marker for marker in arrays[-1].markers if marker.ns == "taken")
+    assert {marker.header.frame_id for marker in moving.values()} == {"base"}
+    assert_close(points(moving["planned"]), tips(chunk.absolute), 1e-9)
+    assert moving["planned"].colors[0].b > 0.9 > 0.2 > moving["planned"].colors[-1].b
+    assert_close(points(taken)[0], tips(cell.scene.start)[0], 1e-6)
+    assert_close(points(taken)[-1], tips(cell.arm.position)[0], 2e-3)
+    instruction, _, state, latency = moving["status"].text.splitlines()
+    assert (instruction, state) == (chunk.instruction, "moving")
+    assert latency == f"latency {chunk.inference_time:.2f} s"
+    assert (moving["status"].scale.x, moving["status"].scale.z) == (0.02, 0.04)
+
+
+def test_text_has_spaces_that_suit_its_letters_and_only_letters_that_rviz2_can_draw():
+    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
+    from visualization_msgs.msg import Marker
+
+    from dreamzero_ros.nodes.viz.lettering import write_on
+
+    write_on(marker := Marker(), "pose le café\n90°\t杯", 0.1)
+    assert marker.text == "pose le cafe\n90???"
+    assert (marker.scale.x, marker.scale.z) == (0.05, 0.1)

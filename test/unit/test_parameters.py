@@ -1,0 +1,209 @@
+"""Parameters, launch arguments, flags, the parameter file and the manual have one declaration."""
+
+import re
+import subprocess
+import sys
+from dataclasses import asdict
+
+import pytest
+import yaml
+
+from dreamzero_ros import DreamZeroError
+from dreamzero_ros.cli.common import model_parser
+from dreamzero_ros.engine.options import choose_engine
+from dreamzero_ros.motion import execution
+from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema import launching, parameters
+from dreamzero_ros.schema.launching import ARGUMENTS, OVERRIDE
+from support.reference import ROOT
+
+ALL = parameters.POLICY | parameters.MOTION
+FLAGS = parameters.MODEL | parameters.SERVER
+PARAMETER_FILE = ROOT / "config" / "dreamzero.yaml"
+LAUNCH_FILE = ROOT / "launch" / "policy.launch.py"
+RELEASED_ARGUMENTS = (
+    "checkpoint revision server token_file robot device quality guidance guided_steps noise_source "
+    "memory compile attention record use_sim_time autostart execute mode speed_scale simulated "
+    "params_file namespace rviz fixed_frame"
+)
+
+
+def other_value(parameter):
+    """One that is valid, and is not the default."""
+    if isinstance(parameter.default, bool):
+        return not parameter.default
+    if parameter.range:
+        return type(parameter.default)(sum(parameter.range) / 2)
+    return next(text for text in (*parameter.choices[1:], "007") if text != parameter.default)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_each_parameter_is_a_launch_argument_that_reaches_its_nodes(name):
+    value = other_value(ALL[name])
+    given = launching.read_arguments({name: str(value), "execute": "true"})
+    for command, table in (("policy-node", parameters.POLICY), ("motion-node", parameters.MOTION)):
+        passed = launching.node_parameters(command, given)
+        assert passed == ({OVERRIDE + name: value} if name in table else {})
+        assert all(type(got) is type(ALL[name].default) for got in passed.values())
+
+
+def test_no_released_argument_is_gone():
+    assert set(RELEASED_ARGUMENTS.split()) <= ARGUMENTS.keys()
+
+
+def test_the_launch_file_names_no_parameter_itself():
+    literals = set(re.findall(r'"(\w+)"', LAUNCH_FILE.read_text()))
+    assert "execute" in literals
+    assert not literals & ALL.keys()
+
+
+def test_the_launch_file_needs_only_what_a_stock_ros_has():
+    """`ros2 launch` runs in the system's Python, without the packages that pip installed."""
+    code = "import sys, numpy; before = set(sys.modules); import dreamzero_ros.schema.launching; "
+    code += "print(*{name.partition('.')[0] for name in sys.modules.keys() - before})"
+    imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert set(imported) - sys.stdlib_module_names <= {"dreamzero_ros", "numpy"}
+
+
+def test_the_flags_are_the_parameters_of_the_model_and_the_server():
+    values = {name: other_value(parameter) for name, parameter in FLAGS.items()}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
+    assert vars(model_parser().parse_args(flags)) == values
+
+
+@pytest.mark.parametrize("name", parameters.MODEL)
+def test_a_flag_and_its_parameter_have_the_same_effect_and_have_one(name):
+    profile, value = load_profile("droid"), other_value(ALL[name])
+    value = "int8" if name == "memory" else 0.5 if name == "video_final_noise" else value
+    defaults = {key: parameter.default for key, parameter in FLAGS.items()} | {"checkpoint": "c"}
+    flags = model_parser().parse_args(["--checkpoint=c", f"--{name.replace('_', '-')}={value}"])
+    by_parameter = choose_engine(defaults | {name: value}, profile)
+    by_flag = choose_engine(
+        {"device": "auto", "dtype": "auto"} | without_auto(vars(flags)), profile
+    )
+    assert by_flag == by_parameter != choose_engine(defaults, profile)
+
+
+def without_auto(flags):
+    """A device or dtype that no flag gave is None, where the parameter says auto."""
+    return {k: v for k, v in flags.items() if v is not None or k not in ("device", "dtype")}
+
+
+def test_the_motion_node_has_the_declared_defaults_and_limits():
+    defaults = {name: parameter.default for name, parameter in parameters.EXECUTION.items()}
+    assert asdict(execution.ExecutionOptions()) == defaults | {"use_sim_time": False}
+    assert ALL["mode"].choices == execution.MODES
+    assert ALL["speed_scale"].range == (execution.MIN_SPEED_SCALE, 1)
+
+
+def test_the_parameter_file_has_each_default_under_its_description():
+    text = PARAMETER_FILE.read_text()
+    values = yaml.safe_load(text)["/**"]["ros__parameters"]
+    assert {n: (v, type(v)) for n, v in values.items()} == {
+        n: (p.default, type(p.default)) for n, p in ALL.items()
+    }
+    flowing = " ".join(text.replace("#", " ").split())
+    for name, parameter in ALL.items():
+        assert f"{parameter.help} {name}: " in flowing
+
+
+def test_the_manual_names_every_argument():
+    manual = (ROOT / "docs" / "interfaces.md").read_text()
+    assert [name for name in ARGUMENTS if not re.search(f"`{name}(`|:=)", manual)] == []
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"guidance": "high"}, "guidance is 'high'; give a number from 0 to 100"),
+        ({"guidance": "nan"}, "give a number"),
+        ({"seed": "1.5"}, "give an integer"),
+        ({"quality": "best"}, "choose one of lossless"),
+        ({"execute": "yes"}, "give true or false"),
+        ({"speed_scale": "0.1"}, "speed_scale can take effect only with execute:=true"),
+        ({"simulated": "false", "execute": "false"}, "only with execute:=true"),
+        ({"fixed_frame": "world"}, "only with rviz:=true"),
+        ({"params_file": "absent.yaml"}, "absent.yaml, which is no file"),
+    ],
+)
+def test_an_argument_that_cannot_take_effect_is_refused(given, words):
+    with pytest.raises(DreamZeroError, match=words):
+        launching.read_arguments(given)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("guidence", "did you mean guidance"),
+        ("speed-scale", "did you mean speed_scale"),
+        ("bsae", "did you mean base"),
+        ("Checkpoint", "did you mean checkpoint"),
+        ("xyz", "valid: robot, .*fixed_frame$"),
+    ],
+)
+def test_an_unknown_argument_is_refused_where_nothing_else_could_read_it(name, words):
+    given = {"launch-prefix": "gdb", "emulate_tty": "true", "robot": "fr3"}
+    launching.refuse_unknown(given, list(ARGUMENTS))
+    with pytest.raises(DreamZeroError, match=f"no argument {name}; {words}"):
+        launching.refuse_unknown(given | {name: "1"}, list(ARGUMENTS))
+
+
+@pytest.mark.parametrize(
+    ("command", "directly"),
+    [
+        ("ros2 launch dreamzero_ros policy.launch.py robot:=fr3", True),
+        (f"ros2 launch {LAUNCH_FILE}", True),
+        ("ros2 launch my_lab policy.launch.py", False),
+        ("ros2 launch my_lab/policy.launch.py", False),
+        ("ros2 launch dreamzero_ros demo.launch.py", False),
+    ],
+)
+def test_a_launch_file_knows_whether_it_was_included(command, directly):
+    assert launching.is_started_directly(LAUNCH_FILE, command.split()) == directly
+
+
+def test_an_including_files_own_arguments_pass_in_silence_but_a_near_miss_does_not():
+    theirs = {
+        "robot_ip": "127.0.0.1",
+        "robot_type": "fr3",
+        "model": "burger",
+        "speed": "0.5",
+        "use_rviz": "true",
+        "global_params": [("use_sim_time", True)],
+        "checkpoints": "/data",
+        "checkpoint": "/data/one",
+    }
+    assert list(launching.near_misses(theirs)) == []
+    assert launching.read_arguments(theirs) == {"checkpoint": "/data/one"}
+    (warning,) = launching.near_misses(theirs | {"speed_scal": "0.1"})
+    assert warning.endswith("speed_scal; did you mean speed_scale?")
+
+
+def test_a_node_takes_the_shipped_file_and_an_argument_wins_over_any_section(tmp_path):
+    rclpy = pytest.importorskip("rclpy", reason="ROS 2 is not installed")
+    import ros  # noqa: F401  It keeps DDS on this machine.
+
+    from dreamzero_ros.nodes.support.parameters import declare, values
+
+    given = launching.read_arguments(
+        {"execute": "true", "speed_scale": "0.1", "guidance": "2", "use_sim_time": "true"}
+    )
+    own = {"speed_scale": 0.9, "guidance": 9.0, "use_sim_time": False, "robot": "fr3"}
+    for command, table in (("policy-node", parameters.POLICY), ("motion-node", parameters.MOTION)):
+        arguments = ["--ros-args", "--params-file", str(PARAMETER_FILE)]
+        for key, content in (("/node", own), ("/**", launching.node_parameters(command, given))):
+            file = tmp_path / f"{len(arguments)}.yaml"
+            file.write_text(yaml.safe_dump({key: {"ros__parameters": content}}))
+            arguments += ["--params-file", str(file)]
+        context = rclpy.Context()
+        context.init(args=arguments, initialize_logging=False)
+        node = rclpy.create_node("node", context=context)
+        try:
+            declare(node, table)
+            expected = {name: p.default for name, p in table.items()} | {"robot": "fr3"}
+            expected |= {name: given[name] for name in given if name in table}
+            assert values(node, table) == expected | {"use_sim_time": True}
+            assert node.get_clock().ros_time_is_active
+        finally:
+            node.destroy_node()
+            context.shutdown()
