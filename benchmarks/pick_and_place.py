@@ -80,7 +80,8 @@ class PhysicalRig(Rig):
 def _scene(cell: Cell, trial: Trial) -> mujoco.MjModel:
     spec = mujoco_spec(cell.urdf)
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10
+    spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+    spec.option.impratio = 10
     for body in spec.bodies:
         body.gravcomp = 1
     spec.add_exclude(bodyname1="panda_link0", bodyname2="panda_link1")

@@ -24,7 +24,8 @@ class StalledClient:
 
     def __init__(self, url: str) -> None:
         address = parse_uri(url)
-        self._protocol, self._socket = ClientProtocol(address), socket.socket()
+        self._protocol = ClientProtocol(address)
+        self._socket = socket.socket()
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         self._socket.connect((address.host, address.port))
         self._protocol.send_request(self._protocol.connect())

@@ -41,7 +41,8 @@ class _GrowingCache(KVCache):
 class FlowMatching:
     def __init__(self, pipeline: Pipeline, grey: Tensor) -> None:
         """`grey` is the latent of a grey picture, which pads the conditioning."""
-        self._pipeline, self._grey = pipeline, grey
+        self._pipeline = pipeline
+        self._grey = grey
         self._transformer = transformer = pipeline.networks.transformer
         self._generator = np.random.default_rng(0)
         # An untrained CLIP has nothing to tell, so what it would add is fixed at zero.

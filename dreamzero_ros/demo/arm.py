@@ -29,14 +29,16 @@ class SimulatedArm:
         controller: str = "stiff",
         from_desired_state: bool = True,
     ) -> None:
-        self.names, self.from_desired_state = list(names), from_desired_state
+        self.names = list(names)
+        self.from_desired_state = from_desired_state
         self.position = np.array(position, float)
         self.velocity = np.zeros_like(self.position)
         self.blocked = False
         self.speed_scaling = 1.0
         self.largest_step = 0.0
         """The most by which a new trajectory has made the reference jump."""
-        self._lag, self._time = LAGS[controller], now
+        self._lag = LAGS[controller]
+        self._time = now
         self.hold(self.position, now)
 
     def hold(self, position: ArrayLike, now: int) -> None:
@@ -46,7 +48,8 @@ class SimulatedArm:
     def scale_speed(self, factor: float, now: int) -> None:
         """Slow the time within a trajectory, as a UR's slider does. 0 is a pause."""
         self.advance(now)
-        self._seconds, self._start = float(self._seconds_at(now)), now
+        self._seconds = float(self._seconds_at(now))
+        self._start = now
         self.speed_scaling = factor
 
     def trajectory_time(self, now: int) -> int:
@@ -110,11 +113,13 @@ class SimulatedArm:
             old, new = self.reference(np.array([max(self._time, self._start), now]))
             trail = (new - old) / seconds * self._lag
             self.position = new - trail + (before - old + trail) * math.exp(-seconds / self._lag)
-        self.velocity, self._time = (self.position - before) / seconds, now
+        self.velocity = (self.position - before) / seconds
+        self._time = now
 
     def _follow(self, curve: PPoly, stamp: int, now: int) -> None:
         """Each trajectory starts at the true time, however far scaling had slowed the last."""
-        self._curve, self.trajectory_stamp = curve, stamp
+        self._curve = curve
+        self.trajectory_stamp = stamp
         self._received = self._start = now
         self._seconds = 0.0
 

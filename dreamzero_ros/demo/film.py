@@ -16,7 +16,8 @@ _LAST_FRAME_MS = 1500
 
 class DemoFilm:
     def __init__(self, instruction: str, rate: float) -> None:
-        self._instruction, self._milliseconds = instruction, round(1000 / rate)
+        self._instruction = instruction
+        self._milliseconds = round(1000 / rate)
         self._cameras: dict[int, np.ndarray] = {}
         self._predicted: dict[int, np.ndarray] = {
             0: np.full((2 * HEIGHT, 2 * WIDTH, 3), _PAPER, np.uint8)

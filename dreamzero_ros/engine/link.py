@@ -34,7 +34,9 @@ class ServerLink:
     """Blocking, over an event loop of its own, because a send to a frozen server never returns."""
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        self.url, self._token, self.timeout = url, token, timeout
+        self.url = url
+        self._token = token
+        self.timeout = timeout
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="link", daemon=True)
         self._thread.start()
@@ -150,7 +152,8 @@ class ServerLink:
         return await self._socket.recv()
 
     async def _abort(self) -> None:
-        socket, self._socket = self._socket, None
+        socket = self._socket
+        self._socket = None
         if self._keeper:
             self._keeper.cancel()
         if socket:

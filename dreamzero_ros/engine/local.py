@@ -27,8 +27,10 @@ _log = logging.getLogger("dreamzero_ros")
 
 class LocalEngine:
     def __init__(self, pipeline: Pipeline, sampling: Sampling) -> None:
-        self._pipeline, self._sampling = pipeline, sampling
-        self.session, self._scheduler = Session(pipeline, sampling, None), Scheduler(pipeline)
+        self._pipeline = pipeline
+        self._sampling = sampling
+        self.session = Session(pipeline, sampling, None)
+        self._scheduler = Scheduler(pipeline)
         self._video: Video | None = None
         self._idle = threading.Event()
         self._idle.set()
@@ -78,7 +80,8 @@ class LocalEngine:
                 self._scheduler.step()
         if future.cancelled():
             return None
-        chunk, self._video = future.result(), job.video
+        chunk = future.result()
+        self._video = job.video
         return chunk
 
     def video_decoder(self) -> Video | None:

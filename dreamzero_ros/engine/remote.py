@@ -70,7 +70,8 @@ class _Metadata(BaseModel):
 
 class RemoteEngine:
     def __init__(self, options: RemoteOptions) -> None:
-        self._options, self._link = options, ServerLink(options.url, options.token, options.timeout)
+        self._options = options
+        self._link = ServerLink(options.url, options.token, options.timeout)
         self._session_id = ""
         self._chunk_seconds = 0.0
         self._cold_calls = _COLD_CALLS
@@ -97,7 +98,9 @@ class RemoteEngine:
         except ServerError:
             self.close()
             raise
-        self._session_id, self._cold_calls, slowest = "", 0, float(seconds.max())
+        self._session_id = ""
+        self._cold_calls = 0
+        slowest = float(seconds.max())
         self._follow_warm_up(slowest)
         _log.info(f"warmed up: the slowest chunk took {slowest:.2f} s")
         return slowest

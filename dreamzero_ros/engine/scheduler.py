@@ -35,7 +35,9 @@ class Scheduler:
     """Earliest deadline first, one pass at a time. Cancelling a future aborts its chunk."""
 
     def __init__(self, pipeline: Pipeline, clock: Callable[[], float] = time.monotonic) -> None:
-        self._pipeline, self._clock, self._lock = pipeline, clock, threading.Condition()
+        self._pipeline = pipeline
+        self._clock = clock
+        self._lock = threading.Condition()
         self._entries: list[_Entry] = []
         self._chores: list[tuple[Callable[[], Any], Future[Any]]] = []
         self._preparations: list[Callable[[], None]] = []

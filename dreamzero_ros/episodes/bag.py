@@ -19,8 +19,10 @@ class Bag:
     """A folder, an .mcap file or a .db3 file. Use it in a `with` statement."""
 
     def __init__(self, path: Path, namespace: str = "") -> None:
-        self.path, self._namespace = path, namespace
-        self._stack, self._readers = ExitStack(), list[Any]()
+        self.path = path
+        self._namespace = namespace
+        self._stack = ExitStack()
+        self._readers = list[Any]()
         self.warnings: list[str] = []
         if not path.exists():
             raise InputError(f"there is no bag {path}; give a bag's folder, .mcap or .db3")

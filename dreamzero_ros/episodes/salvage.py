@@ -19,9 +19,12 @@ class Salvaged:
     """The messages before the cut, behind the part of rosbags' reader that we use."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._store = path, get_typestore(Stores.ROS2_JAZZY)
+        self._path = path
+        self._store = get_typestore(Stores.ROS2_JAZZY)
         self._channels: dict[int, _SalvagedTopic] = {}
-        self.start_time, self.end_time, kinds = 2**63, 0, {}
+        self.start_time = 2**63
+        self.end_time = 0
+        kinds = {}
         for record in self._records():
             if isinstance(record, Schema):
                 kinds[record.id] = record.name

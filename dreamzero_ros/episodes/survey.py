@@ -51,7 +51,8 @@ class Survey:
     def __init__(self, profile: Profile, recorded: bool = False) -> None:
         """Messages that were `recorded` can wait for their pictures to be decoded."""
         self._recorded = recorded
-        self.profile, self.end = profile, 0
+        self.profile = profile
+        self.end = 0
         self._ours = set(profile.joint_names)
         self.cameras: dict[str, Track] = {}
         self._health = CameraHealth(profile)
@@ -104,10 +105,8 @@ class Survey:
                 tracks.append(track := self.joints.setdefault(name, Track()))
                 if complete and math.isfinite(position := float(message.position[index])):
                     self._positions[name] = position
-                    track.lowest, track.highest = (
-                        min(track.lowest, position),
-                        max(track.highest, position),
-                    )
+                    track.lowest = min(track.lowest, position)
+                    track.highest = max(track.highest, position)
                 else:
                     track.refusal = "a position is missing or not finite; check the driver"
             elif len(self.other_joints) < _MAX_OTHER_JOINTS:

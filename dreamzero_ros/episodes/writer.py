@@ -36,7 +36,9 @@ class BagWriter:
 
     def __init__(self, path: Path, topics: Mapping[str, Topic], limit: int) -> None:
         """`limit` is in bytes. The folder's metadata.yaml, unless foreign, describes this file."""
-        self.path, self._topics, self._limit = path, topics, limit
+        self.path = path
+        self._topics = topics
+        self._limit = limit
         self.problem = ""
         """Why the recording ended early."""
         self._file = path.open("xb")

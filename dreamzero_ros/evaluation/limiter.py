@@ -36,7 +36,8 @@ class Limiter:
             self.caveat = "the bag has no robot_description, so the workspace is not checked"
             arms = tuple(arm.model_copy(update={"workspace": None}) for arm in profile.arms)
             profile = profile.model_copy(update={"arms": arms})
-        self._profile, self._limits = profile, None
+        self._profile = profile
+        self._limits = None
         if profile.driven_arms:
             # Nothing moves here, so a computer without the robot's meshes may still judge the rest.
             description = Description(urdf) if urdf else None

@@ -47,17 +47,16 @@ class Run:
         instruction: str | None,
         commands: str | None,
     ) -> None:
-        profile, self.name = binding.profile, str(bag.path)
+        profile = binding.profile
+        self.name = str(bag.path)
         self.joints = [name for name in binding.columns if name in profile.joint_names]
         self._columns = [binding.columns.index(name) for name in self.joints]
         arms = {name: joint for arm in profile.arms for name, joint in arm.joints.items()}
         # In units of each joint's max_jump, so that metres and radians can be added up.
         self._weights = np.array([1 / arms[n].max_jump if n in arms else 0 for n in self.joints])
-        self.truth, self.film, self.outcomes = (
-            Truth(bag, profile, commands),
-            Film(),
-            list[Outcome](),
-        )
+        self.truth = Truth(bag, profile, commands)
+        self.film = Film()
+        self.outcomes = list[Outcome]()
         urdfs = bag.messages(
             dict.fromkeys([profile.description_topic, "robot_description"], recording.TEXT)
         )

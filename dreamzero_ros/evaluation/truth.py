@@ -22,7 +22,8 @@ class Truth:
     def __init__(self, bag: Bag, profile: Profile, commands: str | None) -> None:
         if commands and not bag.has(commands):
             raise InputError(f"{bag.path} has no topic {commands}; correct --commands")
-        self._origin, self._longest_gap = bag.span[0], profile.timeouts.sensing
+        self._origin = bag.span[0]
+        self._longest_gap = profile.timeouts.sensing
         self.recorded = bag.has(recording.SETTINGS)
         topics = [recording.JOINTS] if self.recorded else profile.joint_state_topics
         commanded = self._read(bag, profile, [commands or COMMANDS])

@@ -76,7 +76,8 @@ class Sizes:
 class Networks(nn.Module):
     def __init__(self, config: Config, sizes: Sizes) -> None:
         super().__init__()
-        self.config, self.sizes = config, sizes
+        self.config = config
+        self.sizes = sizes
         self.transformer = Transformer(config, sizes.text.width, sizes.image.width, sizes.robot_dim)
         self.text_encoder = TextEncoder(sizes.text)
         self.image_encoder = ImageEncoder(sizes.image)

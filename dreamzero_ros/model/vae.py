@@ -86,7 +86,8 @@ class Vae(nn.Module):
             _pad_sides_implicitly(layer)
         self._names = (*_NAMES, *(_WAN22_NAMES if sizes.wan22 else _WAN21_NAMES))
         statistics = _STATISTICS["wan2.2" if sizes.wan22 else "wan2.1"]
-        self._mean, self._std = tuple(statistics["mean"]), tuple(statistics["std"])
+        self._mean = tuple(statistics["mean"])
+        self._std = tuple(statistics["std"])
         self._most_slots = len(list(self.autoencoder.encoder.modules()))
 
     def encode_group(self, pictures: Tensor, past: Past) -> tuple[Tensor, Past]:

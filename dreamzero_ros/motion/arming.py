@@ -27,7 +27,8 @@ class LimitsLoader:
     """Reads a robot's description once, which can take seconds, and in `background` if given."""
 
     def __init__(self, profile: Profile, background: Executor | None) -> None:
-        self._profile, self._background = profile, background
+        self._profile = profile
+        self._background = background
         self._texts = {"urdf": "", "srdf": ""}
         self._future: Future[Described] | None = None
 

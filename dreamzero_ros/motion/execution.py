@@ -57,7 +57,9 @@ class Execution:
         now: Now,
         notify: Callable[[str], None],
     ) -> None:
-        self.limits, self.grippers, self._settings = limits, grippers, settings
+        self.limits = limits
+        self.grippers = grippers
+        self._settings = settings
         self._period = 1 / profile.control_rate
         stiff = profile.controller == "stiff"
         self._filter_lag = profile.lag if stiff else 0.0
@@ -154,7 +156,8 @@ class Execution:
         """For an arm at rest that is blocked at `measured`. It holds if there is no safe way."""
         if path := self._trail.way_back(measured, now.steady):
             origin = self.timeline.reached(self.clock.at(now.ros)).progress
-            self._retreat, self._replan = Plan(self.limits, path, [], origin), True
+            self._retreat = Plan(self.limits, path, [], origin)
+            self._replan = True
 
     def keep_time(self, interval: Interval, now: Now, stalled: bool) -> None:
         """Keep the curve from leaping when the ROS clock does, or when this node was held up."""
@@ -201,7 +204,8 @@ class Execution:
                 self.timeline.renewed(time, planner, self._replan), now.ros
             )
         if trajectories:
-            self._replan, self._renewed_at = False, time
+            self._replan = False
+            self._renewed_at = time
             if not waiting and self._stands_still(now.ros):
                 self.plan = self._retreat = None
         elif planner and not self._replan and (last := self.timeline.last_planned(time)):

@@ -57,7 +57,9 @@ class GripperLogic:
         self, gripper: Gripper, arm: Arm | None, position: float, notify: Callable[[str], None]
     ) -> None:
         """It starts from the measured `position`, so that it is not told what it already does."""
-        self.gripper, self.arm, self._notify = gripper, arm, notify
+        self.gripper = gripper
+        self.arm = arm
+        self._notify = notify
         self._measured = self._closure_at(position)
         self._rested = self._measured
         """The closure at which its last stroke ended."""
@@ -89,7 +91,8 @@ class GripperLogic:
         """The position to send now, if any. It is always within the gripper's range."""
         if self._deferred is None or now < self._not_before:
             return None
-        (self.closure, halts), self._deferred = self._deferred, None
+        (self.closure, halts) = self._deferred
+        self._deferred = None
         self._not_before = now + nanoseconds(self.gripper.min_interval)
         # New commands do not excuse a gripper that has ignored those before.
         ignored = self._stroke if self._stroke and self._stroke.moved_at is None else None
@@ -113,7 +116,8 @@ class GripperLogic:
             return
         self._rested = measured
         if abs(measured - stroke.last) >= _MOVED:
-            stroke.last, stroke.moved_at = measured, now
+            stroke.last = measured
+            stroke.moved_at = now
         closing = self.closure > stroke.began
         if abs(measured - self.closure) <= _ARRIVED:
             self._stroke = None
@@ -143,7 +147,8 @@ class GripperLogic:
                 "its tolerance was changed, and open it before arming"
             )
         elif aborted and closing and (result.stalled or self._is_partly_closed()):
-            self._stroke, self._rested = None, self._measured
+            self._stroke = None
+            self._rested = self._measured
             self._notify(f"{self.gripper.name} aborted a grasp that stalled on an object")
         else:
             self.problem = (

@@ -76,7 +76,9 @@ class TrajectoryLink:
         clock: CurveClock,
         notify: Callable[[str], None],
     ) -> None:
-        self._clock, self._notify, self._limits = clock, notify, timeline.limits
+        self._clock = clock
+        self._notify = notify
+        self._limits = timeline.limits
         self._controllers = {name: _Controller(part) for name, part in columns_of(profile).items()}
         self._messages = [_Message(0, timeline)]
         """From the oldest that a controller may be following to the newest."""
@@ -253,7 +255,8 @@ class TrajectoryLink:
             self._delays.append(min(max(delay, -_LONGEST_DELAY), _LONGEST_DELAY))
         # At full speed, small differences are only the jitter of its cycle.
         if state.factor != 1 or clock.rate != 1 or abs(time - clock.at(state.stamp)) > _SAME_STAMP:
-            clock.ros, clock.curve = state.stamp, time
+            clock.ros = state.stamp
+            clock.curve = time
 
     def _follow_scaling(self, states: list[ControllerState], now: int) -> None:
         running = [state.factor for state in states if not state.paused]

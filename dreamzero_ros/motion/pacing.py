@@ -16,7 +16,8 @@ _TRACK_POINTS = 8192
 
 class Pacing:
     def __init__(self, continuous: bool, notify: Callable[[str], None]) -> None:
-        self._may_overlap, self._notify = continuous, notify
+        self._may_overlap = continuous
+        self._notify = notify
         self.continuous = continuous
         self.wanted_since = 0
         """0 while no chunk is wanted."""

@@ -31,7 +31,8 @@ class JointPath:
         halts: Sequence[float] = (),
     ) -> None:
         """An arm at `start` takes it up at the row `first`, and rests at each of `halts`."""
-        self.first_row, self.last_row = first, len(rows) - 1
+        self.first_row = first
+        self.last_row = len(rows) - 1
         self._tolerance = limits.tolerance
         self.rate = speed_scale / period
         """Rows a second, where no limit binds."""

@@ -28,7 +28,9 @@ class Plan:
         self, limits: Limits, path: JointPath, grips: Sequence[Grip], origin: float
     ) -> None:
         """`origin` is the progress at row 0."""
-        self._limits, self.path, self.origin = limits, path, origin
+        self._limits = limits
+        self.path = path
+        self.origin = origin
         self.grips = list(grips)
         """Those that have not been carried out. The arm does not go past one that halts it."""
         self.limited = set(path.limited)

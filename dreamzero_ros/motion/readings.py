@@ -31,7 +31,8 @@ class Readings:
         self._driven = profile.driven_joints
         self._heard: dict[str, int] = {}
         self._recent = {name: deque[tuple[int, float]](maxlen=3) for name in self._driven}
-        self._bad_reading, self._bad_until = "", 0
+        self._bad_reading = ""
+        self._bad_until = 0
         self.describe(None)
 
     def describe(self, description: Description | None) -> None:
@@ -129,4 +130,5 @@ class Readings:
             self._distrust(why, now)
 
     def _distrust(self, why: str, now: Now) -> None:
-        self._bad_reading, self._bad_until = why, now.steady + _DISTRUSTED_FOR
+        self._bad_reading = why
+        self._bad_until = now.steady + _DISTRUSTED_FOR

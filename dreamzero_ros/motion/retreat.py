@@ -22,7 +22,8 @@ class Trail:
     """Where the arm was told to be, since it last stood still for a second."""
 
     def __init__(self, limits: Limits, tracking_limits: np.ndarray) -> None:
-        self._limits, self._slack = limits, tracking_limits
+        self._limits = limits
+        self._slack = tracking_limits
         self._positions: deque[np.ndarray] = deque(maxlen=_MAX_POINTS)
         self._moved_at = 0
 

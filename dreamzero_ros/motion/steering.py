@@ -20,7 +20,8 @@ class Steering:
     """What the limits allow after `step`."""
 
     def __init__(self, limits: Limits, step: Step) -> None:
-        self._limits, self._step = limits, step
+        self._limits = limits
+        self._step = step
         self._bounds, self._walls = limits.constraints(step.position, step.velocity)
         self._gradients = np.array([wall.gradient for wall in self._walls])
         rooms = np.array([wall.room for wall in self._walls])

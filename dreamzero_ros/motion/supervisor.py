@@ -35,12 +35,16 @@ class Supervisor:
         """Slow work goes to `background`. Without one it is done on the spot."""
         if not profile.driven_arms:
             raise ProfileError("no arm of the profile has an output, so there is nothing to drive")
-        self._profile, self._settings, self._notify = profile, settings, notify
+        self._profile = profile
+        self._settings = settings
+        self._notify = notify
         self.watchdog = Watchdog(profile, notify)
         self.loader = LimitsLoader(profile, background)
         self._described: Described | None = None
         self.execution: Execution | None = None
-        self.armed, self._faulted, self._reason = False, False, "not armed yet"
+        self.armed = False
+        self._faulted = False
+        self._reason = "not armed yet"
         self._blocked = False
         """Whether the arm is to be eased back once it has braked."""
         self._chunk_timeout = profile.timeouts.chunk
@@ -110,8 +114,11 @@ class Supervisor:
         execution.hear(self.watchdog.controller_states(now), now)
         if execution.link.problem:
             raise DreamZeroError(execution.link.problem)
-        self.execution, self._last_tick = execution, now
-        self.armed, self._faulted, self._blocked = True, False, False
+        self.execution = execution
+        self._last_tick = now
+        self.armed = True
+        self._faulted = False
+        self._blocked = False
 
     def stop(self, reason: str) -> None:
         """Brake, hold and disarm. An earlier fault keeps its reason."""
@@ -315,7 +322,9 @@ class Supervisor:
         rows = rows + readings.turns_between(anchor, told)
         check_plausible(rows, first, readings.measured_near(told), limits)
         execution.follow(rows, grips, chunk.stamp, now)
-        self._sequence, self._plan, self._told = chunk.sequence, execution.plan, set()
+        self._sequence = chunk.sequence
+        self._plan = execution.plan
+        self._told = set()
 
     def _watch(self, execution: Execution, now: Now) -> None:
         waited, patience = now.steady - execution.wanted_steady, self._chunk_timeout

@@ -49,7 +49,8 @@ class Watchdog:
         self.readings.add(topic, message, now)
 
     def add_policy(self, report: PolicyReport, now: Now) -> None:
-        self.policy, self._policy_heard = report, now.steady
+        self.policy = report
+        self._policy_heard = now.steady
         episode = report.episode_id
         if self._episodes and episode == self._episodes[-1]:
             return

@@ -82,7 +82,8 @@ def _ignore(_: object) -> None:
 
 class _Listener:
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
-        self._node, self._executor = node, SingleThreadedExecutor()
+        self._node = node
+        self._executor = SingleThreadedExecutor()
         self.outputs = _Outputs(node, profile, stack)
         self._executor.add_node(node)
         self.survey = Survey(profile)

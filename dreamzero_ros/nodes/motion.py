@@ -186,7 +186,8 @@ class MotionNode(ManagedNode):
         return "braking; arm again to resume"
 
     def _on_stop_topic(self, message: Bool) -> None:
-        newly_held, self._stop_held = message.data and not self._stop_held, message.data
+        newly_held = message.data and not self._stop_held
+        self._stop_held = message.data
         if newly_held:
             self._stop(f"a stop was requested on the topic {names.STOP}")
 
@@ -260,7 +261,8 @@ class MotionNode(ManagedNode):
         )
         if same and now.steady - self._reported_at < _REPORT_EVERY:
             return
-        self._reported, self._reported_at = report, now.steady
+        self._reported = report
+        self._reported_at = now.steady
         reason = self._with_names(report.reason)
         self._rivals.note_own_status(report.stamp)
         self._status.publish(messages.motion_message(replace(report, reason=reason)))

@@ -132,7 +132,8 @@ class PolicyNode(ManagedNode):
         self.get_logger().info("active")
 
     def _go_idle(self) -> None:
-        self._tasks.enabled, self._motion = False, None
+        self._tasks.enabled = False
+        self._motion = None
         self._tasks.abort("the node was deactivated")
         self._observer.reset()
         self._observer.inputs.clear()
@@ -173,7 +174,8 @@ class PolicyNode(ManagedNode):
         self._telemetry.on_joints(self._observer.inputs)
 
     def _on_motion(self, message: MotionStatus) -> None:
-        self._motion, self._motion_heard = messages.motion_from(message), time.monotonic()
+        self._motion = messages.motion_from(message)
+        self._motion_heard = time.monotonic()
         self._observer.follow(self._motion)
         self._announce()
         self._observe()
@@ -243,7 +245,8 @@ class PolicyNode(ManagedNode):
 
     def _complain(self, text: str) -> None:
         """About something that is over by the time of the next report."""
-        self._complaint, self._complaint_until = text, time.monotonic() + _COMPLAINT_LASTS
+        self._complaint = text
+        self._complaint_until = time.monotonic() + _COMPLAINT_LASTS
 
     def _report(self) -> PolicyReport:
         if not self.active:

@@ -60,7 +60,8 @@ class Recorder:
         stack.callback(self._close)
         self._robot: Description | None = None
         """Only the writer's thread uses it."""
-        self._spacing, self._joints_at = nanoseconds(0.5 / profile.control_rate), 0
+        self._spacing = nanoseconds(0.5 / profile.control_rate)
+        self._joints_at = 0
         self._opening = {
             recording.SETTINGS: recording.RecordedSettings(
                 version=recording.FORMAT_VERSION,
@@ -108,7 +109,8 @@ class Recorder:
 
     def _open(self, now: int) -> None:
         """With the first message, because simulated time may not have begun before."""
-        texts, self._opening = self._opening, {}
+        texts = self._opening
+        self._opening = {}
         for topic, text in texts.items():
             self.add(topic, String(data=text), now)
             if topic == recording.DESCRIPTION:

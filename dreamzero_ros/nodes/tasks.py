@@ -30,7 +30,8 @@ class _Task:
 
 class Tasks:
     def __init__(self, node: Node, instruct: Callable[[str], None]) -> None:
-        self._node, self._instruct = node, instruct
+        self._node = node
+        self._instruct = instruct
         self._task: _Task | None = None
         self.enabled = False
         self._server = ActionServer(
@@ -91,7 +92,8 @@ class Tasks:
         return await task.ended
 
     def _end(self, outcome: str, message: str) -> None:
-        task, self._task = self._task, None
+        task = self._task
+        self._task = None
         if task:
             getattr(task.handle, outcome)()
             task.ended.set_result(ExecuteInstruction.Result(message=message, chunks=task.chunks))

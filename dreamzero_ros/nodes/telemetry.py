@@ -43,7 +43,9 @@ class Telemetry:
     def __init__(
         self, node: ManagedNode, binding: Binding, recorder: Recorder | None, stack: ExitStack
     ) -> None:
-        self._node, self._recorder, profile = node, recorder, binding.profile
+        self._node = node
+        self._recorder = recorder
+        profile = binding.profile
         self._pictures = Pictures(node, binding.embodiment.horizon / profile.control_rate, stack)
         self._markers = Markers(node, profile, stack)
         self._urdf = AdaptiveQosSubscription(

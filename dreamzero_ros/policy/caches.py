@@ -65,4 +65,5 @@ class Caches:
                 text = None if branch.prompt == prompt else self._pipeline.text(prompt)
                 branch.prompt, branch.known = None, 0  # In case reading fails half way.
                 branch.runner.begin(text, image)
-                branch.prompt, branch.image = prompt, window.image
+                branch.prompt = prompt
+                branch.image = window.image

@@ -33,7 +33,9 @@ class Job:
     """It holds all of a request's state. Its session moves on only in `finish`."""
 
     def __init__(self, turns: Turns, program: Program) -> None:
-        self.turns, self._program, self._turn = turns, program, 0
+        self.turns = turns
+        self._program = program
+        self._turn = 0
         self.works: list[batching.Work] = []
         self.error: Exception | None = None
         self.video: Video

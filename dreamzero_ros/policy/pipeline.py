@@ -50,8 +50,10 @@ class Pipeline:
         tokenizer: Tokenizer,
         framing: Framing = Framing(),  # noqa: B008
     ) -> None:
-        self.networks, self.transforms = networks, transforms
-        self.plan, self.slots = RunPlan(), Slots()
+        self.networks = networks
+        self.transforms = transforms
+        self.plan = RunPlan()
+        self.slots = Slots()
         self.batched = False
         """Whether guidance branches, and requests that run together, share their passes."""
         self.peer: Peer | None = None

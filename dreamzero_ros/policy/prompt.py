@@ -65,7 +65,8 @@ class Prompter:
                 f"{vocabulary}; give the tokenizer that this checkpoint was trained with"
             )
         self.template: str = template or templates[tag]
-        self._tokenizer, self._sizes = tokenizer, sizes
+        self._tokenizer = tokenizer
+        self._sizes = sizes
         self.negative = self._tokenize(clean(_PROMPTS["negative"]))
 
     def text(self, instruction: str) -> str:

@@ -46,13 +46,15 @@ class _Skipping:
     def __init__(self, sampling: Sampling, count: int) -> None:
         mask = None if sampling.sigmas else STEP_MASKS.get(str(sampling.steps))
         self._mask = None if sampling.steps == "dynamic" else mask or range(count)
-        self._count, self.last_possible = count, self._mask[-1] if self._mask else count - 1
+        self._count = count
+        self.last_possible = self._mask[-1] if self._mask else count - 1
         self._previous: Tensor | None = None
 
     def step_after(self, step: int, video_velocity: Tensor) -> int:
         if self._mask:
             return next((later for later in self._mask if later > step), self._count)
-        previous, self._previous = self._previous, video_velocity.flatten()
+        previous = self._previous
+        self._previous = video_velocity.flatten()
         if previous is None or step == self.last_possible:
             return step + 1
         # The only value that the host reads while denoising.

@@ -48,11 +48,14 @@ class Session:
             raise DreamZeroError("a second device has nothing to do at guidance 1; give only one")
         pipeline.prompter.negative_prompt(sampling.negative_prompt)
         check_source(sampling, pipeline.networks.device)
-        self._pipeline, self._sampling, self._caches = pipeline, sampling, Caches(pipeline)
+        self._pipeline = pipeline
+        self._sampling = sampling
+        self._caches = Caches(pipeline)
         self._noise = None if noise is None else checked_noise(noise, pipeline.noise_shapes)
         self._head_start = HeadStart(pipeline)
         self._episode = Episode(PredictedVideo(pipeline.networks), Instructions())
-        self._turns, self._closed = Turns(), False
+        self._turns = Turns()
+        self._closed = False
 
     def __enter__(self) -> "Session":
         return self
@@ -167,7 +170,8 @@ class Session:
         chunk = _chunk(pipeline, request, samples, window.position(), buffer[-1], instruction.id)
 
         def commit() -> tuple[Chunk, Video]:
-            episode.buffer, episode.window = buffer, window
+            episode.buffer = buffer
+            episode.window = window
             episode.instructions.count_chunk(instruction)
             caches.keep(window, len(prompts))
             anchor = window.observed[0] if chunk.restarted else None

@@ -38,7 +38,8 @@ class Stitcher:
         target_size: tuple[int, int] | None,
         layout: Layout | None = None,
     ) -> None:
-        self._recipe, self._target_size = transforms, target_size
+        self._recipe = transforms
+        self._target_size = target_size
         self.layout = [list(row) for row in layout or _trained_layout(transforms.embodiment)]
         views, lengths = transforms.embodiment.views, {len(row) for row in self.layout}
         if {cell for row in self.layout for cell in row} - {BLACK} != set(views) or len(

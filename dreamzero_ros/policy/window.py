@@ -20,7 +20,8 @@ class Conditioning:
 
     def __init__(self, latents: Iterator[Tensor], length: int) -> None:
         self._latents: Iterator[Tensor] | None = latents
-        self._length, self._frames = length, list[Tensor]()
+        self._length = length
+        self._frames = list[Tensor]()
 
     def frames(self, position: int, count: int) -> Tensor:
         """With a mask, which marks the first frame as known, before the latents' channels."""

@@ -11,7 +11,9 @@ from dreamzero_ros.schema.errors import listing
 
 class Binding:
     def __init__(self, profile: Profile, embodiment: Embodiment) -> None:
-        self.profile, self.embodiment, self._keys = profile, embodiment, profile.keys
+        self.profile = profile
+        self.embodiment = embodiment
+        self._keys = profile.keys
         self._check()
         columns: dict[str, Joint] = {}
         for key, size in embodiment.action_keys.items():

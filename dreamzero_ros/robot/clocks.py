@@ -26,7 +26,8 @@ class _Clock:
 class Clocks:
     def __init__(self, use_arrival: bool, notify: Callable[[str], None]) -> None:
         """`notify` is told the same things again after each `reset`."""
-        self._use_arrival, self._notify = use_arrival, notify
+        self._use_arrival = use_arrival
+        self._notify = notify
         self.reset()
 
     def reset(self) -> None:

@@ -14,7 +14,8 @@ _MAX_SAMPLES = 8192
 
 class Joints:
     def __init__(self, profile: Profile, clocks: Clocks, timeout: float) -> None:
-        self._clocks, self._timeout = clocks, nanoseconds(timeout)
+        self._clocks = clocks
+        self._timeout = nanoseconds(timeout)
         topics = " or ".join(profile.joint_state_topics)
         self.streams = {
             name: Stream[float](f"{name} on {topics}", self._timeout)

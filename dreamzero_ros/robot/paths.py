@@ -23,7 +23,8 @@ class Hands:
     """One for each arm with a `tip_link`. Grippers belong to the arms in the profile's order."""
 
     def __init__(self, profile: Profile, description: Description) -> None:
-        self._names, self.frame = profile.joint_names, description.root
+        self._names = profile.joint_names
+        self.frame = description.root
         arms = [(index, arm) for index, arm in enumerate(profile.arms) if arm.tip_link]
         if not arms:
             raise ProfileError("no arm has a tip_link; give it one in the robot profile")

@@ -24,7 +24,8 @@ class Stream(Generic[T]):
         """Why the newest message was not taken."""
         self.unhelpful = ""
         """What has come since the newest value that is no fault, and has no value either."""
-        self.dropped, self.dropped_at = "", 0
+        self.dropped = ""
+        self.dropped_at = 0
         """What was wrong with the last malformed message, and when it came."""
         self._arrival = 0
 
@@ -45,7 +46,9 @@ class Stream(Generic[T]):
 
     def refuse(self, why: str, now: int) -> None:
         """Note a malformed message."""
-        self.refusal, self.dropped, self.dropped_at = why, why, now
+        self.refusal = why
+        self.dropped = why
+        self.dropped_at = now
 
     def is_fresh(self, now: int) -> bool:
         return bool(self.stamps) and now - self._arrival <= self.timeout

@@ -117,7 +117,9 @@ def _end(process: "subprocess.Popen[str]") -> None:
 
 class _RemoteRunner:
     def __init__(self, peer: Peer, name: int) -> None:
-        self._peer, self._name, self._owed = peer, name, False
+        self._peer = peer
+        self._name = name
+        self._owed = False
 
     def begin(self, text: Tensor | None, image: AnchorImage) -> None:
         tensors = [image.features] if text is None else [image.features, text]

@@ -25,12 +25,15 @@ class Observer:
 
     def __init__(self, binding: Binding, notify: Callable[[str], None]) -> None:
         """`notify` is told each thing once."""
-        self._binding, self._profile, self._notify = binding, binding.profile, notify
+        self._binding = binding
+        self._profile = binding.profile
+        self._notify = notify
         self._period = nanoseconds(binding.embodiment.horizon / self._profile.control_rate)
         self._told: set[str] = set()
         self.inputs = Inputs(self._profile, self._notify_once)
         self._health = CameraHealth(self._profile)
-        self.instruction, self.instruction_id = "", 0
+        self.instruction = ""
+        self.instruction_id = 0
         self._motion: MotionReport | None = None
         self._now = self._not_before = self._served = 0
         self._last_moment: int | None = None
@@ -45,8 +48,10 @@ class Observer:
 
     def reset(self) -> None:
         """Begin a new episode. A chunk that is being computed is no longer wanted."""
-        self.episode_id, self._sequence = 1 + secrets.randbelow(2**63 - 1), 0
-        self._progress, self._interrupted = Progress(), False
+        self.episode_id = 1 + secrets.randbelow(2**63 - 1)
+        self._sequence = 0
+        self._progress = Progress()
+        self._interrupted = False
         self._forget_calls()
 
     def instruct(self, text: str, now: int) -> None:
@@ -59,7 +64,8 @@ class Observer:
                 self._forget_calls()
             else:
                 self.reset()
-            self.instruction, self.instruction_id = text, (self.instruction_id + 1) % 2**32
+            self.instruction = text
+            self.instruction_id = (self.instruction_id + 1) % 2**32
         if too_long:
             raise InputError(f"an instruction may have {MAX_INSTRUCTION_LENGTH} characters at most")
 
@@ -111,7 +117,8 @@ class Observer:
             positions=inputs.joints.at(moment),
             frames=self._frames(times),
         )
-        self._last_moment, self._served = moment, self._motion.wanted_since if self._motion else 0
+        self._last_moment = moment
+        self._served = self._motion.wanted_since if self._motion else 0
         self._planned = Progress().frame_times(moment, moment + self._period)
         return self.pending
 
@@ -135,7 +142,8 @@ class Observer:
             self._notify_once(notice)
         if request is not self.pending:
             return False
-        self.pending, self._sequence = None, self._sequence + 1
+        self.pending = None
+        self._sequence = self._sequence + 1
         self._not_before = self._freshest()
         return True
 
@@ -178,7 +186,9 @@ class Observer:
 
     def _forget_calls(self) -> None:
         self.pending = None
-        self._last_moment, self._planned, self._served = None, [], 0
+        self._last_moment = None
+        self._planned = []
+        self._served = 0
         # Inputs on a slow clock of their own would take long to reach ours.
         self._not_before = min(self._now, (self._freshest() or self._now) + self.inputs.timeout)
 

@@ -49,7 +49,9 @@ class Conversation:
     """A message is acted on when it arrives, and each gets one reply, in order."""
 
     def __init__(self, service: Service, socket: Connection) -> None:
-        self._service, self._socket, self._chore = service, socket, service.scheduler.between_steps
+        self._service = service
+        self._socket = socket
+        self._chore = service.scheduler.between_steps
         new_session = partial(Session, service.pipeline, service.sampling, None)
         self._histories = Histories(
             new_session, service.scheduler, service.pipeline.slots, Parked(service.parked)

@@ -20,7 +20,8 @@ _log = logging.getLogger("dreamzero_ros")
 
 class Health:
     def __init__(self, pipeline: Pipeline, sampling: Sampling, scheduler: Scheduler) -> None:
-        self._pipeline, self._scheduler = pipeline, scheduler
+        self._pipeline = pipeline
+        self._scheduler = scheduler
         # Clients wait for the probe, so it is short. Asking for the video runs both branches.
         self._one_step = replace(sampling, steps=1, sigmas=None, video=True)
 

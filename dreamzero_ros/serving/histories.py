@@ -30,7 +30,8 @@ class Parked:
     """One connection's exported histories, oldest first."""
 
     def __init__(self, peers: set["Parked"]) -> None:
-        self._peers, self._size = peers, 0
+        self._peers = peers
+        self._size = 0
         self._exports: dict[SessionId, bytes] = {}
         self._lost = deque[int](maxlen=_REMEMBERED_LOSSES)
         """Hashes, because an id may be long."""
@@ -76,8 +77,10 @@ class Histories:
         slots: Slots,
         parked: Parked,
     ) -> None:
-        self._new_session, self._chore = new_session, scheduler.between_steps
-        self._slots, self._parked = slots, parked
+        self._new_session = new_session
+        self._chore = scheduler.between_steps
+        self._slots = slots
+        self._parked = parked
         self._live: dict[SessionId | None, Session] = {None: new_session()}
         """In the order of their last use. One that has no id yet can only be the last."""
 

@@ -39,8 +39,11 @@ class Server:
         token: str | None = None,
         wrap_actions: bool = False,
     ) -> None:
-        self._pipeline, self._token, self._connections = pipeline, token, 0
-        self.scheduler, self._video_thread = Scheduler(pipeline), ThreadPoolExecutor(1, "video")
+        self._pipeline = pipeline
+        self._token = token
+        self._connections = 0
+        self.scheduler = Scheduler(pipeline)
+        self._video_thread = ThreadPoolExecutor(1, "video")
         metadata = {
             "version": wire.PROTOCOL_VERSION,
             "dreamzero_ros": __version__,

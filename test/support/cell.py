@@ -37,7 +37,8 @@ class Cell(MotionWorld):
         super().__init__(arming_seconds=15)
         self.robot = self.folder / "robot.yaml"
         self.robot.write_text(profile_text("demo", **changes))
-        self.profile, self.scene = load_profile(self.robot), Scene.random(0)
+        self.profile = load_profile(self.robot)
+        self.scene = Scene.random(0)
         if start:
             self.scene = replace(self.scene, start=np.array(start))
         self.limits = Limits.of(self.profile, Description(URDF))
@@ -77,7 +78,9 @@ class Cell(MotionWorld):
         """From the start, towards the furthest block."""
         self.call("dreamzero/stop")
         self.wait_for_rest()
-        self.arm.blocked, self.simulator.silent, self.sent = False, set(), []
+        self.arm.blocked = False
+        self.simulator.silent = set()
+        self.sent = []
         self.simulator.rejections.clear()
         self.arm.hold(self.scene.start, self.now())
         self.instruction.publish(

@@ -47,7 +47,9 @@ class _Gripper(Node):
 
     def __init__(self, name, namespace, kind, action, joint, topic, position, speed):
         super().__init__(name, namespace=namespace)
-        self.kind, self.joint, self.speed = kind, joint, speed
+        self.kind = kind
+        self.joint = joint
+        self.speed = speed
         self.open = self.position = self.target = position
         self.thing = None
         """The position at which closing fingers meet an object."""
@@ -85,7 +87,8 @@ class _Gripper(Node):
         self._joints.publish(stamped(state, self.get_clock().now().nanoseconds))
 
     def _finish(self, succeeded, stalled=False):
-        goal, self._goal = self._goal, None
+        goal = self._goal
+        self._goal = None
         self._outcome = succeeded, stalled
         goal.execute()
 

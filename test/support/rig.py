@@ -71,7 +71,9 @@ class Rig:
     def __init__(
         self, profile: Profile, position: Any, settings: ExecutionOptions, urdf: str = ""
     ) -> None:
-        self.profile, self.time, self.urdf = profile, START, urdf
+        self.profile = profile
+        self.time = START
+        self.urdf = urdf
         self.notices: list[str] = []
         self.supervisor = Supervisor(profile, settings, self.notices.append)
         self.supervisor.describe(urdf)
@@ -100,7 +102,8 @@ class Rig:
         self.joints_silent = self.frozen = False
         self.lie: Callable[[np.ndarray], np.ndarray] = lambda position: position
         self.commands_lost = self.feedback_lost = False
-        self.command_delay, self.feedback_delay = TICK, 0
+        self.command_delay = TICK
+        self.feedback_delay = 0
         self.release: str | None = "jazzy"
         """What the controllers report: all, no speed scaling (`humble`), only their reference
         (`early`), or nothing (None)."""
@@ -203,13 +206,17 @@ class ScriptedPolicy:
     """Answers each request after a latency, with the rows that `script` gives for a progress."""
 
     def __init__(self, rig: Rig, script: Callable[[float], np.ndarray], latency: float) -> None:
-        self._rig, self._script, self.latency = rig, script, latency
-        self._served, self.sequence = 0, 0
+        self._rig = rig
+        self._script = script
+        self.latency = latency
+        self._served = 0
+        self.sequence = 0
         self._pending: tuple[int, JointChunk] | None = None
 
     def chunk(self) -> JointChunk:
         rig, report = self._rig, self._rig.report
-        state, self.sequence = rig.joint_state(), self.sequence + 1
+        state = rig.joint_state()
+        self.sequence = self.sequence + 1
         return JointChunk(
             stamp=report.stamp,
             episode_id=report.episode_id,

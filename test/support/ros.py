@@ -41,7 +41,8 @@ class World(ExitStack):
         self.node = self.add(rclpy.create_node("tester", namespace=self.namespace))
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self._diagnostics = self.listen(DiagnosticArray, "diagnostics")
-        self._clients, self.publishers = {}, {}
+        self._clients = {}
+        self.publishers = {}
 
     def add(self, node):
         self.executor.add_node(node)

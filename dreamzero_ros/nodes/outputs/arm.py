@@ -33,7 +33,9 @@ class ArmOutput:
     def __init__(
         self, node: ManagedNode, arm: Arm, columns: slice, use_sim_time: bool, stack: ExitStack
     ) -> None:
-        self._node, self._arm, self._columns = node, arm, columns
+        self._node = node
+        self._arm = arm
+        self._columns = columns
         self.name = str(arm.controller_name)
         self.streamed = arm.output == "positions"
         kind = Float64MultiArray if self.streamed else JointTrajectory

@@ -98,7 +98,9 @@ class _ActionGripper:
         on_result: Callable[[GoalResult], None],
         stack: ExitStack,
     ) -> None:
-        self._node, self._gripper, self._on_result = node, gripper, on_result
+        self._node = node
+        self._gripper = gripper
+        self._on_result = on_result
         self._action = node.resolve_topic_name(str(gripper.name))
         self._activity = ControllerActivity(node, self._action.rpartition("/")[0], stack)
         self._goals = 0

@@ -25,7 +25,8 @@ class Rivals:
     """It goes by what is said. The graph still lists a node for 20 s after it was killed."""
 
     def __init__(self, node: ManagedNode, arms: Sequence[ArmOutput], stack: ExitStack) -> None:
-        self._node, self._arms = node, arms
+        self._node = node
+        self._arms = arms
         self._own_stamps: deque[int] = deque(maxlen=256)
         self._other_heard = -_REMEMBERED_FOR
         self._statuses = PolledSubscription(

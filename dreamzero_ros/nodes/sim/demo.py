@@ -36,7 +36,9 @@ _LEAD = SECOND // 5
 
 class _DemoRun:
     def __init__(self, scene: Scene, film: DemoFilm, check: Callable[[], None]) -> None:
-        self._scene, self._film, self._check = scene, film, check
+        self._scene = scene
+        self._film = film
+        self._check = check
         urdf, cameras = demo.DESCRIPTION.read_text(), partial(photograph, scene)
         self._node = node = Simulator(
             load_profile("demo"), scene.start, cameras, urdf, demo.NAMESPACE
@@ -51,7 +53,8 @@ class _DemoRun:
         node.create_subscription(
             PolicyStatus, names.POLICY_STATUS, partial(setattr, self, "_policy"), 1
         )
-        self._status, self._chunks = MotionStatus(), 0
+        self._status = MotionStatus()
+        self._chunks = 0
         node.create_subscription(
             MotionStatus, names.MOTION_STATUS, partial(setattr, self, "_status"), 1
         )

@@ -34,10 +34,8 @@ class _Forward(logging.Handler):
 
 class Diagnostics:
     def __init__(self, node: Node) -> None:
-        self._node, self._publisher = (
-            node,
-            node.create_publisher(DiagnosticArray, names.DIAGNOSTICS, 10),
-        )
+        self._node = node
+        self._publisher = node.create_publisher(DiagnosticArray, names.DIAGNOSTICS, 10)
         self._published: tuple[bytes, str] | None = None
         self._published_at = 0.0
         self._logged: dict[str, float] = {}
@@ -61,7 +59,8 @@ class Diagnostics:
         now, state = time.monotonic(), (level, _kind(message))
         if state == self._published and now - self._published_at < _PUBLISH_EVERY:
             return
-        self._published, self._published_at = state, now
+        self._published = state
+        self._published_at = now
         name = self._node.get_fully_qualified_name().lstrip("/")
         pairs = [KeyValue(key=key, value=str(value)) for key, value in (values or {}).items()]
         status = DiagnosticStatus(level=level, name=name, message=message, values=pairs)

@@ -32,7 +32,8 @@ class ManagedNode(LifecycleNode):
 
     def __init__(self, name: str, table: dict[str, parameters.Parameter]) -> None:
         super().__init__(name)
-        self._table, self._steady_clock = table, Clock(clock_type=ClockType.STEADY_TIME)
+        self._table = table
+        self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._configured: ExitStack | None = None
         self._active: ExitStack | None = None
         self.interrupted = False
@@ -99,9 +100,11 @@ class ManagedNode(LifecycleNode):
 
         def respond(_: Any, response: Any) -> Any:
             try:
-                response.success, response.message = True, action()
+                response.success = True
+                response.message = action()
             except DreamZeroError as error:
-                response.success, response.message = False, str(error)
+                response.success = False
+                response.message = str(error)
             return response
 
         stack.callback(self.destroy_service, self.create_service(kind, name, respond))
@@ -121,13 +124,15 @@ class ManagedNode(LifecycleNode):
         )
 
     def on_deactivate(self, _: Any = None) -> TransitionCallbackReturn:
-        stack, self._active = self._active, None
+        stack = self._active
+        self._active = None
         if stack:
             stack.close()
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, _: Any = None) -> TransitionCallbackReturn:
-        stack, self._configured = self._configured, None
+        stack = self._configured
+        self._configured = None
         if stack:
             stack.close()
         return TransitionCallbackReturn.SUCCESS

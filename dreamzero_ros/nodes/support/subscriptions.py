@@ -40,8 +40,12 @@ class AdaptiveQosSubscription:
         latched: bool = False,
     ) -> None:
         """With `latched`, what was published before we came is heard too, once."""
-        self._node, self._kind, self._callback, self._depth = node, kind, callback, depth
-        self.topic, self._wants_latched = topic, latched
+        self._node = node
+        self._kind = kind
+        self._callback = callback
+        self._depth = depth
+        self.topic = topic
+        self._wants_latched = latched
         self._resolved = node.resolve_topic_name(topic)
         self._reliability = ReliabilityPolicy.RELIABLE
         self._live: Any = None

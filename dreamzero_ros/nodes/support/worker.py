@@ -11,7 +11,8 @@ class Worker:
     """One job at a time in a thread of its own. Its end is handled in the executor's thread."""
 
     def __init__(self, node: Node, name: str) -> None:
-        self._node, self._thread = node, ThreadPoolExecutor(1, name)
+        self._node = node
+        self._thread = ThreadPoolExecutor(1, name)
         self._wake = node.create_guard_condition(self._finish)
         self._job: tuple[Future[Any], Callable[[Future[Any]], None]] | None = None
         self._closed = False
@@ -39,5 +40,6 @@ class Worker:
 
     def _finish(self) -> None:
         if self._job and self._job[0].done():
-            (future, finished), self._job = self._job, None
+            (future, finished) = self._job
+            self._job = None
             finished(future)

@@ -30,7 +30,8 @@ _GREEN, _RED, _WHITE, _GREY = (0.1, 0.9, 0.3), (1, 0.2, 0.2), (1, 1, 1), (0.75, 
 
 class Markers:
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
-        self._warn, self._profile = node.diagnostics.warn, profile
+        self._warn = node.diagnostics.warn
+        self._profile = profile
         self._publisher = node.publisher(MarkerArray, names.MARKERS, stack, qos=1)
         self._reader = stack.enter_context(ThreadPoolExecutor(1, "description"))
         self.describe("")

@@ -35,11 +35,13 @@ class ObstacleMarkers:
             frame,
             [(n, wall.point.round(2).tolist()) for n, wall in avoided.items()],
         )
-        changed, self._shown = state != self._shown, state
+        changed = state != self._shown
+        self._shown = state
         if changed and subscribers:
             markers = draw(self._profile, avoided)
             for index, marker in enumerate(markers):
-                marker.header.frame_id, marker.id = frame, index
+                marker.header.frame_id = frame
+                marker.id = index
             self._publisher.publish(
                 MarkerArray(markers=[Marker(action=Marker.DELETEALL), *markers])
             )

@@ -19,7 +19,8 @@ from dreamzero_ros.schema.time import nanoseconds
 
 class Pictures:
     def __init__(self, node: ManagedNode, chunk_seconds: float, stack: ExitStack) -> None:
-        self._node, self._decoder = node, Worker(node, "video")
+        self._node = node
+        self._decoder = Worker(node, "video")
         stack.callback(self._decoder.close)
         self._input = node.publisher(Image, names.MODEL_INPUT, stack, qos=1)
         self._video = node.publisher(Image, names.PREDICTED_VIDEO, stack, qos=1)
@@ -40,7 +41,8 @@ class Pictures:
 
     def _decode_next(self) -> None:
         if self._waiting and self._decoder.idle:
-            (video, stamp), self._waiting = self._waiting, None
+            (video, stamp) = self._waiting
+            self._waiting = None
             self._decoder.start(video, partial(self._decoded, stamp))
 
     def _decoded(self, stamp: int, future: Future[np.ndarray]) -> None:
