@@ -1,4 +1,4 @@
-"""One call of the model: the chosen messages, not yet decoded."""
+"""The messages that sensing chose for one call of the model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,31 +14,41 @@ from dreamzero_ros.sensing.decoding import FrameDecoder, Frames
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    """It shares nothing that changes, so another thread may work on it."""
+    """The frames, joint positions and instruction for one call of the model, not yet decoded.
+
+    It shares nothing that changes with the `Observer`, so another thread may decode it.
+    """
 
     binding: Binding
     moment: int
+    """The time that is observed, in nanoseconds."""
     stamp: int
-    """Of the joint state nearest to the moment."""
+    """The stamp of the joint state that is nearest to `moment`."""
     episode_id: int
     sequence: int
+    """How many chunks this episode has had before."""
     instruction_id: int
     instruction: str
     restart: bool
     """Whether the model must forget the calls before this one."""
     positions: Mapping[str, float]
+    """Each joint's position at `moment`, in the robot's units."""
     frames: Frames
     notices: set[str] = field(default_factory=set)
-    """What decoding found worth telling the user."""
+    """Remarks for the user, such as that a picture was cropped. `observation` adds them."""
 
     def observation(self, decoder: FrameDecoder | None = None) -> Observation:
-        """Decode the frames that `decoder` has not. Raises `FrameError` for one that is corrupt."""
+        """Decode the frames, reusing the pictures that `decoder` holds.
+
+        Raises `FrameError` for a frame that is corrupt.
+        """
         decoder = decoder or FrameDecoder(self.binding.embodiment)
         videos = decoder.videos(self.frames)
         self.notices.update(decoder.notices)
         return Observation(videos, self.binding.state(self.positions), self.instruction)
 
     def answer(self, chunk: Targets, inference_time: float) -> JointChunk:
+        """Convert the model's chunk for this capture to the robot's joints and units."""
         binding = self.binding
         return JointChunk(
             stamp=self.stamp,

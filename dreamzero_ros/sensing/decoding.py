@@ -1,4 +1,4 @@
-"""From chosen messages to pictures at the size of training, each decoded only once."""
+"""Decoding the chosen messages, each only once, into pictures at the size of training."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,28 +11,35 @@ from dreamzero_ros.schema.pictures import fit, same_aspect
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.inputs import Frame
 
-# OpenCV releases Python's lock, so the cameras' newest pictures are decoded side by side.
+# OpenCV releases the GIL, so the cameras' newest pictures are decoded side by side.
 _THREADS = ThreadPoolExecutor(4, "decode")
 
 Frames = Mapping[str, Sequence[Frame]]
-"""As many frames for each view that is not black."""
+"""The frames of each view that has a camera, oldest first. Every view has the same number."""
 
 
 class FrameError(InputError):
+    """A frame passed the checks on arrival, and could not be decoded."""
+
     def __init__(self, frame: Frame, cause: InputError) -> None:
         super().__init__(f"{frame.topic}: {cause}")
         self.frame = frame
 
 
 class _Decoded(NamedTuple):
+    """One frame's picture, with any remark about it for the user."""
+
     message: Any
-    """Held, so that no other message can take its id."""
+    """The message is kept alive, so that no other can take its `id`."""
     picture: np.ndarray
     notice: str
 
 
 class FrameDecoder:
-    """It keeps the pictures of its last call, so frames may be given ahead of their request."""
+    """Decodes frames and fits them to the embodiment's resolutions.
+
+    It keeps the pictures of its last call, so frames may be decoded ahead of their capture.
+    """
 
     def __init__(self, embodiment: Embodiment) -> None:
         self._sizes = embodiment.resolutions
@@ -40,11 +47,14 @@ class FrameDecoder:
 
     @property
     def notices(self) -> set[str]:
-        """What the last call found worth telling the user."""
+        """Remarks for the user about the pictures of the last call."""
         return {decoded.notice for decoded in self._known.values() if decoded.notice}
 
     def videos(self, frames: Frames) -> dict[str, np.ndarray]:
-        """T×H×W×3 uint8 RGB for each view. Raises `FrameError` for a frame that is corrupt."""
+        """Return T×H×W×3 uint8 RGB for each view. A view without frames is black.
+
+        Raises `FrameError` for a frame that is corrupt.
+        """
         wanted = {(view, id(f.message)): f for view, part in frames.items() for f in part}
         pending = {
             key: _THREADS.submit(_decode, frame, self._sizes[key[0]])
@@ -52,7 +62,8 @@ class FrameDecoder:
             if key not in self._known
         }
         self._known = {key: self._known.get(key) or pending[key].result() for key in wanted}
-        count, videos = len(next(iter(frames.values()))), {}
+        count = len(next(iter(frames.values())))
+        videos = {}
         for view, (width, height) in self._sizes.items():
             videos[view] = np.zeros((count, height, width, 3), np.uint8)
             for index, frame in enumerate(frames.get(view, ())):
@@ -65,10 +76,11 @@ def _decode(frame: Frame, size: tuple[int, int]) -> _Decoded:
         picture = images.decode(frame.message)
     except InputError as error:
         raise FrameError(frame, error) from error
+    height, width = picture.shape[:2]
     notice = ""
-    if not same_aspect(picture.shape[1::-1], size):
+    if not same_aspect((width, height), size):
         notice = (
-            f"{frame.topic} is {picture.shape[1]}×{picture.shape[0]}, another aspect ratio "
+            f"{frame.topic} is {width}×{height}, another aspect ratio "
             f"than the {size[0]}×{size[1]} of training, so it is cropped to its centre"
         )
     return _Decoded(frame.message, fit(picture, size), notice)

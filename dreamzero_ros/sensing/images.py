@@ -13,7 +13,8 @@ from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
 
 MAX_MESSAGE_BYTES = 64 << 20
 
-# Bytes a pixel, and the conversion. OpenCV names a Bayer pattern by its second row.
+# Each encoding's bytes per pixel, and its conversion to RGB.
+# OpenCV names a Bayer pattern by its second row.
 _ENCODINGS = {
     "rgb8": (3, None),
     "bgr8": (3, cv2.COLOR_BGR2RGB),
@@ -29,13 +30,17 @@ _ENCODINGS = {
     "bayer_gbrg8": (1, cv2.COLOR_BayerGR2RGB),
     "bayer_grbg8": (1, cv2.COLOR_BayerGB2RGB),
 }
-_DEPTH = ("16uc1", "32fc1", "mono16")
+_DEPTH_ENCODINGS = ("16uc1", "32fc1", "mono16")
 _IS_DEPTH = "it is a depth image; name the camera's colour topic in the profile"
-_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+
+_PNG_START = b"\x89PNG"
+_JPEG_START = b"\xff\xd8\xff"
+_JPEG_SCAN = b"\xff\xda"
+_JPEG_END = b"\xff\xd9"
 
 
 def check(message: Any) -> None:
-    """Refuse an Image or a CompressedImage for all that shows without decoding it."""
+    """Raise `InputError` if an Image or CompressedImage has a fault that shows without decoding."""
     if len(message.data) > MAX_MESSAGE_BYTES:
         raise InputError(f"it is larger than {MAX_MESSAGE_BYTES >> 20} MiB; lower the resolution")
     if hasattr(message, "format"):
@@ -45,11 +50,12 @@ def check(message: Any) -> None:
 
 
 def decode(message: Any) -> np.ndarray:
-    """H×W×3 uint8 RGB, from a message that passed `check`."""
+    """Decode a message that passed `check` into H×W×3 uint8 RGB."""
     if hasattr(message, "format"):
         pixels, encoding = _decompress(message)
     else:
-        pixels, encoding = _pixels(message), message.encoding.lower()
+        pixels = _raw_pixels(message)
+        encoding = message.encoding.lower()
     conversion = _ENCODINGS[encoding][1]
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
 
@@ -60,36 +66,38 @@ def _check_size(width: int, height: int) -> None:
 
 
 def _check_raw(message: Any) -> None:
-    encoding, width, height = message.encoding.lower(), message.width, message.height
-    if encoding in _DEPTH:
+    encoding = message.encoding.lower()
+    width, height = message.width, message.height
+    if encoding in _DEPTH_ENCODINGS:
         raise InputError(f"its encoding is {message.encoding}, so {_IS_DEPTH}")
     if encoding not in _ENCODINGS:
         raise InputError(f"its encoding is {encoding[:32]!r}; publish {listing(_ENCODINGS, 20)}")
     _check_size(width, height)
-    depth = _ENCODINGS[encoding][0]
-    if message.step < width * depth or len(message.data) != message.step * height:
+    pixel_bytes = _ENCODINGS[encoding][0]
+    if message.step < width * pixel_bytes or len(message.data) != message.step * height:
         raise InputError(
             "its buffer has the wrong length: "
             f"{len(message.data)} bytes in rows of {message.step}, "
             f"for {width}×{height} {encoding}; fix the publisher"
         )
-    if depth == 2 and width % 2:
+    if pixel_bytes == 2 and width % 2:
         raise InputError(f"it is {width} wide, but {encoding} needs an even width")
 
 
 def _check_compressed(message: Any) -> None:
-    if any(word in message.format.lower() for word in ("depth", *_DEPTH)):
+    if any(word in message.format.lower() for word in ("depth", *_DEPTH_ENCODINGS)):
         raise InputError(_IS_DEPTH)
     data = bytes(message.data)
-    if not data.startswith((_JPEG, _PNG)):
+    if not data.startswith((_JPEG_START, _PNG_START)):
         raise InputError("it is corrupt, or neither JPEG nor PNG; check the camera's driver")
     # A decoder would fill the missing part with grey. Some cameras pad after the end marker.
-    if data.startswith(_JPEG) and data.rfind(b"\xff\xd9") <= data.rfind(b"\xff\xda"):
+    if data.startswith(_JPEG_START) and data.rfind(_JPEG_END) <= data.rfind(_JPEG_SCAN):
         raise InputError("its JPEG is corrupt: the end is missing; check the camera's link")
 
 
 @cache
 def load_bridge() -> Any:
+    """Return a `CvBridge`, or None where cv_bridge is missing or does not work."""
     try:
         from cv_bridge import CvBridge
 
@@ -100,22 +108,25 @@ def load_bridge() -> Any:
     return bridge
 
 
-def _pixels(message: Any) -> np.ndarray:
-    """cv_bridge only passes through: its builds crash in conversions, and fail on padded rows."""
-    depth = _ENCODINGS[message.encoding.lower()][0]
-    row = message.width * depth
+def _raw_pixels(message: Any) -> np.ndarray:
+    """Return an Image's pixels in its own encoding, without the padding of its rows."""
+    pixel_bytes = _ENCODINGS[message.encoding.lower()][0]
+    row_bytes = message.width * pixel_bytes
+    # cv_bridge only passes through: its builds crash in conversions, and fail on padded rows.
     plain = message.encoding in ("rgb8", "bgr8", "rgba8", "bgra8", "mono8")
-    if plain and message.step == row and (bridge := load_bridge()):
+    if plain and message.step == row_bytes and (bridge := load_bridge()):
         return bridge.imgmsg_to_cv2(message, "passthrough")
     rows = np.frombuffer(message.data, np.uint8).reshape(message.height, message.step)
-    return rows[:, :row].reshape(message.height, message.width, depth)
+    return rows[:, :row_bytes].reshape(message.height, message.width, pixel_bytes)
 
 
 def _decompress(message: Any) -> tuple[np.ndarray, str]:
+    """Return a CompressedImage's pixels, and the encoding that they are in."""
     corrupt = InputError("it is corrupt and cannot be decoded; check the camera's link")
     try:  # The header first, so that a few bytes cannot ask for gigabytes.
         with Image.open(io.BytesIO(message.data), formats=("JPEG", "PNG")) as header:
-            size, mode = header.size, header.mode
+            size = header.size
+            mode = header.mode
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise corrupt from error
     _check_size(*size)
@@ -130,4 +141,6 @@ def _decompress(message: Any) -> tuple[np.ndarray, str]:
     )
     if pixels is None:
         raise corrupt
-    return pixels, source if mosaic else "rgb8" if "compressed rgb" in stored else "bgr8"
+    if mosaic:
+        return pixels, source
+    return pixels, "rgb8" if "compressed rgb" in stored else "bgr8"

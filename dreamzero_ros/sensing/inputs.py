@@ -12,17 +12,23 @@ from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
 
-MAX_FRAMES_KEPT, MAX_BYTES_KEPT = 64, 128 << 20
-"""For each camera. Beyond either, the history is thinned evenly."""
+MAX_FRAMES_KEPT = 64
+"""The most messages that one camera's history holds. A longer history is thinned evenly."""
+MAX_BYTES_KEPT = 128 << 20
+"""The most bytes that one camera's history holds. A larger history is thinned evenly."""
 
 
 class Frame(NamedTuple):
+    """One camera's undecoded Image or CompressedImage, with its stamp on our clock."""
+
     topic: str
     stamp: int
     message: Any
 
 
 class Inputs:
+    """The recent messages of every camera and joint in a profile, and whether they are fresh."""
+
     def __init__(self, profile: Profile, notify: Callable[[str], None]) -> None:
         self.timeout = nanoseconds(profile.timeouts.sensing)
         self._clocks = Clocks(profile.stamps == "arrival", notify)
@@ -37,16 +43,23 @@ class Inputs:
         for stream in self.streams:
             stream.clear()
 
+    def camera(self, topic: str) -> Stream[Frame]:
+        """Return the history of the camera that has this raw or compressed topic."""
+        return self.cameras[topic.removesuffix("/compressed")]
+
     def wants(self, topic: str, now: int) -> bool:
-        """Of a camera's raw and compressed topics, the first to speak is used while it lasts."""
-        camera = self.cameras[topic.removesuffix("/compressed")]
+        """Whether messages on this camera topic are used.
+
+        A camera has a raw and a compressed topic. The first to deliver is used while it is fresh.
+        """
+        camera = self.camera(topic)
         return camera.name == topic or not camera.is_fresh(now)
 
     def add_image(self, topic: str, message: Any, now: int, wanted: Sequence[int]) -> None:
-        """The frames nearest to the times in `wanted` survive thinning."""
+        """Check and store a picture. Thinning spares the frames nearest to the `wanted` times."""
         if not self.wants(topic, now):
             return
-        camera = self.cameras[topic.removesuffix("/compressed")]
+        camera = self.camera(topic)
         camera.name = topic
         try:
             images.check(message)
@@ -63,7 +76,7 @@ class Inputs:
         return all(stream.is_fresh(now) for stream in self.streams)
 
     def problems(self, now: int) -> list[str]:
-        """Why inputs are not fresh. Those with the same cause are named together."""
+        """Say why inputs are not fresh. Those with the same cause are named together."""
         causes: dict[str, list[str]] = {}
         for stream in self.streams:
             if not stream.is_fresh(now):
@@ -71,7 +84,7 @@ class Inputs:
         return [f"{listing(names, 20)}: {cause}" for cause, names in causes.items()]
 
     def refusals(self, now: int) -> list[str]:
-        """Bad messages that were dropped lately from inputs that are otherwise fresh."""
+        """Describe the bad messages that were dropped lately from inputs that are still fresh."""
         fresh = (stream for stream in self.streams if stream.is_fresh(now))
         return [
             f"{s.name}: {s.dropped}"
@@ -88,14 +101,16 @@ class Inputs:
         return min(stream.stamps[-1] for stream in self.streams)
 
     def have_reached(self, moment: int) -> bool:
+        """Whether `moment` has passed, and no input is about to bring a message nearer to it."""
         passed = any(stream.stamps[-1] >= moment for stream in self.streams)
         return passed and all(stream.has_reached(moment) for stream in self.streams)
 
     def state_stamp(self, moment: int) -> int:
-        """When the first joint was measured nearest to `moment`."""
-        lead = self.streams[0]
-        return lead.stamps[lead.nearest(moment)]
+        """The stamp of the first joint's measurement that is nearest to `moment`."""
+        joint = self.streams[0]
+        return joint.stamps[joint.nearest(moment)]
 
     def frames(self, topic: str, times: Sequence[int]) -> list[Frame]:
+        """Return the camera's nearest frame to each of the `times`."""
         camera = self.cameras[topic]
         return [camera.values[camera.nearest(time)] for time in times]

@@ -18,13 +18,18 @@ from dreamzero_ros.sensing.inputs import Inputs
 from dreamzero_ros.sensing.progress import Progress
 
 _MAX_NOTICES = 256
+"""After so many different notices no more are given, which bounds the memory that they take."""
 
 
 class Observer:
-    """It observes once a chunk by the clock, or when an armed motion node asks."""
+    """Decides when the model is called, and chooses the messages for each call.
+
+    With an armed motion node, a capture is due when that node asks for a chunk. Without one, a
+    capture is due once in each chunk's duration. Only one is pending at a time.
+    """
 
     def __init__(self, binding: Binding, notify: Callable[[str], None]) -> None:
-        """`notify` is told each thing once."""
+        """`notify` gets remarks for the user. Each remark about an input comes only once."""
         self._binding = binding
         self._profile = binding.profile
         self._notify = notify
@@ -35,15 +40,23 @@ class Observer:
         self.instruction = ""
         self.instruction_id = 0
         self._motion: MotionReport | None = None
-        self._now = self._not_before = self._served = 0
+        """The motion node's last report, while that node is armed."""
+        self._now = 0
+        self._not_before = 0
+        """The earliest moment that may be captured when no motion node asks."""
+        self._served = 0
+        """The motion node's `wanted_since` that the last capture answered."""
         self._last_moment: int | None = None
+        """The moment of the last capture, or None if the next one restarts the model."""
         self._planned: list[int] = []
         """The times of the next observation's frames, if it comes on time."""
-        self._rows_a_chunk = binding.embodiment.horizon - 1.0
-        """How far the arm moved between the last two observations."""
+        self._rows_per_chunk = binding.embodiment.horizon - 1.0
+        """How many rows the arm executed between the last two observations."""
         self.pending: Capture | None = None
+        """The capture whose chunk is being computed and is still wanted."""
         self.reset()
-        if (trained := binding.embodiment.rate) != self._profile.control_rate:
+        trained = binding.embodiment.rate
+        if trained != self._profile.control_rate:
             notify(f"control_rate is {self._profile.control_rate:g} Hz; training had {trained:g}")
 
     def reset(self) -> None:
@@ -55,7 +68,10 @@ class Observer:
         self._forget_calls()
 
     def instruct(self, text: str, now: int) -> None:
-        """Empty text stops the task. So does text that is too long, which raises InputError."""
+        """Set the instruction.
+
+        Empty text stops the task. So does text that is too long, which raises `InputError`.
+        """
         too_long = len(text) > MAX_INSTRUCTION_LENGTH
         text = "" if too_long or text.isspace() else text
         if text != self.instruction:
@@ -90,7 +106,7 @@ class Observer:
             self._store(topic, message, now)
 
     def poll(self, now: int) -> Capture | None:
-        """The next call of the model, if one is due. End it with `complete` or `fail`."""
+        """Return the next capture, if one is due. End it with `complete` or `fail`."""
         self._advance(now)
         if self.pending or not self.instruction or not self.inputs.are_fresh(now):
             return None
@@ -101,20 +117,22 @@ class Observer:
         moment = self._asked_moment(self._motion) if self._motion else self._clock_moment()
         if moment is None:
             return None
-        last, inputs = self._last_moment, self.inputs
-        times = [moment] if last is None else self._progress.frame_times(last, moment)
-        if last is not None and (rows := self._progress.rows_between(last, moment)):
-            self._rows_a_chunk = rows
+        last = self._last_moment
+        if last is None:
+            times = [moment]
+        else:
+            times = self._progress.frame_times(last, moment)
+            self._rows_per_chunk = self._progress.rows_between(last, moment) or self._rows_per_chunk
         self.pending = Capture(
             binding=self._binding,
             moment=moment,
-            stamp=inputs.state_stamp(moment),
+            stamp=self.inputs.state_stamp(moment),
             episode_id=self.episode_id,
             sequence=self._sequence,
             instruction_id=self.instruction_id,
             instruction=self.instruction,
             restart=last is None,
-            positions=inputs.joints.at(moment),
+            positions=self.inputs.joints.at(moment),
             frames=self._frames(times),
         )
         self._last_moment = moment
@@ -123,36 +141,38 @@ class Observer:
         return self.pending
 
     def upcoming(self) -> Frames:
-        """The frames that the next request is expected to begin with, as far as they have come.
+        """The frames that the next capture is expected to begin with, as far as they have come.
 
         It is a forecast, which lets them be decoded early. `poll` chooses without regard to it.
         """
         if self._last_moment is None or not self.inputs.are_fresh(self._now):
             return {}
         if self._motion:
-            self._planned = self._progress.frame_times_so_far(self._last_moment, self._rows_a_chunk)
-        times = list(
-            takewhile(self.inputs.have_reached, self._planned[: FRAMES_PER_OBSERVATION - 1])
-        )
+            self._planned = self._progress.frame_times_so_far(
+                self._last_moment, self._rows_per_chunk
+            )
+        all_but_last = self._planned[: FRAMES_PER_OBSERVATION - 1]
+        times = list(takewhile(self.inputs.have_reached, all_but_last))
         return self._frames(times) if times else {}
 
-    def complete(self, request: Capture) -> bool:
-        """Whether its chunk is still wanted."""
-        for notice in request.notices:
+    def complete(self, capture: Capture) -> bool:
+        """End a capture whose chunk has been computed. Return whether the chunk is still wanted."""
+        for notice in capture.notices:
             self._notify_once(notice)
-        if request is not self.pending:
+        if capture is not self.pending:
             return False
         self.pending = None
-        self._sequence = self._sequence + 1
+        self._sequence += 1
         self._not_before = self._freshest()
         return True
 
-    def fail(self, request: Capture, error: Exception) -> None:
-        if request is self.pending:
+    def fail(self, capture: Capture, error: Exception) -> None:
+        """End a capture that gave no chunk, and with it the episode. A corrupt frame is dropped."""
+        if capture is self.pending:
             self.reset()
-            self._not_before = max(self._freshest(), request.moment + 1)
+            self._not_before = max(self._freshest(), capture.moment + 1)
         if isinstance(error, FrameError):
-            camera = self.inputs.cameras[error.frame.topic.removesuffix("/compressed")]
+            camera = self.inputs.camera(error.frame.topic)
             if error.frame.stamp in camera.stamps:
                 index = camera.stamps.index(error.frame.stamp)
                 del camera.stamps[: index + 1], camera.values[: index + 1]
@@ -160,20 +180,25 @@ class Observer:
 
     def check_cameras(self, now: int, wait: bool = False) -> None:
         """Look for a frozen or black camera, which `report` then names. Call it often."""
-        if not self._profile.driven_arms or not (joints := self.inputs.joints.latest(now)):
+        if not self._profile.driven_arms:
             return
+        latest = self.inputs.joints.latest(now)
+        if not latest:
+            return
+        _, positions = latest
         for topic, camera in self.inputs.cameras.items():
             if camera.values:
-                self._health.add(topic, camera.values[-1].message, joints[1], now, wait)
+                self._health.add(topic, camera.values[-1].message, positions, now, wait)
 
     def report(self, now: int, other_problem: str = "") -> PolicyReport:
+        """Make the policy's status. `other_problem` is named in place of any stale inputs."""
         problems = [other_problem] if other_problem else self.inputs.problems(now)
         problems += [f"{topic}: {problem}" for topic, problem in self._health.problems.items()]
         problem = "; ".join(problems)
         return PolicyReport(self.episode_id, self.instruction_id, self.instruction, problem)
 
     def activity(self) -> str:
-        """What it is doing or waiting for, when the inputs are sound."""
+        """Say what the policy is doing or waiting for, given that its inputs are fresh."""
         if not self.instruction:
             return "waiting for an instruction"
         if self.pending:
@@ -185,6 +210,7 @@ class Observer:
         return {view: self.inputs.frames(topic, times) for view, topic in cameras}
 
     def _forget_calls(self) -> None:
+        """Drop the pending capture, and make the next one restart the model."""
         self.pending = None
         self._last_moment = None
         self._planned = []
@@ -193,6 +219,7 @@ class Observer:
         self._not_before = min(self._now, (self._freshest() or self._now) + self.inputs.timeout)
 
     def _advance(self, now: int) -> None:
+        """Move to the time `now`, and notice a clock that jumps back or a gap in the inputs."""
         if now and now < self._now - self.inputs.timeout // 2:
             self._now = now
             self._start_over("the clock jumped back")
@@ -211,21 +238,24 @@ class Observer:
             self.inputs.joints.add(topic, message, now)
             return
         self.inputs.add_image(topic, message, now, self._planned)
-        camera = self.inputs.cameras[topic.removesuffix("/compressed")]
+        camera = self.inputs.camera(topic)
         if self._last_moment is not None:
             camera.forget(self._last_moment)
         elif camera.stamps:
             camera.forget(camera.stamps[-1] - self.inputs.timeout)
 
     def _freshest(self) -> int:
+        """The last time that every input has reached, or 0 while any of them is missing."""
         return self.inputs.last_common() if all(s.stamps for s in self.inputs.streams) else 0
 
     def _clock_moment(self) -> int | None:
+        """The moment to capture without a motion node, or None until the inputs reach it."""
         due = self._planned[-1] if self._planned else self.inputs.first_common()
         moment = max(due, self._not_before, self._freshest() - self.inputs.timeout)
         return moment if self.inputs.have_reached(moment) else None
 
     def _asked_moment(self, motion: MotionReport) -> int | None:
+        """The moment to capture for the motion node, or None until it asks and inputs are newer."""
         ours = (motion.episode_id, motion.instruction_id) == (self.episode_id, self.instruction_id)
         if not ours or motion.wanted_since in (0, self._served):
             return None

@@ -2,10 +2,13 @@
 
 
 class PauseDetector:
-    """It counts a node's ticks and not seconds, so that a stall of the node itself is no pause."""
+    """Notices that the ROS clock stands still.
+
+    It counts a node's ticks and not seconds, so that a stall of the node itself is no pause.
+    """
 
     def __init__(self, ticks: int) -> None:
-        """A clock is paused once it has shown the same time at so many `ticks` after the first."""
+        """The clock counts as paused once it has repeated its time for so many `ticks`."""
         self._patience = ticks
         self._time = 0
         self._repeats = 0

@@ -1,4 +1,4 @@
-"""How far the motion had come at each time. The model's frames are evenly spaced in that."""
+"""Choosing the times of an observation's frames by how far the arm had moved."""
 
 from collections import deque
 
@@ -7,15 +7,21 @@ import numpy as np
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
 _MAX_POINTS = 8192
+"""How many of the motion node's reports are kept."""
 
 
 class Progress:
-    """With no reports from a motion node, progress is the clock."""
+    """The number of rows that the arm has executed, as a function of time.
+
+    The model's frames are evenly spaced in rows. With no reports from a motion node, they are
+    evenly spaced in time.
+    """
 
     def __init__(self) -> None:
         self._points: deque[tuple[int, float]] = deque(maxlen=_MAX_POINTS)
 
     def add(self, stamp: int, rows: float) -> None:
+        """Note that `rows` had been executed by `stamp`. A report that goes back is ignored."""
         points = self._points
         if points and (stamp <= points[-1][0] or not rows >= points[-1][1]):
             return
@@ -28,7 +34,7 @@ class Progress:
         return float(last - first)
 
     def frame_times(self, start: int, end: int) -> list[int]:
-        """Nine times from `start` to `end`, which leave out the time spent waiting."""
+        """Return nine times from `start` to `end`, evenly spaced in rows, which skips any wait."""
         offsets = np.linspace(0, end - start, FRAMES_PER_OBSERVATION)
         times, rows = self._since(start)
         first, last = np.interp(offsets[[0, -1]], times, rows)
@@ -37,14 +43,14 @@ class Progress:
         return [start + round(offset) for offset in offsets]
 
     def frame_times_so_far(self, start: int, span: float) -> list[int]:
-        """Those of `frame_times` that have passed, if its end comes `span` rows after `start`."""
+        """Forecast `frame_times` for an end `span` rows after `start`, as far as the arm is."""
         times, rows = self._since(start)
         steps = np.interp(0, times, rows) + np.linspace(0, span, FRAMES_PER_OBSERVATION)[1:-1]
         offsets = np.interp(steps[steps < rows[-1]], rows, times)
         return [start, *(start + round(offset) for offset in offsets)]
 
     def _since(self, start: int) -> tuple[np.ndarray, np.ndarray]:
-        """Nanoseconds after `start`, and rows, from the last point that is not after it."""
+        """Return the times (ns after `start`) and rows, from the last point not after `start`."""
         points = []
         for stamp, rows in reversed(self._points):
             points.append((stamp - start, rows))

@@ -6,7 +6,7 @@ INSTRUCTION = "instruction"
 
 
 def input_topics(profile: Profile) -> dict[str, str]:
-    """The type of each topic that the policy reads."""
+    """Map each topic that the policy reads to the name of its message type."""
     topics = {INSTRUCTION: "std_msgs/msg/String"}
     topics |= dict.fromkeys(profile.joint_state_topics, "sensor_msgs/msg/JointState")
     for topic in profile.camera_topics.values():
@@ -16,4 +16,7 @@ def input_topics(profile: Profile) -> dict[str, str]:
 
 
 def absolute_name(topic: str, namespace: str) -> str:
-    return topic if topic[0] == "/" else "/" + f"{namespace}/{topic}".strip("/").replace("//", "/")
+    """Resolve a topic's name as a node in `namespace` would."""
+    if topic[0] == "/":
+        return topic
+    return "/" + f"{namespace}/{topic}".strip("/").replace("//", "/")

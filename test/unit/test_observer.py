@@ -48,15 +48,15 @@ class Robot:
     def infer(self):
         if self.observer.poll(self.now):
             self.due = self.now + self.latency
-        if (request := self.observer.pending) and self.now >= self.due:
+        if (capture := self.observer.pending) and self.now >= self.due:
             try:
-                request.observation()
+                capture.observation()
             except FrameError as error:
-                self.observer.fail(request, error)
+                self.observer.fail(capture, error)
                 self.notices.append(str(error))
             else:
-                assert self.observer.complete(request)
-                self.calls.append(request)
+                assert self.observer.complete(capture)
+                self.calls.append(capture)
 
     @property
     def problem(self):
@@ -67,8 +67,8 @@ def seconds(stamps):
     return (np.array(list(stamps)) - START) / SECOND
 
 
-def frame_times(request):
-    return seconds(frame.stamp for frame in request.frames[CAMERAS[0]])
+def frame_times(capture):
+    return seconds(frame.stamp for frame in capture.frames[CAMERAS[0]])
 
 
 def on(name, change):
@@ -255,10 +255,10 @@ def test_black_is_a_choice_in_the_profile():
 def test_a_chunk_for_an_instruction_that_has_changed_is_not_wanted(texts):
     robot = Robot(latency=1)
     robot.run(0.5)
-    request = robot.observer.pending
+    capture = robot.observer.pending
     for text in texts:
         robot.observer.instruct(text, robot.now)
-    assert not robot.observer.complete(request)
+    assert not robot.observer.complete(capture)
     assert [(call.instruction, call.restart) for call in robot.run(1.2)] == [
         (t, True) for t in texts[-1:] if t
     ]
