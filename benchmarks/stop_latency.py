@@ -35,7 +35,8 @@ def main() -> None:
         load_profile("demo"), Scene.random(0).start, lambda _: {}, demo.DESCRIPTION.read_text()
     )
     node.silent = set(load_profile("demo").cameras)
-    commands, statuses = [], []
+    commands = []
+    statuses = []
     topic = "arm_controller/joint_trajectory"
     node.create_subscription(
         JointTrajectory, topic, lambda _, info: commands.append(info), 100, raw=True
@@ -80,11 +81,13 @@ def main() -> None:
         )
         stack.callback(load.kill)
         spin(lambda: False, 12)
-        latencies, generator = [], np.random.default_rng(0)
+        latencies = []
+        generator = np.random.default_rng(0)
         for index in range(stops):
             spin(arms)
             spin(lambda: statuses[-1][0].wanted_since.sec)
-            here, now = node.arm.position, node.get_clock().now().nanoseconds
+            here = node.arm.position
+            now = node.get_clock().now().nanoseconds
             rows = here + np.outer(np.arange(24), [0.03 * (-1) ** index, 0, 0])
             chunks.publish(
                 chunk_message(JointChunk(now, 1, index, 0, JOINTS, 1 / 15, here, rows, False))

@@ -1,8 +1,5 @@
 """The shipped profiles, on simulated drivers that follow the real ones' rules."""
 
-import subprocess
-import sys
-
 import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
@@ -12,6 +9,7 @@ from rclpy.action import ActionServer
 from rclpy.parameter import Parameter
 from rosgraph_msgs.msg import Clock
 
+from support.doctor import examine
 from support.drivers import (
     FRANKA_START,
     UR_JOINTS,
@@ -47,15 +45,6 @@ def ur5e():
 def remove(lab, node):
     lab.executor.remove_node(node)
     node.destroy_node()
-
-
-def doctor(lab, *options):
-    command = [sys.executable, "-m", "dreamzero_ros", "doctor", "--namespace", lab.namespace]
-    command += ["--seconds", "2", "--robot", lab.robot, *options]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, **pipes) as process:
-        lab.wait(lambda: process.poll() is not None, 120)
-        return process.stdout.read()
 
 
 @pytest.mark.parametrize(("robot", "humble"), [(panda, True), (panda, False), (ur5e, False)])
@@ -143,7 +132,7 @@ def test_an_inactive_controller_is_a_fault_and_is_seen_by_arming_and_the_doctor(
         # Under a manager of another name, only its silence tells.
         lab.manager.states = {"robotiq_gripper_controller": "inactive"}
         lab.simulator.silent.add("controller_state")
-        said = doctor(lab)
+        said = examine(lab)
         assert "FAULT  panda_arm_controller: panda_arm_controller does not report" in said
         assert "gripper_cmd: robotiq_gripper_controller is inactive" in said
         lab.refusal("inactive")
@@ -199,4 +188,4 @@ def test_arming_and_the_doctor_call_a_paused_simulator_that():
         lab.node.create_timer(0.05, lambda: clock.publish(Clock()))
         lab.start("motion-node", robot=lab.robot, use_sim_time=True)
         lab.refusal("the simulator is paused")
-        assert "the simulator is paused" in doctor(lab, "--ros-args", "-p", "use_sim_time:=true")
+        assert "the simulator is paused" in examine(lab, "--ros-args", "-p", "use_sim_time:=true")

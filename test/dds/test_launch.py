@@ -41,7 +41,8 @@ class BagReplay(unittest.TestCase):
     def test_a_played_bag_gives_the_chunk_of_its_offline_replay(self):
         messages = generated(3)
         with World(NAMESPACE) as world:
-            bag, out = write(world.folder / "bag", messages), world.folder / "out.npz"
+            bag = write(world.folder / "bag", messages)
+            out = world.folder / "out.npz"
             flags = [f"--checkpoint={RANDOM_CHECKPOINT}", "--guidance=2", "--seed=7"]
             assert main(["replay", str(bag), *flags, f"--out={out}"]) == 0
             chunks = world.listen(ActionChunk, "dreamzero/action_chunk")

@@ -41,7 +41,8 @@ def test_an_adapter_on_its_base_gives_the_chunk_of_its_replay():
     model = {"checkpoint": CHECKPOINTS / "droid-tiny-lora", "base": CHECKPOINTS / "wan-base-tiny"}
     messages = generated(3)
     with World() as world, (world.folder / "log").open("w") as log:
-        bag, out = write(world.folder / "bag", messages), world.folder / "out.npz"
+        bag = write(world.folder / "bag", messages)
+        out = world.folder / "out.npz"
         flags = [f"--{name}={value}" for name, value in model.items()]
         assert main(["replay", str(bag), *flags, f"--out={out}"]) == 0
         arguments = [f"{n}:={v}" for n, v in (model | {"namespace": world.namespace}).items()]

@@ -43,7 +43,8 @@ def test_the_collector_passes_over_a_loaded_model_until_cleaning_up_frees_it():
 
 def test_a_backlog_of_messages_is_taken_only_for_as_long_as_there_is_time():
     with World() as world:
-        taken, heard = [], world.listen(String, "words")
+        taken = []
+        heard = world.listen(String, "words")
         polled = PolledSubscription(world.node, String, "words", taken.append, 10)
         publisher = world.node.create_publisher(String, "words", 10)
         world.wait(lambda: publisher.get_subscription_count() == 2)
@@ -56,7 +57,8 @@ def test_a_backlog_of_messages_is_taken_only_for_as_long_as_there_is_time():
 
 
 def test_drawing_does_not_wait_for_a_description_to_be_read(monkeypatch):
-    read, parse = threading.Event(), markers.Description
+    read = threading.Event()
+    parse = markers.Description
     monkeypatch.setattr(markers, "Description", lambda urdf: read.wait(60) and parse(urdf))
     with World() as world, ExitStack() as stack:
         arrays = world.listen(MarkerArray, "/dreamzero/markers")

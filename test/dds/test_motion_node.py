@@ -125,6 +125,7 @@ def test_a_box_stops_the_arm_and_shows_in_diagnostics_and_markers():
         assert -2.0 < cell.arm.position[0] < -1.8
     assert values["collision checking"].startswith("on")
     assert {marker.header.frame_id for marker in markers.values()} == {"base"}
-    box, point = markers["boxes"], markers["avoided"].pose.position
+    box = markers["boxes"]
+    point = markers["avoided"].pose.position
     assert_close([box.pose.position.y, box.scale.y, point.x], [-0.45, 0.3, -0.05], 1e-3)
     assert markers["names"].text.endswith("and post")

@@ -12,8 +12,6 @@ from control_msgs import action as control_actions
 from rclpy.action import ActionServer
 from std_msgs.msg import Float64MultiArray
 
-from dreamzero_ros.nodes.outputs.arm import ControllerStateMessage
-from dreamzero_ros.nodes.support.messages import controller_state_from, duration_message, stamped
 from dreamzero_ros.schema.time import SECOND
 from support.cell import Scripted
 from support.reference import assert_close
@@ -80,7 +78,8 @@ def test_hardware_is_not_driven_where_its_controller_cannot_be_watched(tmp_path,
 
 def gripper_cell(output):
     """Its action server accepts each goal, and leaves the rest to the test."""
-    cell, goals = Scripted(grippers=[GRIPPER | {"output": output, "max_effort": 20}]), []
+    cell = Scripted(grippers=[GRIPPER | {"output": output, "max_effort": 20}])
+    goals = []
     parallel = output.startswith("parallel")
     kind = control_actions.ParallelGripperCommand if parallel else control_actions.GripperCommand
 
@@ -147,25 +146,3 @@ def test_a_controller_that_follows_someone_else_is_a_fault():
         )
         cell.spin(0.5)
         assert cell.sent == []
-
-
-@pytest.mark.parametrize(
-    ("elapsed", "scaled", "factor", "known_to_scale", "expected"),
-    [
-        (0, 0, 0.0, False, (None, None, None)),
-        (30, 30, 0.0, False, (70, 30, None)),
-        (30, 30, 0.0, True, (70, 30, 0)),
-        (30, 10, 0.0, False, (70, 10, 0)),
-        (30, 20, 0.5, False, (70, 20, 0.5)),
-    ],
-)
-def test_a_field_that_an_older_controller_leaves_empty_is_no_pause(
-    elapsed, scaled, factor, known_to_scale, expected
-):
-    message = stamped(ControllerStateMessage(), 100)
-    if not hasattr(message, "speed_scaling_factor"):
-        pytest.skip("this control_msgs has no speed scaling")
-    message.speed_scaling_factor = factor
-    message.feedback.time_from_start = duration_message(elapsed)
-    message.reference.time_from_start = duration_message(scaled)
-    assert controller_state_from(message, known_to_scale)[2:] == expected

@@ -25,7 +25,6 @@ from dreamzero_ros.nodes.support.diagnostics import DISCOVERY_SECONDS
 from dreamzero_ros.nodes.support.messages import time_message
 from dreamzero_ros.nodes.support.subscriptions import LATCHED
 from dreamzero_ros.schema.time import SECOND, stamp_of
-from dreamzero_ros.sensing.pauses import PauseDetector
 from support.recordings import generated, stamp
 from support.reference import RANDOM_CHECKPOINT, assert_close, needs_shared
 from support.rig import START, image, joint_state
@@ -40,10 +39,8 @@ def test_a_real_recording_gives_the_expected_first_chunk_under_any_quality_of_se
     checkpoint, messages, expected = blue_block()
     with World() as world:
         world.start("policy-node", checkpoint=checkpoint, device="cpu")
-        chunks, pictures = (
-            world.listen(ActionChunk, "dreamzero/action_chunk"),
-            world.listen(Image, "dreamzero/model_input"),
-        )
+        chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
+        pictures = world.listen(Image, "dreamzero/model_input")
         qos = {
             "instruction": LATCHED,
             f"{TOPICS[0]}/compressed": qos_profile_sensor_data,
@@ -102,17 +99,6 @@ def test_a_looped_bag_in_simulated_time_starts_a_new_episode_after_a_manual_star
         world.wait(lambda: "paused" not in world.diagnostic("dreamzero"))
 
 
-def test_a_slow_clock_is_no_pause_and_neither_is_a_stall_of_the_node():
-    pauses = PauseDetector(10)
-    for tick in range(100):
-        pauses.tick(now := tick // 9)
-        assert not pauses.paused(now)
-    for _ in range(10):
-        pauses.tick(now)
-    assert pauses.paused(now)
-    assert not pauses.paused(now + 1)
-
-
 def test_inputs_are_called_missing_only_once_discovery_has_had_time():
     with World() as world:
         world.start("policy-node", checkpoint=RANDOM_CHECKPOINT)
@@ -152,7 +138,8 @@ class Live(World):
         super().__init__()
         settings = {"checkpoint": RANDOM_CHECKPOINT, "quality": "fast", "guidance": 1} | settings
         self.process = self.start("policy-node", **settings)
-        self.chunks, self.tamper = self.listen(ActionChunk, "dreamzero/action_chunk"), {}
+        self.chunks = self.listen(ActionChunk, "dreamzero/action_chunk")
+        self.tamper = {}
         self.advertise(
             [
                 *self._sensors().items(),
@@ -216,7 +203,8 @@ def test_a_fault_is_named_gives_no_chunk_and_heals(live, fault):
     topic, change, words = FAULTS[fault]
     live.publish("instruction", text("wave"))
     live.next_chunk()
-    live.tamper, began = {topic: change}, live.node.get_clock().now().nanoseconds
+    live.tamper = {topic: change}
+    began = live.node.get_clock().now().nanoseconds
     live.wait(lambda: all(part in live.diagnostic("dreamzero") for part in (topic, words)))
     live.spin(2.0)
     assert max(stamp_of(chunk.header.stamp) for chunk in live.chunks) <= began
@@ -258,7 +246,8 @@ def test_the_reset_service_starts_a_new_episode(live):
 
 def test_a_goal_runs_until_its_time_limit_with_feedback(live):
     live.publish("instruction", text("wave"))
-    feedback, limit = [], 2 + 3 * live.next_chunk().inference_time
+    feedback = []
+    limit = 2 + 3 * live.next_chunk().inference_time
     outcome = live.result(live.send_goal("stir", limit, feedback.append).get_result_async())
     live.wait(lambda: live.diagnostic("dreamzero") == "waiting for an instruction")
     assert (outcome.status, outcome.result.message) == (
@@ -270,7 +259,8 @@ def test_a_goal_runs_until_its_time_limit_with_feedback(live):
 
 
 def test_a_new_goal_replaces_the_old_and_can_be_canceled(live):
-    old, new = live.send_goal("stir", 60.0), live.send_goal("pour", 60.0)
+    old = live.send_goal("stir", 60.0)
+    new = live.send_goal("pour", 60.0)
     assert live.result(old.get_result_async()).result.message == "a new goal replaced it"
     assert live.next_chunk().instruction == "pour"
     live.result(new.cancel_goal_async())

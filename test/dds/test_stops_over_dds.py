@@ -145,7 +145,8 @@ def test_a_frozen_motion_node_also_stays_still_when_it_thaws(cell):
     cell.set_moving()
     with frozen(cell.motion):
         assert_stopped(cell, "the motion node is dead or silent", "dreamzero")
-        heard, thaw = len(cell.sent), cell.now()
+        heard = len(cell.sent)
+        thaw = cell.now()
     cell.wait(lambda: "fault" in cell.diagnostic("dreamzero_motion"))
     cell.spin(0.5)
     # A freeze in the instant of sending holds one back. A controller rejects it once it has ended.

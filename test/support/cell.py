@@ -102,7 +102,8 @@ class Cell(MotionWorld):
     def check_curve(self):
         """By the time of sending, because the test's process is no real-time controller."""
         times = [time + MILLISECOND for time, _ in self.sent]
-        witness, samples = SimulatedArm(self.arm.names, self.scene.start, times[0] - SECOND), []
+        witness = SimulatedArm(self.arm.names, self.scene.start, times[0] - SECOND)
+        samples = []
         grid = np.arange(times[0] - 50 * MILLISECOND, times[-1] + SECOND, MILLISECOND)
         pieces = np.split(grid, np.searchsorted(grid, times))
         samples.append(witness.reference(pieces[0]))

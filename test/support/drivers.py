@@ -197,7 +197,8 @@ class Lab(MotionWorld):
         rows[:, 0] += 0.01 * np.arange(24)
         rows[:, -1] = grip
         self._sequence += 1
-        now, names = self.node.get_clock().now().nanoseconds, tuple(self.profile.joint_names)
+        now = self.node.get_clock().now().nanoseconds
+        names = tuple(self.profile.joint_names)
         chunk = JointChunk(now, 1, self._sequence, 0, names, 1 / 15, anchor, rows, True)
         self._chunks.publish(chunk_message(chunk))
         end = rows[-1, :-1]

@@ -1,12 +1,17 @@
 """Reading, generating and writing the messages of a bag."""
 
 import numpy as np
+import yaml
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
+from dreamzero_ros import demo
+from dreamzero_ros.cli import main
+from dreamzero_ros.episodes import recording
 from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.topics import input_topics
+from support.reference import assert_close
 from support.rig import START, joint_state
 from support.robots import ARM, HOME, KNUCKLE, TOPICS, compressed, encoded, profile, text
 
@@ -14,13 +19,15 @@ STORE = get_typestore(Stores.ROS2_JAZZY)
 
 
 def read(path):
+    """Return the topic, the message and the recorded time of each DROID input in a bag."""
     with Bag(path) as bag:
         return list(bag.messages(input_topics(profile())))
 
 
 def generated(seconds):
-    """Topics and messages like DROID's: joints at 15 Hz, and JPEGs at 5 Hz."""
-    messages, generator = [("instruction", text("pick up the cup"))], np.random.default_rng(0)
+    """Return pairs of a topic and a message like DROID's: joints at 15 Hz, and JPEGs at 5 Hz."""
+    messages = [("instruction", text("pick up the cup"))]
+    generator = np.random.default_rng(0)
     for step in range(round(seconds * 15) + 1):
         stamp = START + round(step * SECOND / 15)
         messages.append(
@@ -33,12 +40,14 @@ def generated(seconds):
 
 
 def stamp(message):
+    """Return a message's stamp in nanoseconds, or `START` if it has no header."""
     return stamp_of(message.header.stamp) if hasattr(message, "header") else START
 
 
 def write(path, messages, compression=None):
-    """A message is recorded at its stamp, unless a time follows it."""
-    writer, connections = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP), {}
+    """Write a bag of (topic, message) or (topic, message, time). The default time is the stamp."""
+    writer = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP)
+    connections = {}
     if compression:
         writer.set_compression(CompressionMode[compression], CompressionFormat.ZSTD)
     with writer:
@@ -49,3 +58,19 @@ def write(path, messages, compression=None):
                 connections[topic] = writer.add_connection(f"/{topic}", kind, typestore=STORE)
             writer.write(connections[topic], time, STORE.serialize_cdr(message, kind))
     return path
+
+
+def described(folder):
+    """Return what a bag's metadata.yaml says about it."""
+    return yaml.safe_load((folder / "metadata.yaml").read_text())["rosbag2_bagfile_information"]
+
+
+def assert_replays(path, folder):
+    """Check that a recording of the demo replays to the chunks in it, and return those."""
+    out = folder / "out.npz"
+    assert main(["replay", str(path), "--checkpoint", str(demo.CHECKPOINT), "--out", str(out)]) == 0
+    with Bag(path) as bag:
+        recorded = bag.messages({recording.ACTION_CHUNK: "dreamzero_ros/msg/ActionChunk"})
+        chunks = np.array([message.absolute.reshape(24, 3) for _, message, _ in recorded])
+    assert_close(np.load(out)["absolute"][: len(chunks)], chunks, 1e-4)
+    return chunks

@@ -127,7 +127,8 @@ class World(ExitStack):
 
     def play(self, messages, before_each=lambda stamp: None):
         """In real time, with the recording's own stamps."""
-        began, first = time.monotonic(), stamp(messages[0][1])
+        began = time.monotonic()
+        first = stamp(messages[0][1])
         for topic, message in messages:
             self.spin((stamp(message) - first) / SECOND - (time.monotonic() - began))
             before_each(stamp(message))

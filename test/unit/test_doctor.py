@@ -2,18 +2,16 @@
 
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from dreamzero_ros import demo
 from dreamzero_ros.cli import main
 from dreamzero_ros.runtime import planning
 from dreamzero_ros.runtime.card import Card
 from dreamzero_ros.schema.time import SECOND
+from support.doctor import faults
 from support.recordings import generated, stamp, write
 from support.reference import BAGS, RANDOM_CHECKPOINT, needs_shared
 from support.rig import header, image
@@ -22,12 +20,9 @@ from support.robots import KNUCKLE, profile_text
 WRIST = "camera/wrist/image_raw/compressed"
 
 
-def faults(output):
-    return [line for line in output.splitlines() if line.startswith("FAULT")]
-
-
 def doctor(capsys, *options):
-    status, found = main(["doctor", *map(str, options)]), faults(capsys.readouterr().out)
+    status = main(["doctor", *map(str, options)])
+    found = faults(capsys.readouterr().out)
     assert status == bool(found)
     return found
 
@@ -73,7 +68,8 @@ PLANTED = {
 
 @pytest.mark.parametrize("words", PLANTED)
 def test_a_fault_in_a_bag_is_named_alone(words, tmp_path, capsys):
-    (where, change), messages = PLANTED[words], generated(3)
+    where, change = PLANTED[words]
+    messages = generated(3)
     chosen = [pair for pair in messages if pair[0] == where]
     changed = filter(None, (change(*pair, index) for index, pair in enumerate(chosen)))
     bag = write(tmp_path / "bag", [*(pair for pair in messages if pair[0] != where), *changed])
@@ -105,42 +101,3 @@ def test_faults_of_the_model_are_named(bag, tmp_path, capsys, monkeypatch):
     assert "does not fit the checkpoint" in fault(RANDOM_CHECKPOINT, "--robot", robot)
     monkeypatch.setattr(planning, "read_card", lambda _: Card("small", (9, 0), 1 << 29))
     assert "0.5 GiB free, but resident needs" in fault(RANDOM_CHECKPOINT)
-
-
-def test_live_it_finds_a_controller_that_is_wrong_or_deaf_and_moves_nothing():
-    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
-    from rclpy.parameter import Parameter
-    from rclpy.qos import qos_profile_sensor_data
-    from sensor_msgs.msg import Image
-    from std_msgs.msg import String
-
-    from dreamzero_ros.nodes.support.messages import image_message
-    from support.cell import Cell
-
-    def examine(*options):
-        command = [sys.executable, "-m", "dreamzero_ros", "doctor", "--namespace", cell.namespace]
-        command += ["--seconds", "2", *options]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            cell.wait(lambda: process.poll() is not None, 120)
-            return process.stdout.read()
-
-    with Cell() as cell:
-        output = examine("--robot", cell.robot, "--checkpoint", demo.CHECKPOINT)
-        assert (faults(output), "arm_controller: it listens" in output) == ([], True), output
-
-        cell.simulator.set_parameters([Parameter("interpolate_from_desired_state", value=False)])
-        cell.node.create_publisher(String, "text", 1)
-        large = cell.node.create_publisher(Image, "large", qos_profile_sensor_data)
-        picture = np.zeros((400, 600, 3), np.uint8)
-        cell.node.create_timer(0.1, lambda: large.publish(image_message(picture, cell.now())))
-        cameras = dict(cell.profile.cameras) | {"front": "text", "wrist": "large"}
-        cell.robot.write_text(profile_text("demo", cameras=cameras))
-        output = examine("--robot", cell.robot)
-        assert "set `interpolate_from_desired_state: true`" in output
-        assert "FAULT  text: its type is std_msgs/msg/String" in output
-        assert "large: it is best-effort" in output
-
-        cell.robot.write_text(profile_text("demo", arm={"controller_name": "other"}))
-        (found,) = faults(examine("--robot", cell.robot))
-        assert "nothing listens" in found
-        assert cell.sent == []

@@ -1,19 +1,15 @@
-"""A recording replays to its chunks, survives a kill, and never troubles the robot."""
+"""A recording is a bag that replays to its chunks, and writing it never holds up the robot."""
 
-import resource
 import threading
 import time
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
-import yaml
 from mcap.reader import make_reader
 from rosbags.rosbag2 import Reader
-from scipy.spatial.transform import Rotation
 
 from dreamzero_ros import DreamZeroError, demo
-from dreamzero_ros.cli import main
 from dreamzero_ros.episodes import recording
 from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.episodes.metadata import Topic
@@ -22,7 +18,8 @@ from dreamzero_ros.episodes.writer import BagWriter
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema.parameters import POLICY
-from dreamzero_ros.schema.time import SECOND, stamp_of
+from dreamzero_ros.schema.time import SECOND
+from support.recordings import assert_replays, described
 from support.reference import ROOT, assert_close
 
 RECORDING = ROOT / "test" / "formats" / "recording-1.mcap"
@@ -39,16 +36,6 @@ def text(size, topic="/text"):
 def texts(path):
     with Bag(path) as bag:
         return [len(message.data) for _, message, _ in bag.messages({"/text": recording.TEXT})]
-
-
-def assert_replays(path, folder):
-    out = folder / "out.npz"
-    assert main(["replay", str(path), "--checkpoint", str(demo.CHECKPOINT), "--out", str(out)]) == 0
-    with Bag(path) as bag:
-        recorded = bag.messages({recording.ACTION_CHUNK: "dreamzero_ros/msg/ActionChunk"})
-        chunks = np.array([message.absolute.reshape(24, 3) for _, message, _ in recorded])
-    assert_close(np.load(out)["absolute"][: len(chunks)], chunks, 1e-4)
-    return chunks
 
 
 def test_a_recording_of_format_1_replays_to_its_chunks(tmp_path):
@@ -74,7 +61,8 @@ def test_a_bag_cut_anywhere_gives_its_whole_messages(tmp_path):
     for size in (30, 40, 50):
         writer.add(7, lambda size=size: text(size), size)
     writer.close()
-    content, counts = writer.path.read_bytes(), set()
+    content = writer.path.read_bytes()
+    counts = set()
     for length in range(content.index(b"a" * 30) + 31, len(content) + 1, 23):
         (cut := tmp_path / "cut.mcap").write_bytes(content[:length])
         found = texts(cut)
@@ -100,10 +88,6 @@ def test_many_small_messages_and_their_index_stay_within_the_limit(tmp_path):
     writer.close()
     assert "limit of 1 MiB" in writer.problem
     assert 1 << 19 < writer.path.stat().st_size <= 1 << 20
-
-
-def described(folder):
-    return yaml.safe_load((folder / "metadata.yaml").read_text())["rosbag2_bagfile_information"]
 
 
 def record(path, *sizes, start=100):
@@ -213,64 +197,10 @@ def test_fixed_joints_are_latched_and_a_bad_description_does_not_end_a_recording
 
 
 def test_a_stalled_disk_ends_the_recording_and_holds_nobody_up(tmp_path):
-    writer, stall = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 30), threading.Event()
+    writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 30)
+    stall = threading.Event()
     for _ in range(10):
         writer.add(1, lambda: stall.wait() and text(1), size=100 << 20)
     assert writer.problem == "the disk is too slow"
     stall.set()
     writer.close()
-
-
-def test_a_live_run_outlasts_a_full_disk_and_a_kill_and_replays_to_its_chunks(tmp_path, capsys):
-    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
-    from support.cell import Cell
-
-    with Cell() as cell:
-        settings = {"checkpoint": demo.CHECKPOINT, "steps": "mask4", "seed": 3, "guidance": 1}
-        policy = cell.start("policy-node", robot=cell.robot, record=tmp_path / "bags", **settings)
-        cell.start_motion()
-        cell.wait(lambda: cell.diagnostic("dreamzero") == "waiting for an instruction", 120)
-        cell.set_moving()
-        count = len(cell.chunks)
-        cell.wait(lambda: len(cell.chunks) > count + 1)
-        cell.spin(0.5)
-        (path,) = (tmp_path / "bags").glob("*.mcap")
-        resource.prlimit(policy.pid, resource.RLIMIT_FSIZE, (path.stat().st_size + 999,) * 2)
-        cell.wait(lambda: "recording has ended: [Errno 27]" in cell.diagnostic("dreamzero"))
-        count = len(cell.chunks)
-        cell.wait(lambda: len(cell.chunks) > count)
-        assert cell.statuses[-1].state in (cell.statuses[-1].HOLDING, cell.statuses[-1].MOVING)
-        policy.kill()
-    chunks = assert_replays(tmp_path / "bags", tmp_path)
-    assert len(chunks) >= 3
-    assert_close(
-        chunks.reshape(len(chunks), -1), [c.absolute for c in cell.chunks[: len(chunks)]], 0
-    )
-    assert "was cut short" in capsys.readouterr().err
-    assert_shows_the_robot(path)
-
-
-def assert_shows_the_robot(path):
-    """Each /tf puts the demo arm's tip where the joint states of that stamp do."""
-    types = {recording.JOINTS: "sensor_msgs/msg/JointState", "/tf": "tf2_msgs/msg/TFMessage"}
-    tips, compared = {}, []
-    with Bag(path) as bag:
-        for topic, message, _ in bag.messages(types):
-            if topic == recording.JOINTS:
-                shoulder, elbow, lift = message.position
-                flat = 0.28 * np.exp(1j * shoulder) + 0.26 * np.exp(1j * (shoulder + elbow))
-                tips[stamp_of(message.header.stamp)] = [flat.real, flat.imag, 0.15 - lift]
-                continue
-            above = {stamped.child_frame_id: stamped for stamped in message.transforms}
-            link, point = "fingertip", np.zeros(3)
-            while link != "base":
-                turn, shift = above[link].transform.rotation, above[link].transform.translation
-                point = Rotation.from_quat([turn.x, turn.y, turn.z, turn.w]).apply(point)
-                point += [shift.x, shift.y, shift.z]
-                link = above[link].header.frame_id
-            assert_close(point, tips[stamp_of(message.transforms[0].header.stamp)], 1e-9)
-            compared.append(point)
-        assert described(path.parent)["relative_file_paths"] == [path.name]
-        named = described(path.parent)["topics_with_message_count"]
-        assert {entry["topic_metadata"]["name"] for entry in named} == bag.topics.keys()
-    assert np.ptp(compared, axis=0).max() > 0.01

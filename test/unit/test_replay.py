@@ -65,7 +65,8 @@ def fast(rgb, stamp, camera):
     [("blue_block", raw), ("green_towel", raw), ("green_towel", large), ("green_towel", fast)],
 )
 def test_a_lossless_reencoding_gives_the_same_actions(name, form, tmp_path):
-    cameras, messages = ("exterior_1", "exterior_2", "wrist"), []
+    cameras = ("exterior_1", "exterior_2", "wrist")
+    messages = []
     for topic, message, stamp in read(BAGS / name):
         if topic.startswith("camera"):
             for made in form(images.decode(message), stamp, cameras.index(topic.split("/")[1])):
@@ -109,7 +110,8 @@ def test_the_result_has_a_version_and_the_robots_own_units(plain):
     "form", ["no metadata", "split", "zstd files", "zstd messages", "namespace"]
 )
 def test_other_forms_of_a_bag_give_the_same(form, plain, tmp_path):
-    messages, options = generated(1.7), []
+    messages = generated(1.7)
+    options = []
     if form == "split":
         (copy := tmp_path / "bag").mkdir()
         for name, part in (("a", messages[:30]), ("b", messages[30:])):
