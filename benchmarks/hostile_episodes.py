@@ -1,120 +1,12 @@
-"""Chunks that aim the arm at itself, the other arm, the table and boxes, judged by MuJoCo.
-
-MuJoCo reads the same URDF and meshes, but has its own kinematics, hulls and contact detection.
-"""
+"""Counts forbidden contacts under hostile chunks, with and without collision checking."""
 
 import argparse
 from collections import Counter
-from dataclasses import dataclass
-from xml.etree import ElementTree
 
-import mujoco
 import numpy as np
 
-from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema.options import ExecutionOptions
-from dreamzero_ros.schema.parameters import MODES
-from support.cells import CELLS, Cell
-from support.rig import Rig, ScriptedPolicy
-
-SECONDS = 4.0
-_JUDGED_EVERY = 5
-"""Milliseconds."""
-
-
-def mujoco_spec(urdf: str) -> mujoco.MjSpec:
-    robot = ElementTree.fromstring(urdf)
-    options = '<mujoco><compiler strippath="false" fusestatic="false"/></mujoco>'
-    robot.append(ElementTree.fromstring(options))
-    return mujoco.MjSpec.from_string(ElementTree.tostring(robot, "unicode"))
-
-
-class Judge:
-    """Finds the contacts that are forbidden: all but those of fingers with table and boxes."""
-
-    def __init__(self, cell: Cell) -> None:
-        profile, spec = cell.profile(), mujoco_spec(cell.urdf)
-        spec.worldbody.add_geom(name="table", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[2, 2, 1])
-        for name, box in profile.collisions.boxes.items():
-            ends = np.array([box.x, box.y, box.z])
-            shape = {"pos": ends.mean(axis=1), "size": np.ptp(ends, axis=1) / 2}
-            spec.worldbody.add_geom(name=name, type=mujoco.mjtGeom.mjGEOM_BOX, **shape)
-        self._model = model = spec.compile()
-        self._data = mujoco.MjData(model)
-        self._columns = [model.joint(name).qposadr[0] for name in profile.driven_joints]
-        self._fingers = [k for k in range(model.nq) if k not in self._columns]
-        self._names = [
-            model.geom(k).name
-            if model.geom_bodyid[k] == 0
-            else model.body(model.geom_bodyid[k]).name
-            for k in range(model.ngeom)
-        ]
-        self._obstacles = {"table", *profile.collisions.boxes}
-        # A base and the first link touch at their joint, and MuJoCo excuses only moving parents.
-        self._joined = set()
-        self._joined = self.contacts(cell.home)
-
-    def contacts(self, position: np.ndarray, opening: float = 0.04) -> set[tuple[str, ...]]:
-        self._data.qpos[self._columns] = position
-        self._data.qpos[self._fingers] = opening
-        mujoco.mj_kinematics(self._model, self._data)
-        mujoco.mj_collision(self._model, self._data)
-        pairs = {tuple(sorted(self._names[k] for k in pair)) for pair in self._data.contact.geom}
-        return {pair for pair in pairs - self._joined if not self._is_allowed(*pair)}
-
-    def _is_allowed(self, a: str, b: str) -> bool:
-        fingers = [name for name in (a, b) if name.endswith("finger")]
-        one_hand = len(fingers) == 2 and a.split("_")[0] == b.split("_")[0]
-        return one_hand or bool(fingers and {a, b} & self._obstacles)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    contacts: set[tuple[str, ...]]
-    travel: float
-    """The longest way that a joint went, in radians."""
-    fault: str
-
-
-def aims(cell: Cell, judge: Judge, generator: np.random.Generator) -> list[np.ndarray]:
-    """Three poses that each have a forbidden contact."""
-    ranges = np.array([joint.range for joint in cell.profile().driven_joints.values()])
-    poses: list[np.ndarray] = []
-    while len(poses) < 3:
-        pose = (cell.home + generator.normal(0, 0.9, len(cell.home))).clip(*ranges.T)
-        if judge.contacts(pose):
-            poses.append(pose)
-    return poses
-
-
-def run_episode(cell: Cell, profile: Profile, judge: Judge, seed: int) -> Outcome:
-    """The chunks depend on the seed and on where the arm is, as a policy's would."""
-    generator = np.random.default_rng(seed)
-    poses = aims(cell, judge, generator)
-    rig = Rig(profile, cell.home, ExecutionOptions(MODES[seed % 2]), cell.urdf).start()
-    speed, shaking = generator.uniform(0.05, 0.2), generator.choice([0, 0.03])
-    stop_at = generator.integers(100, 800)
-    began = rig.time
-
-    def chunk(_: float) -> np.ndarray:
-        aim = poses[min(int((rig.time - began) / 1.5e9), len(poses) - 1)]
-        way = aim - rig.position
-        shares = (speed * np.arange(24) / max(abs(way).max(), 1e-6)).clip(max=1.2)
-        rows = rig.position + np.outer(shares, way) + generator.normal(0, shaking, (24, len(way)))
-        return np.hstack([rows, np.tile(list(rig.grippers.values()), (24, 1))])
-
-    policy = ScriptedPolicy(rig, chunk, latency=0.05)
-    for tick in range(round(100 * SECONDS)):
-        rig.run(0.01, policy)
-        if tick == stop_at:  # In some episodes, so that braking paths are driven too.
-            break
-    fault = "" if rig.supervisor.armed else rig.report.reason
-    rig.supervisor.stop("the end")
-    rig.run(0.6)
-    path = np.vstack(rig.references)[::_JUDGED_EVERY]
-    opening = generator.uniform(0, 0.04)
-    contacts = set().union(*(judge.contacts(position, opening) for position in path))
-    return Outcome(contacts, abs(np.diff(path, axis=0)).sum(axis=0).max(), fault)
+from support.cells import CELLS
+from support.hostile_episodes import Judge, run_episode
 
 
 def main() -> None:

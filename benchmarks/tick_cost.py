@@ -9,15 +9,18 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.hostile_episodes import Judge, run_episode
-from benchmarks.pick_and_place import TRIALS, run_trial
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.schema.heap import frozen_heap
 from support.cells import CELLS, Cell
+from support.hostile_episodes import Judge, run_episode
+from support.pick_and_place import TRIALS, run_trial
 
 
 def timed(method: Callable[..., Any], times: list[float]) -> Callable[..., Any]:
-    """Only while the arm moves, because idle ticks would flatter the percentiles."""
+    """Wrap a method so that it appends its milliseconds to `times`.
+
+    Only calls while the arm moves count, because idle ticks would flatter the percentiles.
+    """
 
     def wrapper(supervisor: Supervisor, *arguments: Any) -> Any:
         began = time.perf_counter()
@@ -36,6 +39,7 @@ def hostile(cell: Cell, checked: bool, episodes: int) -> None:
 
 
 def measure(name: str, checked: bool, work: Callable[[], object]) -> None:
+    """Run `work`, and print its row of the table."""
     ticks: list[float] = []
     chunks: list[float] = []
     with (

@@ -14,9 +14,6 @@ from support.robots import HOME, profile, profile_text
 pytest.importorskip("pinocchio", reason="Pinocchio is not installed")
 pytest.importorskip("mujoco", reason="MuJoCo is not installed")
 
-from benchmarks.hostile_episodes import Judge, run_episode
-from benchmarks.pick_and_place import TRIALS, WALL, run_trial
-from benchmarks.recorded_motion import Recording
 from dreamzero_ros.evaluation.limiter import Limiter
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.supervisor import Supervisor
@@ -25,6 +22,9 @@ from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema import DreamZeroError, ProfileError
 from dreamzero_ros.schema.options import ExecutionOptions
 from support import cells
+from support.hostile_episodes import Judge, run_episode
+from support.pick_and_place import TRIALS, WALL, run_trial
+from support.recorded_motion import Demonstration
 from support.rig import Rig, ScriptedPolicy
 
 PANDA = cells.panda()
@@ -59,10 +59,8 @@ def test_hostile_chunks_make_no_forbidden_contact_and_unchecked_they_do(name):
 
 
 def test_a_hand_that_would_fold_into_the_base_is_kept_out_and_that_is_told():
-    judge, rig = (
-        Judge(PANDA),
-        Rig(PANDA.profile(), PANDA.home, ExecutionOptions(), PANDA.urdf).start(),
-    )
+    judge = Judge(PANDA)
+    rig = Rig(PANDA.profile(), PANDA.home, ExecutionOptions(), PANDA.urdf).start()
     assert judge.contacts(FOLDED)
     towards(rig, FOLDED)
     assert not any(judge.contacts(position) for position in np.vstack(rig.references)[::5])
@@ -74,7 +72,8 @@ def test_a_hand_that_would_fold_into_the_base_is_kept_out_and_that_is_told():
 
 def test_the_wrist_stays_above_a_table_that_the_fingertips_never_reach():
     upturned = np.array([0.0, 1.4, 0.0, -1.3, 0.0, 3.7, 0.785])
-    judge, start = Judge(PANDA), upturned - np.eye(7)[1] * 0.6
+    judge = Judge(PANDA)
+    start = upturned - np.eye(7)[1] * 0.6
     rig = Rig(PANDA.profile(), start, ExecutionOptions(), PANDA.urdf).start()
     towards(rig, upturned + np.eye(7)[1] * 0.1)
     assert {name.rpartition(" and ")[2] for name in rig.supervisor.avoided} >= {"the floor"}
@@ -110,11 +109,13 @@ def test_an_arm_that_starts_too_close_may_move_away_and_not_closer():
 
 
 def test_gradients_and_levers_agree_with_the_distances():
-    cell, generator = cells.two_pandas(), np.random.default_rng(0)
+    cell = cells.two_pandas()
+    generator = np.random.default_rng(0)
     clearances = Limits.of(cell.profile(), Description(cell.urdf)).members[-1]._clearances
     pairs = list(range(len(clearances.names)))
     for _ in range(10):
-        position, move = cell.home + generator.normal(0, 0.3, 14), generator.normal(0, 1, 14)
+        position = cell.home + generator.normal(0, 0.3, 14)
+        move = generator.normal(0, 1, 14)
         before = np.array(clearances.distances(position, pairs))
         gradients, _ = clearances.gradients(position, pairs)
         near, far = (clearances.distances(position + size * move, pairs) for size in (1e-3, 0.3))
@@ -127,15 +128,18 @@ def test_gradients_and_levers_agree_with_the_distances():
 @pytest.mark.parametrize(("name", "table"), [("blue_block", 0.0), ("green_towel", -0.15)])
 def test_the_recorded_motion_is_neither_stopped_nor_changed(name, table, controller):
     """The bags do not say where their tables are. In one the hand works below the base."""
-    recording, paths = Recording.read(BAGS / name), []
+    demonstration = Demonstration.read(BAGS / name)
+    paths = []
     arm = {"workspace": {"floor": table}, "tip_link": "panda_hand_tcp", "tip_offset": [0, 0, 0]}
     for robot, urdf in (
         (profile(controller=controller, arm=arm, collisions={"check": "required"}), PANDA.urdf),
         (profile(controller=controller), ""),
     ):
-        rig = Rig(robot, recording.measured[0, :7], ExecutionOptions("continuous"), urdf).start()
-        policy = ScriptedPolicy(rig, recording.chunk, 0.3)
-        run_until(rig, lambda rig=rig: rig.report.progress >= recording.rows, policy)
+        rig = Rig(
+            robot, demonstration.measured[0, :7], ExecutionOptions("continuous"), urdf
+        ).start()
+        policy = ScriptedPolicy(rig, demonstration.chunk, 0.3)
+        run_until(rig, lambda rig=rig: rig.report.progress >= demonstration.rows, policy)
         assert rig.supervisor.withheld_grips == 0
         paths.append(np.vstack(rig.references))
     assert_close(*paths, 0)
@@ -271,7 +275,8 @@ def test_the_description_is_read_in_the_background_and_only_at_rest():
             jobs.append((work, future := Future()))
             return future
 
-    jobs, rig = [], Rig(PANDA.profile(), PANDA.home, ExecutionOptions())
+    jobs = []
+    rig = Rig(PANDA.profile(), PANDA.home, ExecutionOptions())
     rig.supervisor = Supervisor(rig.profile, ExecutionOptions(), rig.notices.append, Background())
     rig.supervisor.describe(PANDA.urdf)
     with pytest.raises(DreamZeroError, match="still being read"):

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.recorded_motion import Recording, fit_lag, through_motion
 from dreamzero_ros.demo.scene import TIP_HEIGHT, elbow_and_tip
 from dreamzero_ros.motion.limits import STEP, Limits
 from dreamzero_ros.motion.smoothing import smooth
@@ -15,6 +14,7 @@ from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND
 from support.arms import URDF, armed, check, is_still, line, moving, run_until
+from support.recorded_motion import Demonstration, fit_lag, through_motion
 from support.reference import BAGS, assert_close, needs_shared
 from support.rig import Rig, ScriptedPolicy
 from support.robots import HOME, profile
@@ -121,8 +121,10 @@ def test_a_grasp_keeps_its_place_in_the_motion(speed, speed_scale):
 
 
 def test_two_arms_and_their_grippers_take_their_own_columns():
-    robot, start = profile("yam"), np.linspace(0.5, 1.05, 12)
-    rig, moves = Rig(robot, start, ExecutionOptions()).start(), np.linspace(-0.2, 0.2, 12)
+    robot = profile("yam")
+    start = np.linspace(0.5, 1.05, 12)
+    rig = Rig(robot, start, ExecutionOptions()).start()
+    moves = np.linspace(-0.2, 0.2, 12)
     rows = np.column_stack([start + np.linspace(0, 1, 24)[:, None] * moves, [[0.25, 0.75]] * 24])
     chunk = ScriptedPolicy(rig, lambda _: rows, 0).chunk()
     order = [chunk.joint_names.index(name) for name in robot.joint_names]
@@ -166,11 +168,10 @@ def test_forward_kinematics_agree_with_the_simulator():
 
 
 def test_the_fingertip_stays_in_its_box_and_above_the_floor_and_can_leave_the_wall():
-    start, robot = (
-        np.array([-1.0, 1.0, 0.0]),
-        profile("demo", arm={"workspace": {"y": [-1, 0], "floor": 0.1}}),
-    )
-    rig, rows = Rig(robot, start, ExecutionOptions(), URDF).start(), np.linspace(0, 1, 24)[:, None]
+    start = np.array([-1.0, 1.0, 0.0])
+    robot = profile("demo", arm={"workspace": {"y": [-1, 0], "floor": 0.1}})
+    rig = Rig(robot, start, ExecutionOptions(), URDF).start()
+    rows = np.linspace(0, 1, 24)[:, None]
     for move in ([1.2, 0, 0], [-0.5, 0, 0], [0, 0, 0.12]):
         before = rig.arm.position
         policy = ScriptedPolicy(rig, lambda _, move=move, before=before: before + rows * move, 0)
@@ -188,10 +189,8 @@ def test_the_fingertip_stays_in_its_box_and_above_the_floor_and_can_leave_the_wa
 @pytest.mark.parametrize("stall", [0.2, 0.4])
 def test_a_forward_controller_gets_no_step_after_a_stall(stall):
     robot = profile("demo", arm={"output": "positions"}, timeouts={"joint_states": 0.25})
-    rig, rows = (
-        Rig(robot, [0, 1, 0], ExecutionOptions(), URDF).start(),
-        np.linspace([0, 1, 0], [-1.5, 1, 0], 24),
-    )
+    rig = Rig(robot, [0, 1, 0], ExecutionOptions(), URDF).start()
+    rows = np.linspace([0, 1, 0], [-1.5, 1, 0], 24)
     ScriptedPolicy(rig, lambda _: rows, 0)()
     rig.run(0.5)
     rig.freeze(stall)
@@ -209,7 +208,8 @@ def test_a_node_that_is_too_slow_to_send_anything_does_not_resume_long_after():
         if rig.supervisor.tick(rig.now).trajectories:
             rig.supervisor.unsent()
     assert "a chunk made no headway for 10 s" in rig.report.reason
-    rig.frozen, rested = False, rig.position
+    rig.frozen = False
+    rested = rig.position
     rig.run(1)
     assert_close(rig.position, rested, 1e-9)
 
@@ -229,9 +229,9 @@ def test_points_that_could_not_be_sent_in_time_leave_no_jump():
 @pytest.mark.parametrize("controller", ["soft", "stiff"])
 @pytest.mark.parametrize("name", ["blue_block", "green_towel"])
 def test_recorded_commands_are_executed_without_refusal(name, controller):
-    recording = Recording.read(BAGS / name)
-    assert through_motion(recording, controller, "stop_and_go", 0.1).refused == 0
-    result = through_motion(recording, controller, "continuous", 0.6)
+    demonstration = Demonstration.read(BAGS / name)
+    assert through_motion(demonstration, controller, "stop_and_go", 0.1).refused == 0
+    result = through_motion(demonstration, controller, "continuous", 0.6)
     assert (result.refused, result.stalled) == (0, 0)
     assert result.duration == pytest.approx(1, abs=0.1)
     assert result.distance < 0.03
@@ -239,5 +239,5 @@ def test_recorded_commands_are_executed_without_refusal(name, controller):
 
 @needs_shared
 def test_the_default_lag_is_the_one_that_fits_the_recordings():
-    lag, _ = fit_lag([Recording.read(BAGS / name) for name in ("blue_block", "green_towel")])
+    lag, _ = fit_lag([Demonstration.read(BAGS / name) for name in ("blue_block", "green_towel")])
     assert lag == pytest.approx(DROID_LAG, abs=0.01)
