@@ -1,4 +1,4 @@
-"""What arming needs beside sound inputs: the robot's limits, and a place to start from."""
+"""What arming needs beside healthy inputs: the robot's limits, and a place to start from."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
@@ -16,15 +16,18 @@ from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.time import SECOND
 
 _CONTROLLER_AHEAD = 0.06
+"""Seconds by which a controller's stamps may be ahead of our clock."""
 
 
 class Described(NamedTuple):
+    """The parsed URDF, if one was published, and the limits that follow from it and the profile."""
+
     description: Description | None
     limits: Limits
 
 
 class LimitsLoader:
-    """Reads a robot's description once, which can take seconds, and in `background` if given."""
+    """Builds the limits once for each URDF. That can take seconds, so it may use `background`."""
 
     def __init__(self, profile: Profile, background: Executor | None) -> None:
         self._profile = profile
@@ -43,32 +46,37 @@ class LimitsLoader:
         return changed
 
     def begin(self) -> None:
-        """Call it only with the arm at rest, because the libraries hold Python's lock."""
+        """Start loading, unless that is done. Call it only at rest: the libraries hold the GIL."""
         if self._future is None:
             load = partial(_load, self._profile, **self._texts)
             self._future = self._background.submit(load) if self._background else _at_once(load)
 
     def usable(self) -> Described | None:
+        """The result, or None while it is loading or if it failed."""
         future = self._future
-        return future.result() if future and future.done() and not future.exception() else None
+        if future is None or not future.done() or future.exception():
+            return None
+        return future.result()
 
     def result(self) -> Described:
-        """Raises DreamZeroError if it is not ready, or cannot be used."""
+        """The result. Raises DreamZeroError if it is not ready, or cannot be used."""
         if self._future is None or not self._future.done():
             raise DreamZeroError("robot_description is still being read; try again in a moment")
         if error := self._future.exception():
-            known = isinstance(error, DreamZeroError)
-            raise DreamZeroError(
-                str(error) if known else f"cannot use robot_description: {error!r}"
-            )
+            if isinstance(error, DreamZeroError):
+                raise DreamZeroError(str(error))
+            raise DreamZeroError(f"cannot use robot_description: {error!r}")
         return self._future.result()
 
 
 def starting_position(profile: Profile, limits: Limits, watchdog: Watchdog, now: Now) -> np.ndarray:
-    """The controller's reference where it reports one, because a loaded arm sags below it."""
+    """Where the curve begins. Raises DreamZeroError if the arm must not start from there.
+
+    That is the controller's setpoint where it reports one, because a loaded arm sags below it.
+    """
     if moving := watchdog.readings.moving_joint():
         raise DreamZeroError(f"{moving} is moving; arm when the robot is still")
-    references: dict[str, float] = {}
+    setpoints: dict[str, float] = {}
     for name, state in watchdog.controller_states(now).items():
         age = (now.ros - state.stamp) / SECOND
         if not -_CONTROLLER_AHEAD <= age <= profile.timeouts.joint_states:
@@ -77,8 +85,8 @@ def starting_position(profile: Profile, limits: Limits, watchdog: Watchdog, now:
             )
         if state.paused:
             raise DreamZeroError(f"{name} is paused: its speed scaling is 0; resume it first")
-        references |= state.reference
-    position = np.array([references.get(n, watchdog.readings.position(n)) for n in limits.names])
+        setpoints |= state.reference
+    position = np.array([setpoints.get(n, watchdog.readings.position(n)) for n in limits.names])
     measured = watchdog.readings.measured_near(position)
     for index, name in enumerate(limits.names):
         if not abs(position[index] - measured[index]) <= watchdog.tracking_limits[index]:
@@ -86,7 +94,9 @@ def starting_position(profile: Profile, limits: Limits, watchdog: Watchdog, now:
                 f"the controller holds {name} at {position[index]:.3f}, but it is at "
                 f"{measured[index]:.3f}; free the arm, or restart the controller"
             )
-        lower, upper, slack = limits.lower[index], limits.upper[index], limits.tolerance[index]
+        lower = limits.lower[index]
+        upper = limits.upper[index]
+        slack = limits.tolerance[index]
         if not lower - slack <= position[index] <= upper + slack:
             raise DreamZeroError(
                 f"{name} is at {position[index]:.3f}, outside its range of {lower:g} to "
@@ -101,6 +111,7 @@ def _load(profile: Profile, urdf: str, srdf: str) -> Described:
 
 
 def _at_once(load: Callable[[], Described]) -> Future[Described]:
+    """Run `load` in this thread, and return it as a finished future."""
     future: Future[Described] = Future()
     try:
         future.set_result(load())

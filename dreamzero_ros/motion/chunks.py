@@ -5,16 +5,38 @@ import numpy as np
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import InputError, listing
-from dreamzero_ros.schema.reports import JointChunk
+from dreamzero_ros.schema.reports import JointChunk, PolicyReport
 
-MIN_ROWS, MAX_ROWS = 2, 512
+MIN_ROWS = 2
+MAX_ROWS = 512
+
+
+def why_outdated(
+    chunk: JointChunk, policy: PolicyReport, last_sequence: int, wanted_since: int
+) -> str:
+    """Say why a chunk does not answer the request that is open, or return ""."""
+    if chunk.episode_id != policy.episode_id:
+        return "it is from another episode"
+    if chunk.instruction_id != policy.instruction_id:
+        return "it is for another instruction"
+    if chunk.sequence <= last_sequence:
+        return "it is out of order"
+    if not wanted_since:
+        return "none was asked for"
+    if chunk.stamp < wanted_since:
+        return "it is stale: observed before it was asked for"
+    return ""
 
 
 def checked_rows(
     chunk: JointChunk, profile: Profile, limits: Limits, simulated: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The columns of the driven arms, and those of the driven grippers."""
-    names, rows = list(chunk.joint_names), chunk.absolute
+    """Split a chunk into rows × driven joints and rows × driven grippers.
+
+    Raises InputError if it is malformed, or is not meant for this robot.
+    """
+    names = list(chunk.joint_names)
+    rows = chunk.absolute
     if not (chunk.hardware_allowed or simulated):
         raise InputError(
             "its checkpoint was made for tests or the demo and must not move hardware; "
@@ -27,9 +49,9 @@ def checked_rows(
         raise InputError("it is not finite; check the checkpoint and its dtype")
     grippers = [gripper.joint for gripper in profile.driven_grippers]
     missing = [name for name in (*limits.names, *grippers) if name not in names]
-    unknown = [
-        n for n, x in zip(names, chunk.anchor, strict=True) if x and n not in profile.joint_names
-    ]
+    # A column that is no joint's position has an anchor of 0, and is left alone.
+    anchored = [name for name, anchor in zip(names, chunk.anchor, strict=True) if anchor]
+    unknown = [name for name in anchored if name not in profile.joint_names]
     if missing or unknown:
         raise InputError(
             f"it is for other joints (missing: {listing(missing)}; unknown: {listing(unknown)}); "
@@ -38,15 +60,18 @@ def checked_rows(
     if not abs(chunk.step_period * profile.control_rate - 1) < 1e-3:
         raise InputError(
             f"its step_period is {chunk.step_period:g} s and control_rate "
-            f"{profile.control_rate:g} Hz; "
-            "give both nodes the same robot profile"
+            f"{profile.control_rate:g} Hz; give both nodes the same robot profile"
         )
-    arms, grips = (rows[:, [names.index(n) for n in part]] for part in (limits.names, grippers))
-    return arms, grips
+    arm_columns = [names.index(name) for name in limits.names]
+    gripper_columns = [names.index(name) for name in grippers]
+    return rows[:, arm_columns], rows[:, gripper_columns]
 
 
 def check_plausible(rows: np.ndarray, first: int, measured: np.ndarray, limits: Limits) -> None:
-    """`first` is the row at which execution would begin."""
+    """Raise InputError if the rows begin far from the arm, or leap from one to the next.
+
+    `first` is the row at which execution would begin.
+    """
     for what, distances in (
         ("begins {:.2f} from the arm", abs(rows[first] - measured)),
         ("leaps by {:.2f} between two rows", abs(np.diff(rows, axis=0)).max(axis=0)),

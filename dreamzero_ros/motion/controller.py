@@ -1,27 +1,28 @@
 """What a trajectory controller says about itself, and the clock on which it runs our curve."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 PAUSED_BELOW = 0.005
-"""A speed scaling that counts as a pause."""
+"""A speed scaling below this counts as a pause."""
 
 
 class ControllerState(NamedTuple):
-    """From `controller_state`. Older controllers leave out the last three."""
+    """One message of `controller_state`. Older controllers leave out the last three fields."""
 
     stamp: int
     reference: Mapping[str, float]
-    """Where it wants each joint to be."""
+    """Its setpoint for each joint, under the name that ros2_control gives the field."""
     trajectory_stamp: int | None = None
     """The stamp of the trajectory that it follows."""
     trajectory_time: int | None = None
-    """How far into that trajectory it is."""
+    """How many nanoseconds into that trajectory it is."""
     speed_scaling: float | None = None
 
     @property
     def factor(self) -> float:
+        """The speed scaling, which is 1 for a controller that reports none."""
         return 1.0 if self.speed_scaling is None else self.speed_scaling
 
     @property
@@ -29,20 +30,48 @@ class ControllerState(NamedTuple):
         return self.factor < PAUSED_BELOW
 
 
+def scaling_problem(running: Sequence[float], any_paused: bool) -> str:
+    """Say what is wrong with the speed scalings of the controllers that run, or return ""."""
+    slowest = min(running)
+    fastest = max(running)
+    if not any_paused and fastest - slowest > 0.01:
+        return (
+            f"the arms' speed scalings are {slowest:.2f} and {fastest:.2f}, so they would "
+            "not move together; give them the same"
+        )
+    if fastest > 1.01:
+        return (
+            f"the controller's speed scaling is {fastest:.2f}, which would break the "
+            "limits; set it to 1 or less"
+        )
+    return ""
+
+
 @dataclass
 class CurveClock:
-    """Time along the curve. It is ROS time, less what speed scaling, stalls and steps took away."""
+    """Time along the curve: ROS time, less what speed scaling, stalls and clock steps took away.
+
+    It read `curve` at the ROS time `ros`, both in nanoseconds, and has run at `rate` since.
+    """
 
     ros: int
     curve: int
     rate: float = 1.0
 
     def at(self, ros: int) -> int:
+        """The curve's time at a ROS time."""
         return self.curve + round((ros - self.ros) * self.rate)
 
     def set_rate(self, rate: float, ros: int) -> None:
-        self.ros, self.curve, self.rate = ros, self.at(ros), rate
+        """Run at `rate` from the ROS time `ros` on, without a jump."""
+        self.set_time(self.at(ros), ros)
+        self.rate = rate
+
+    def set_time(self, curve: int, ros: int) -> None:
+        """Set the clock so that it reads `curve` at the ROS time `ros`."""
+        self.curve = curve
+        self.ros = ros
 
     def skip(self, duration: int) -> None:
-        """So much ROS time has passed that does not count."""
+        """Leave out `duration` nanoseconds of ROS time, in which the curve must not advance."""
         self.ros += duration

@@ -19,27 +19,30 @@ from dreamzero_ros.motion.ticks import Interval, Now
 from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.schema.options import ExecutionOptions
-from dreamzero_ros.schema.time import SECOND, nanoseconds
+from dreamzero_ros.schema.time import nanoseconds
 
 _RENEWAL = 2 * STEP_NS
+"""Nanoseconds between two trajectories while the plan stays the same."""
 _LONGEST_TICK = STEP_NS
+"""After a longer tick, the curve of a forward controller waits for the time that was lost."""
 
 
 @dataclass(frozen=True)
 class Commands:
-    """What to send now."""
+    """What to send to the controllers and the grippers in this tick."""
 
     trajectories: Mapping[str, Points] = field(default_factory=dict)
-    """For trajectory controllers, by name."""
+    """The points for each trajectory controller, by its name."""
     deadline: int | None = None
-    """After this the trajectories would make a jump. Do not send them, and call `unsent`."""
+    """After this ROS time the trajectories would make a jump. Then drop them, and call `unsent`."""
     positions: np.ndarray | None = None
-    """For forward controllers, in the order of `Limits.names`."""
+    """The setpoints for forward controllers, in the order of `Limits.names`."""
     grips: list[tuple[Gripper, float]] = field(default_factory=list)
+    """Each gripper that gets a command, and the position for its joint."""
 
 
 class _Headway(NamedTuple):
-    """Where a chunk had got to, at a time on the curve."""
+    """How far a chunk had got when it last advanced, and the curve's time then."""
 
     time: int
     progress: float
@@ -47,10 +50,12 @@ class _Headway(NamedTuple):
 
 
 class Execution:
+    """Runs each accepted chunk's plan, keeps the grippers in step, and asks for the next chunk."""
+
     def __init__(
         self,
         profile: Profile,
-        settings: ExecutionOptions,
+        options: ExecutionOptions,
         limits: Limits,
         position: np.ndarray,
         grippers: list[GripperLogic],
@@ -59,26 +64,36 @@ class Execution:
     ) -> None:
         self.limits = limits
         self.grippers = grippers
-        self._settings = settings
+        self._options = options
         self._period = 1 / profile.control_rate
         stiff = profile.controller == "stiff"
         self._filter_lag = profile.lag if stiff else 0.0
+        """Seconds of lag that are added to a stiff arm's path. A soft arm lags by itself."""
         self._settling = 0 if stiff else nanoseconds(profile.lag)
+        """Nanoseconds that a soft arm needs to come to rest after its setpoint has."""
         self._streamed = profile.driven_arms[0].output == "positions"
+        """Whether positions are streamed to forward controllers."""
         self.clock = CurveClock(now.ros, now.ros)
         resting = Timeline.resting(limits, position, now.ros)
         self.link = TrajectoryLink(profile, resting, self.clock, notify)
-        self.pacing = Pacing(settings.mode == "continuous", notify)
+        self.pacing = Pacing(options.mode == "continuous", notify)
         self._trail = Trail(limits, np.array(profile.tracking_limits))
         self.plan: Plan | None = None
-        """Of the chunk that is being run."""
+        """The plan of the chunk that is being run."""
         self._retreat: Plan | None = None
+        """The plan that eases a blocked arm back."""
         self.waiting_for: list[str] = []
-        """The grippers that hold the plan up."""
+        """The joint names of the grippers that hold the plan up."""
         self._ask_at: float | None = None
+        """The row at which to ask for the next chunk. With None, it is asked for at rest."""
         self._replan = False
-        self._renewed_at = self.wanted_steady = 0
-        self._origin = self._progress = 0.0
+        """Whether the next trajectory must drop the steps that were planned and are not frozen."""
+        self._renewed_at = 0
+        self.wanted_steady = 0
+        """The steady time at which the last chunk was asked for."""
+        self._origin = 0.0
+        """The progress at row 0 of the last chunk."""
+        self._progress = 0.0
         self._headway = _Headway(now.ros, 0.0, position)
 
     @property
@@ -89,8 +104,12 @@ class Execution:
     def retreating(self) -> bool:
         return self._retreat is not None
 
+    def setpoint(self, now: Now) -> np.ndarray:
+        """Where the newest timeline has the driven joints now."""
+        return self.timeline.position(self.clock.at(now.ros))
+
     def progress(self, now: Now) -> float:
-        """Rows that the arm has surely moved through since arming."""
+        """The rows that the arm has certainly moved through since arming."""
         if not self._retreat:
             time = self.clock.at(now.ros)
             reached = min(timeline.reached(time).progress for timeline in self.link.possible)
@@ -98,14 +117,16 @@ class Execution:
         return self._progress
 
     def row(self, now: Now) -> float:
+        """The fractional row of the last chunk that the arm has certainly reached."""
         return max(0.0, self.progress(now) - self._origin)
 
     def at_rest(self, now: Now) -> bool:
-        return not (self.plan or self._retreat) and self._stands_still(now.ros)
+        return not (self.plan or self._retreat) and self.link.at_rest(now.ros)
 
     def without_headway_for(self, now: Now) -> int:
-        """For how long a chunk has moved neither the row nor the arm. Call it on every tick."""
-        time, last = self.clock.at(now.ros), self._headway
+        """Nanoseconds for which a chunk has moved neither row nor arm. Call it on every tick."""
+        time = self.clock.at(now.ros)
+        last = self._headway
         progress = self.progress(now)
         if self.plan is None or self.waiting_for or progress > last.progress:
             self._headway = _Headway(time, progress, last.position)
@@ -116,20 +137,24 @@ class Execution:
         return time - self._headway.time
 
     def first_row(self, stamp: int, now: Now) -> float:
-        """The rows that the arm moves through between an observation and the splice."""
+        """The row at which a chunk that was observed at `stamp` is taken up.
+
+        The arm moves through the rows before it between the observation and the splice.
+        """
         splice = self.timeline.last_frozen(self.link.curve_time(now.ros))
         return max(0.0, splice.progress - self.pacing.progress_at(stamp))
 
     def follow(self, rows: np.ndarray, targets: np.ndarray, stamp: int, now: Now) -> None:
-        """`rows` are for the arms and `targets` for the grippers, observed at `stamp`."""
+        """Splice in a chunk that was observed at `stamp`, in place of the one that is running.
+
+        `rows` is rows × driven joints, and `targets` is rows × driven grippers.
+        """
         first = self.first_row(stamp, now)
         start = self.timeline.last_frozen(self.link.curve_time(now.ros))
         self._origin = start.progress - first
-        self.pacing.latencies.append(
-            self.clock.rate * (now.ros - self.pacing.wanted_since) / SECOND
-        )
+        self.pacing.note_answer(now.ros, self.clock.rate)
         self.brake()
-        speed_scale = self._settings.speed_scale
+        speed_scale = self._options.speed_scale
         grips = find_grips(self.grippers, targets, first, speed_scale / self._period, now.steady)
         path = JointPath(
             self.limits,
@@ -145,15 +170,20 @@ class Execution:
         self._ask_at = self.pacing.row_to_ask_at(path, self.timeline.delay)
 
     def brake(self) -> None:
-        """It also drops the grips that are still to come, so that a stop never moves a gripper."""
-        self.plan = self._retreat = self._ask_at = None
+        """Drop the plan with the grips that are still to come, so that a stop moves no gripper."""
+        self.plan = None
+        self._retreat = None
+        self._ask_at = None
         self._replan = True
-        self.pacing.wanted_since = 0
+        self.pacing.withdraw()
         for gripper in self.grippers:
             gripper.forget_deferred()
 
     def ease_back(self, measured: np.ndarray, now: Now) -> None:
-        """For an arm at rest that is blocked at `measured`. It holds if there is no safe way."""
+        """Lead the setpoint back to an arm that is blocked at `measured`, if that is safe.
+
+        Call it only when the setpoint is at rest. Without a safe way, the setpoint holds.
+        """
         if path := self._trail.way_back(measured, now.steady):
             origin = self.timeline.reached(self.clock.at(now.ros)).progress
             self._retreat = Plan(self.limits, path, [], origin)
@@ -164,15 +194,18 @@ class Execution:
         self.clock.skip(interval.step)
         if not self._streamed:
             # Whether the controller's clock stepped too is unknown. What it has ends at rest.
-            self.link.adrift |= bool(interval.step)
+            if interval.step:
+                self.link.lose_sync()
         elif interval.elapsed > _LONGEST_TICK:
             # A forward controller stands still while we do, so its curve must wait for it.
-            self.clock.skip(max(interval.passed - (0 if stalled else _LONGEST_TICK // 2), 0))
+            counted = 0 if stalled else _LONGEST_TICK // 2
+            self.clock.skip(max(interval.passed - counted, 0))
             if stalled:
                 self.link.stand_still(now.ros)
 
-    def hear(self, states: Mapping[str, ControllerState], now: Now) -> None:
-        self.link.hear(states, now.ros)
+    def update_controllers(self, states: Mapping[str, ControllerState], now: Now) -> None:
+        """Take the controllers' states. Brake for a pause, and plan anew after lost messages."""
+        self.link.update(states, now.ros)
         if self.link.paused:
             self.brake()
         if self.link.recover(now.ros):
@@ -181,57 +214,57 @@ class Execution:
             self._trail.clear()
 
     def ask_if_due(self, now: Now) -> None:
+        """Ask for the next chunk once the arm has settled, or has reached the row to ask at."""
         early = self._ask_at is not None and self.row(now) >= self._ask_at
-        settled = self.at_rest(now) and self._stands_still(now.ros - self._settling)
+        settled = self.at_rest(now) and self.link.at_rest(now.ros - self._settling)
         ready = not (self.waiting_for or self.link.paused)
         if not self.pacing.wanted_since and ready and (early or settled):
             self.pacing.want(now.ros)
             self.wanted_steady = now.steady
-        self.pacing.note(now.ros, self.progress(now))
+        self.pacing.note_progress(now.ros, self.progress(now))
 
     def commands(self, now: Now) -> Commands:
+        """Advance the plan and the grippers, and return what to send in this tick."""
         grips = self._grips(now)
         if self.link.paused:
             return Commands(self.link.holds())
         waiting = bool(self.plan and self.waiting_for)
         planner = self._retreat or (None if waiting else self.plan)
-        if planner is None and self._stands_still(now.ros):
+        if planner is None and self.link.at_rest(now.ros):
             return Commands(grips=grips)
-        trajectories, deadline = {}, self.link.deadline(now.ros)
+        trajectories = {}
+        deadline = self.link.deadline(now.ros)
         time = self.link.curve_time(now.ros)
         if self.link.may_send(now.ros) and (self._replan or time - self._renewed_at >= _RENEWAL):
-            trajectories = self.link.send(
-                self.timeline.renewed(time, planner, self._replan), now.ros
-            )
+            renewed = self.timeline.renewed(time, planner, self._replan)
+            trajectories = self.link.send(renewed, now.ros)
         if trajectories:
             self._replan = False
             self._renewed_at = time
-            if not waiting and self._stands_still(now.ros):
-                self.plan = self._retreat = None
+            if not waiting and self.link.at_rest(now.ros):
+                self.plan = None
+                self._retreat = None
         elif planner and not self._replan and (last := self.timeline.last_planned(time)):
             planner.prepare(last)
-        position = self.timeline.position(self.clock.at(now.ros))
+        position = self.setpoint(now)
         self._trail.add(position, now.steady)
         if self._streamed:
             return Commands(positions=position, grips=grips)
         return Commands(trajectories, deadline if trajectories else None, grips=grips)
 
     def unsent(self) -> None:
-        """The last trajectories were not sent, so the controllers still follow those before."""
+        """Note that the last trajectories were not sent, so the controllers follow those before."""
         self.link.unsent()
         self._replan = True
-
-    def _stands_still(self, ros: int) -> bool:
-        time = self.clock.at(ros)
-        return all(timeline.at_rest(time) for timeline in self.link.possible)
 
     def _grips(self, now: Now) -> list[tuple[Gripper, float]]:
         """Carry out the grips that the arm has reached."""
         logic = {gripper.gripper.joint: gripper for gripper in self.grippers}
-        for grip in self.plan.take_grips(self.row(now)) if self.plan else ():
+        due = self.plan.take_grips(self.row(now)) if self.plan else []
+        for grip in due:
             self._replan |= grip.halts
             for gripper, closure, _ in grip.commands:
-                logic[gripper.joint].tell(closure, grip.halts)
+                logic[gripper.joint].request(closure, grip.halts)
         commands = [(gripper.gripper, gripper.command(now.steady)) for gripper in self.grippers]
         waiting_for = [name for name, gripper in logic.items() if gripper.holds_arm(now.steady)]
         self._replan |= waiting_for != self.waiting_for

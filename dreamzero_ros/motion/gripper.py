@@ -7,12 +7,20 @@ from typing import NamedTuple
 from dreamzero_ros.robot.profile import Arm, Gripper
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
-# As shares of the stroke.
-_ARRIVED, _MOVED, _MUST_MOVE = 0.05, 0.02, 0.25
+_ARRIVED = 0.05
+"""A gripper that is within this share of its stroke from its command has arrived."""
+_MOVED = 0.02
+"""A change by this share of the stroke counts as motion."""
+_MUST_MOVE = 0.25
+"""Ignoring a command is a fault if the command is at least this share of the stroke away."""
 
 _STALLED_AFTER = nanoseconds(0.3)
+"""A gripper that has moved, and then stands still for this long, has ended its stroke."""
 _SLOW_AFTER = SECOND
-"""DROID's gripper takes about 0.8 s for its stroke, and the model allows for that by itself."""
+"""The arm waits for a binary gripper that takes longer than this.
+
+DROID's gripper takes about 0.8 s for its stroke, and the model allows for that by itself.
+"""
 _MUST_START_WITHIN = nanoseconds(1.5)
 _MUST_END_WITHIN = 10 * SECOND
 
@@ -21,7 +29,7 @@ class GoalResult(NamedTuple):
     """How the newest goal of a gripper's action ended."""
 
     outcome: str
-    """`succeeded`, `rejected`, `aborted` or `canceled`."""
+    """One of `succeeded`, `rejected`, `aborted` and `canceled`."""
     stalled: bool = False
     lets_go: bool = False
     """Whether this gripper stops pressing when it aborts a grasp, as the Franka Hand does."""
@@ -32,15 +40,25 @@ class _Stroke:
     """A command that has not been carried out yet. Times are steady."""
 
     halts: bool
+    """Whether the arm stands still until it is carried out."""
     sent_at: int
     began: float
     """The closure from which it began."""
     last: float
+    """The closure at which it was last seen to move."""
     moved_at: int | None = None
+
+    def observe(self, closure: float, now: int) -> None:
+        if abs(closure - self.last) >= _MOVED:
+            self.last = closure
+            self.moved_at = now
 
 
 def next_closure(gripper: Gripper, closure: float, target: float) -> float | None:
-    """What a gripper that has or was told `closure` is told for a target in its joint's units."""
+    """The closure to command for `target`, or None if the gripper is to stay at `closure`.
+
+    `target` is in the units of the gripper's joint. The gripper's mode and hysteresis are applied.
+    """
     wanted = min(max(gripper.closure(target), 0.0), 1.0)
     if gripper.mode == "binary":
         changed = abs(wanted - 0.5) >= gripper.hysteresis
@@ -51,7 +69,10 @@ def next_closure(gripper: Gripper, closure: float, target: float) -> float | Non
 
 
 class GripperLogic:
-    """A closure is 0 when open and 1 when closed. Times are steady."""
+    """Spaces out one gripper's commands, and checks that each is carried out.
+
+    A closure is 0 when open and 1 when closed. Times are steady, in nanoseconds.
+    """
 
     def __init__(
         self, gripper: Gripper, arm: Arm | None, position: float, notify: Callable[[str], None]
@@ -65,23 +86,31 @@ class GripperLogic:
         """The closure at which its last stroke ended."""
         end = float(self._measured > 0.5)
         self.closure = end if abs(self._measured - end) <= _ARRIVED else self._measured
-        """What it was last told."""
+        """The closure that it was last commanded."""
         self.problem = ""
         self._deferred: tuple[float, bool] | None = None
+        """The closure that is waiting to be sent, and whether the arm halts for it."""
         self._stroke: _Stroke | None = None
         self._not_before = 0
 
+    @property
+    def grasp(self) -> float | None:
+        """The closure at which it came to rest after it was told to close fully, or None."""
+        finished = self._stroke is None and not self.problem
+        return self._rested if finished and self.closure == 1 else None
+
     def take_over(self, earlier: "GripperLogic") -> None:
         """Keep a grasp from before this arming. A Franka Hand fails one that is repeated."""
-        finished = earlier._stroke is None and not earlier.problem
-        if finished and earlier.closure == 1 and abs(self._measured - earlier._rested) < _MOVED:
+        grasp = earlier.grasp
+        if grasp is not None and abs(self._measured - grasp) < _MOVED:
             self.closure = 1.0
 
     def seconds_until_free(self, now: int) -> float:
+        """How long `min_interval` still holds back the next command."""
         return max(self._not_before - now, 0) / SECOND
 
-    def tell(self, closure: float, halts: bool) -> None:
-        """It replaces a command that `min_interval` still holds back."""
+    def request(self, closure: float, halts: bool) -> None:
+        """Have `command` send a closure, in place of one that `min_interval` still holds back."""
         self._deferred = None if closure == self.closure else (closure, halts)
 
     def forget_deferred(self) -> None:
@@ -91,7 +120,7 @@ class GripperLogic:
         """The position to send now, if any. It is always within the gripper's range."""
         if self._deferred is None or now < self._not_before:
             return None
-        (self.closure, halts) = self._deferred
+        self.closure, halts = self._deferred
         self._deferred = None
         self._not_before = now + nanoseconds(self.gripper.min_interval)
         # New commands do not excuse a gripper that has ignored those before.
@@ -101,7 +130,7 @@ class GripperLogic:
         return (1 - self.closure) * self.gripper.widest + self.closure * self.gripper.closed
 
     def holds_arm(self, now: int) -> bool:
-        """Whether the arm must wait for it."""
+        """Whether the arm must wait for this gripper."""
         if self._deferred and self._deferred[1]:
             return True
         if self._stroke is None:
@@ -110,14 +139,14 @@ class GripperLogic:
         return self._stroke.halts or overdue
 
     def observe(self, position: float, now: int) -> None:
-        """Call it on every tick, with the measured position."""
-        self._measured = measured = self._closure_at(position)
-        if (stroke := self._stroke) is None:
+        """Follow a stroke by the measured position, and note any problem. Call it on every tick."""
+        measured = self._closure_at(position)
+        self._measured = measured
+        stroke = self._stroke
+        if stroke is None:
             return
         self._rested = measured
-        if abs(measured - stroke.last) >= _MOVED:
-            stroke.last = measured
-            stroke.moved_at = now
+        stroke.observe(measured, now)
         closing = self.closure > stroke.began
         if abs(measured - self.closure) <= _ARRIVED:
             self._stroke = None
@@ -135,6 +164,7 @@ class GripperLogic:
             self.problem = f"{self.gripper.joint} does not come to rest; check its driver"
 
     def goal_ended(self, result: GoalResult) -> None:
+        """Take the result of an action's goal. A failure is a problem, unless it met an object."""
         if result.outcome == "succeeded":
             return  # Some drivers say so at once, so the joint decides when it is done.
         aborted = result.outcome == "aborted"

@@ -12,13 +12,15 @@ from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot.profile import Arm, Gripper
 
 JUST_BEFORE = 1e-3
-"""Rows before a grip at which the row waits for the hand."""
+"""The plan waits this many rows before a grip until the hand is in place."""
 
 _JOINT_TOLERANCES = 3
-"""How far a joint may be from a grip's place, where the tip cannot be placed."""
+"""How many tolerances a joint may be from a grip's place, if the tip's position is unknown."""
 
 
 class GripperCommand(NamedTuple):
+    """A new closure for one gripper, and the arm that carries that gripper."""
+
     gripper: Gripper
     closure: float
     """0 is open and 1 closed."""
@@ -27,7 +29,7 @@ class GripperCommand(NamedTuple):
 
 @dataclass(frozen=True)
 class Grip:
-    """All commands of one row."""
+    """All gripper commands of one row."""
 
     row: float
     commands: list[GripperCommand]
@@ -38,14 +40,19 @@ class Grip:
 def find_grips(
     grippers: Sequence[GripperLogic], targets: np.ndarray, first: float, rate: float, steady: int
 ) -> list[Grip]:
-    """In rows × grippers, from the row `first` on, which are run at `rate` rows a second."""
+    """Find the rows from `first` on at which a gripper gets a new command.
+
+    `targets` is rows × grippers, and is run at `rate` rows a second from the steady time `steady`.
+    """
     commands: dict[int, list[GripperCommand]] = {}
     halting = set()
     for logic, column in zip(grippers, targets.T.tolist(), strict=True):
-        gripper, closure = logic.gripper, logic.closure
+        gripper = logic.gripper
+        closure = logic.closure
         free_from = first + logic.seconds_until_free(steady) * rate
         for row in range(math.floor(first), len(column)):
-            if (wanted := next_closure(gripper, closure, column[row])) is None:
+            wanted = next_closure(gripper, closure, column[row])
+            if wanted is None:
                 continue
             closure = wanted
             commands.setdefault(row, []).append(GripperCommand(gripper, closure, logic.arm))
@@ -59,18 +66,19 @@ def find_grips(
     return [grip for grip in grips if grip.row <= len(targets) - 1]
 
 
-def misplacement(grip: Grip, limits: Limits, position: np.ndarray, meant: np.ndarray) -> str:
-    """Empty if an arm at `position` has each hand near where the model put it."""
+def misplacement(grip: Grip, limits: Limits, position: np.ndarray, intended: np.ndarray) -> str:
+    """Say which hand or joint at `position` is too far from `intended` for a grip, or return ""."""
     for gripper, _, arm in grip.commands:
         if arm and (chain := limits.tips.get(str(arm.controller_name))):
-            offset = np.linalg.norm(np.subtract(*chain.tip(np.array([position, meant]))))
+            tip, intended_tip = chain.tip(np.array([position, intended]))
+            offset = np.linalg.norm(tip - intended_tip)
             if offset > gripper.max_offset:
                 return (
                     f"{arm.tip_link} stays {100 * offset:.1f} cm from where the model put it, "
                     f"beyond the max_offset of {gripper.joint}"
                 )
             continue
-        errors = abs(position - meant)
+        errors = abs(position - intended)
         for name, error, tolerance in zip(limits.names, errors, limits.tolerance, strict=True):
             if (arm is None or name in arm.joints) and error > _JOINT_TOLERANCES * tolerance:
                 return f"{name} stays {error:.2f} from where the model put it"

@@ -8,40 +8,59 @@ import numpy as np
 from dreamzero_ros.motion.limits import STEP
 from dreamzero_ros.motion.path import JointPath
 from dreamzero_ros.motion.timeline import FROZEN_STEPS
+from dreamzero_ros.schema.time import SECOND
 
 _LATENCIES_KEPT = 8
-"""Two cache windows, so that the slow chunk of a restart is always among them."""
+"""The chunks of two windows, so that the slow chunk of a restart is always among them."""
 _TRACK_POINTS = 8192
 
 
 class Pacing:
+    """The open request for a chunk, and the choice between continuous motion and stop-and-go."""
+
     def __init__(self, continuous: bool, notify: Callable[[str], None]) -> None:
         self._may_overlap = continuous
         self._notify = notify
         self.continuous = continuous
+        """Whether the next chunk is asked for while the arm still moves."""
         self.wanted_since = 0
-        """0 while no chunk is wanted."""
-        self.latencies: deque[float] = deque(maxlen=_LATENCIES_KEPT)
+        """The ROS time at which a chunk was asked for, or 0 while none is wanted."""
+        self._latencies: deque[float] = deque(maxlen=_LATENCIES_KEPT)
         self._track: deque[tuple[int, float]] = deque(maxlen=_TRACK_POINTS)
+        """The nanoseconds since the request and the progress, at each change of progress."""
 
     def want(self, now: int) -> None:
+        """Ask for a chunk at this ROS time."""
         self.wanted_since = now
         self._track.clear()
 
-    def note(self, now: int, progress: float) -> None:
-        if self.wanted_since and not (self._track and self._track[-1][1] == progress):
+    def withdraw(self) -> None:
+        """Stop wanting a chunk."""
+        self.wanted_since = 0
+
+    def note_answer(self, now: int, clock_rate: float) -> None:
+        """Note the latency of a chunk that has come, on a curve that runs at `clock_rate`."""
+        self._latencies.append(clock_rate * (now - self.wanted_since) / SECOND)
+
+    def note_progress(self, now: int, progress: float) -> None:
+        unchanged = self._track and self._track[-1][1] == progress
+        if self.wanted_since and not unchanged:
             self._track.append((now - self.wanted_since, progress))
 
     def progress_at(self, stamp: int) -> float:
-        """For a time since the chunk was asked for."""
+        """The arm's progress at a ROS time since the chunk was asked for."""
         times, progress = np.array(self._track).T
         return float(np.interp(stamp - self.wanted_since, times, progress))
 
     def row_to_ask_at(self, path: JointPath, delay: float) -> float | None:
-        """So that the next chunk arrives before `path` brakes. None means: once at rest."""
+        """The row at which to ask, so that the next chunk arrives before `path` brakes.
+
+        None means to ask once at rest. `delay` is the seconds by which the curve trails its steps.
+        """
         if not self._may_overlap:
             return None
-        latency, duration = max(self.latencies), path.last_row / path.rate
+        latency = max(self._latencies)
+        duration = path.last_row / path.rate
         braking = path.braking_rows / path.rate + delay + FROZEN_STEPS * STEP
         fits = bool(2 * latency + braking <= duration)
         if fits != self.continuous:

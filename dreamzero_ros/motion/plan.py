@@ -11,10 +11,13 @@ from dreamzero_ros.motion.steering import Steering
 from dreamzero_ros.motion.timeline import Step
 
 _CATCH_UP_TIME = 0.05
-_PATIENCE = round(0.5 / STEP)
-"""For so many steps a wall may keep the arm from getting on."""
+"""The time constant, in seconds, with which a distance from the path is closed."""
+_MOST_HINDERED_STEPS = round(0.5 / STEP)
+"""A wall that keeps the row from advancing for so many steps has the arm stuck."""
 _PREPARED_STEPS = 3
+"""How many steps `prepare` works out in advance."""
 _ROUNDING = 1e-7
+"""Rows that are this close count as the same."""
 
 
 class Plan:
@@ -32,18 +35,19 @@ class Plan:
         self.path = path
         self.origin = origin
         self.grips = list(grips)
-        """Those that have not been carried out. The arm does not go past one that halts it."""
+        """The grips that are still to come. The arm does not go past one that halts it."""
         self.limited = set(path.limited)
         """The limits that clipped, slowed or deflected the chunk."""
         self.avoided: dict[str, Wall] = {}
-        """What it would have met, by name."""
+        """The walls that it would have met, by name."""
         self.given_up = ""
-        """Why it ended early."""
+        """Why it ended early, if it did."""
         self._ended_at_wall = False
         self._prepared: list[Step] = []
         """A step that was given out, and those that follow it."""
 
     def __call__(self, step: Step) -> Step | None:
+        """The step after `step`, or None if the plan has ended or waits for a gripper."""
         if len(self._prepared) > 1 and self._prepared[0] is step:
             del self._prepared[0]
             return self._prepared[0]
@@ -53,13 +57,15 @@ class Plan:
         """Work out one more step beyond `last`, so that no tick has to plan several."""
         if not self._prepared or self._prepared[0] is not last:
             self._prepared = [last]
-        if len(self._prepared) <= _PREPARED_STEPS and (
-            step := self._step_after(self._prepared[-1])
-        ):
+        if len(self._prepared) > _PREPARED_STEPS:
+            return
+        if step := self._step_after(self._prepared[-1]):
             self._prepared.append(step)
 
     def _step_after(self, step: Step) -> Step | None:
-        limits, path, row = self._limits, self.path, step.progress - self.origin
+        limits = self._limits
+        path = self.path
+        row = step.progress - self.origin
         halted = any(grip.halts and grip.row <= row + _ROUNDING for grip in self.grips)
         if self.given_up or self._ended_at_wall or halted:
             return None
@@ -71,7 +77,7 @@ class Plan:
         target = self._target(row, step)
         goal = steering.deflect(target)
         # Sliding ends as near to the goal as a wall allows, which need not be within tolerance.
-        stuck = step.hindered >= _PATIENCE
+        stuck = step.hindered >= _MOST_HINDERED_STEPS
         arrived = stuck or self._arrived(step, goal)
         # The row waits for an arm that is behind, so that nothing is skipped.
         behind = (abs(goal - step.position) / limits.tolerance).max()
@@ -80,7 +86,8 @@ class Plan:
         following = min(following, self._furthest_row(step, row, following, arrived))
         wanted = (steering.deflect(self._target(following, step)) - goal) / STEP
         wanted += self._towards(goal - step.position)
-        velocity, braking = steering.step(wanted / max(1, (abs(wanted) / path.fastest).max()))
+        overspeed = max(1, (abs(wanted) / path.fastest).max())
+        velocity, braking = steering.step(wanted / overspeed)
 
         if wall := steering.met:
             self.limited.add(wall.limit)
@@ -91,26 +98,28 @@ class Plan:
         if self.given_up or (arrived and at_last_row):
             return None
         waiting = following - row < full_advance / 5
-        if wall and ((stuck and following <= row) or (abs(goal - target) > limits.max_jump).any()):
+        blocked = stuck and following <= row
+        if wall and (blocked or (abs(goal - target) > limits.max_jump).any()):
             self.given_up = f"a chunk was given up, because {wall.name} would meet"
             return None
+        hindered = step.hindered + 1 if wall else step.hindered
         return Step(
             position=step.position + velocity * STEP,
             velocity=velocity,
             braking=braking,
             progress=max(step.progress, self.origin + following),
             planned=True,
-            hindered=step.hindered + bool(wall) if waiting else 0,
+            hindered=hindered if waiting else 0,
         )
 
     def take_grips(self, row: float) -> list[Grip]:
-        """Those that are due for an arm that has reached `row`."""
+        """Remove and return the grips that are due for an arm that has reached `row`."""
         due = [grip for grip in self.grips if grip.row <= row + _ROUNDING]
         del self.grips[: len(due)]
         return due
 
     def _target(self, row: float, step: Step) -> np.ndarray:
-        """A joint that began within its margin, and has left it, cannot go back."""
+        """The path's place at `row`. A joint that has left its margin may not go back into it."""
         return self._limits.position_limit.nearest_reachable(self.path.target(row), step.position)
 
     def _furthest_row(self, step: Step, row: float, following: float, arrived: bool) -> float:
@@ -118,11 +127,12 @@ class Plan:
         ahead = [grip for grip in self.grips if grip.row > row + _ROUNDING]
         if not ahead:
             return self.path.last_row
-        grip, before = ahead[0], ahead[0].row - JUST_BEFORE
+        grip = ahead[0]
+        before = ahead[0].row - JUST_BEFORE
         resting_there = arrived and row >= before - _ROUNDING
         if following < before or (grip.halts and not resting_there):
             return before
-        misplaced = misplacement(grip, self._limits, step.position, self.path.meant(row))
+        misplaced = misplacement(grip, self._limits, step.position, self.path.intended(row))
         if misplaced and resting_there:
             self.limited.add("grip")
             self.given_up = f"a grip was withheld, and its chunk ended: {misplaced}"
@@ -130,7 +140,7 @@ class Plan:
             return before
         if grip.halts:
             return grip.row
-        return ahead[1].row - JUST_BEFORE if ahead[1:] else self.path.last_row
+        return ahead[1].row - JUST_BEFORE if len(ahead) > 1 else self.path.last_row
 
     def _towards(self, error: np.ndarray) -> np.ndarray:
         """A velocity that closes `error` without overshoot."""

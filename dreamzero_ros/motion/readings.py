@@ -15,14 +15,23 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _STILL_FOR = nanoseconds(0.3)
+"""An arm counts as still if no joint has left its tolerance for this long."""
 _DISTRUSTED_FOR = SECOND
+"""For how long one bad reading stays a problem."""
 _SHORTEST_INTERVAL = 0.05
-"""Seconds. Stamps that are closer may be those of arrival, of readings that came in a burst."""
+"""The fewest seconds assumed between two readings.
+
+Stamps that are closer may be those of arrival, of readings that came in a burst.
+"""
 _OVERSPEED = 2
+"""A joint that seems to move at more than this multiple of its velocity limit has leapt."""
 
 
 class Readings:
-    """Arrays are of the driven joints. Silence is measured in steady time."""
+    """Keeps each joint's recent positions, and notices silence, leaps and disagreeing sources.
+
+    Arrays are of the driven joints. Silence is measured in steady time.
+    """
 
     def __init__(self, profile: Profile, notify: Callable[[str], None]) -> None:
         self._clocks = Clocks(profile.stamps == "arrival", notify)
@@ -36,7 +45,10 @@ class Readings:
         self.describe(None)
 
     def describe(self, description: Description | None) -> None:
-        """A driver may report a continuous joint on any turn. Without a URDF the range tells."""
+        """Work out which joints are continuous, because a driver may report those on any turn.
+
+        Without a URDF, the range tells.
+        """
         self._wrapping = set()
         for name, joint in self._driven.items():
             lower, upper = joint.range or (0, 0)
@@ -49,6 +61,7 @@ class Readings:
         self._wraps = np.array([name in self._wrapping for name in self._driven])
 
     def add(self, topic: str, message: Any, now: Now) -> None:
+        """Take a JointState message, and check that it is plausible."""
         try:
             readings = self._joints.add(topic, message, now.ros)
         except TimeJump as jump:
@@ -65,12 +78,14 @@ class Readings:
                 self._check_plausible(name, stamp, position, now)
 
     def forget_stamps(self) -> None:
+        """Drop the history, whose stamps mean nothing after a clock has jumped."""
         self._clocks.reset()
         self._heard.clear()
         for stream in self._joints.streams.values():
             stream.clear()
 
     def problem(self, now: Now) -> str:
+        """Say why the joint states cannot be trusted now, or return ""."""
         if now.steady < self._bad_until:
             return self._bad_reading
         for name, stream in self._joints.streams.items():
@@ -92,19 +107,23 @@ class Readings:
         return math.tau * np.round((near - position) / math.tau) * self._wraps
 
     def measured_near(self, near: np.ndarray) -> np.ndarray:
+        """The newest positions, with each continuous joint on the turn that is nearest `near`."""
         measured = self.measured()
         return measured + self.turns_between(measured, near)
 
     def moving_joint(self) -> str:
+        """The name of a joint that has moved lately, or "" if the arm is still."""
         for name, joint in self._driven.items():
             stream = self._joints.streams[name]
             lately = stream.values[stream.nearest(stream.stamps[-1] - _STILL_FOR) :]
-            if np.ptp(np.unwrap(lately) if name in self._wrapping else lately) > joint.tolerance:
+            unwrapped = np.unwrap(lately) if name in self._wrapping else lately
+            if np.ptp(unwrapped) > joint.tolerance:
                 return name
         return ""
 
     def _check_plausible(self, name: str, stamp: int, position: float, now: Now) -> None:
-        recent, joint = self._recent[name], self._driven[name]
+        recent = self._recent[name]
+        joint = self._driven[name]
         if recent and name in self._wrapping:
             position = recent[-1][1] + math.remainder(position - recent[-1][1], math.tau)
         recent.append((stamp, position))
@@ -118,11 +137,10 @@ class Readings:
         seconds = max((stamp - before) / SECOND, _SHORTEST_INTERVAL)
         start, first = recent[0]
         # A there-and-back within three readings, which no arm could have made.
-        zigzag = min(abs(change), abs(previous - first)) if change * (previous - first) < 0 else 0
-        if (
-            zigzag
-            > joint.tolerance + (joint.acceleration or 0) * ((stamp - start) / SECOND) ** 2 / 4
-        ):
+        earlier_change = previous - first
+        zigzag = min(abs(change), abs(earlier_change)) if change * earlier_change < 0 else 0
+        possible_zigzag = (joint.acceleration or 0) * ((stamp - start) / SECOND) ** 2 / 4
+        if zigzag > joint.tolerance + possible_zigzag:
             why = f"two sources disagree on {subject} by {zigzag:.3f}; stop one of them"
             self._distrust(why, now)
         elif abs(change) > joint.tolerance + _OVERSPEED * (joint.velocity or 0) * seconds:

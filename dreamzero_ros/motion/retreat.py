@@ -13,13 +13,15 @@ from dreamzero_ros.motion.path import JointPath
 from dreamzero_ros.schema.time import SECOND
 
 _SPEED_SCALE = 0.25
+"""The share of the velocity limits at which an arm is eased back."""
 _FORGOTTEN_AFTER = SECOND
 _MAX_POINTS = 4096
 _SAMPLES = 512
+"""At how many places the trail is compared with the measured position."""
 
 
 class Trail:
-    """Where the arm was told to be, since it last stood still for a second."""
+    """The arm's setpoints since it last stood still for a second."""
 
     def __init__(self, limits: Limits, tracking_limits: np.ndarray) -> None:
         self._limits = limits
@@ -28,7 +30,7 @@ class Trail:
         self._moved_at = 0
 
     def add(self, position: np.ndarray, steady: int) -> None:
-        """Call it on every tick of a motion."""
+        """Add the present setpoint. Call it on every tick of a motion."""
         if steady - self._moved_at > _FORGOTTEN_AFTER:
             self.clear()
         self._moved_at = steady
@@ -42,14 +44,16 @@ class Trail:
         self._positions.clear()
 
     def way_back(self, measured: np.ndarray, steady: int) -> JointPath | None:
-        """From the trail's end to its point nearest to `measured`. None means: hold."""
+        """The path from the trail's end to its point nearest `measured`, or None to hold."""
         if len(self._positions) < 2 or steady - self._moved_at > _FORGOTTEN_AFTER:
             return None
-        limits, trail = self._limits, np.array(self._positions)[::-1]
+        limits = self._limits
+        trail = np.array(self._positions)[::-1]
         # A share of 1 is the most that any joint may travel back.
         most = self._slack + limits.max_jump
         shares = np.append(0, (abs(np.diff(trail, axis=0)) / most).max(axis=1).cumsum())
-        lowest, highest = trail.min(axis=0) - self._slack, trail.max(axis=0) + self._slack
+        lowest = trail.min(axis=0) - self._slack
+        highest = trail.max(axis=0) + self._slack
         if not ((lowest <= measured) & (measured <= highest)).all():
             return None
 

@@ -11,13 +11,15 @@ from dreamzero_ros.motion.timeline import Step
 _SLIDING_GAP = 0.003
 """Metres of room that a sliding arm keeps. Real walls curve, and braking must fit in there."""
 
-# What a deflection costs, as metres of the tip's travel for a radian of the hand or of a joint.
-_TURN_OF_HAND, _TURN_OF_JOINT = 0.15, 0.03
+_TURN_OF_HAND = 0.15
+"""Turning the hand by a radian costs as much as deflecting the tip by this many metres."""
+_TURN_OF_JOINT = 0.03
+"""Turning a joint by a radian costs as much as deflecting the tip by this many metres."""
 _TIP_WEIGHTS = np.repeat([1, _TURN_OF_HAND], 3)[:, None]
 
 
 class Steering:
-    """What the limits allow after `step`."""
+    """Fits a goal and a velocity to what the limits allow after `step`."""
 
     def __init__(self, limits: Limits, step: Step) -> None:
         self._limits = limits
@@ -80,7 +82,7 @@ class Steering:
 
     @cached_property
     def _cheap_directions(self) -> np.ndarray:
-        """Joints × joints. Each column is a change of position that costs one metre."""
+        """A matrix of joints × joints, whose columns are changes of position that cost a metre."""
         position = self._step.position
         metric = _TURN_OF_JOINT**2 * np.eye(len(position))
         for chain in self._limits.tips.values():

@@ -5,30 +5,36 @@ from typing import NamedTuple
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 LATE_TICK = nanoseconds(0.03)
-"""Ticks are 10 ms apart. This much later, a trajectory is due that could not be sent."""
+"""Ticks are 10 ms apart. After a gap this long, a trajectory was due that could not be sent."""
 
 _SMALLEST_STEP = nanoseconds(0.002)
+"""A smaller difference between the two clocks' advances is only jitter."""
 _FASTEST_SLEW = 0.1
-"""chrony corrects a clock by up to a twelfth of the time that passes."""
+"""A difference below this share of a tick is slewing: chrony corrects by up to a twelfth."""
 _JUMP = nanoseconds(0.1)
+"""A larger step of the ROS clock makes earlier stamps void."""
 _SIMULATED_JUMP = SECOND
+"""Simulated time has jumped if it gains more than this on steady time in one tick."""
 
 
 class Now(NamedTuple):
+    """One moment on both clocks, in nanoseconds."""
+
     ros: int
     """Stamps are on this clock, which may be simulated, and may jump."""
     steady: int
+    """The monotonic clock, on which silence and time-outs are measured."""
 
 
 class Interval(NamedTuple):
-    """From one tick to the next."""
+    """What happened to the clocks from one tick to the next, in nanoseconds."""
 
     elapsed: int
-    """In steady time."""
+    """The steady time that went by."""
     passed: int
-    """In ROS time, without the step."""
+    """The ROS time that went by, without the step."""
     step: int
-    """By which the ROS clock was set."""
+    """How far the ROS clock was set forwards, or 0 if it only ran."""
     jumped: bool
     """Whether that step is so large that stamps from before it are void."""
 
@@ -38,8 +44,11 @@ class Interval(NamedTuple):
         passed = now.ros - last.ros
         step = passed - elapsed
         if use_sim_time:  # It may pause, or run at any speed.
-            stepped = jumped = not 0 <= passed <= elapsed + _SIMULATED_JUMP
+            jumped = not 0 <= passed <= elapsed + _SIMULATED_JUMP
+            stepped = jumped
         else:
             jumped = abs(step) > _JUMP
             stepped = jumped or abs(step) > max(_SMALLEST_STEP, _FASTEST_SLEW * elapsed)
-        return cls(elapsed, elapsed, step, jumped) if stepped else cls(elapsed, passed, 0, False)
+        if stepped:
+            return cls(elapsed, passed=elapsed, step=step, jumped=jumped)
+        return cls(elapsed, passed=passed, step=0, jumped=False)

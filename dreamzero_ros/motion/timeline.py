@@ -19,23 +19,26 @@ from dreamzero_ros.schema.time import nanoseconds
 
 STEP_NS = nanoseconds(STEP)
 FROZEN_STEPS = 3
-"""These many ahead never change: the controller may get there before a new message does."""
+"""So many steps ahead never change: the controller may get there before a new message does."""
 PLANNED_STEPS = 9
-"""With the smoothing, that is 0.25 s at most. Only braking follows."""
+"""So many steps ahead are planned: 0.25 s at most, with the smoothing. Only braking follows."""
 _KEPT_PAST_STEPS = 60
+"""So many steps are kept behind the present, to compare with measurements that come late."""
 _PADDING = 2
-"""Control points beyond each end, which keep the curve still there."""
+"""The number of control points beyond each end, which keep the curve still there."""
 
 
 class Step(NamedTuple):
+    """The arm's state at one point of the timeline. Steps are `STEP` seconds apart."""
+
     position: np.ndarray
     velocity: np.ndarray
     braking: np.ndarray
     """Steps × joints: velocities that end at rest, and that the limits are known to allow."""
     progress: float = 0.0
-    """Rows moved through since arming."""
+    """The rows moved through since arming."""
     planned: bool = False
-    """False for braking and for rest."""
+    """Whether a planner made it. It is False for braking and for rest."""
     hindered: int = 0
     """For how many steps a wall has kept the row from advancing."""
 
@@ -45,12 +48,15 @@ class Step(NamedTuple):
 
 
 Planner = Callable[[Step], Step | None]
-"""Gives the step after this one, or None when it is done."""
+"""A function that gives the step after this one, or None when it is done."""
 
 
 @dataclass(frozen=True)
 class Points:
-    """The first is at `start`, the others follow every `STEP`. The last is at rest."""
+    """A trajectory to send, as points × joints. The last point is at rest.
+
+    The first point is at the time `start`, in nanoseconds, and the others follow every `STEP`.
+    """
 
     start: int
     positions: np.ndarray
@@ -59,6 +65,11 @@ class Points:
 
 @dataclass(frozen=True)
 class Timeline:
+    """An immutable sequence of steps, and the spline that they make.
+
+    Every time here is in nanoseconds on the curve's clock.
+    """
+
     limits: Limits
     start: int
     """The time of the first step."""
@@ -78,8 +89,13 @@ class Timeline:
     def at_rest(self, now: int) -> bool:
         return self._index(now) > len(self.steps) + self.limits.smoothing_steps
 
+    def step(self, index: int) -> Step:
+        """The step at `index`. The first and the last one repeat for ever."""
+        return self.steps[min(max(index, 0), len(self.steps) - 1)]
+
     def last_frozen(self, now: int) -> Step:
-        return self._step(self._index(now) + FROZEN_STEPS)
+        """The last step that can no longer be changed. A new plan begins there."""
+        return self.step(self._index(now) + FROZEN_STEPS)
 
     def last_planned(self, now: int) -> Step | None:
         """The step from which the next renewal goes on, unless braking is frozen already."""
@@ -87,52 +103,65 @@ class Timeline:
         return next((step for step in reversed(ahead) if step.planned), None)
 
     def step_time(self, now: int) -> int:
-        """Of the last step that is not after `now`."""
+        """The time of the last step that is not after `now`."""
         return self.start + self._index(now) * STEP_NS
 
     def frozen_until(self, now: int) -> int:
         return self.step_time(now) + FROZEN_STEPS * STEP_NS
 
     def forks_from(self, earlier: "Timeline", now: int) -> float:
-        """Until when it is the same curve as the one that it was renewed from at `now`."""
+        """The time from which it differs from `earlier`, which it was renewed from at `now`."""
         offset = (self.start - earlier.start) // STEP_NS
         last = max(len(self.steps), len(earlier.steps) - offset)
         for index in range(self._index(now) + FROZEN_STEPS, last):
-            ours, theirs = self._step(index + 1), earlier._step(index + 1 + offset)
+            ours = self.step(index + 1)
+            theirs = earlier.step(index + 1 + offset)
             if ours is not theirs and (ours.position != theirs.position).any():
                 return self.start + index * STEP_NS
         return math.inf
 
     def renewed(self, now: int, planner: Planner | None, replan: bool) -> "Timeline":
-        """Planned further ahead, then braking. `replan` drops all that is not frozen."""
+        """A copy that is planned further ahead, and then brakes to rest.
+
+        `replan` first drops every step that is not frozen.
+        """
         index = self._index(now)
-        first, kept = index - _KEPT_PAST_STEPS, index + FROZEN_STEPS
-        while not replan and kept + 1 < len(self.steps) and self._step(kept + 1).planned:
+        first = index - _KEPT_PAST_STEPS
+        kept = index + FROZEN_STEPS
+        while not replan and kept + 1 < len(self.steps) and self.step(kept + 1).planned:
             kept += 1
         steps = self._span(first, kept)
-        while (
-            planner and first + len(steps) <= index + PLANNED_STEPS and (step := planner(steps[-1]))
-        ):
+        while planner and first + len(steps) <= index + PLANNED_STEPS:
+            step = planner(steps[-1])
+            if step is None:
+                break
             steps.append(step)
-        while len((last := steps[-1]).braking):
-            velocity, rest = last.braking[0], last.braking[1:]
+        while len(steps[-1].braking):
+            last = steps[-1]
+            velocity = last.braking[0]
+            rest = last.braking[1:]
             steps.append(Step(last.position + velocity * STEP, velocity, rest, last.progress))
         while len(steps) > 1 and not steps[-2].velocity.any() and not steps[-2].planned:
             steps.pop()
         return replace(self, start=self.start + first * STEP_NS, steps=tuple(steps))
 
     def points(self, start: int, now: int) -> Points:
-        """From the step at `start`. That lies in the past, so that they make no jump."""
+        """Sample the curve from the step at `start`, which is in the past so that nothing jumps."""
         first = self._index(start)
         last = max(len(self.steps) + self.limits.smoothing_steps, self._index(now) + PLANNED_STEPS)
         control = self._control_points.take(np.arange(first, last + 3) + _PADDING, 0, mode="clip")
-        before, middle, after = control[:-2], control[1:-1], control[2:]
-        positions, velocities = (before + 4 * middle + after) / 6, (after - before) / (2 * STEP)
+        before = control[:-2]
+        middle = control[1:-1]
+        after = control[2:]
+        positions = (before + 4 * middle + after) / 6
+        velocities = (after - before) / (2 * STEP)
         return Points(start, positions, velocities)
 
     def position(self, time: int) -> np.ndarray:
+        """Where the spline has each joint at `time`."""
         index, rest = divmod(time - self.start, STEP_NS)
         u = rest / STEP_NS
+        # The basis functions of a uniform cubic B-spline, times 6.
         weights = [(1 - u) ** 3, 3 * u**3 - 6 * u**2 + 4, -3 * u**3 + 3 * u**2 + 3 * u + 1, u**3]
         control = self._control_points
         index = min(max(index + _PADDING, 0), len(control) - 4)
@@ -140,25 +169,21 @@ class Timeline:
 
     def reached(self, time: int) -> Step:
         """The step that the spline is passing."""
-        return self._step(self._index(time - nanoseconds(self.delay - STEP / 2)))
+        return self.step(self._index(time - nanoseconds(self.delay - STEP / 2)))
 
     def _index(self, time: int) -> int:
         return (time - self.start) // STEP_NS
 
-    def _step(self, index: int) -> Step:
-        return self.steps[min(max(index, 0), len(self.steps) - 1)]
-
     def _span(self, first: int, last: int) -> list[Step]:
         """The steps from `first` to `last`, where the first and the last one repeat for ever."""
         count = last + 1 - first
-        steps = [self.steps[0]] * min(-first, count) + [
-            *self.steps[max(first, 0) : max(last + 1, 0)]
-        ]
+        steps = [self.steps[0]] * min(-first, count)
+        steps += self.steps[max(first, 0) : max(last + 1, 0)]
         return steps + [self.steps[-1]] * (count - len(steps))
 
     @cached_property
     def _control_points(self) -> np.ndarray:
-        """The four from row `index + _PADDING` shape the curve after the step `index`."""
+        """Points × joints. The four from `index + _PADDING` shape the curve after step `index`."""
         width = self.limits.smoothing_steps
         steps = self._span(-width - 1 - _PADDING, len(self.steps) + width + _PADDING)
         positions = np.array([step.position for step in steps])

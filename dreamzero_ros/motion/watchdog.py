@@ -15,18 +15,20 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.reports import PolicyReport
 from dreamzero_ros.schema.time import PAUSED_SIMULATOR, SECOND, nanoseconds
 
-_STRAYING_FOR = {"soft": nanoseconds(0.3), "stiff": nanoseconds(0.05)}
-"""For how long the tracking error may exceed its limit."""
+_TRACKING_GRACE = {"soft": nanoseconds(0.3), "stiff": nanoseconds(0.05)}
+"""For how long the tracking error may exceed its limit, for each kind of controller."""
 
 SECOND_POLICY_NODE = "two policy nodes are speaking; stop one, or give each robot a namespace"
 
 
 class Watchdog:
+    """Watches the joint states, the controllers, the policy node and the tracking error."""
+
     def __init__(self, profile: Profile, notify: Callable[[str], None]) -> None:
         self._profile = profile
         self.readings = Readings(profile, notify)
         self.tracking_limits = np.array(profile.tracking_limits)
-        self._straying_since: int | None = None
+        self._off_track_since: int | None = None
         self.policy: PolicyReport | None = None
         self._policy_heard = 0
         self._episodes: deque[int] = deque(maxlen=8)
@@ -34,14 +36,14 @@ class Watchdog:
         """When the heartbeat last went back to an earlier episode."""
         self._joints_of = {str(arm.controller_name): arm.joints for arm in profile.driven_arms}
         self._controllers: dict[str, tuple[ControllerState, int]] = {}
-        """Each one's newest state, and when it came."""
+        """Each controller's newest state, and the steady time at which it came."""
         self._controller_timeout = max(nanoseconds(profile.timeouts.joint_states), SECOND // 2)
         self._pause_shows_after = nanoseconds(profile.timeouts.joint_states / 2)
         self._clock_moved = Now(0, 0)
         """When ROS time was last seen to change."""
 
     def note_time(self, now: Now) -> None:
-        """Call it on every tick."""
+        """Note whether the ROS clock runs. Call it on every tick."""
         if now.ros != self._clock_moved.ros:
             self._clock_moved = now
 
@@ -49,24 +51,25 @@ class Watchdog:
         self.readings.add(topic, message, now)
 
     def add_policy(self, report: PolicyReport, now: Now) -> None:
+        """Take a heartbeat. Episodes that alternate show that there are two policy nodes."""
         self.policy = report
         self._policy_heard = now.steady
         episode = report.episode_id
         if self._episodes and episode == self._episodes[-1]:
             return
-        # One node never returns to an episode, but for 0 whenever it is inactive.
+        # One node never returns to an episode, except to 0, which it reports while inactive.
         if episode and episode in self._episodes:
             self._returns.append(now.steady)
         self._episodes.append(episode)
 
     def add_controller(self, name: str, state: ControllerState, now: Now) -> None:
-        """A state without a usable reference for each joint counts as silence."""
-        references = (state.reference.get(joint, math.nan) for joint in self._joints_of[name])
-        if all(map(math.isfinite, references)) and math.isfinite(state.factor):
+        """Take a controller's state. Without a finite setpoint for each joint it is ignored."""
+        setpoints = (state.reference.get(joint, math.nan) for joint in self._joints_of[name])
+        if all(map(math.isfinite, setpoints)) and math.isfinite(state.factor):
             self._controllers[name] = state, now.steady
 
     def controller_states(self, now: Now) -> dict[str, ControllerState]:
-        """Of those that are alive."""
+        """The newest state of each controller that has reported recently, by name."""
         return {
             name: state
             for name, (state, heard) in self._controllers.items()
@@ -74,17 +77,18 @@ class Watchdog:
         }
 
     def forget_stamps(self) -> None:
+        """Drop everything that has a stamp, after the ROS clock has jumped."""
         self._controllers.clear()
         self.readings.forget_stamps()
 
     def problem(self, now: Now) -> str:
-        """The first reason why the arm must not move."""
+        """The first reason why the arm must not move, or "" if there is none."""
         problem = self._first_problem(now)
         # In a paused simulator every driver seems to have failed.
         return PAUSED_SIMULATOR if problem and self.clock_stands_still(now) else problem
 
     def clock_stands_still(self, now: Now) -> bool:
-        """Only simulated time can."""
+        """Whether ROS time has stopped, which only simulated time can do."""
         still_for = now.steady - self._clock_moved.steady
         return now.ros == self._clock_moved.ros and still_for > self._pause_shows_after
 
@@ -99,33 +103,37 @@ class Watchdog:
             return silence
         if len(self._returns) == 2 and now.steady - self._returns[0] < SECOND:
             return SECOND_POLICY_NODE
-        return self.policy.problem and f"the policy node reports: {self.policy.problem}"
+        if self.policy.problem:
+            return f"the policy node reports: {self.policy.problem}"
+        return ""
 
     def policy_silence(self, now: Now, listening_since: int = 0) -> str:
+        """Say so if the heartbeat is overdue. Time before `listening_since` does not count."""
         silent_for = now.steady - max(self._policy_heard, listening_since)
         if silent_for > nanoseconds(self._profile.timeouts.policy):
             return "the policy node is dead or silent; restart it"
         return ""
 
-    def excuse_straying(self, until: int) -> None:
-        """Up to that steady time, stamps do not say where on the curve the arm should be."""
-        self._straying_since = max(self._straying_since or 0, until)
+    def suspend_tracking_check(self, until: int) -> None:
+        """Ignore tracking errors up to a steady time, while stamps do not match the curve."""
+        self._off_track_since = max(self._off_track_since or 0, until)
 
     def tracking_problem(self, possible: Sequence[Timeline], clock: CurveClock, now: Now) -> str:
-        """A lasting distance between the arm and all that it may be following, as when blocked."""
+        """Describe a lasting distance of the arm from every `possible` timeline, or return ""."""
         times = [clock.at(stamp) for stamp in self.readings.stamps()]
         limits = self.tracking_limits
         errors = np.full(len(limits), np.inf)
         for timeline in possible:
-            told = _positions_at(timeline, times)
-            errors = np.minimum(errors, abs(self.readings.measured_near(told) - told))
+            setpoint = _positions_at(timeline, times)
+            errors = np.minimum(errors, abs(self.readings.measured_near(setpoint) - setpoint))
             if (errors <= limits).all():
-                self._straying_since = None
+                self._off_track_since = None
                 return ""
-        self._straying_since = self._straying_since or now.steady
-        if now.steady - self._straying_since < _STRAYING_FOR[self._profile.controller or "stiff"]:
+        self._off_track_since = self._off_track_since or now.steady
+        grace = _TRACKING_GRACE[self._profile.controller or "stiff"]
+        if now.steady - self._off_track_since < grace:
             return ""
-        self._straying_since = None
+        self._off_track_since = None
         worst = (errors / limits).argmax()
         return (
             f"tracking error: {possible[0].limits.names[worst]} is {errors[worst]:.3f} from its "
@@ -134,6 +142,6 @@ class Watchdog:
 
 
 def _positions_at(timeline: Timeline, times: list[int]) -> np.ndarray:
-    """Of each joint at its own time."""
+    """Where the timeline has each joint at that joint's own time."""
     positions = {time: timeline.position(time) for time in set(times)}
     return np.array([positions[time][index] for index, time in enumerate(times)])

@@ -25,7 +25,8 @@ def commands(targets, name="droid", interval=SECOND, closure=0.5):
     sent, wanted = [], logic.closure
     for index, target in enumerate(targets):
         if (changed := next_closure(gripper, wanted, target)) is not None:
-            logic.tell(wanted := changed, halts=False)
+            wanted = changed
+            logic.request(wanted, halts=False)
         sent.append(logic.command(index * interval))
     return sent
 

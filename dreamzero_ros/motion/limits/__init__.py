@@ -29,7 +29,7 @@ __all__ = ["STEP", "Bounds", "CollisionChecking", "Limit", "Limits", "Wall", "st
 
 
 class CollisionChecking(NamedTuple):
-    """What the user is told about it."""
+    """What the user is told about whether collisions are checked."""
 
     summary: str
     warning: str = ""
@@ -37,7 +37,7 @@ class CollisionChecking(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """Of the joints of all driven arms, in the profile's order."""
+    """The limits of all driven arms. Arrays have a value for each joint in `names`."""
 
     names: list[str]
     lower: np.ndarray
@@ -47,11 +47,12 @@ class Limits:
     jerk: np.ndarray
     max_jump: np.ndarray
     tolerance: np.ndarray
+    """Positions that are this close count as the same."""
     position_limit: PositionLimit
     members: list[Limit]
-    """Where their bounds contradict each other, the later one wins."""
+    """Every limit that is enforced. Where two bounds contradict, the later one wins."""
     tips: dict[str, Chain]
-    """By the name of the arm's controller, for the arms whose tip can be placed."""
+    """The chain to each arm's tip, by the name of its controller, where the URDF gives one."""
     collision_checking: CollisionChecking
 
     @classmethod
@@ -62,7 +63,10 @@ class Limits:
         srdf: str = "",
         collisions_optional: bool = False,
     ) -> "Limits":
-        """The profile's limits, tightened by the URDF's. It reads meshes, which takes a while."""
+        """Build the profile's limits, tightened by the URDF's. Reading meshes takes a while.
+
+        With `collisions_optional`, collision checking that cannot be set up is only a warning.
+        """
         joints = profile.driven_joints
         lower, upper, velocity = _tightened(profile, description)
         acceleration, jerk, max_jump, tolerance = np.array(
@@ -79,7 +83,8 @@ class Limits:
         except ProfileError as error:
             if not collisions_optional:
                 raise
-            collision, checking = [], _unchecked(error)
+            collision = []
+            checking = _unchecked(error)
         return cls(
             names=list(joints),
             lower=lower,
@@ -113,6 +118,7 @@ class Limits:
         return Bounds(*bounds), walls
 
     def braking_steps(self, velocity: np.ndarray) -> int:
+        """How many steps all joints need to stop from `velocity`."""
         return max(1, math.ceil((abs(velocity) / self.acceleration).max() / STEP - 1e-9))
 
     def braking_after(self, position: np.ndarray, velocity: np.ndarray) -> np.ndarray | None:
@@ -157,6 +163,7 @@ def _tightened(profile: Profile, description: Description | None) -> np.ndarray:
 
 
 def _tips(profile: Profile, description: Description | None) -> dict[str, Chain]:
+    """Find the chain to each driven arm's tip. Only an arm with a workspace must have one."""
     tips = {}
     for arm in profile.driven_arms:
         if description is None and arm.workspace:
@@ -183,6 +190,7 @@ def _collisions(
     lower: np.ndarray,
     upper: np.ndarray,
 ) -> tuple[list[Limit], CollisionChecking]:
+    """A list of the collision limit, empty if checking is off, and what to tell the user."""
     if profile.collisions.check == "off":
         return [], CollisionChecking("off, as the profile says")
     exempt = exempt_pairs(profile, description, srdf) if description else set()
@@ -195,7 +203,7 @@ def _collisions(
     summary = f"on, for {limit.pairs} pairs of shapes"
     if not any(arm.workspace and arm.workspace.floor is not None for arm in profile.driven_arms):
         summary += ", with no floor"
-    warning = limit.gaps and f"collisions are not checked {limit.gaps}"
+    warning = f"collisions are not checked {limit.gaps}" if limit.gaps else ""
     return [limit], CollisionChecking(summary, warning)
 
 

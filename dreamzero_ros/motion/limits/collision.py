@@ -16,31 +16,36 @@ if TYPE_CHECKING:
     from dreamzero_ros.robot.clearances import Clearances
 
 _MOST_WALLS = 12
+"""Only so many of the nearest pairs steer a step. `permits` checks them all."""
 _NEAR = 0.04
+"""A pair with less than this many metres of room is a wall."""
 _LOOK_AHEAD = 0.2
-"""A pair is a wall if it is within `_NEAR` metres, or could be after so many seconds."""
+"""So is a pair that could be that near after this many seconds."""
 _NOISE = 1e-6
-"""Of a distance between shapes that overlap."""
+"""The numerical noise, in metres, of a distance between shapes that overlap."""
 
 
 class CollisionLimit(Limit):
-    """Most pairs are far apart. It keeps a lower bound on each one's room, which falls as the
-    joints move, and measures a pair again only when that bound no longer settles the question.
+    """Keeps pairs of shapes apart. A pair's room is its distance less its margin, in metres.
+
+    Most pairs are far apart. It keeps a lower bound on each one's room, which falls as the joints
+    move, and measures a pair again only when that bound no longer settles the question.
     """
 
     def __init__(self, clearances: "Clearances") -> None:
         self._clearances = clearances
         self._position = np.zeros(clearances.levers.shape[1])
         self._rooms = np.full(len(clearances.names), -np.inf)
-        """At `_position`. Those that were measured there are exact."""
+        """Lower bounds on the rooms at `_position`. Those that were measured there are exact."""
 
     @property
     def pairs(self) -> int:
+        """How many pairs of shapes are checked."""
         return len(self._rooms)
 
     @property
     def gaps(self) -> str:
-        """What it cannot check."""
+        """What it cannot check, as the end of the sentence "collisions are not checked", or ""."""
         gaps = []
         if joints := sorted(self._clearances.unknown_joints):
             gaps.append(f"across {listing(joints)}, which the profile does not drive")
@@ -83,14 +88,16 @@ class CollisionLimit(Limit):
     def _rooms_at(
         self, position: np.ndarray, before: np.ndarray, rooms: np.ndarray, exact_below: np.ndarray
     ) -> np.ndarray:
-        """Lower bounds at `position`, from `rooms` at the position `before`."""
+        """Lower bounds on the rooms at `position`, from `rooms` at the position `before`.
+
+        A pair whose bound falls below `exact_below` is measured.
+        """
         clearances = self._clearances
         rooms = rooms - clearances.levers @ abs(position - before)
         pairs = (rooms < exact_below).nonzero()[0]
         if len(pairs):
-            rooms[pairs] = (
-                clearances.distances(position, pairs.tolist()) - clearances.margins[pairs]
-            )
+            distances = clearances.distances(position, pairs.tolist())
+            rooms[pairs] = distances - clearances.margins[pairs]
         return rooms
 
 
@@ -127,7 +134,7 @@ def load_collision_limit(
     lower: np.ndarray,
     upper: np.ndarray,
 ) -> CollisionLimit:
-    """Raises ProfileError with the reason why collisions cannot be checked."""
+    """Build the limit. Raises ProfileError with the reason if collisions cannot be checked."""
     if description is None:
         raise ProfileError("nothing has published robot_description; start robot_state_publisher")
     if not description.has_shapes:
@@ -143,7 +150,7 @@ def load_collision_limit(
 
 
 def _try_pinocchio() -> None:
-    """In another process first, because a build for another NumPy can crash its importer."""
+    """Import it in another process first, because a build for another NumPy can crash ours."""
     if "pinocchio" not in sys.modules:
         command = [
             sys.executable,

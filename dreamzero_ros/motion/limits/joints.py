@@ -24,11 +24,13 @@ def stoppable_speed(distance: np.ndarray, acceleration: np.ndarray) -> np.ndarra
 
 @dataclass(frozen=True)
 class PositionLimit(Limit):
-    """Slows a joint towards each end of its range, and stops it a margin before."""
+    """Slows a joint towards each end of its range, and stops it a margin before.
+
+    `lower` and `upper` have that margin taken off.
+    """
 
     lower: np.ndarray
     upper: np.ndarray
-    """Both with the margin taken off."""
     deceleration: np.ndarray
 
     @classmethod
@@ -41,13 +43,13 @@ class PositionLimit(Limit):
         return cls(lower + margins, upper - margins, deceleration)
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> Bounds:
-        """It also takes many poses at once."""
+        """The velocities from which each joint can stop in time. It also takes poses × joints."""
         distances = np.array([position - self.lower, self.upper - position])
         down, up = stoppable_speed(distances, self.deceleration)
         return Bounds(-down, up)
 
     def nearest_reachable(self, target: np.ndarray, position: np.ndarray) -> np.ndarray:
-        """A joint at `position` within the margin may stay there, and go no further in."""
+        """Clip `target` to the range. A joint within its margin may stay, and go no further in."""
         lower = np.minimum(self.lower, position)
         upper = np.maximum(self.upper, position)
         return np.minimum(np.maximum(target, lower), upper)
@@ -55,6 +57,8 @@ class PositionLimit(Limit):
 
 @dataclass(frozen=True)
 class VelocityLimit(Limit):
+    """Bounds each joint's speed."""
+
     fastest: np.ndarray
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> Bounds:
@@ -63,6 +67,8 @@ class VelocityLimit(Limit):
 
 @dataclass(frozen=True)
 class AccelerationLimit(Limit):
+    """Bounds how much each joint's velocity changes in one step."""
+
     acceleration: np.ndarray
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> Bounds:
@@ -71,6 +77,7 @@ class AccelerationLimit(Limit):
 
 
 def _deceleration(name: str, joint: Joint) -> float:
+    """How hard a joint brakes towards the ends of its range."""
     assert joint.acceleration is not None
     if joint.limit_deceleration:
         return joint.limit_deceleration

@@ -17,29 +17,32 @@ class Bounds(NamedTuple):
 
 
 class Wall(NamedTuple):
-    """Something in space that the arm is near, taken as flat."""
+    """An obstacle or a boundary that the arm is near, taken as flat."""
 
     limit: str
     """The name of the limit that it belongs to."""
     name: str
-    """What would meet, as a message says it."""
+    """The two things that would meet, as a message to the user calls them."""
     room: float
     """Metres until the limit is broken. Negative for an arm that began beyond it."""
     gradient: np.ndarray
     """How many metres of room one unit of each joint gives."""
     point: np.ndarray
-    """Where they would meet, from the URDF's root."""
+    """Where they would meet, in metres from the URDF's root."""
 
 
 class Limit(ABC):
-    """Positions and velocities are of all driven joints, in the profile's order and units."""
+    """A restriction on the arm's motion, asked before each step.
+
+    Positions and velocities are of all driven joints, in the profile's order and units.
+    """
 
     @abstractmethod
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> Bounds | list[Wall]:
         """What the step after this state must respect."""
 
     def permits(self, path: np.ndarray) -> bool:
-        """The last word on poses × joints: where the arm is, a step, and the braking after it.
+        """Whether the arm may take `path`: its pose, a step and the braking, as poses × joints.
 
         Bounds are exact, so only a limit whose walls are really curved has anything to add.
         """

@@ -6,15 +6,20 @@ from dreamzero_ros.motion.limits.limit import Limit, Wall
 from dreamzero_ros.robot.kinematics import Chain
 from dreamzero_ros.robot.profile import Arm
 
-# Smoothing cuts corners in joint space, which moves the tip by well under this many metres.
 _MARGIN = 0.002
+"""Smoothing cuts corners in joint space, which moves the tip by well under this many metres."""
 
 
 class WorkspaceLimit(Limit):
+    """Keeps one arm's tip above its floor and between the sides of its workspace."""
+
     def __init__(self, arm: Arm, chain: Chain) -> None:
         workspace = arm.workspace
         assert workspace is not None
-        sides = [("floor", 2, 1, workspace.floor)] if workspace.floor is not None else []
+        # Each side has a name, an axis, the sign of the way inwards, and its place on that axis.
+        sides = []
+        if workspace.floor is not None:
+            sides.append(("floor", 2, 1, workspace.floor))
         for axis, ends in enumerate((workspace.x, workspace.y, workspace.z)):
             for inwards, end in zip((1, -1), ends or (), strict=False):
                 sides.append((f"wall at {'xyz'[axis]} = {end:g}", axis, inwards, end))
@@ -35,4 +40,5 @@ class WorkspaceLimit(Limit):
         return bool((rooms >= np.minimum(rooms[0], 0) - 1e-12).all())
 
     def _rooms(self, tips: np.ndarray) -> np.ndarray:
+        """The metres from each tip to each side, which are negative outside."""
         return tips @ self._normals.T - self._offsets

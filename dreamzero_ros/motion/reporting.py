@@ -1,0 +1,85 @@
+"""What the user is told about the motion. Nothing here has any effect on the arm."""
+
+from collections.abc import Callable
+
+from dreamzero_ros.motion.execution import Execution
+from dreamzero_ros.motion.limits import Wall
+from dreamzero_ros.motion.plan import Plan
+from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.reports import MotionState
+from dreamzero_ros.schema.time import SECOND
+
+_LATENESS_SHOWN = 2 * SECOND
+"""For how long a late tick counts as recent."""
+
+
+class LimitNotices:
+    """Tells the user, once for each chunk, how the limits changed it, and counts such chunks."""
+
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify = notify
+        self._plan: Plan | None = None
+        """The plan of the last chunk that was accepted, also after its end."""
+        self._told: set[str] = set()
+        self.limited_chunks = 0
+        self.withheld_grips = 0
+
+    @property
+    def avoided(self) -> dict[str, Wall]:
+        """The walls that the last chunk would have met, by name."""
+        return self._plan.avoided if self._plan else {}
+
+    def watch(self, plan: Plan | None) -> None:
+        """Turn to the plan of a new chunk."""
+        self._plan = plan
+        self._told = set()
+
+    def update(self) -> None:
+        """Tell what the plan has run into since the last call."""
+        plan = self._plan
+        if plan is None:
+            return
+        if news := plan.limited - self._told:
+            if not self._told:
+                self.limited_chunks += 1
+            if "grip" in news:
+                self.withheld_grips += 1
+            self._told |= news
+            self._notify(f"a chunk was limited in {listing(sorted(news))}")
+        for name in plan.avoided.keys() - self._told:
+            self._told.add(name)
+            self._notify(f"kept apart: {name}")
+        if plan.given_up and plan.given_up not in self._told:
+            self._told.add(plan.given_up)
+            self._notify(plan.given_up)
+
+
+class LateTicks:
+    """Counts the ticks that came late, and warns when one follows soon after another."""
+
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify = notify
+        self._last: int | None = None
+        self.count = 0
+
+    def add(self, now: Now) -> None:
+        if self.any_recent(now):
+            self._notify("the motion node's ticks are late; keep a core free for it")
+        self.count += 1
+        self._last = now.steady
+
+    def any_recent(self, now: Now) -> bool:
+        return self._last is not None and now.steady - self._last < _LATENESS_SHOWN
+
+
+def armed_state(execution: Execution, instruction: str, now: Now) -> tuple[MotionState, str]:
+    """Whether an armed robot moves or holds, and the reason that `MotionStatus` gives for it."""
+    if execution.link.paused:
+        return MotionState.HOLDING, "the controller is paused: its speed scaling is 0"
+    if execution.plan and execution.waiting_for:
+        return MotionState.MOVING, f"waiting for {listing(execution.waiting_for)}"
+    if not execution.at_rest(now):
+        return MotionState.MOVING, "moving" if execution.plan else "braking"
+    awaited = "a chunk" if instruction else "an instruction"
+    return MotionState.HOLDING, f"waiting for {awaited}"
