@@ -7,10 +7,11 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import ProfileError, listing
 
 _BY_POSITION = ("arms", "grippers")
+"""The lists whose entries are merged by their index. Any other list is replaced."""
 
 
 def merged(base: Any, changes: Any, by_position: bool = False) -> Any:
-    """`base` with `changes` laid over it, both as YAML gives them. Null takes a key away."""
+    """Lay `changes` over `base`, both as YAML gives them. Null takes a key away."""
     if isinstance(base, dict) and isinstance(changes, dict):
         result = dict(base)
         for key, value in changes.items():
@@ -26,7 +27,7 @@ def merged(base: Any, changes: Any, by_position: bool = False) -> Any:
 
 
 def with_final_names(profile: Profile) -> Profile:
-    """With `joint_prefix` and `namespace` worked into the names, and themselves gone."""
+    """Work `joint_prefix` and `namespace` into the profile's names, and clear both."""
     if profile.joint_prefix:
         profile = _prefixed(profile, profile.joint_prefix)
     if profile.namespace:
@@ -35,7 +36,7 @@ def with_final_names(profile: Profile) -> Profile:
 
 
 def _prefixed(profile: Profile, prefixes: Mapping[str, str]) -> Profile:
-    """`prefixes` maps how names begin now to how they should."""
+    """Rename the joints and the tip links. `prefixes` maps old beginnings to new ones."""
     unused = set(prefixes)
 
     def renamed(name: str) -> str:
@@ -62,7 +63,7 @@ def _prefixed(profile: Profile, prefixes: Mapping[str, str]) -> Profile:
 
 
 def _in_namespace(profile: Profile, namespace: str) -> Profile:
-    """Cameras stay where they are, because they are not the robot's driver's."""
+    """Put the driver's relative names into a namespace. Cameras are not the driver's, and stay."""
 
     def moved(name: str | None) -> str | None:
         return name if name is None or name.startswith("/") else f"{namespace}/{name}"

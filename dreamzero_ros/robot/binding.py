@@ -10,6 +10,8 @@ from dreamzero_ros.schema.errors import listing
 
 
 class Binding:
+    """Translates between a robot and the model. Raises ProfileError if the two do not fit."""
+
     def __init__(self, profile: Profile, embodiment: Embodiment) -> None:
         self.profile = profile
         self.embodiment = embodiment
@@ -18,8 +20,10 @@ class Binding:
         columns: dict[str, Joint] = {}
         for key, size in embodiment.action_keys.items():
             joints = self._keys.get(key, {})
-            positions = len(joints) == size
-            columns |= joints if positions else {f"{key}[{i}]": Joint() for i in range(size)}
+            if len(joints) == size:
+                columns |= joints
+            else:  # These are no joint positions, so they keep the model's units.
+                columns |= {f"{key}[{index}]": Joint() for index in range(size)}
         self.columns = tuple(columns)
         """The name of each column of a chunk."""
         self._scale = np.array([joint.scale for joint in columns.values()])
@@ -35,15 +39,21 @@ class Binding:
         }
 
     def to_robot(self, actions: np.ndarray) -> np.ndarray:
+        """Convert actions, whose last axis is `columns`, from the model's units to the robot's."""
         return (actions - self._offset) / self._scale
 
     def joints_of(self, values: Collection[str]) -> tuple[str, ...]:
         """The joints behind state values that are named `key[index]`."""
-        joints = ((key, *pair) for key in self._keys for pair in enumerate(self._keys[key]))
-        return tuple(name for key, index, name in joints if f"{key}[{index}]" in values)
+        return tuple(
+            name
+            for key, joints in self._keys.items()
+            for index, name in enumerate(joints)
+            if f"{key}[{index}]" in values
+        )
 
     def _check(self) -> None:
-        profile, embodiment = self.profile, self.embodiment
+        profile = self.profile
+        embodiment = self.embodiment
         sizes = {key: len(joints) for key, joints in self._keys.items()}
         problems = []
         if profile.embodiment not in (None, embodiment.tag):

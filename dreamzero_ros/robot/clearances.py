@@ -10,7 +10,7 @@ import pinocchio
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.kinematics import cross
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.robot.shapes import Robot, Shape, radius
+from dreamzero_ros.robot.shapes import CollisionModel, Shape, radius
 from dreamzero_ros.schema.errors import ProfileError
 
 MAX_PAIRS = 4096
@@ -18,11 +18,16 @@ FINGER_DEPTH = 0.015
 """Metres that the fingers may be told to go into what stands still, so that they can touch it."""
 
 _SAMPLED_POSES = 64
+"""So many random poses show which pairs are always close."""
 _ALWAYS_TOUCHING = 0.003
+"""A pair that hardly gets further apart than this many metres cannot be kept apart."""
 _JOINTS_OF_A_SHOULDER = 2
+"""A link that is moved by at most so many joints counts as a shoulder."""
 
 
 class _ShapePair(NamedTuple):
+    """Two indices into the shapes, and the metres that they are kept apart."""
+
     first: int
     second: int
     name: str
@@ -30,7 +35,10 @@ class _ShapePair(NamedTuple):
 
 
 class Clearances:
-    """Arrays have a row for each pair and a column for each driven joint. Lengths are in metres."""
+    """Measures the distances between the pairs of shapes that could collide.
+
+    Arrays have a row for each pair and a column for each driven joint. Lengths are in metres.
+    """
 
     def __init__(
         self,
@@ -41,9 +49,10 @@ class Clearances:
         upper: np.ndarray,
     ) -> None:
         """`exempt` has pairs of links. `lower` and `upper` are the joints' ranges."""
-        self._robot = robot = Robot(profile, description)
+        robot = CollisionModel(profile, description)
+        self._robot = robot
         self.unknown_joints: set[str] = set()
-        """Those that are not driven. Two shapes with one of them in between are not checked."""
+        """Joints that are not driven. Two shapes with one of them in between are not checked."""
         self.enclosing: set[str] = set()
         """Fixed links whose hull contains the arm, as that of a frame or a room does."""
         self._geometry = pinocchio.GeometryModel()
@@ -58,7 +67,7 @@ class Clearances:
                 f"robot_description gives {len(pairs)} pairs of shapes to check, where 1 to "
                 f"{MAX_PAIRS} can be; see its collision shapes, and the SRDF"
             )
-        pairs = self._that_can_part(pairs, lower, upper)
+        pairs = self._separable(pairs, lower, upper)
         self._use(pairs)
         self.names = [pair.name for pair in pairs]
         self.margins = np.array([pair.margin for pair in pairs])
@@ -73,25 +82,31 @@ class Clearances:
         """The most that a distance can change when a joint moves by one unit."""
 
     def distances(self, position: np.ndarray, pairs: Iterable[int]) -> list[float]:
-        """Negative where two shapes overlap."""
-        robot, geometry, placed = self._robot, self._geometry, self._placed
+        """Measure some pairs at `position`. A distance is negative where two shapes overlap."""
+        robot = self._robot
+        geometry = self._geometry
+        placed = self._placed
         configuration = robot.configuration(position)
         pinocchio.updateGeometryPlacements(robot.model, robot.data, geometry, placed, configuration)
         return [pinocchio.computeDistance(geometry, placed, pair).min_distance for pair in pairs]
 
     def gradients(self, position: np.ndarray, pairs: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Of distances just measured at `position`, and the points where the shapes are nearest."""
+        """The gradients of distances, as pairs × joints, and the nearest points, as pairs × 3.
+
+        `distances` must just have measured these pairs at `position`.
+        """
         results = [self._results[pair] for pair in pairs]
         normals = np.array([result.normal for result in results])
         points = np.array([result.getNearestPoint2() for result in results])
         robot = self._robot
-        twists = pinocchio.computeJointJacobians(
-            robot.model, robot.data, robot.configuration(position)
-        ).reshape(6, -1)[:, robot.columns]
+        configuration = robot.configuration(position)
+        jacobian = pinocchio.computeJointJacobians(robot.model, robot.data, configuration)
+        twists = jacobian.reshape(6, -1)[:, robot.columns]
         wrenches = np.hstack([normals, cross(points, normals)])
         return wrenches @ twists * self._signs[pairs], points
 
     def _candidates(self, margin: float, exempt: Set[frozenset[str]]) -> Iterable[_ShapePair]:
+        """The pairs that the driven joints move against each other, and that are not exempt."""
         robot = self._robot
         for (first, a), (second, b) in combinations(enumerate(robot.shapes), 2):
             between = set(robot.joints_above(a.joint)) ^ set(robot.joints_above(b.joint))
@@ -112,10 +127,10 @@ class Clearances:
             name = f"{a.name} and {b.name}"
             yield _ShapePair(first, second, name, -FINGER_DEPTH if touching else margin)
 
-    def _that_can_part(
+    def _separable(
         self, pairs: list[_ShapePair], lower: np.ndarray, upper: np.ndarray
     ) -> list[_ShapePair]:
-        """Some shapes are close in every pose. Their margin shrinks, or they are not checked."""
+        """Drop the pairs that touch in every pose, and shrink the margins of close ones."""
         self._use(pairs)
         poses = np.random.default_rng(0).uniform(lower, upper, (_SAMPLED_POSES, len(lower)))
         samples = [self.distances(pose, range(len(pairs))) for pose in poses]
@@ -141,6 +156,7 @@ class Clearances:
         return kept
 
     def _use(self, pairs: list[_ShapePair]) -> None:
+        """Make these the pairs that Pinocchio measures."""
         self._geometry.removeAllCollisionPairs()
         for pair in pairs:
             self._geometry.addCollisionPair(pinocchio.CollisionPair(pair.first, pair.second))
@@ -148,7 +164,7 @@ class Clearances:
         self._results = list(self._placed.distanceResults)  # Views, which each query fills.
 
     def _sides(self, pair: _ShapePair) -> list[int]:
-        """1 for a joint that moves only the second shape, and −1 for only the first."""
+        """For each joint: 1 if it moves only the second shape, −1 if only the first, or else 0."""
         robot = self._robot
         first = robot.joints_above(robot.shapes[pair.first].joint)
         second = robot.joints_above(robot.shapes[pair.second].joint)
@@ -156,7 +172,8 @@ class Clearances:
 
     def _levers(self, shape: Shape, travel: np.ndarray) -> np.ndarray:
         """For each joint, a bound on how far a point of the shape moves for one unit of it."""
-        robot, levers = self._robot, np.zeros(len(travel))
+        robot = self._robot
+        levers = np.zeros(len(travel))
         length = radius(shape) if shape.joint else 0.0
         for joint in reversed(robot.joints_above(shape.joint)):
             if joint in robot.joints:

@@ -13,11 +13,13 @@ PARAMETERS = (
     "interpolation_method",
     "allow_trajectory_replacement",
 )
+"""The parameters that are read from an arm's controller before arming."""
 
 
 def parameter_problem(arm: Arm, parameters: Mapping[str, Any], distribution: str) -> str:
-    """What is wrong with the `PARAMETERS` of an arm's controller, on a ROS `distribution`."""
-    name, joints = arm.controller_name, parameters["joints"] or []
+    """Say what is wrong with a controller's `PARAMETERS` on a ROS `distribution`, or return ""."""
+    name = arm.controller_name
+    joints = parameters["joints"] or []
     streamed = arm.output == "positions"
     # A forward controller's commands have no names, so there the order counts.
     arrange = list if streamed else sorted
@@ -44,7 +46,10 @@ def parameter_problem(arm: Arm, parameters: Mapping[str, Any], distribution: str
 
 
 def _desired_state_switches(distribution: str) -> tuple[str, ...]:
-    """A controller reports every name in its parameter file, also one that its release ignores."""
+    """The parameters with which this release starts a trajectory from its last setpoint.
+
+    A controller reports every name in its parameter file, also one that its release ignores.
+    """
     if distribution == "humble":
         return ("open_loop_control",)
     if distribution in ("iron", "jazzy", ""):

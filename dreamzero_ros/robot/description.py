@@ -33,11 +33,12 @@ class Description:
 
     @property
     def root(self) -> str:
+        """The name of the link that hangs from no joint."""
         parents = (joint.parent for joint in self.joints.values())
         return next((link for link in parents if link not in self._joint_above), "")
 
     def joints_to(self, link: str) -> list[UrdfJoint]:
-        """From the root to `link`."""
+        """The joints from the root to `link`, in that order."""
         joints: dict[str, UrdfJoint] = {}
         while (joint := self._joint_above.get(link)) and joint.name not in joints:
             joints[joint.name] = joint
@@ -45,7 +46,7 @@ class Description:
         return list(joints.values())[::-1]
 
     def chain(self, tip_link: str, offset: Sequence[float], names: Sequence[str]) -> Chain:
-        """From the root to a point on `tip_link`, moved by the joints called `names`."""
+        """The chain from the root to a point on `tip_link`, moved by the joints called `names`."""
         if tip_link not in self._joint_above:
             raise ProfileError(
                 f"robot_description has no link {tip_link}; it has {listing(self._joint_above)}"
@@ -83,7 +84,8 @@ def _joint(element: ElementTree.Element) -> UrdfJoint:
     plain = ElementTree.Element("joint", {key: element.get(key, "") for key in ("name", "type")})
     plain.extend(child for child in element if child.tag in _USED_TAGS)
     joint = Joint.from_xml_string(ElementTree.tostring(plain))
-    origin, limit = joint.origin or Pose(), joint.limit or JointLimit(0, 0, 0, 0)
+    origin = joint.origin or Pose()
+    limit = joint.limit or JointLimit(0, 0, 0, 0)
     xyz, rpy, axis = np.array(
         [origin.xyz or [0] * 3, origin.rpy or [0] * 3, joint.axis or [1, 0, 0]], float
     )

@@ -13,6 +13,8 @@ _MAX_SAMPLES = 8192
 
 
 class Joints:
+    """The history of each of the profile's joints. Only `timeout` is in seconds."""
+
     def __init__(self, profile: Profile, clocks: Clocks, timeout: float) -> None:
         self._clocks = clocks
         self._timeout = nanoseconds(timeout)
@@ -24,23 +26,25 @@ class Joints:
 
     def add(self, topic: str, message: Any, now: int) -> list[tuple[str, int, float]]:
         """Take a JointState. Returns the name, stamp and position, perhaps NaN, of our joints."""
-        names, positions = message.name[:_MAX_JOINTS_A_MESSAGE], message.position
+        names = message.name[:_MAX_JOINTS_A_MESSAGE]
+        positions = message.position
         ours = [(index, name) for index, name in enumerate(names) if name in self.streams]
         # A message may carry only velocities or efforts. It then says nothing about positions.
         if not len(positions):
             for _, name in ours:
-                self.streams[name].unhelpful = "its messages have 0 positions; check its driver"
+                self.streams[name].note_empty("its messages have 0 positions; check its driver")
         if not ours or not len(positions):
             return []
         source = (topic, min(name for _, name in ours))  # Several publishers may share a topic.
         stamp = self._clocks.localize(source, topic, stamp_of(message.header.stamp), now)
-        foreign, complete = self._clocks.is_foreign(source), len(positions) == len(message.name)
+        foreign = self._clocks.is_foreign(source)
+        complete = len(positions) == len(message.name)
         readings = [
             (name, stamp, float(positions[i]) if complete else math.nan) for i, name in ours
         ]
         for name, _, position in readings:
             stream = self.streams[name]
-            stream.name = f"{name} on {topic}"
+            stream.rename(f"{name} on {topic}")
             if not complete:
                 stream.refuse(
                     f"{len(names)} names have {len(positions)} positions; fix the driver", now
@@ -65,4 +69,5 @@ class Joints:
         return stamp, self.at(stamp)
 
     def at(self, stamp: int) -> dict[str, float]:
+        """Each joint's position in the reading that is nearest to `stamp`."""
         return {name: stream.values[stream.nearest(stamp)] for name, stream in self.streams.items()}

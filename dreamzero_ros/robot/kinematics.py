@@ -6,17 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 _IDENTITY = np.eye(4)[None]
-_NEXT, _PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
+_NEXT = np.array([1, 2, 0])
+"""For x, y and z, the axis that follows in a cross product."""
+_PREVIOUS = np.array([2, 0, 1])
+"""For x, y and z, the axis that comes before."""
 
 
 @dataclass(frozen=True)
 class UrdfJoint:
+    """One joint of a URDF. A limit that it does not state is infinite."""
+
     name: str
     kind: str
     parent: str
     child: str
     origin: np.ndarray
-    """4 × 4, from the joint's frame to its parent link's."""
+    """The 4 × 4 transform from the joint's frame to its parent link's."""
     axis: np.ndarray
     lower: float
     upper: float
@@ -26,7 +31,10 @@ class UrdfJoint:
 
 
 class Chain:
-    """From a URDF's root to one point, the tip. Positions are of the joints called `names`."""
+    """Forward kinematics from a URDF's root to one point, the tip.
+
+    Positions are of the joints called `names`, in that order.
+    """
 
     def __init__(
         self, joints: Sequence[UrdfJoint], offset: Sequence[float], names: Sequence[str]
@@ -54,11 +62,11 @@ class Chain:
         self._second_order = self._first_order @ twists
 
     def tip(self, positions: np.ndarray) -> np.ndarray:
-        """Poses × 3 in the root's frame, from poses × joints."""
+        """The tip for each of poses × joints, as poses × 3 in metres from the root."""
         return (self._frames(positions)[-1] @ self._tip)[:, :3]
 
     def tip_and_jacobian(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For one pose. The Jacobian is 6 × joints: linear velocity, then angular."""
+        """The tip for one pose, and its Jacobian of 6 × joints: linear velocity, then angular."""
         # The workspace and the steering both ask about each step.
         if self._last is None or self._last[0] is not position:
             self._last = position, self._tip_and_jacobian(position)
@@ -70,14 +78,13 @@ class Chain:
         axes = (frames[1:, :3, :3] @ self._axes[:, :, None])[:, :, 0]
         sliding = self._sliding[:, None]
         jacobian = np.zeros((6, self._width))
-        jacobian[:3, self._columns] = np.where(
-            sliding, axes, cross(axes, tip - frames[1:, :3, 3])
-        ).T
+        levers = tip - frames[1:, :3, 3]
+        jacobian[:3, self._columns] = np.where(sliding, axes, cross(axes, levers)).T
         jacobian[3:, self._columns] = (axes * ~sliding).T
         return tip, jacobian
 
     def _frames(self, positions: np.ndarray) -> list[np.ndarray]:
-        """Poses × 4 × 4 for the root, and then for each joint that moves."""
+        """The transforms, each poses × 4 × 4, of the root and then of each joint that moves."""
         values = positions[:, self._columns].T[:, :, None, None]
         sine = np.where(self._sliding[:, None, None, None], values, np.sin(values))
         transforms = (
@@ -92,12 +99,12 @@ class Chain:
 
 
 def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of rows. For the few that a tick has, `numpy.cross` takes several times as long."""
+    """The cross products of two n × 3 arrays. For a few, `numpy.cross` is several times slower."""
     return a.take(_NEXT, 1) * b.take(_PREVIOUS, 1) - a.take(_PREVIOUS, 1) * b.take(_NEXT, 1)
 
 
 def _twist(joint: UrdfJoint) -> np.ndarray:
-    """The 4 × 4 generator of the joint's motion. That of a sliding joint squares to zero."""
+    """The 4 × 4 generator of the joint's motion. For a sliding joint, its square is zero."""
     x, y, z = joint.axis
     twist = np.zeros((4, 4))
     if joint.kind == "prismatic":

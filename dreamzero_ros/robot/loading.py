@@ -18,7 +18,7 @@ _MAX_BYTES = 1 << 20
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
+    """A YAML loader that refuses a repeated key, of which PyYAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -34,7 +34,7 @@ def shipped_names() -> list[str]:
 
 
 def load_profile(robot: str | Path) -> Profile:
-    """From a shipped profile's name, or a file."""
+    """Load a shipped profile by its name, or any other by its path."""
     path = SHIPPED / f"{robot}.yaml" if robot in shipped_names() else Path(robot).expanduser()
     try:
         with path.open("rb") as file:
@@ -50,7 +50,7 @@ def load_profile(robot: str | Path) -> Profile:
 
 
 def _with_srdf_beside(profile: Profile, path: Path) -> Profile:
-    """A relative path to an SRDF is meant from the profile's folder, wherever a node starts."""
+    """Resolve a relative path to an SRDF from the profile's folder, wherever a node starts."""
     if profile.collisions.srdf is None:
         return profile
     srdf = path.absolute().parent / Path(profile.collisions.srdf).expanduser()
@@ -59,6 +59,7 @@ def _with_srdf_beside(profile: Profile, path: Path) -> Profile:
 
 
 def parse_profile(text: str | bytes, origin: str) -> Profile:
+    """Parse and validate a profile's YAML. `origin` names it in the message of a ProfileError."""
     try:
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -83,7 +84,7 @@ def parse_profile(text: str | bytes, origin: str) -> Profile:
 
 
 def _extended(content: dict[Any, Any]) -> dict[Any, Any]:
-    """Laid over the shipped profile that it names, if any."""
+    """Lay the content over the shipped profile that it `extends`, if any."""
     if "extends" not in content:
         return content
     changes = dict(content)
@@ -103,7 +104,8 @@ def _validated(content: dict[Any, Any], root: yaml.Node | None, origin: str) -> 
         for problem in error.errors():
             if problem["type"] == "too_short" and problem["input"]:
                 continue  # Only because its items were refused, which is said already.
-            path, message = problem["loc"], problem["msg"].removeprefix("Value error, ")
+            path = problem["loc"]
+            message = problem["msg"].removeprefix("Value error, ")
             unknown = re.match(r"unknown key '(.*?)'", message)
             line = _line(root, (*path, unknown[1]) if unknown else path)
             problems.append(f"line {line}: {'.'.join(map(str, path)) or 'profile'}: {message}")
@@ -111,7 +113,7 @@ def _validated(content: dict[Any, Any], root: yaml.Node | None, origin: str) -> 
 
 
 def _line(node: Any, path: Sequence[str | int]) -> int:
-    """Of the deepest part of `path` that the file has."""
+    """The line number of the deepest part of `path` that the file has."""
     mark = node.start_mark
     for part in path:
         if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
@@ -120,5 +122,6 @@ def _line(node: Any, path: Sequence[str | int]) -> int:
         elif isinstance(node, yaml.MappingNode):
             for key, value in node.value:
                 if key.value == part:
-                    node, mark = value, key.start_mark
+                    node = value
+                    mark = key.start_mark
     return mark.line + 1

@@ -19,12 +19,15 @@ from dreamzero_ros.schema.errors import ProfileError
 MAX_SHAPES = 512
 
 _FINGER_POSES = 5
+"""At so many openings the fingers are sampled for their hull."""
 _TIP_RADIUS = 0.02
 """A part of the hand that is this many metres from the tip is a fixed jaw or a tool."""
 
 
 @dataclass(frozen=True)
 class Shape:
+    """One convex body of the robot, or an obstacle."""
+
     name: str
     """What a message calls it."""
     kind: Literal["link", "fingers", "surroundings", "box", "floor"]
@@ -34,12 +37,12 @@ class Shape:
     """The Pinocchio joint that carries it. 0 is the root."""
     geometry: Any
     placement: Any
-    """In that joint's frame."""
+    """Its pose in that joint's frame."""
     arm: Arm | None = None
     """The only arm that a floor is for."""
 
 
-class Robot:
+class CollisionModel:
     """The kinematic model, and every shape that collision checking knows."""
 
     def __init__(self, profile: Profile, description: Description) -> None:
@@ -73,13 +76,13 @@ class Robot:
         self.shapes += _obstacles(profile)
 
     def configuration(self, position: np.ndarray) -> np.ndarray:
-        """Pinocchio's vector for the driven joints' position. It holds some angles as sines."""
+        """Convert the driven positions to Pinocchio's vector, which has some angles as sines."""
         values = np.zeros(self.model.nv)
         values[self.columns] = position
         return pinocchio.integrate(self.model, self._neutral, values)
 
     def joints_above(self, joint: int) -> list[int]:
-        """Those that move what `joint` carries, from the root on."""
+        """The joints that move what `joint` carries, from the root to `joint` itself."""
         return list(self.model.supports[joint])[1:]
 
     def joints_of(self, arm: Arm) -> list[int]:
@@ -106,13 +109,7 @@ class Robot:
         So the checks hold whatever the gripper does, and it never has to wait for them.
         """
         hand = max(self.joints_of(arm))
-        moving = [
-            shape
-            for shape in self.shapes
-            if shape.joint != hand
-            and hand in (above := self.joints_above(shape.joint))
-            and not set(above[above.index(hand) + 1 :]) & set(self.joints)
-        ]
+        moving = [shape for shape in self.shapes if self._is_finger_of(shape, hand)]
         fixed = [s for s in self.shapes if s.joint == hand and self._is_at_tip(s, arm)]
         parts = moving + fixed
         if not parts:
@@ -128,7 +125,15 @@ class Robot:
         fingers = Shape(min(links), "fingers", links, hand, hull, pinocchio.SE3.Identity())
         self.shapes = [s for s in self.shapes if not any(s is part for part in parts)] + [fingers]
 
+    def _is_finger_of(self, shape: Shape, hand: int) -> bool:
+        """Whether a shape hangs from the joint `hand` by joints of which none is driven."""
+        above = self.joints_above(shape.joint)
+        if shape.joint == hand or hand not in above:
+            return False
+        return not set(above[above.index(hand) + 1 :]) & set(self.joints)
+
     def _is_at_tip(self, shape: Shape, arm: Arm) -> bool:
+        """Whether a shape that is fixed to the hand lies within `_TIP_RADIUS` of the arm's tip."""
         if not arm.tip_link or arm.tip_link not in self._description.links:
             return False
         frame = self.model.frames[self.model.getBodyId(arm.tip_link)]
@@ -161,6 +166,7 @@ class Robot:
 
 
 def _obstacles(profile: Profile) -> list[Shape]:
+    """The profile's boxes, and a floor for each arm that has one."""
     shapes = []
     for name, box in profile.collisions.boxes.items():
         lower, upper = np.transpose([box.x, box.y, box.z])

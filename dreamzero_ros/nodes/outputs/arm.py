@@ -25,10 +25,11 @@ except ImportError:
 NO_CONTROL_MSGS = "control_msgs is not installed; run `apt install ros-$ROS_DISTRO-control-msgs`"
 
 _LIFESPAN = Duration(seconds=0.1)
+"""The QoS lifespan of a command, after which DDS no longer delivers it."""
 
 
 class ArmOutput:
-    """The topic of one arm's trajectory controller or forward controller."""
+    """Publishes to one arm's trajectory controller or forward controller, and checks its set-up."""
 
     def __init__(
         self, node: ManagedNode, arm: Arm, columns: slice, use_sim_time: bool, stack: ExitStack
@@ -49,6 +50,7 @@ class ArmOutput:
         self._activity = ControllerActivity(node, node.resolve_topic_name(self.name), stack)
 
     def message(self, commands: Commands) -> Any:
+        """Build this arm's ROS message from a tick's commands, or return None if it gets none."""
         if self.streamed and commands.positions is not None:
             return Float64MultiArray(data=doubles(commands.positions[self._columns]))
         if points := commands.trajectories.get(self.name):
@@ -59,18 +61,19 @@ class ArmOutput:
         self._publisher.publish(message)
 
     def outage(self) -> str:
-        """Why a command would have no effect at all."""
+        """Say why a command would have no effect at all, or return ""."""
         if self._publisher.get_subscription_count():
             return self._activity.problem()
         topic = self._publisher.topic_name
         return f"nothing listens on {topic}; start the controller, or correct controller_name"
 
     def problem(self) -> str:
-        """Why the controller would not do what it is told."""
+        """Say why the controller would not do what it is told, or return "". It prevents arming."""
         if outage := self.outage():
             others = [] if self._publisher.get_subscription_count() else self._other_controllers()
             return f"{outage} (these listen: {listing(others)})" if others else outage
-        if (parameters := self._parameters.values()) is None:
+        parameters = self._parameters.values()
+        if parameters is None:
             return f"{self.name} has not told its parameters; try again, or correct controller_name"
         return parameter_problem(self._arm, parameters, os.environ.get("ROS_DISTRO", ""))
 
@@ -79,6 +82,7 @@ class ArmOutput:
         return f"{self.name} does not report its state; is it active?"
 
     def _other_controllers(self) -> list[str]:
+        """The controllers of this kind that do listen, as a hint at the right `controller_name`."""
         topics = (topic for topic, _ in self._node.get_topic_names_and_types())
         return sorted(
             topic.removesuffix(self._suffix)

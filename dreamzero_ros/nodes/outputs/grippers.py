@@ -32,27 +32,30 @@ _OUTCOMES = {GoalStatus.STATUS_SUCCEEDED: "succeeded", GoalStatus.STATUS_CANCELE
 
 
 class GripperOutput(Protocol):
-    """None of it blocks on a gripper, which may take a second or never finish a grasp."""
+    """Commands one gripper. Nothing blocks, because a grasp may take a second or never end."""
 
     def refresh(self) -> None:
         """Follow the driver that there is now. Call it a few times a second."""
 
     def outage(self) -> str:
-        """Why a command would have no effect at all."""
+        """Say why a command would have no effect at all, or return ""."""
 
     def problem(self) -> str:
-        """Why the robot must not be armed."""
+        """Say why the robot must not be armed, or return ""."""
 
     def send(self, position: float) -> None: ...
 
     def forget_goals(self) -> None:
-        """Those from before an arming say nothing about the motion after it."""
+        """Ignore the results of the goals so far, which say nothing about a new arming."""
 
 
 def open_gripper(
     node: ManagedNode, gripper: Gripper, on_result: Callable[[GoalResult], None], stack: ExitStack
 ) -> GripperOutput:
-    """`on_result` hears of the newest goal alone, because a new goal ends the one before."""
+    """Make the output that the profile names for a gripper. `stack` closes it.
+
+    `on_result` hears of the newest goal alone, because a new goal ends the one before.
+    """
     if gripper.output == "topic":
         return _TopicGripper(node, gripper, stack)
     if control_actions is None:
@@ -65,6 +68,8 @@ def _nothing_listens(gripper: Gripper) -> str:
 
 
 class _TopicGripper:
+    """A gripper whose forward controller takes one position on a topic."""
+
     def __init__(self, node: ManagedNode, gripper: Gripper, stack: ExitStack) -> None:
         self._gripper = gripper
         self._publisher = node.publisher(Float64MultiArray, str(gripper.name), stack, qos=1)
@@ -89,7 +94,10 @@ class _TopicGripper:
 
 
 class _ActionGripper:
-    """Robotiq's driver serves another type under one name from Jazzy on, so the graph decides."""
+    """A gripper behind a GripperCommand or a ParallelGripperCommand action.
+
+    Robotiq's driver serves another type under one name from Jazzy on, so the graph decides.
+    """
 
     def __init__(
         self,
@@ -104,6 +112,7 @@ class _ActionGripper:
         self._action = node.resolve_topic_name(str(gripper.name))
         self._activity = ControllerActivity(node, self._action.rpartition("/")[0], stack)
         self._goals = 0
+        """The number of the newest goal. Answers to any other are ignored."""
         self._servers: set[tuple[str, str]] = set()
         """The node and the type of each that serves the action."""
         self._connection = stack.enter_context(ExitStack())
@@ -112,7 +121,7 @@ class _ActionGripper:
         self._parameters: RemoteParameters | None = None
         self._connected_at = 0.0
         self._tolerance: float | None = None
-        """A Franka Hand's, in metres of width. None for any other gripper."""
+        """A Franka Hand's grasp tolerance, in metres of width. It is None for any other gripper."""
 
     def refresh(self) -> None:
         # Only a server publishes feedback, whereas the list of actions also has their clients.
@@ -164,15 +173,17 @@ class _ActionGripper:
             return  # Its driver has gone, which is a fault already.
         self._goals += 1
         sent = self._client.send_goal_async(self._goal(position))
-        sent.add_done_callback(partial(self._answered, self._goals))
+        sent.add_done_callback(partial(self._on_goal_response, self._goals))
 
     def forget_goals(self) -> None:
         self._goals += 1
 
     def _connect(self) -> None:
-        """To the only server, if there is one that we can command."""
+        """Connect to the action's server, if there is exactly one and we can command it."""
         self._connection.close()
-        self._client = self._parameters = self._tolerance = None
+        self._client = None
+        self._parameters = None
+        self._tolerance = None
         self.forget_goals()
         if len(self._servers) != 1:
             return
@@ -201,15 +212,16 @@ class _ActionGripper:
             goal.command.max_effort = float(gripper.max_effort)
         return goal
 
-    def _answered(self, number: int, future: Any) -> None:
+    def _on_goal_response(self, number: int, future: Any) -> None:
         if number != self._goals:
             return
-        if (handle := future.result()).accepted:
-            handle.get_result_async().add_done_callback(partial(self._ended, number))
+        handle = future.result()
+        if handle.accepted:
+            handle.get_result_async().add_done_callback(partial(self._on_goal_result, number))
         else:
             self._on_result(GoalResult("rejected"))
 
-    def _ended(self, number: int, future: Any) -> None:
+    def _on_goal_result(self, number: int, future: Any) -> None:
         if number == self._goals:
             reply = future.result()
             outcome = _OUTCOMES.get(reply.status, "aborted")

@@ -1,8 +1,8 @@
 """Asking drivers about themselves, again and again, without ever waiting for an answer."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from rcl_interfaces.srv import GetParameters
@@ -18,6 +18,7 @@ except ImportError:
 ANSWER_LASTS = 3.0
 """Seconds after which a driver that has stopped answering is no longer believed."""
 _ASK_EVERY = 0.5
+"""Seconds between two rounds of requests."""
 
 
 class _Inquiry:
@@ -34,7 +35,7 @@ class _Inquiry:
         node.every(_ASK_EVERY, self._ask, stack)
 
     def replies(self) -> list[Any] | None:
-        """In the order of the requests, or None unless each has had a recent one."""
+        """The replies in the order of the requests, or None unless each has had a recent one."""
         oldest = time.monotonic() - ANSWER_LASTS
         recent = [reply for _, (reply, at) in sorted(self._replies.items()) if at >= oldest]
         return recent if len(recent) == len(self._requests) else None
@@ -47,19 +48,16 @@ class _Inquiry:
         if self._client.service_is_ready():
             for index, request in enumerate(self._requests):
                 future = self._client.call_async(request)
-                future.add_done_callback(self._keeper(index))
+                future.add_done_callback(partial(self._keep, index))
                 self._pending.append(future)
 
-    def _keeper(self, index: int) -> Callable[[Any], None]:
-        def keep(future: Any) -> None:
-            if reply := future.result():
-                self._replies[index] = reply, time.monotonic()
-
-        return keep
+    def _keep(self, index: int, future: Any) -> None:
+        if reply := future.result():
+            self._replies[index] = reply, time.monotonic()
 
 
 class RemoteParameters:
-    """Some parameters of another node."""
+    """Keeps reading some parameters of another node."""
 
     def __init__(
         self, node: ManagedNode, other: str, names: tuple[str, ...], stack: ExitStack
@@ -70,7 +68,7 @@ class RemoteParameters:
         self._inquiry = _Inquiry(node, GetParameters, f"{other}/get_parameters", requests, stack)
 
     def values(self) -> dict[str, Any] | None:
-        """None while the node has not answered. A parameter that it lacks is None too."""
+        """The values by name, or None until the node answers. A parameter it lacks is None."""
         replies = self._inquiry.replies()
         if replies is None:
             return None
@@ -81,7 +79,7 @@ class RemoteParameters:
 
 
 class ControllerActivity:
-    """Whether ros2_control runs a controller. An inactive one still has its topics and action."""
+    """Asks whether ros2_control runs a controller. An inactive one keeps its topics and action."""
 
     def __init__(self, node: ManagedNode, controller: str, stack: ExitStack) -> None:
         """`controller` is the full name of its node, beside which the manager is looked for."""
@@ -94,9 +92,14 @@ class ControllerActivity:
             self._inquiry = _Inquiry(node, ListControllers, service, requests, stack)
 
     def problem(self) -> str:
-        """Empty also where no manager lists it, because not every driver is ros2_control's."""
+        """Say so if the controller is not active, or return "".
+
+        One that no manager lists is no problem, because not every driver is ros2_control's.
+        """
         replies = self._inquiry.replies() if self._inquiry else None
-        for controller in replies[0].controller if replies else ():
+        if not replies:
+            return ""
+        for controller in replies[0].controller:
             if controller.name == self._name and controller.state != "active":
                 return (
                     f"{self._name} is {controller.state}; run `ros2 control switch_controllers "

@@ -19,10 +19,14 @@ from dreamzero_ros.schema.time import stamp_of
 
 _OPEN = (GoalStatus.STATUS_ACCEPTED, GoalStatus.STATUS_EXECUTING, GoalStatus.STATUS_CANCELING)
 _REMEMBERED_FOR = 1.0
+"""Seconds after its last status for which another motion node counts as running."""
 
 
 class Rivals:
-    """It goes by what is said. The graph still lists a node for 20 s after it was killed."""
+    """Watches for a second motion node, and for others' goals on the arms' controllers.
+
+    It goes by their messages, because the graph still lists a node for 20 s after it was killed.
+    """
 
     def __init__(self, node: ManagedNode, arms: Sequence[ArmOutput], stack: ExitStack) -> None:
         self._node = node
@@ -44,9 +48,11 @@ class Rivals:
             stack.callback(subscription.close)
 
     def note_own_status(self, stamp: int) -> None:
+        """Remember the stamp of a status of ours, so that it is not taken for another node's."""
         self._own_stamps.append(stamp)
 
     def refresh(self) -> None:
+        """Follow the graph, and read the statuses that have come. Call it a few times a second."""
         self._statuses.refresh()
         self._statuses.poll()
         for name, subscription in self._goals.items():
@@ -55,33 +61,35 @@ class Rivals:
                 self._with_goals.discard(name)  # The controller has gone, and its goals with it.
 
     def goal(self) -> str:
-        """Someone's goal that a controller is running."""
-        for name in sorted(self._with_goals):
-            topic = self._node.resolve_topic_name(
-                f"{name}/follow_joint_trajectory/_action/feedback"
-            )
-            clients = map(_full_name, self._node.get_subscriptions_info_by_topic(topic))
-            return (
-                f"{name} is running a FollowJointTrajectory goal (its clients: "
-                f"{listing(sorted(set(clients)))}); wait for it, or cancel it"
-            )
-        return ""
+        """Describe someone's goal that a controller is running, or return ""."""
+        if not self._with_goals:
+            return ""
+        name = min(self._with_goals)
+        topic = self._node.resolve_topic_name(f"{name}/follow_joint_trajectory/_action/feedback")
+        clients = map(_full_name, self._node.get_subscriptions_info_by_topic(topic))
+        return (
+            f"{name} is running a FollowJointTrajectory goal (its clients: "
+            f"{listing(sorted(set(clients)))}); wait for it, or cancel it"
+        )
 
     def motion_node(self) -> str:
+        """Describe a second motion node that was heard lately, or return ""."""
         if time.monotonic() - self._other_heard > _REMEMBERED_FOR:
             return ""
         nodes = listing(self._publishers(names.MOTION_STATUS))
         return f"two motion nodes are running ({nodes}); stop one, or give each robot a namespace"
 
     def policy_nodes(self) -> str:
+        """List the nodes that publish a policy's status, for a message."""
         return listing(self._publishers(names.POLICY_STATUS))
 
     def other_commanders(self) -> list[str]:
         """The nodes that could publish to our controllers, whether or not they do."""
+        own = self._node.get_fully_qualified_name()
         others = []
         for arm in self._arms:
             publishers = self._publishers(arm.topic)
-            if (own := self._node.get_fully_qualified_name()) in publishers:
+            if own in publishers:
                 publishers.remove(own)
             others += publishers
         return sorted(set(others))

@@ -1,0 +1,181 @@
+"""The sections of a profile that describe hardware: arms, grippers, and what surrounds them."""
+
+import math
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from dreamzero_ros.robot.fields import Number, Positive, Range, RosName, Section
+
+MAX_BOXES = 32
+COLLISION_MARGIN = 0.01
+"""The metres that two shapes are kept apart by default."""
+
+
+def _off_as_text(value: object) -> object:
+    """YAML reads a bare `off` as false."""
+    return "off" if value is False else value
+
+
+_Switch = Annotated[Literal["auto", "required", "off"], BeforeValidator(_off_as_text)]
+
+
+class Joint(Section):
+    """A joint's limits, in the robot's units. The model's value is `scale · position + offset`."""
+
+    scale: Number = 1.0
+    offset: Number = 0.0
+    range: Range | None = None
+    velocity: Positive | None = None
+    acceleration: Positive | None = None
+    jerk: Positive | None = None
+    max_jump: Positive = 0.5
+    tracking_error: Positive | None = None
+    margin: Annotated[Number, Field(ge=0)] | None = None
+    limit_deceleration: Positive | None = None
+
+    @model_validator(mode="after")
+    def _usable(self) -> "Joint":
+        if self.scale == 0:
+            raise ValueError("scale must not be 0")
+        if self.acceleration and self.jerk and self.jerk < 4 * self.acceleration:
+            raise ValueError("jerk must be at least 4 × acceleration, or braking starts too slowly")
+        if self.range and self.margin and 2 * self.margin >= self.range[1] - self.range[0]:
+            raise ValueError("margin leaves nothing of the range; give a smaller one")
+        if (self.limit_deceleration or 0) > (self.acceleration or math.inf):
+            raise ValueError("limit_deceleration must not exceed acceleration")
+        return self
+
+    @property
+    def tolerance(self) -> float:
+        """Positions this close count as the same: 0.02 rad by default."""
+        return self.max_jump / 25
+
+
+class Workspace(Section):
+    """Where a point on the hand may go, in metres from the URDF's root link."""
+
+    x: Range | None = None
+    y: Range | None = None
+    z: Range | None = None
+    floor: Number | None = None
+
+    @model_validator(mode="after")
+    def _bounds_something(self) -> "Workspace":
+        if not (self.x or self.y or self.z) and self.floor is None:
+            raise ValueError("give x, y, z or floor")
+        return self
+
+
+class Box(Section):
+    """An obstacle whose sides lie along the axes of the URDF's root link, in metres."""
+
+    x: Range
+    y: Range
+    z: Range
+
+
+class Collisions(Section):
+    """What the links are kept away from, beside each other and the workspace's floor."""
+
+    check: _Switch = "auto"
+    margin: Annotated[Number, Field(ge=0.002, le=0.1)] = COLLISION_MARGIN
+    boxes: Annotated[dict[str, Box], Field(max_length=MAX_BOXES)] = Field(default_factory=dict)
+    srdf: str | None = None
+    ignore: Annotated[tuple[tuple[str, str], ...], Field(max_length=1024)] = ()
+
+    @model_validator(mode="after")
+    def _takes_effect(self) -> "Collisions":
+        changed = self.boxes or self.srdf or self.ignore or self.margin != COLLISION_MARGIN
+        if self.check == "off" and changed:
+            raise ValueError("margin, boxes, srdf and ignore have no effect with `check: off`")
+        return self
+
+    @property
+    def required(self) -> bool:
+        """Whether arming needs collision checking. Whoever lists an obstacle relies on it."""
+        return self.check == "required" or bool(self.boxes)
+
+
+class Arm(Section):
+    """A group of joints under one of the checkpoint's keys, and the controller that drives them."""
+
+    key: str
+    joints: Annotated[dict[str, Joint], Field(min_length=1, max_length=64)]
+    output: Literal["trajectory", "positions", "none"] = "none"
+    controller_name: RosName | None = None
+    tip_link: str | None = None
+    tip_offset: tuple[Number, Number, Number] = (0, 0, 0)
+    workspace: Workspace | None = None
+
+    @model_validator(mode="after")
+    def _can_be_driven(self) -> "Arm":
+        if (self.output == "none") != (self.controller_name is None):
+            raise ValueError("output (trajectory or positions) and controller_name go together")
+        if self.workspace and (self.tip_link is None or self.output == "none"):
+            raise ValueError("a workspace needs a tip_link and an output")
+        if self.output == "none":
+            return self
+        for name, joint in self.joints.items():
+            if None in (joint.range, joint.velocity, joint.acceleration, joint.jerk):
+                raise ValueError(f"to be driven, {name} needs range, velocity, acceleration, jerk")
+            if self.output == "positions" and re.search(r"(panda|fr3|fp3|fer)\w*_joint", name):
+                raise ValueError(
+                    "streamed positions trip a Franka's reflex; use output: trajectory"
+                )
+        return self
+
+
+class Gripper(Section):
+    """A gripper's joint, its ends in the robot's and the model's units, and how to command it."""
+
+    key: str
+    joint: str
+    open: Number
+    closed: Number
+    model_open: Number = 0.0
+    model_closed: Number = 1.0
+    output: Literal["topic", "gripper_action", "parallel_gripper_action", "none"] = "none"
+    name: RosName | None = None
+    mode: Literal["binary", "proportional"] = "binary"
+    open_command: Number | None = None
+    hysteresis: Annotated[Number, Field(gt=0, lt=0.5)] = 0.1
+    min_interval: Annotated[Number, Field(ge=0, le=10)] = 0.1
+    max_effort: Annotated[Number, Field(ge=0)] = 0.0
+    slow: bool | None = None
+    max_offset: Annotated[Number, Field(ge=0.005, le=1)] = 0.03
+
+    @model_validator(mode="after")
+    def _can_be_driven(self) -> "Gripper":
+        if self.open == self.closed or self.model_open == self.model_closed:
+            raise ValueError("open and closed must differ")
+        if (self.output == "none") != (self.name is None):
+            raise ValueError("output and name, the topic or action, go together")
+        if not min(self.open, self.closed) <= self.widest <= max(self.open, self.closed):
+            raise ValueError("open_command must lie between open and closed")
+        if self.max_effort and not self.output.endswith("action"):
+            raise ValueError("max_effort needs an action as output")
+        return self
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the arm stands still for each command until the gripper has carried it out."""
+        if self.slow is None:
+            return self.mode == "binary" and self.min_interval >= 0.5
+        return self.slow
+
+    @property
+    def widest(self) -> float:
+        """The most open position that is ever commanded."""
+        return self.open if self.open_command is None else self.open_command
+
+    def closure(self, position: Any) -> Any:
+        """Convert a position of its joint, or an array of them, to 0 for open and 1 for closed."""
+        return (position - self.open) / (self.closed - self.open)
+
+    @property
+    def units(self) -> Joint:
+        """A joint whose scale and offset convert this gripper's position to the model's value."""
+        scale = (self.model_closed - self.model_open) / (self.closed - self.open)
+        return Joint(scale=scale, offset=self.model_open - scale * self.open)
