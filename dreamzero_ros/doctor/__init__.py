@@ -6,7 +6,10 @@ Level = Literal["ok", "note", "fault"]
 
 
 class Finding(NamedTuple):
+    """One line of the doctor's report."""
+
     level: Level
     subject: str
+    """What was checked, such as a topic or a joint."""
     text: str
-    """For a note or a fault, it ends with the fix."""
+    """What was found. For a note or a fault, it ends with the fix."""

@@ -1,4 +1,4 @@
-"""Whether the cameras and joints are what the profile says, and good enough."""
+"""Checking that the cameras and joints are what the profile says, and are good enough."""
 
 import math
 from collections.abc import Iterator
@@ -13,84 +13,100 @@ from dreamzero_ros.schema.pictures import same_aspect
 from dreamzero_ros.sensing.topics import absolute_name, input_topics
 
 _USUAL_HORIZON = 24
-_LATE, _EARLY = 0.5, 0.1
-_SMALL_SEGMENT = 512 << 10
-"""Fast DDS's default shared memory."""
+"""The rows in a chunk, for when no checkpoint is given."""
+_MAX_STAMP_AGE = 0.5
+"""Seconds by which stamps may precede their arrival before the clocks count as different."""
+_MAX_STAMP_LEAD = 0.1
+"""Seconds by which stamps may lie in the future."""
+_SHARED_MEMORY_BYTES = 512 << 10
+"""The default size of Fast DDS's shared memory segment."""
 
 
 def check_topics(survey: Survey, embodiment: Embodiment | None, namespace: str) -> list[Finding]:
-    """Inputs with the same finding are named together."""
+    """Judge every input of the survey's profile. Those with the same finding are named together."""
+    findings = [
+        *_check_types(survey, namespace),
+        *_check_cameras(survey, embodiment),
+        *_check_joints(survey),
+    ]
     subjects: dict[tuple[Level, str], list[str]] = {}
-    for level, subject, text in _findings(survey, embodiment, namespace):
+    for level, subject, text in findings:
         subjects.setdefault((level, text), []).append(subject)
     return [Finding(level, listing(names), text) for (level, text), names in subjects.items()]
 
 
-def _findings(survey: Survey, embodiment: Embodiment | None, namespace: str) -> Iterator[Finding]:
-    profile = survey.profile
-    for topic, kind in input_topics(profile).items():
-        if (found := survey.types.get(absolute_name(topic, namespace), kind)) != kind:
+def _check_types(survey: Survey, namespace: str) -> Iterator[Finding]:
+    for topic, kind in input_topics(survey.profile).items():
+        found = survey.types.get(absolute_name(topic, namespace), kind)
+        if found != kind:
             yield Finding("fault", topic, f"its type is {found}; publish {kind}")
-    for view, topic in profile.camera_topics.items():
+
+
+def _check_cameras(survey: Survey, embodiment: Embodiment | None) -> Iterator[Finding]:
+    for view, topic in survey.profile.camera_topics.items():
         heard = [name for name in (topic, f"{topic}/compressed") if name in survey.cameras]
         for name in heard:
-            yield from _or_ok(name, survey.cameras[name], _camera(survey, name, view, embodiment))
+            findings = _check_camera(survey, name, view, embodiment)
+            yield from _or_ok(name, survey.cameras[name], findings)
         if not heard:
             others = listing(name for name, kind in survey.types.items() if kind.endswith("Image"))
             text = (
                 f"no picture came; start the driver, or name one of these in the profile: {others}"
             )
             yield Finding("fault", topic, text)
-    parts: dict[str, Joint | Gripper] = {g.joint: g for g in profile.grippers}
-    parts = {name: joint for arm in profile.arms for name, joint in arm.joints.items()} | parts
+
+
+def _check_joints(survey: Survey) -> Iterator[Finding]:
+    profile = survey.profile
+    parts: dict[str, Joint | Gripper] = {
+        name: joint for arm in profile.arms for name, joint in arm.joints.items()
+    }
+    parts |= {gripper.joint: gripper for gripper in profile.grippers}
     for name, part in parts.items():
         if track := survey.joints.get(name):
-            yield from _or_ok(name, track, _joint(survey, name, part))
+            yield from _or_ok(name, track, _check_joint(survey, name, part))
         else:
-            topics, others = (
-                listing(profile.joint_state_topics),
-                listing(sorted(survey.other_joints)),
-            )
+            topics = listing(profile.joint_state_topics)
+            others = listing(sorted(survey.other_joints))
             text = f"not among the joints on {topics}; start the driver, or use its names: {others}"
             yield Finding("fault", name, text)
 
 
 def _or_ok(subject: str, track: Track, findings: Iterator[Finding]) -> list[Finding]:
+    """Return the findings, or if there are none, an "ok" with the input's size and rate."""
     size = "{}×{} at ".format(*track.size) if track.size else ""
     return list(findings) or [Finding("ok", subject, f"{size}{track.rate:.0f} Hz")]
 
 
-def _camera(
+def _check_camera(
     survey: Survey, topic: str, view: str, embodiment: Embodiment | None
 ) -> Iterator[Finding]:
-    track, profile = survey.cameras[topic], survey.profile
+    track = survey.cameras[topic]
+    profile = survey.profile
     horizon = embodiment.horizon if embodiment else _USUAL_HORIZON
-    needed = (FRAMES_PER_OBSERVATION - 1) * profile.control_rate / horizon
-    yield from _stream(survey, topic, track, needed, profile.timeouts.sensing)
-    if track.ailment:
-        yield Finding("fault", topic, track.ailment)
-    if topic in survey.best_effort and track.raw_bytes > _SMALL_SEGMENT:
+    needed_rate = (FRAMES_PER_OBSERVATION - 1) * profile.control_rate / horizon
+    yield from _check_stream(survey, topic, track, needed_rate, profile.timeouts.sensing)
+    if track.problem:
+        yield Finding("fault", topic, track.problem)
+    if topic in survey.best_effort and track.raw_bytes > _SHARED_MEMORY_BYTES:
         fix = "publish reliably, or use config/fastdds_large_images.xml (docs/install.md)"
         yield Finding("note", topic, f"it is best-effort, which loses large pictures; {fix}")
-    if (
-        embodiment
-        and track.size
-        and not same_aspect(track.size, size := embodiment.resolutions[view])
-    ):
-        text = "it will be cropped to the shape of training's {}×{}; give the camera that shape"
-        yield Finding("note", topic, text.format(*size))
+    if embodiment and track.size:
+        size = embodiment.resolutions[view]
+        if not same_aspect(track.size, size):
+            text = "it will be cropped to the shape of training's {}×{}; give the camera that shape"
+            yield Finding("note", topic, text.format(*size))
 
 
-def _joint(survey: Survey, name: str, part: Joint | Gripper) -> Iterator[Finding]:
-    track, profile = survey.joints[name], survey.profile
+def _check_joint(survey: Survey, name: str, part: Joint | Gripper) -> Iterator[Finding]:
+    track = survey.joints[name]
+    profile = survey.profile
     timeout = profile.timeouts.joint_states if profile.driven_arms else profile.timeouts.sensing
-    yield from _stream(survey, name, track, 1 / timeout, timeout)
-    if track.lowest > track.highest:
+    yield from _check_stream(survey, name, track, 1 / timeout, timeout)
+    if track.lowest > track.highest:  # No valid position came.
         return
-    extremes, seen = (
-        (track.lowest, track.highest),
-        f"it reads {track.lowest:.3g} to {track.highest:.3g}",
-    )
+    extremes = (track.lowest, track.highest)
+    seen = f"it reads {track.lowest:.3g} to {track.highest:.3g}"
     if isinstance(part, Gripper):
         if not all(-0.1 <= part.closure(position) <= 1.1 for position in extremes):
             text = (
@@ -98,14 +114,10 @@ def _joint(survey: Survey, name: str, part: Joint | Gripper) -> Iterator[Finding
             )
             yield Finding("fault", name, text)
         return
-    # Without a range, only a joint that the profile takes for radians can be judged.
-    low, high = part.range or (
-        (-2 * math.pi, 2 * math.pi) if part.scale == 1 else (-math.inf, math.inf)
-    )
-    low, high = low - part.tolerance, high + part.tolerance
+    low, high = _plausible_range(part)
     if not all(low <= position <= high for position in extremes):
-        degrees = max(map(abs, extremes)) > 2 * math.pi
-        if degrees and all(low <= math.radians(position) <= high for position in extremes):
+        beyond_a_turn = max(map(abs, extremes)) > 2 * math.pi
+        if beyond_a_turn and all(low <= math.radians(position) <= high for position in extremes):
             fix = "publish radians, or give the joint's scale and limits in degrees"
             yield Finding("fault", name, f"{seen}, which looks like degrees; {fix}")
         elif part.range:
@@ -113,9 +125,22 @@ def _joint(survey: Survey, name: str, part: Joint | Gripper) -> Iterator[Finding
             yield Finding("fault", name, text)
 
 
-def _stream(
+def _plausible_range(joint: Joint) -> tuple[float, float]:
+    """Return the lowest and highest position that a joint can report, with its tolerance."""
+    if joint.range:
+        low, high = joint.range
+    elif joint.scale == 1:
+        # Without a range, only a joint that the profile takes for radians can be judged.
+        low, high = -2 * math.pi, 2 * math.pi
+    else:
+        low, high = -math.inf, math.inf
+    return low - joint.tolerance, high + joint.tolerance
+
+
+def _check_stream(
     survey: Survey, name: str, track: Track, rate: float, timeout: float
 ) -> Iterator[Finding]:
+    """Judge any input's messages and stamps, given the `rate` (Hz) and `timeout` (s) it needs."""
     if track.refusal:
         yield Finding("fault", name, track.refusal)
     if track.rate < 0.9 * rate:
@@ -126,10 +151,11 @@ def _stream(
     if survey.profile.stamps == "arrival":
         return
     fix = "or set `stamps: arrival` in the profile"
-    if (delay := track.delay) is None:
+    delay = track.delay
+    if delay is None:
         yield Finding("note", name, f"its stamps are zero; have the driver stamp them, {fix}")
     elif len(track.stamps) > 1 and len(set(track.stamps)) == 1:
         yield Finding("fault", name, f"its stamps stand still; restart the driver, {fix}")
-    elif not -_EARLY <= delay <= min(timeout, _LATE):
+    elif not -_MAX_STAMP_LEAD <= delay <= min(timeout, _MAX_STAMP_AGE):
         text = f"its clock is {abs(delay):.1f} s {'behind' if delay > 0 else 'ahead'}"
         yield Finding("fault", name, f"{text}; synchronize the clocks, check use_sim_time, {fix}")

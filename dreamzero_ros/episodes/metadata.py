@@ -1,4 +1,4 @@
-"""rosbag2's `metadata.yaml`, without which `ros2 bag play` refuses a folder."""
+"""Writing rosbag2's `metadata.yaml`, without which `ros2 bag play` refuses a folder."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -10,24 +10,30 @@ import yaml
 FILE_NAME = "metadata.yaml"
 
 _VERSION = 5
-"""Humble's, which every later rosbag2 reads too."""
+"""The format version that Humble writes, which every later rosbag2 reads too."""
 _FIRST_LINE = b"# By dreamzero_ros, for the newest recording in this folder.\n"
-# The values of rmw's enumerations.
-_KEEP_LAST, _RELIABLE, _AUTOMATIC = 1, 1, 1
-_TRANSIENT_LOCAL, _VOLATILE = 1, 2
+"""The comment by which we recognize a metadata file as ours."""
+
+# The values of rmw's QoS enumerations.
+_KEEP_LAST = 1
+_RELIABLE = 1
+_AUTOMATIC = 1
+_TRANSIENT_LOCAL = 1
+_VOLATILE = 2
 
 
 class Topic(NamedTuple):
     """What a bag says about a topic."""
 
     kind: str
+    """The message type, such as `std_msgs/msg/String`."""
     definition: str
     """The text of the type's .msg file, followed by those that it needs."""
     latched: bool = False
 
     @property
     def qos(self) -> str:
-        """How a player is to publish it, as rosbag2's `offered_qos_profiles`."""
+        """The QoS that a player is to publish with, as rosbag2's `offered_qos_profiles`."""
         profile: dict[str, object] = {
             "history": _KEEP_LAST,
             "depth": 10,

@@ -20,29 +20,38 @@ SETTINGS = "/dreamzero/recording/settings"
 FRAMES = "/dreamzero/recording/frames/compressed"
 OBSERVATION = "/dreamzero/recording/observation"
 JOINTS = "/dreamzero/recording/joint_states"
-ACTION_CHUNK, MOTION_STATUS = "/dreamzero/action_chunk", "/dreamzero/motion_status"
+ACTION_CHUNK = "/dreamzero/action_chunk"
+MOTION_STATUS = "/dreamzero/motion_status"
 DESCRIPTION = "/robot_description"
-TF, TF_STATIC = "/tf", "/tf_static"
+TF = "/tf"
+TF_STATIC = "/tf_static"
+
 TEXT = "std_msgs/msg/String"
+"""The message type of `SETTINGS` and `OBSERVATION`, which both hold JSON."""
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
 class _Versioned(BaseModel):
+    """The one field that the settings have in every version of the format."""
+
     version: int
 
 
 class RecordedSettings(_Versioned):
+    """How the policy node was set up when it made a recording."""
+
     dreamzero_ros: str
+    """The version of this package."""
     profile: Profile
     sampling: dict[str, str | int | float]
-    """What was not at its default. Replay uses it."""
+    """The sampling options that were not at their defaults. Replay uses them."""
     parameters: dict[str, str | bool | int | float]
-    """All of the node's, for a person to read."""
+    """All of the node's parameters, for a person to read."""
 
 
 class Observed(BaseModel):
-    """A `Capture` without its pictures, which come just before it, view by view."""
+    """A `Capture` as it is recorded. Its pictures come just before it in the bag, view by view."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -58,17 +67,18 @@ class Observed(BaseModel):
     """The stamps of each view's pictures."""
 
     @classmethod
-    def of(cls, request: Capture) -> "Observed":
-        values = {f.name: getattr(request, f.name) for f in fields(request)}
-        stamps = {view: [frame.stamp for frame in part] for view, part in request.frames.items()}
+    def of(cls, capture: Capture) -> "Observed":
+        values = {field.name: getattr(capture, field.name) for field in fields(capture)}
+        stamps = {view: [frame.stamp for frame in part] for view, part in capture.frames.items()}
         return cls.model_validate(values | {"frames": stamps})
 
 
 def read_settings(bag: Bag) -> RecordedSettings | None:
-    """None for a bag that is no recording of ours."""
+    """Return a recording's settings, or None for a bag that is not one of our recordings."""
     found = []
     for _, message, _ in bag.messages({SETTINGS: TEXT}):
-        if (version := _parse(_Versioned, message, bag).version) != FORMAT_VERSION:
+        version = _parse(_Versioned, message, bag).version
+        if version != FORMAT_VERSION:
             raise InputError(f"{bag.path} has format version {version}; update dreamzero_ros")
         found.append(_parse(RecordedSettings, message, bag))
     if any((s.profile, s.sampling) != (found[0].profile, found[0].sampling) for s in found):
@@ -77,6 +87,7 @@ def read_settings(bag: Bag) -> RecordedSettings | None:
 
 
 def read_requests(bag: Bag, binding: Binding) -> Iterator[Capture]:
+    """Yield the capture of each call of the model in a recording, in order."""
     pictures: list[Any] = []
     types = {SETTINGS: TEXT, OBSERVATION: TEXT, FRAMES: "sensor_msgs/msg/CompressedImage"}
     for topic, message, _ in bag.messages(types):
@@ -94,9 +105,11 @@ def read_requests(bag: Bag, binding: Binding) -> Iterator[Capture]:
 def _frames(
     observed: Observed, pictures: list[Any], profile: Profile, bag: Bag
 ) -> Mapping[str, list[Frame]]:
+    """Sort one observation's pictures into views, and check that it fits the profile."""
     frames = {}
     for view, topic in profile.camera_topics.items():
-        own, stamps = [p for p in pictures if p.header.frame_id == view], observed.frames.get(view)
+        own = [picture for picture in pictures if picture.header.frame_id == view]
+        stamps = observed.frames.get(view)
         if not stamps or len(own) != len(stamps):
             raise InputError(f"{bag.path} lacks pictures of {view}; use its own robot profile")
         frames[view] = [Frame(topic, *pair) for pair in zip(stamps, own, strict=True)]

@@ -11,12 +11,17 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 
 class _SalvagedTopic(NamedTuple):
+    """The two fields of rosbags' `Connection` that `Bag` reads."""
+
     topic: str
     msgtype: str
 
 
-class Salvaged:
-    """The messages before the cut, behind the part of rosbags' reader that we use."""
+class TruncatedMcapReader:
+    """Reads the messages before the cut. It offers as much of rosbags' `AnyReader` as `Bag` uses.
+
+    `end_time` is 0 if the file holds no whole message.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -48,16 +53,21 @@ class Salvaged:
         return self._store.deserialize_cdr(data, kind)
 
     def _records(self) -> Iterator[object]:
-        """The library would take a short last message for a whole one, so reads must be exact."""
         with self._path.open("rb") as file, suppress(EOFError):
-            yield from StreamReader(_Exact(file)).records  # type: ignore[arg-type]
+            yield from StreamReader(_ExactReads(file)).records  # type: ignore[arg-type]
 
 
-class _Exact:
+class _ExactReads:
+    """A file on which a short read raises `EOFError`.
+
+    The mcap library would take a last message that was cut short for a whole one.
+    """
+
     def __init__(self, file: Any) -> None:
         self._file = file
 
     def read(self, count: int) -> bytes:
-        if len(data := self._file.read(count)) < count:
+        data = self._file.read(count)
+        if len(data) < count:
             raise EOFError
         return data

@@ -1,4 +1,4 @@
-"""What a robot's topics carry, as it comes and with nothing corrected."""
+"""Statistics of a robot's cameras and joints, taken from their messages with nothing corrected."""
 
 import math
 from dataclasses import dataclass, field
@@ -15,100 +15,145 @@ from dreamzero_ros.sensing.health import CameraHealth
 from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
 
 _MAX_OTHER_JOINTS = 256
+"""How many names of joints that are not in the profile are remembered."""
 
 
 @dataclass
 class Track:
-    """One camera topic, or one joint."""
+    """What was seen of one camera topic, or of one joint. Times are in nanoseconds."""
 
     arrivals: list[int] = field(default_factory=list)
     stamps: list[int] = field(default_factory=list)
     refusal: str = ""
-    ailment: str = ""
-    """Of a camera that was frozen or black at some time."""
+    """What was wrong with the last malformed message."""
+    problem: str = ""
+    """The first complaint that the camera was frozen or black, even if it has recovered."""
     size: tuple[int, int] | None = None
-    """Width and height."""
+    """The width and height of the camera's first picture."""
     raw_bytes: int = 0
+    """The size of the camera's last picture, or 0 if that was compressed."""
     lowest: float = math.inf
+    """The joint's lowest position."""
     highest: float = -math.inf
+    """The joint's highest position."""
+
+    def add_arrival(self, stamp: int, now: int) -> None:
+        self.arrivals.append(now)
+        self.stamps.append(stamp)
+
+    def add_picture(self, message: Any) -> None:
+        """Note a picture's size. Raises `InputError` for one that is malformed."""
+        images.check(message)
+        self.size = self.size or images.decode(message).shape[1::-1]
+        self.raw_bytes = 0 if hasattr(message, "format") else len(message.data)
+
+    def add_position(self, position: float) -> None:
+        self.lowest = min(self.lowest, position)
+        self.highest = max(self.highest, position)
+
+    def add_problem(self, problem: str) -> None:
+        self.problem = self.problem or problem
+
+    def refuse(self, why: str) -> None:
+        self.refusal = why
 
     @property
     def rate(self) -> float:
+        """The mean rate at which messages arrived, in Hz."""
         span = self.arrivals[-1] - self.arrivals[0]
         return (len(self.arrivals) - 1) * SECOND / span if span > 0 else 0.0
 
     @property
     def delay(self) -> float | None:
-        """Median seconds from stamp to arrival. None for zero stamps."""
+        """The median time from stamp to arrival in seconds, or None if all stamps are zero."""
         delays = np.subtract(self.arrivals, self.stamps)
         return float(np.median(delays)) / SECOND if any(self.stamps) else None
 
     def longest_gap(self, end: int) -> float:
+        """Return the longest silence in seconds, including that from the last message to `end`."""
         return float(np.diff([*self.arrivals, end]).max()) / SECOND
 
 
 class Survey:
+    """A `Track` for each of a profile's cameras and joints that was heard, live or in a bag."""
+
     def __init__(self, profile: Profile, recorded: bool = False) -> None:
-        """Messages that were `recorded` can wait for their pictures to be decoded."""
+        """With `recorded` messages there is no hurry, so each check of a picture is waited for."""
         self._recorded = recorded
-        self.profile = profile
-        self.end = 0
-        self._ours = set(profile.joint_names)
-        self.cameras: dict[str, Track] = {}
+        self._profile_joints = set(profile.joint_names)
         self._health = CameraHealth(profile)
         self._positions: dict[str, float] = {}
+        self.profile = profile
+        self.end = 0
+        """When the last message arrived."""
+        self.cameras: dict[str, Track] = {}
         self.joints: dict[str, Track] = {}
         self.other_joints: set[str] = set()
+        """The names of joints that were heard and are not in the profile."""
         self.types: dict[str, str] = {}
-        """Of all topics that there are, by their full names."""
+        """The message type of every topic that exists, by its absolute name."""
         self.best_effort: set[str] = set()
+        """The profile's topics that have a publisher with best-effort QoS."""
 
     @classmethod
     def of(cls, bag: Bag, profile: Profile) -> "Survey":
-        survey, wanted = cls(profile, recorded=True), input_topics(profile)
-        survey.types = bag.topics
-        del wanted[INSTRUCTION]
-        for topic, message, now in bag.messages(
-            {t: k for t, k in wanted.items() if bag.kind(t) == k}
-        ):
+        """Survey a whole bag. A topic of the wrong type is listed, and is not read."""
+        survey = cls(profile, recorded=True)
+        for name, kind in bag.topics.items():
+            survey.add_topic(name, kind)
+        sensors = {
+            topic: kind
+            for topic, kind in input_topics(profile).items()
+            if topic != INSTRUCTION and bag.kind(topic) == kind
+        }
+        for topic, message, now in bag.messages(sensors):
             survey.add(topic, message, now)
         return survey
 
+    def add_topic(self, name: str, kind: str) -> None:
+        """Note that a topic with this absolute name and message type exists."""
+        self.types[name] = kind
+
+    def add_best_effort(self, topic: str) -> None:
+        """Note that one of the profile's topics has a publisher with best-effort QoS."""
+        self.best_effort.add(topic)
+
     def add(self, topic: str, message: Any, now: int) -> None:
+        """Take an Image, CompressedImage or JointState, under the profile's name for its topic."""
         self.end = max(self.end, now)
         if hasattr(message, "position"):
             tracks = self._add_joints(message)
         else:
             tracks = [self._add_picture(topic, message, now)]
         for track in tracks:
-            track.arrivals.append(now)
-            track.stamps.append(stamp_of(message.header.stamp))
+            track.add_arrival(stamp_of(message.header.stamp), now)
 
     def _add_picture(self, topic: str, message: Any, now: int) -> Track:
         track = self.cameras.setdefault(topic, Track())
         try:
-            images.check(message)
-            track.size = track.size or images.decode(message).shape[1::-1]
-            track.raw_bytes = 0 if hasattr(message, "format") else len(message.data)
+            track.add_picture(message)
             self._health.add(topic, message, self._positions, now, self._recorded)
-            track.ailment = track.ailment or self._health.problems.get(topic, "")
+            track.add_problem(self._health.problems.get(topic, ""))
         except InputError as error:
-            track.refusal = str(error)
+            track.refuse(str(error))
         return track
 
     def _add_joints(self, message: Any) -> list[Track]:
+        """Return the tracks of the profile's joints that the message names."""
         if not len(message.position):  # It has only velocities or efforts.
             return []
-        tracks, complete = [], len(message.position) == len(message.name)
+        tracks = []
+        complete = len(message.position) == len(message.name)
         for index, name in enumerate(message.name):
-            if name in self._ours:
-                tracks.append(track := self.joints.setdefault(name, Track()))
-                if complete and math.isfinite(position := float(message.position[index])):
+            if name in self._profile_joints:
+                track = self.joints.setdefault(name, Track())
+                tracks.append(track)
+                position = float(message.position[index]) if complete else math.nan
+                if math.isfinite(position):
                     self._positions[name] = position
-                    track.lowest = min(track.lowest, position)
-                    track.highest = max(track.highest, position)
+                    track.add_position(position)
                 else:
-                    track.refusal = "a position is missing or not finite; check the driver"
+                    track.refuse("a position is missing or not finite; check the driver")
             elif len(self.other_joints) < _MAX_OTHER_JOINTS:
                 self.other_joints.add(name)
         return tracks

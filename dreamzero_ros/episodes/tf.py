@@ -16,18 +16,21 @@ class LinkPose(NamedTuple):
     parent: str
     child: str
     translation: Sequence[float]
+    """x, y and z, in metres."""
     rotation: Sequence[float]
     """A quaternion: x, y, z, w."""
 
 
 def fixed_transforms(description: Description) -> list[LinkPose]:
+    """Return the transforms of the fixed joints, for `/tf_static`."""
     joints = [joint for joint in description.joints.values() if joint.kind == "fixed"]
     return _transforms(joints, [0.0] * len(joints))
 
 
 def moving_transforms(description: Description, positions: Mapping[str, float]) -> list[LinkPose]:
-    """Of the joints in `positions`, and those that mimic them. Any other is left out."""
-    joints, values = [], []
+    """Return the transforms of the joints in `positions` and those that mimic them, for `/tf`."""
+    joints = []
+    values = []
     for joint in description.joints.values():
         if joint.kind in ("revolute", "continuous", "prismatic"):
             value = _position(joint, description, positions)
@@ -40,8 +43,9 @@ def moving_transforms(description: Description, positions: Mapping[str, float]) 
 def _position(
     joint: UrdfJoint, description: Description, positions: Mapping[str, float]
 ) -> float | None:
-    """A measurement counts before a mimic rule, and a rule may follow another."""
-    factor, offset = 1.0, 0.0
+    """Return a joint's measured position, or else the one that its chain of mimic rules gives."""
+    factor = 1.0
+    offset = 0.0
     for _ in description.joints:  # Rules that form a circle end here.
         if joint.name in positions:
             return factor * positions[joint.name] + offset

@@ -17,60 +17,80 @@ from dreamzero_ros.episodes.metadata import Topic
 Entry = tuple[str, bytes]
 """A topic and a serialized message."""
 
-_MAX_WAITING, _MAX_WAITING_BYTES = 4096, 512 << 20
+_MAX_WAITING = 4096
+"""With more items than this in the queue, the disk is too slow."""
+_MAX_WAITING_BYTES = 512 << 20
+"""With more bytes than this in the queue, the disk is too slow."""
 _DESCRIBE_SECONDS = 5.0
+"""How often the counts in metadata.yaml are brought up to date."""
 _FLUSH_SECONDS = 0.5
-"""The most that a kill loses. MCAP indexes only messages in chunks, and a flush ends a chunk."""
-# Upper bounds on what MCAP adds: once, for each message, and for each chunk with its index.
-_FOOTER_BYTES, _MESSAGE_BYTES, _CHUNK_BYTES = 64 << 10, 64, 512
+"""The most that a kill loses. MCAP indexes only messages in its chunks, and a flush ends one."""
+
+# Upper bounds on what MCAP adds: once, for each message, and for each MCAP chunk with its index.
+_FOOTER_BYTES = 64 << 10
+_MESSAGE_BYTES = 64
+_CHUNK_BYTES = 512
 
 
 class _Item(NamedTuple):
+    """The arguments of one call of `BagWriter.add`, on their way to the thread."""
+
     time: int
     make: Callable[[], list[Entry]]
     size: int
 
 
 class BagWriter:
-    """Any trouble ends the recording, since one with a gap would replay to other chunks."""
+    """Writes one MCAP file from a queue, in a thread of its own.
+
+    Any trouble ends the recording, since one with a gap would replay to different action chunks.
+    """
 
     def __init__(self, path: Path, topics: Mapping[str, Topic], limit: int) -> None:
-        """`limit` is in bytes. The folder's metadata.yaml, unless foreign, describes this file."""
+        """Create the file, which may grow to `limit` bytes.
+
+        The folder's metadata.yaml will describe this file, unless another program wrote it.
+        """
         self.path = path
         self._topics = topics
         self._limit = limit
         self.problem = ""
         """Why the recording ended early."""
         self._file = path.open("xb")
-        # Pictures are nearly all of it, and are compressed already. Only a flush ends a chunk.
+        # Pictures are nearly all of the file, and are compressed already.
+        # With this `chunk_size`, only a flush ends an MCAP chunk.
         self._writer = Writer(self._file, chunk_size=limit, compression=CompressionType.NONE)
         self._channels: dict[str, int] = {}
         self._counts = Counter[str]()
         self._described: set[str] = set()
         """The topics that metadata.yaml names."""
         self._describe_at = 0.0
-        self._first_time = self._time = 0
+        self._first_time = 0
+        self._time = 0
         self._most_bytes = _FOOTER_BYTES
         """How large the file could be if it were finished now."""
         self._flush_at: float | None = None
         self._queue = queue.SimpleQueue[_Item | None]()
-        self._handed_in = self._done = 0
+        self._bytes_queued = 0
+        self._bytes_done = 0
         self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
         self._thread.start()
 
     def add(self, time: int, make: Callable[[], list[Entry]], size: int = 0) -> None:
-        """`make` runs in the thread, and holds `size` bytes until then. This never waits.
+        """Queue the messages that `make` returns, to be logged at `time`. This never waits.
 
-        What has a size goes to the disk at once, and the rest with the next flush.
+        `make` runs in the thread, and holds `size` bytes of memory until then. Messages with a
+        size go to the disk at once, and the others with the next flush.
         """
-        waiting = self._handed_in - self._done + size
+        waiting = self._bytes_queued - self._bytes_done + size
         if self._queue.qsize() >= _MAX_WAITING or waiting > _MAX_WAITING_BYTES:
             self.problem = self.problem or "the disk is too slow"
         if not self.problem:
-            self._handed_in += size
+            self._bytes_queued += size
             self._queue.put(_Item(time, make, size))
 
     def close(self) -> None:
+        """Write what is queued and finish the file, waiting at most three seconds for that."""
         self._queue.put(None)
         self._thread.join(timeout=3)
 
@@ -79,7 +99,7 @@ class BagWriter:
             self._writer.start("ros2", "dreamzero_ros")
             while not self.problem and (item := self._next_item()):
                 self._write(item.time, item.make())
-                self._done += item.size
+                self._bytes_done += item.size
                 if item.size:
                     self._flush()
             self._writer.finish()
@@ -91,7 +111,7 @@ class BagWriter:
             self._file.close()
 
     def _next_item(self) -> _Item | None:
-        """Flushes when that is due, also if nothing more comes."""
+        """Wait for an item, and flush meanwhile when that is due. None means that we are closed."""
         if self._flush_at is not None:
             with suppress(queue.Empty):
                 if (left := self._flush_at - monotonic()) > 0:
@@ -115,6 +135,7 @@ class BagWriter:
             self._counts[name] += 1
 
     def _channel(self, name: str) -> int:
+        """Return a topic's MCAP channel, which is registered at its first use."""
         if name not in self._channels:
             topic = self._topics[name]
             schema = self._writer.register_schema(topic.kind, "ros2msg", topic.definition.encode())
@@ -130,6 +151,7 @@ class BagWriter:
             self._describe()
 
     def _describe(self) -> None:
+        """Write the folder's metadata.yaml."""
         if self._counts and not metadata.is_foreign(self.path.parent):
             metadata.write(self.path, self._topics, self._counts, (self._first_time, self._time))
             self._described = set(self._counts)
