@@ -11,16 +11,22 @@ from dreamzero_ros.robot.profile import DROID_LAG
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 LAGS = {"soft": DROID_LAG, "stiff": 0.005}
-"""Seconds by which the arm trails the controller's reference."""
+"""Seconds by which the arm trails the controller's setpoint."""
 
 _FLOAT_EPSILON = 1.2e-7
+"""The largest velocity that the controller takes for zero at a trajectory's end."""
 
 
 class Rejected(ValueError):
-    """The real controller only logs this, and carries on with what it had."""
+    """A trajectory is invalid. The real controller only logs that, and keeps the one it had."""
 
 
 class SimulatedArm:
+    """A controller that turns trajectories into a setpoint, and joints that follow it with a lag.
+
+    Times are in nanoseconds. `controller` is a key of `LAGS`.
+    """
+
     def __init__(
         self,
         names: Sequence[str],
@@ -30,20 +36,25 @@ class SimulatedArm:
         from_desired_state: bool = True,
     ) -> None:
         self.names = list(names)
-        self.from_desired_state = from_desired_state
+        self._from_desired_state = from_desired_state
         self.position = np.array(position, float)
         self.velocity = np.zeros_like(self.position)
         self.blocked = False
+        """While this is true the joints stay where they are, as if against an obstacle."""
         self.speed_scaling = 1.0
         self.largest_step = 0.0
-        """The most by which a new trajectory has made the reference jump."""
+        """The most by which a new trajectory has made the setpoint jump."""
         self._lag = LAGS[controller]
         self._time = now
         self.hold(self.position, now)
 
+    def interpolate_from_desired_state(self, enabled: bool) -> None:
+        """Choose whether a new trajectory starts at the setpoint, or at the measured state."""
+        self._from_desired_state = enabled
+
     def hold(self, position: ArrayLike, now: int) -> None:
-        """What a forward controller does with a command."""
-        self._follow(PPoly(np.array(position, float)[None, None], [0, 1]), now, now)
+        """Put the setpoint at `position` at once, as a forward position controller does."""
+        self._follow(_constant(position), now, now)
 
     def scale_speed(self, factor: float, now: int) -> None:
         """Slow the time within a trajectory, as a UR's slider does. 0 is a pause."""
@@ -65,7 +76,11 @@ class SimulatedArm:
         velocities: ArrayLike | None,
         now: int,
     ) -> None:
-        """Take a trajectory. `offsets` are in seconds from `stamp`, and a stamp of 0 means now."""
+        """Follow a new trajectory, or raise `Rejected`.
+
+        `offsets` are in seconds from `stamp`, and a stamp of 0 means now. `positions` and
+        `velocities` are points × joints, in the order of `names`.
+        """
         times = np.array(offsets, float) + (stamp - now if stamp else 0) / SECOND
         if sorted(names) != sorted(self.names):
             raise Rejected(f"the joints must be exactly {self.names}")
@@ -76,30 +91,25 @@ class SimulatedArm:
         if times[-1] < 0:
             raise Rejected("the trajectory ends in the past")
         order = [list(names).index(name) for name in self.names]
-        places = _complete(positions, len(times), order)
-        speeds = None if velocities is None else _complete(velocities, len(times), order)
+        places = _in_order(positions, len(times), order)
+        speeds = None if velocities is None else _in_order(velocities, len(times), order)
         if speeds is not None and (abs(speeds[-1]) > _FLOAT_EPSILON).any():
             raise Rejected("the last point's velocity must be zero")
-        if times[0] > 0:  # Otherwise the reference jumps onto the new curve.
+        if times[0] > 0:  # Otherwise the setpoint jumps onto the new curve.
             self.advance(now)
-            desired = self.reference(now), self.reference(now, 1)
-            place, speed = desired if self.from_desired_state else (self.position, self.velocity)
-            times, places = np.append(0, times), np.vstack([place, places])
+            place, speed = self._starting_state(now)
+            times = np.append(0, times)
+            places = np.vstack([place, places])
             speeds = None if speeds is None else np.vstack([speed, speeds])
-        if len(times) == 1:
-            curve = PPoly(places[None], [0, 1])
-        elif speeds is None:
-            slopes = np.diff(places, axis=0) / np.diff(times)[:, None]
-            curve = PPoly(np.stack([slopes, places[:-1]]), times)
-        else:
-            curve = CubicHermiteSpline(times, places, speeds)
+        curve = _interpolate(times, places, speeds)
         before = self.reference(now)
         self._follow(curve, stamp or now, now)
         self.largest_step = max(self.largest_step, abs(self.reference(now) - before).max())
 
     def reference(self, time: int | np.ndarray, derivative: int = 0) -> np.ndarray:
-        """What the controller follows, at one time or at many."""
-        seconds, end = self._seconds_at(time), self._curve.x[-1]
+        """Return the setpoint or a derivative of it: one row of joints, or one for each time."""
+        seconds = self._seconds_at(time)
+        end = self._curve.x[-1]
         values = self._curve(np.minimum(seconds, end), derivative)
         return values * (seconds < end)[..., None] if derivative else values
 
@@ -107,28 +117,52 @@ class SimulatedArm:
         """Move the arm. Call it about every 10 ms."""
         if now <= self._time:
             return
-        seconds, before = (now - self._time) / SECOND, self.position
+        seconds = (now - self._time) / SECOND
+        before = self.position
         if not self.blocked:
-            # The exact response of a first-order lag to a reference that moves in a line.
+            # The exact response of a first-order lag to a setpoint that moves in a line.
             old, new = self.reference(np.array([max(self._time, self._start), now]))
             trail = (new - old) / seconds * self._lag
             self.position = new - trail + (before - old + trail) * math.exp(-seconds / self._lag)
         self.velocity = (self.position - before) / seconds
         self._time = now
 
+    def _starting_state(self, now: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the positions and velocities from which a new trajectory sets out."""
+        if self._from_desired_state:
+            return self.reference(now), self.reference(now, 1)
+        return self.position, self.velocity
+
     def _follow(self, curve: PPoly, stamp: int, now: int) -> None:
-        """Each trajectory starts at the true time, however far scaling had slowed the last."""
+        """Switch to `curve`. It starts at the true time, however far scaling slowed the last."""
         self._curve = curve
         self.trajectory_stamp = stamp
-        self._received = self._start = now
+        self._received = now
+        # The curve's time was `_seconds` at `_start`. Both move when the speed scaling changes.
+        self._start = now
         self._seconds = 0.0
 
     def _seconds_at(self, time: int | np.ndarray) -> np.ndarray:
-        """The curve's time, which is 0 when it was received."""
+        """Convert ROS time to seconds along the curve, which are 0 when it was received."""
         return self._seconds + self.speed_scaling * (np.asarray(time) - self._start) / SECOND
 
 
-def _complete(values: ArrayLike, points: int, order: list[int]) -> np.ndarray:
+def _constant(position: ArrayLike) -> PPoly:
+    return PPoly(np.array(position, float)[None, None], [0, 1])
+
+
+def _interpolate(times: np.ndarray, positions: np.ndarray, velocities: np.ndarray | None) -> PPoly:
+    """Join the points by cubics if they have velocities, and otherwise by straight lines."""
+    if len(times) == 1:
+        return _constant(positions[0])
+    if velocities is None:
+        slopes = np.diff(positions, axis=0) / np.diff(times)[:, None]
+        return PPoly(np.stack([slopes, positions[:-1]]), times)
+    return CubicHermiteSpline(times, positions, velocities)
+
+
+def _in_order(values: ArrayLike, points: int, order: list[int]) -> np.ndarray:
+    """Return points × joints with the columns in the arm's order, or raise `Rejected`."""
     try:
         return np.array(values, float).reshape(points, len(order))[:, order]
     except ValueError as error:

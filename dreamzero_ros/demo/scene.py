@@ -1,4 +1,7 @@
-"""The toy task: a three-joint arm over a table, with three blocks to touch. Metres and radians."""
+"""The toy task: a three-joint arm over a table, with three blocks to touch.
+
+Lengths are in metres, and angles in radians. The arm's base is at the origin.
+"""
 
 from dataclasses import dataclass
 
@@ -6,20 +9,29 @@ import numpy as np
 
 JOINTS = ("shoulder", "elbow", "lift")
 COLOURS = ("red", "green", "blue")
-UPPER_ARM, FOREARM = 0.28, 0.26
+UPPER_ARM = 0.28
+"""The distance from the shoulder to the elbow."""
+FOREARM = 0.26
+"""The distance from the elbow to the finger."""
 TIP_HEIGHT = 0.15
-"""Of the fingertip when `lift` is 0. Positive `lift` lowers it."""
-TIP_WIDTH, BLOCK_WIDTH, BLOCK_HEIGHT = 0.02, 0.07, 0.06
+"""The fingertip's height above the table when `lift` is 0. Positive `lift` lowers it."""
+TIP_WIDTH = 0.02
+BLOCK_WIDTH = 0.07
+BLOCK_HEIGHT = 0.06
 
 _TABLE = np.array([[0.20, -0.24], [0.42, 0.24]])
+"""The lowest and the highest x and y of a block's centre."""
 _PRESS = 0.01
+"""How far the fingertip must sink into a block to have touched it."""
 _BLOCK_SPACING = 0.12
+"""The least distance between the centres of two blocks."""
 _HOME = np.array([-2.1, 1.95, 0.0])
 _HOME_SPREAD = np.array([0.1, 0.1, 0.0])
+"""How far from `_HOME` each joint may start."""
 
 
 def elbow_and_tip(joints: np.ndarray) -> np.ndarray:
-    """Their x and y, as 2 × 2."""
+    """Return 2 × 2: the x and y of the elbow, and then of the fingertip."""
     headings = np.cumsum(joints[:2])
     links = np.stack([np.cos(headings), np.sin(headings)], axis=1) * [[UPPER_ARM], [FOREARM]]
     return links.cumsum(axis=0)
@@ -27,10 +39,12 @@ def elbow_and_tip(joints: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Scene:
+    """Where the blocks stand, and where the arm starts."""
+
     blocks: np.ndarray
-    """The x and y of each colour's block."""
+    """3 × 2: the x and y of each colour's block, in the order of `COLOURS`."""
     start: np.ndarray
-    """The arm's joints."""
+    """The arm's first joint positions, in the order of `JOINTS`."""
 
     @classmethod
     def random(cls, seed: int) -> "Scene":
@@ -42,7 +56,7 @@ class Scene:
                 return cls(blocks, _HOME + generator.uniform(-_HOME_SPREAD, _HOME_SPREAD))
 
     def touched(self, joints: np.ndarray) -> str | None:
-        """The colour of the block that the fingertip presses into. They are soft."""
+        """Return the colour of the block that the fingertip presses into. Blocks are soft."""
         offsets = abs(self.blocks - elbow_and_tip(joints)[1]).max(axis=1)
         pressed = BLOCK_HEIGHT - (TIP_HEIGHT - joints[2])
         if pressed < _PRESS or offsets.min() > (BLOCK_WIDTH + TIP_WIDTH) / 2:

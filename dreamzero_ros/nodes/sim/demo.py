@@ -28,21 +28,31 @@ from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.topics import INSTRUCTION
 
 MAX_CHUNKS = 10
+"""The episode has failed if no block is touched within so many chunks."""
 
-_START_SECONDS, _TASK_SECONDS, _DECODING_SECONDS = 180, 120, 8
+_START_SECONDS = 180
+"""The longest wait for the two nodes to start and for the arm to be armed."""
+_TASK_SECONDS = 120
+"""The longest wait for a block to be touched."""
+_DECODING_SECONDS = 8
+"""The longest wait, after the task, for the last chunk's predicted video."""
+_SERVICE_SECONDS = 2
+"""The longest wait for a service's reply."""
 _LEAD = SECOND // 5
-"""A predicted picture is shown for this long before the moment that it is of."""
+"""A predicted picture is shown from so many nanoseconds before the moment that it predicts."""
 
 
 class _DemoRun:
+    """Plays the robot and its operator for one episode, and films it."""
+
     def __init__(self, scene: Scene, film: DemoFilm, check: Callable[[], None]) -> None:
         self._scene = scene
         self._film = film
         self._check = check
-        urdf, cameras = demo.DESCRIPTION.read_text(), partial(photograph, scene)
-        self._node = node = Simulator(
-            load_profile("demo"), scene.start, cameras, urdf, demo.NAMESPACE
-        )
+        urdf = demo.DESCRIPTION.read_text()
+        cameras = partial(photograph, scene)
+        node = Simulator(load_profile("demo"), scene.start, cameras, urdf, demo.NAMESPACE)
+        self._node = node
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._instruction = node.create_publisher(String, INSTRUCTION, LATCHED)
@@ -50,81 +60,94 @@ class _DemoRun:
         self._stopping = node.create_client(Trigger, names.STOP)
         self._lifecycle = node.create_client(ChangeState, "dreamzero/change_state")
         self._policy = PolicyStatus(problem="the policy node did not start")
-        node.create_subscription(
-            PolicyStatus, names.POLICY_STATUS, partial(setattr, self, "_policy"), 1
-        )
-        self._status = MotionStatus()
+        self._motion = MotionStatus()
         self._chunks = 0
-        node.create_subscription(
-            MotionStatus, names.MOTION_STATUS, partial(setattr, self, "_status"), 1
-        )
+        self._latencies: dict[int, int] = {}
+        """Each chunk's inference time in nanoseconds, by the chunk's stamp."""
+        self._predicted_until = 0
+        """The stamp of the last predicted picture."""
+        node.create_subscription(PolicyStatus, names.POLICY_STATUS, self._on_policy, 1)
+        node.create_subscription(MotionStatus, names.MOTION_STATUS, self._on_motion, 1)
         node.create_subscription(ActionChunk, names.ACTION_CHUNK, self._on_chunk, 10)
         node.create_subscription(Image, names.PREDICTED_VIDEO, self._on_prediction, 10)
-        self._latencies: dict[int, int] = {}
-        """Of each chunk, under its stamp."""
-        self._predicted_until = 0
 
     def run(self, instruction: str) -> str | None:
+        """Return the colour of the first block that the arm touches, or None."""
         self._arm()
         print(f"Armed. Instruction: {instruction}", flush=True)
         self._instruction.publish(String(data=instruction))
         camera = self._node.create_timer(1 / CAMERA_RATE, self._on_frame)
-        self._wait(_TASK_SECONDS, self._over)
+        self._spin(_TASK_SECONDS, until=self._is_over)
         touched = self._touched()
         self._instruction.publish(String(data=""))
-        self._wait(0.6, lambda: False)
+        self._spin(0.6)  # The film goes on while the arm stops.
         camera.cancel()
         last = max(self._latencies, default=0) + SECOND
-        self._wait(_DECODING_SECONDS, lambda: self._predicted_until >= last)
-        # The simulator is about to go, which both nodes would report if they were still at work.
-        self._wait(2, self._stopping.call_async(Trigger.Request()).done)
-        deactivate = ChangeState.Request(transition=Transition(id=Transition.TRANSITION_DEACTIVATE))
-        self._wait(2, self._lifecycle.call_async(deactivate).done)
+        self._spin(_DECODING_SECONDS, until=lambda: self._predicted_until >= last)
+        self._stop_nodes()
         return touched
+
+    def _stop_nodes(self) -> None:
+        """Disarm and deactivate, or both nodes would report that the simulator has gone."""
+        self._spin(_SERVICE_SECONDS, until=self._stopping.call_async(Trigger.Request()).done)
+        deactivate = ChangeState.Request(transition=Transition(id=Transition.TRANSITION_DEACTIVATE))
+        self._spin(_SERVICE_SECONDS, until=self._lifecycle.call_async(deactivate).done)
+
+    def _on_policy(self, status: PolicyStatus) -> None:
+        self._policy = status
+
+    def _on_motion(self, status: MotionStatus) -> None:
+        self._motion = status
 
     def _on_frame(self) -> None:
         self._film.add(self._node.get_clock().now().nanoseconds, self._node.pictures)
 
     def _on_prediction(self, message: Image) -> None:
-        """Its chunk's motion began one latency after the observation."""
-        self._predicted_until = stamp = stamp_of(message.header.stamp)
-        if earlier := [observed for observed in self._latencies if observed < stamp]:
-            self._film.predict(
-                stamp + self._latencies[max(earlier)] - _LEAD, images.decode(message)
-            )
+        """Put a predicted picture in the film, beside the motion that it was made for."""
+        stamp = stamp_of(message.header.stamp)
+        self._predicted_until = stamp
+        earlier_chunks = [observed for observed in self._latencies if observed < stamp]
+        if earlier_chunks:
+            # Its chunk's motion began one latency after the observation.
+            latency = self._latencies[max(earlier_chunks)]
+            self._film.predict(stamp + latency - _LEAD, images.decode(message))
 
     def _touched(self) -> str | None:
         return self._scene.touched(self._node.arm.position)
 
-    def _over(self) -> bool:
-        if self._status.state == MotionStatus.FAULT:
-            raise DreamZeroError(f"the motion node stopped the arm: {self._status.reason}")
+    def _is_over(self) -> bool:
+        if self._motion.state == MotionStatus.FAULT:
+            raise DreamZeroError(f"the motion node stopped the arm: {self._motion.reason}")
         return self._touched() is not None or self._chunks > MAX_CHUNKS
 
     def _arm(self) -> None:
-        deadline, reason = time.monotonic() + _START_SECONDS, "the motion node did not start"
+        """Ask the motion node to arm until it agrees, or raise with its last reason."""
+        deadline = time.monotonic() + _START_SECONDS
+        reason = "the motion node did not start"
         while time.monotonic() < deadline:
-            self._wait(0.3, lambda: False)
+            self._spin(0.3)
             if self._policy.problem:  # Asking now would only fill the log with refusals.
                 reason = self._policy.problem
             elif self._arming.service_is_ready():
                 reply = self._arming.call_async(Trigger.Request())
-                self._wait(2, reply.done)
-                if reply.done() and reply.result().success:
-                    return
-                reason = reply.result().message if reply.done() else reason
+                self._spin(_SERVICE_SECONDS, until=reply.done)
+                if reply.done():
+                    if reply.result().success:
+                        return
+                    reason = reply.result().message
         raise DreamZeroError(f"could not arm: {reason}")
 
-    def _wait(self, seconds: float, done: Callable[[], bool]) -> None:
+    def _spin(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline and not done():
+        while time.monotonic() < deadline and not until():
             self._check()
             self._executor.spin_once(timeout_sec=0.05)
 
     def _on_chunk(self, chunk: ActionChunk) -> None:
         self._chunks += 1
         self._latencies[stamp_of(chunk.header.stamp)] = nanoseconds(chunk.inference_time)
-        moves = zip(chunk.joint_names, chunk.relative[-len(chunk.joint_names) :], strict=True)
+        last_row = chunk.relative[-len(chunk.joint_names) :]
+        moves = zip(chunk.joint_names, last_row, strict=True)
         text = ", ".join(f"{name} {move:+.2f}" for name, move in moves)
         print(f"  chunk {self._chunks} ({chunk.inference_time:.2f} s): {text}", flush=True)
 
@@ -132,7 +155,11 @@ class _DemoRun:
 def run_episode(
     scene: Scene, instruction: str, film: DemoFilm, check: Callable[[], None]
 ) -> str | None:
-    """The colour of the first block touched. `check` is called often, and may raise to give up."""
+    """Run one episode into `film`, and return the colour of the first block touched, or None.
+
+    The policy and motion nodes are started elsewhere. `check` is called often, and may raise to
+    give up.
+    """
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
         return _DemoRun(scene, film, check).run(instruction)

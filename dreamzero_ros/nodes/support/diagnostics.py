@@ -1,4 +1,4 @@
-"""Saying how a node is: on /diagnostics, and in the log without flooding it."""
+"""Reporting a node's state on /diagnostics, and its warnings in the log without flooding it."""
 
 import logging
 import re
@@ -12,15 +12,22 @@ from rclpy.node import Node
 from dreamzero_ros.nodes.support import names
 from dreamzero_ros.schema.log import logging_to
 
-OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+OK = DiagnosticStatus.OK
+WARN = DiagnosticStatus.WARN
+ERROR = DiagnosticStatus.ERROR
 
 DISCOVERY_SECONDS = 5.0
 """How long publishers may take to be found. Until then, one that is missing is no news."""
 
-_PUBLISH_EVERY, _LOG_EVERY = 0.5, 5.0
+_PUBLISH_EVERY = 0.5
+"""Seconds after which a status that has not changed is published again."""
+_LOG_EVERY = 5.0
+"""Seconds after which the same warning may be logged again."""
 
 
-class _Forward(logging.Handler):
+class _RosLogHandler(logging.Handler):
+    """Passes the records of Python's `logging` to a node's logger."""
+
     def __init__(self, node: Node) -> None:
         super().__init__()
         self._logger = node.get_logger()
@@ -33,6 +40,8 @@ class _Forward(logging.Handler):
 
 
 class Diagnostics:
+    """A node's entry on /diagnostics, and its throttled warnings."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._publisher = node.create_publisher(DiagnosticArray, names.DIAGNOSTICS, 10)
@@ -42,21 +51,23 @@ class Diagnostics:
 
     def warn(self, text: str) -> None:
         """Log a line, unless one that differs only in its numbers was logged just now."""
-        now, kind = time.monotonic(), _kind(text)
+        now = time.monotonic()
+        kind = _without_decimals(text)
         self._logged = {k: at for k, at in self._logged.items() if now - at < _LOG_EVERY}
         if kind not in self._logged:
             self._logged[kind] = now
             self._node.get_logger().warning(text)
 
     def python_log(self) -> AbstractContextManager[None]:
-        """Pass on what the code that knows no ROS logs."""
-        return logging_to(_Forward(self._node))
+        """Return a context in which what the package logs through Python goes to the ROS log."""
+        return logging_to(_RosLogHandler(self._node))
 
     def update(
         self, level: bytes, message: str, values: Mapping[str, object] | None = None
     ) -> None:
-        """Call it often. It publishes at once when something changed."""
-        now, state = time.monotonic(), (level, _kind(message))
+        """Publish the status at once if it has changed, and else twice a second. Call it often."""
+        now = time.monotonic()
+        state = (level, _without_decimals(message))
         if state == self._published and now - self._published_at < _PUBLISH_EVERY:
             return
         self._published = state
@@ -69,5 +80,6 @@ class Diagnostics:
         self._publisher.publish(array)
 
 
-def _kind(text: str) -> str:
+def _without_decimals(text: str) -> str:
+    """Drop numbers such as 1.25, so that texts which differ only in a measurement are equal."""
     return re.sub(r"-?\d+\.\d+", "", text)

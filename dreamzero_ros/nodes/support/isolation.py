@@ -7,6 +7,7 @@ from dreamzero_ros.nodes.support.transport import PROFILE_VARIABLES
 
 _FAST_DDS = "rmw_fastrtps_cpp"
 _OBEY_DISCOVERY_RANGE = (_FAST_DDS, "rmw_fastrtps_dynamic_cpp", "rmw_cyclonedds_cpp")
+"""The middlewares that keep to `ROS_AUTOMATIC_DISCOVERY_RANGE`."""
 _NAME_OTHER_HOSTS = (
     "ROS_STATIC_PEERS",
     "ROS_DISCOVERY_SERVER",
@@ -18,11 +19,13 @@ _NAME_OTHER_HOSTS = (
     "ZENOH_SESSION_CONFIG_URI",
     "ZENOH_CONFIG_OVERRIDE",
 )
+"""The environment variables through which a middleware could be told of other machines."""
 
 
 def isolation() -> dict[str, str | None]:
-    """Environment variables to set, or to remove where the value is None."""
-    domains = [str(domain) for domain in range(20, 100)]
+    """Return the environment variables to set, or to remove where the value is None."""
+    current_domain = os.environ.get("ROS_DOMAIN_ID")
+    other_domains = [str(domain) for domain in range(20, 100) if str(domain) != current_domain]
     middleware = os.environ.get("RMW_IMPLEMENTATION") or None
     # Zenoh ignores the discovery range, and its router may be linked to other machines.
     if middleware and middleware not in _OBEY_DISCOVERY_RANGE:
@@ -30,16 +33,16 @@ def isolation() -> dict[str, str | None]:
     return {
         "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
         "ROS_LOCALHOST_ONLY": "1" if os.environ.get("ROS_DISTRO") == "humble" else None,
-        "ROS_DOMAIN_ID": secrets.choice(
-            [d for d in domains if d != os.environ.get("ROS_DOMAIN_ID")]
-        ),
+        "ROS_DOMAIN_ID": secrets.choice(other_domains),
         "RMW_IMPLEMENTATION": middleware,
         **dict.fromkeys(_NAME_OTHER_HOSTS),
     }
 
 
 def isolate() -> None:
-    """For this process and its children. Call it before importing rclpy loads a middleware."""
+    """Isolate this process and its children. Call it before rclpy's import loads a middleware."""
     for name, value in isolation().items():
-        os.environ.pop(name, None)
-        os.environ.update({} if value is None else {name: value})
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

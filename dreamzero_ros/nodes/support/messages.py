@@ -1,4 +1,4 @@
-"""Between our plain data and ROS messages."""
+"""Converting between our plain data and ROS messages. Our times are in nanoseconds."""
 
 from array import array
 from collections.abc import Sequence
@@ -26,16 +26,18 @@ def duration_message(duration: int) -> Duration:
 
 
 def doubles(values: Any) -> "array[float]":
-    """rclpy takes an array without checking each element."""
+    """Flatten values for a `float64[]` field. rclpy takes an array without checking each one."""
     return array("d", np.asarray(values, np.float64).tobytes())
 
 
 def stamped(message: Any, stamp: int) -> Any:
+    """Set the stamp in a message's header, and return the message."""
     message.header.stamp = time_message(stamp)
     return message
 
 
-def _fields(kind: type, message: Any, **converted: Any) -> Any:
+def _from_message(kind: type, message: Any, **converted: Any) -> Any:
+    """Build the dataclass `kind` from `converted`, and its other fields from the message's."""
     names = (field.name for field in fields(kind) if field.name not in converted)
     return kind(**{name: getattr(message, name) for name in names}, **converted)
 
@@ -48,15 +50,18 @@ def chunk_message(chunk: JointChunk) -> ActionChunk:
 
 
 def chunk_from(message: ActionChunk) -> JointChunk:
-    """Values that fill no whole rows stay flat, for the motion side to refuse."""
-    values, width = np.array(message.absolute, float), len(message.joint_names)
-    return _fields(
+    """Read a chunk. Values that fill no whole rows stay flat, for the motion node to refuse."""
+    absolute = np.array(message.absolute, float)
+    width = len(message.joint_names)
+    if width and len(absolute) % width == 0:
+        absolute = absolute.reshape(-1, width)
+    return _from_message(
         JointChunk,
         message,
         stamp=stamp_of(message.header.stamp),
         joint_names=tuple(message.joint_names),
         anchor=np.array(message.anchor, float),
-        absolute=values.reshape(-1, width) if width and len(values) % width == 0 else values,
+        absolute=absolute,
         outside_training=tuple(message.outside_training),
     )
 
@@ -66,17 +71,19 @@ def policy_message(report: PolicyReport, now: int) -> PolicyStatus:
 
 
 def policy_from(message: PolicyStatus) -> PolicyReport:
-    return _fields(PolicyReport, message)
+    return _from_message(PolicyReport, message)
 
 
 def motion_message(report: MotionReport) -> MotionStatus:
-    values = asdict(report) | {"state": int(report.state)}
-    stamp, values["wanted_since"] = values.pop("stamp"), time_message(report.wanted_since)
+    values = asdict(report)
+    values["state"] = int(report.state)
+    values["wanted_since"] = time_message(report.wanted_since)
+    stamp = values.pop("stamp")
     return stamped(MotionStatus(**values), stamp)
 
 
 def motion_from(message: MotionStatus) -> MotionReport:
-    return _fields(
+    return _from_message(
         MotionReport,
         message,
         stamp=stamp_of(message.header.stamp),
@@ -86,11 +93,11 @@ def motion_from(message: MotionStatus) -> MotionReport:
 
 
 def image_message(picture: np.ndarray, stamp: int) -> Image:
+    """Make an Image of an H×W×3 uint8 RGB picture."""
     height, width = picture.shape[:2]
     data = array("B", picture.tobytes())
-    return stamped(
-        Image(height=height, width=width, encoding="rgb8", step=3 * width, data=data), stamp
-    )
+    message = Image(height=height, width=width, encoding="rgb8", step=3 * width, data=data)
+    return stamped(message, stamp)
 
 
 def trajectory_message(points: Points, names: Sequence[str]) -> JointTrajectory:
@@ -107,19 +114,19 @@ def trajectory_message(points: Points, names: Sequence[str]) -> JointTrajectory:
 
 
 def controller_state_from(message: Any, known_to_scale: bool) -> ControllerState:
-    """Of a JointTrajectoryControllerState, from any release.
+    """Read a JointTrajectoryControllerState, from any release of ros2_controllers.
 
     An older controller leaves fields at zero, which a newer one may mean. `known_to_scale` says
-    that an earlier state of this one had a speed scaling.
+    that an earlier state of this controller had a speed scaling.
     """
     stamp = stamp_of(message.header.stamp)
-    reference = dict(zip(message.joint_names, message.reference.positions, strict=False))
-    # This one is the true time since the trajectory's stamp, and the reference's is scaled.
+    setpoint = dict(zip(message.joint_names, message.reference.positions, strict=False))
+    # `feedback` has the true time since the trajectory's stamp, and `reference` the scaled time.
     elapsed = stamp_of(message.feedback.time_from_start)
     if not (elapsed or known_to_scale):
-        return ControllerState(stamp, reference)
+        return ControllerState(stamp, setpoint)
     trajectory_time = stamp_of(message.reference.time_from_start)
     scaling = getattr(message, "speed_scaling_factor", None)
     if scaling == 0 and trajectory_time == elapsed and not known_to_scale:
         scaling = None
-    return ControllerState(stamp, reference, stamp - elapsed, trajectory_time, scaling)
+    return ControllerState(stamp, setpoint, stamp - elapsed, trajectory_time, scaling)

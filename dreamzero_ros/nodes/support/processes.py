@@ -1,4 +1,4 @@
-"""Our nodes as child processes, where there is no `ros2 launch`."""
+"""Running our nodes as child processes, where there is no `ros2 launch`."""
 
 import json
 import signal
@@ -13,16 +13,20 @@ from typing import Any
 def node_process(
     command: str, settings: Mapping[str, object], *ros_arguments: str, **options: Any
 ) -> Iterator["subprocess.Popen[Any]"]:
-    """`options` go to Popen. Leaving the block interrupts the node, and kills it if it lingers."""
-    pairs = [f"{name}:={json.dumps(value, default=str)}" for name, value in settings.items()]
-    arguments = ["--ros-args", *ros_arguments, *(part for pair in pairs for part in ("-p", pair))]
+    """Run `dreamzero COMMAND` with `settings` as its ROS parameters. `options` go to `Popen`.
+
+    Leaving the block interrupts the node, and kills it if it has not ended after 15 seconds.
+    """
+    arguments = ["--ros-args", *ros_arguments]
+    for name, value in settings.items():
+        arguments += ["-p", f"{name}:={json.dumps(value, default=str)}"]
     process = subprocess.Popen(
         [sys.executable, "-m", "dreamzero_ros", command, *arguments], **options
     )
     try:
         yield process
     finally:
-        process.send_signal(signal.SIGCONT)
+        process.send_signal(signal.SIGCONT)  # A suspended process would not see the interrupt.
         process.send_signal(signal.SIGINT)
         try:
             process.wait(15)

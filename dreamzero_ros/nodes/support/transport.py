@@ -6,13 +6,14 @@ A subscriber that is killed while it holds a lock there blocks its publishers fo
 import os
 
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
-"""Kilted deprecates the first for the second."""
+"""The variables that name Fast DDS's XML profiles. Kilted deprecates the first for the second."""
 
 _FOR_CAMERAS = "share/dreamzero_ros/config/fastdds_large_images.xml"
+"""How the path of our own Fast DDS profile ends, which enlarges the shared memory for pictures."""
 
 
 def avoid_shared_memory() -> None:
-    """Unless the user chose the transports. Call it before `rclpy.init`."""
+    """Make Fast DDS use only UDP, unless the user chose otherwise. Call it before `rclpy.init`."""
     os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
     for name in PROFILE_VARIABLES:
         if os.environ.get(name, "").endswith(_FOR_CAMERAS):  # One launch gives it to both nodes.

@@ -7,7 +7,7 @@ from visualization_msgs.msg import Marker
 
 
 def write_on(marker: Marker, text: str, height: float) -> None:
-    """`height` is that of a line, in metres."""
+    """Give a marker its text, with lines that are `height` metres high."""
     # rviz2 takes x for the width of a space. At 0 it keeps one that suits letters a metre high.
     marker.scale = Vector3(x=height / 2, z=height)
     # It also looks each byte up in its font, so any letter beyond ASCII is garbled.

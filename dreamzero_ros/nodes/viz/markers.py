@@ -1,4 +1,4 @@
-"""The planned path, the path taken and a status text. Nothing is made unless someone subscribes."""
+"""RViz markers for each hand's planned path and the path that it took, and a status text."""
 
 import textwrap
 import time
@@ -24,11 +24,21 @@ from dreamzero_ros.schema import ProfileError
 from dreamzero_ros.schema.reports import JointChunk
 
 _TRAIL_POINTS = 100
-_SOON, _LATE = np.array([0.1, 0.5, 1.0]), np.array([1.0, 0.8, 0.1])
-_GREEN, _RED, _WHITE, _GREY = (0.1, 0.9, 0.3), (1, 0.2, 0.2), (1, 1, 1), (0.75, 0.75, 0.75)
+"""How many points of the path taken are drawn."""
+_TRAIL_SPACING = 1e-3
+"""Metres that a hand must move along some axis for the path taken to get a new point."""
+
+_FIRST_ROW_RGB = np.array([0.1, 0.5, 1.0])
+_LAST_ROW_RGB = np.array([1.0, 0.8, 0.1])
+_GREEN = (0.1, 0.9, 0.3)
+_RED = (1, 0.2, 0.2)
+_WHITE = (1, 1, 1)
+_GREY = (0.75, 0.75, 0.75)
 
 
 class Markers:
+    """Publishes the policy node's markers. `show` need be called only while they are `watched`."""
+
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
         self._warn = node.diagnostics.warn
         self._profile = profile
@@ -38,26 +48,44 @@ class Markers:
         self._first_shown: float | None = None
         self._trail = deque[np.ndarray](maxlen=_TRAIL_POINTS)
         self._poses = deque[Mapping[str, float]](maxlen=_TRAIL_POINTS)
-        """Those that are not yet in the trail."""
+        """Joint positions that have not yet been turned into points of the trail."""
         self._lines: list[str] = []
         self.chunk: JointChunk | None = None
-        self._plan: tuple[JointChunk | None, list[Marker]] = None, []
+        """The chunk whose path is to be drawn."""
+        self._drawn_chunk: JointChunk | None = None
+        self._plan: list[Marker] = []
+        """The markers of `_drawn_chunk`."""
 
     @property
     def watched(self) -> bool:
         return bool(self._publisher.get_subscription_count())
 
     def describe(self, urdf: str) -> None:
+        """Take the robot's URDF, which is read when it is first needed."""
         self._urdf = urdf
         self._hands: Future[Hands] | None = None
 
+    def set_chunk(self, chunk: JointChunk) -> None:
+        """Draw this chunk as the planned path, from the next `show` on."""
+        self.chunk = chunk
+
+    def drop_stale_chunk(self, episode_id: int, instruction_id: int) -> None:
+        """Stop drawing the planned path if it belongs to another episode or instruction."""
+        chunk = self.chunk
+        if chunk and (chunk.episode_id, chunk.instruction_id) != (episode_id, instruction_id):
+            self.chunk = None
+
     def show(self, positions: Mapping[str, float] | None, lines: list[str], busy: bool) -> None:
-        """While the model is `busy` only changes are drawn, because drawing slows its thread."""
-        self._poses.extend([positions] if positions else [])
+        """Publish the markers for these joint positions, with `lines` as the status text.
+
+        While the model is `busy` only changes are drawn, because drawing slows its thread.
+        """
+        if positions:
+            self._poses.append(positions)
         self._first_shown = self._first_shown or time.monotonic()
         if not self._urdf and time.monotonic() - self._first_shown < DISCOVERY_SECONDS:
             return
-        if busy and lines == self._lines and self.chunk is self._plan[0]:
+        if busy and lines == self._lines and self.chunk is self._drawn_chunk:
             return
         self._hands = self._hands or self._reader.submit(_hands_of, self._profile, self._urdf)
         if not self._hands.done():
@@ -67,34 +95,48 @@ class Markers:
             self._warn(f"no markers are drawn: {error}")
             return
         hands = self._hands.result()
-        while self._poses:
-            tips = hands.tips(self._poses.popleft())
-            if not self._trail or abs(tips - self._trail[-1]).max() > 1e-3:
-                self._trail.append(tips)
-        if self.chunk is not self._plan[0]:
-            chunk = self.chunk
-            anchor = dict(zip(chunk.joint_names, chunk.anchor, strict=True)) if chunk else {}
-            paths = hands.planned(chunk, {**positions, **anchor}) if chunk and positions else []
-            self._plan = chunk, [m for hand, path in enumerate(paths) for m in _planned(hand, path)]
-        markers = [*self._plan[1], _text(lines)]
-        for hand, points in enumerate(zip(*self._trail, strict=True)):
-            if len(points) > 1:
-                markers.append(_marker("taken", hand, Marker.LINE_STRIP, 0.004, _GREY, points))
+        self._extend_trail(hands)
+        if self.chunk is not self._drawn_chunk:
+            self._plan = _plan(hands, self.chunk, positions) if self.chunk and positions else []
+            self._drawn_chunk = self.chunk
+        markers = [*self._plan, _text(lines), *self._trail_markers()]
         for marker in markers:
             marker.header.frame_id = hands.frame
         self._publisher.publish(MarkerArray(markers=[Marker(action=Marker.DELETEALL), *markers]))
 
+    def _extend_trail(self, hands: Hands) -> None:
+        while self._poses:
+            tips = hands.tips(self._poses.popleft())
+            if not self._trail or abs(tips - self._trail[-1]).max() > _TRAIL_SPACING:
+                self._trail.append(tips)
+
+    def _trail_markers(self) -> list[Marker]:
+        return [
+            _marker("taken", hand, Marker.LINE_STRIP, 0.004, _GREY, points)
+            for hand, points in enumerate(zip(*self._trail, strict=True))
+            if len(points) > 1
+        ]
+
 
 def _hands_of(profile: Profile, urdf: str) -> Hands:
-    """In a thread, because a large URDF would silence the node's heartbeat."""
+    """Read the URDF. This runs in a thread, as a large one would silence the node's heartbeat."""
     if not urdf:
         raise ProfileError("nothing has published robot_description")
     return Hands(profile, Description(urdf))
 
 
-def _planned(hand: int, path: HandPath) -> list[Marker]:
+def _plan(hands: Hands, chunk: JointChunk, positions: Mapping[str, float]) -> list[Marker]:
+    """Draw a chunk's path for every hand. Joints that the chunk lacks stay at `positions`."""
+    anchor = dict(zip(chunk.joint_names, chunk.anchor, strict=True))
+    paths = hands.planned(chunk, {**positions, **anchor})
+    return [marker for hand, path in enumerate(paths) for marker in _hand_plan(hand, path)]
+
+
+def _hand_plan(hand: int, path: HandPath) -> list[Marker]:
+    """Draw one hand's path from blue to yellow, with the places where it grasps and releases."""
     line = _marker("planned", hand, Marker.LINE_STRIP, 0.008, _WHITE, path.points)
-    line.colors = [_colour(rgb) for rgb in np.linspace(_SOON, _LATE, len(path.points))]
+    gradient = np.linspace(_FIRST_ROW_RGB, _LAST_ROW_RGB, len(path.points))
+    line.colors = [_colour(rgb) for rgb in gradient]
     events = (
         _marker("grasp", hand, Marker.SPHERE_LIST, 0.03, _RED, path.grasps),
         _marker("release", hand, Marker.CUBE_LIST, 0.025, _GREEN, path.releases),

@@ -1,4 +1,4 @@
-"""The profile's obstacles, and what the last chunk would have met, for RViz."""
+"""RViz markers for the profile's obstacles, and for the collisions that the last chunk avoided."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -16,11 +16,12 @@ from dreamzero_ros.robot.profile import Profile
 
 _OBSTACLE = ColorRGBA(r=0.6, g=0.6, b=0.7, a=0.3)
 _AVOIDED = ColorRGBA(r=1.0, g=0.5, b=0.0, a=1.0)
-_FLOOR_SIDE, _FLOOR_THICKNESS = 2.0, 0.002
+_FLOOR_SIZE = np.array([2.0, 2.0, 0.002])
+"""The slab that stands for a workspace's floor, in metres."""
 
 
 class ObstacleMarkers:
-    """They are published when they change, or a subscriber comes."""
+    """Publishes the motion node's markers when they change, or when a subscriber comes."""
 
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
         self._profile = profile
@@ -28,13 +29,10 @@ class ObstacleMarkers:
         self._shown: object = None
 
     def show(self, frame: str, avoided: Mapping[str, Wall]) -> None:
-        """`frame` is the URDF's root."""
+        """Draw the obstacles and the `avoided` walls in `frame`, which is the URDF's root link."""
         subscribers = self._publisher.get_subscription_count()
-        state = (
-            subscribers,
-            frame,
-            [(n, wall.point.round(2).tolist()) for n, wall in avoided.items()],
-        )
+        places = [(name, wall.point.round(2).tolist()) for name, wall in avoided.items()]
+        state = (subscribers, frame, places)
         changed = state != self._shown
         self._shown = state
         if changed and subscribers:
@@ -48,19 +46,21 @@ class ObstacleMarkers:
 
 
 def draw(profile: Profile, avoided: Mapping[str, Wall]) -> list[Marker]:
+    """Make markers for the boxes, the floors and the avoided walls, without ids or a frame."""
     markers = []
     for box in profile.collisions.boxes.values():
         lower, upper = np.transpose([box.x, box.y, box.z])
         markers.append(_marker("boxes", Marker.CUBE, (lower + upper) / 2, upper - lower, _OBSTACLE))
     floors = {arm.workspace.floor for arm in profile.driven_arms if arm.workspace}
     for floor in sorted(floor for floor in floors if floor is not None):
-        size = np.array([_FLOOR_SIDE, _FLOOR_SIDE, _FLOOR_THICKNESS])
-        markers.append(_marker("floor", Marker.CUBE, np.array([0, 0, floor]), size, _OBSTACLE))
+        centre = np.array([0, 0, floor])
+        markers.append(_marker("floor", Marker.CUBE, centre, _FLOOR_SIZE, _OBSTACLE))
     for name, wall in avoided.items():
         markers.append(_marker("avoided", Marker.SPHERE, wall.point, np.full(3, 0.04), _AVOIDED))
         above = wall.point + np.array([0, 0, 0.05])
-        markers.append(_marker("names", Marker.TEXT_VIEW_FACING, above, np.zeros(3), _AVOIDED))
-        write_on(markers[-1], name, 0.03)
+        label = _marker("names", Marker.TEXT_VIEW_FACING, above, np.zeros(3), _AVOIDED)
+        write_on(label, name, 0.03)
+        markers.append(label)
     return markers
 
 

@@ -1,4 +1,4 @@
-"""What the model saw and what it expects, for RViz. Nothing is made unless someone subscribes."""
+"""Image topics for what the model saw and what it predicts."""
 
 from collections import deque
 from collections.abc import Callable
@@ -18,6 +18,11 @@ from dreamzero_ros.schema.time import nanoseconds
 
 
 class Pictures:
+    """Publishes the model's input, and plays its predicted video at the speed of the motion.
+
+    Nothing is decoded or sent unless someone subscribes.
+    """
+
     def __init__(self, node: ManagedNode, chunk_seconds: float, stack: ExitStack) -> None:
         self._node = node
         self._decoder = Worker(node, "video")
@@ -25,14 +30,19 @@ class Pictures:
         self._input = node.publisher(Image, names.MODEL_INPUT, stack, qos=1)
         self._video = node.publisher(Image, names.PREDICTED_VIDEO, stack, qos=1)
         self._playing = deque[tuple[np.ndarray, int]]()
+        """The predicted pictures that are still to be published, with their stamps."""
         self._waiting: tuple[Callable[[], np.ndarray], int] | None = None
+        """The video that is to be decoded next, and the stamp of its chunk."""
         self._spacing = chunk_seconds / (FRAMES_PER_OBSERVATION - 1)
         node.every(self._spacing, self._play, stack)
 
     def show(
         self, picture: np.ndarray | None, stamp: int, video: Callable[[], np.ndarray] | None
     ) -> None:
-        """If decoding falls behind, only the newest prediction waits for it."""
+        """Publish a chunk's input canvas, and have `video` decode its prediction in a thread.
+
+        If decoding falls behind, only the newest prediction waits for it.
+        """
         if picture is not None and self._input.get_subscription_count():
             self._input.publish(image_message(picture, stamp))
         if video and self._video.get_subscription_count():
@@ -41,7 +51,7 @@ class Pictures:
 
     def _decode_next(self) -> None:
         if self._waiting and self._decoder.idle:
-            (video, stamp) = self._waiting
+            video, stamp = self._waiting
             self._waiting = None
             self._decoder.start(video, partial(self._decoded, stamp))
 
@@ -49,12 +59,14 @@ class Pictures:
         if error := future.exception():
             self._node.diagnostics.warn(f"cannot decode the predicted video: {error}")
         else:
-            pictures = enumerate(future.result(), 1)
-            self._playing = deque((x, stamp + nanoseconds(i * self._spacing)) for i, x in pictures)
+            self._playing = deque(
+                (picture, stamp + nanoseconds(index * self._spacing))
+                for index, picture in enumerate(future.result(), 1)
+            )
             self._play()
         self._decode_next()
 
     def _play(self) -> None:
-        """Each picture is stamped with the time that it predicts."""
+        """Publish the next predicted picture, stamped with the time that it predicts."""
         if self._playing:
             self._video.publish(image_message(*self._playing.popleft()))
