@@ -60,7 +60,7 @@ class Inputs:
         if not self.wants(topic, now):
             return
         camera = self.camera(topic)
-        camera.name = topic
+        camera.rename(topic)
         try:
             images.check(message)
         except InputError as error:

@@ -173,10 +173,7 @@ class Observer:
             self._not_before = max(self._freshest(), capture.moment + 1)
         if isinstance(error, FrameError):
             camera = self.inputs.camera(error.frame.topic)
-            if error.frame.stamp in camera.stamps:
-                index = camera.stamps.index(error.frame.stamp)
-                del camera.stamps[: index + 1], camera.values[: index + 1]
-                camera.refusal = str(error.__cause__)
+            camera.retract(error.frame.stamp, str(error.__cause__))
 
     def check_cameras(self, now: int, wait: bool = False) -> None:
         """Look for a frozen or black camera, which `report` then names. Call it often."""
