@@ -11,36 +11,38 @@ from support.recordings import generated, stamp, write
 from support.rig import START, image, joint_state
 from support.robots import ARM, DROID, HOME, KNUCKLE, TOPICS, compressed, encoded, profile
 
-GENERATOR = np.random.default_rng(0)
 WRIST = TOPICS[2]
 
 
-def noise(lowest=0, highest=256, channels=3):
-    return GENERATOR.integers(lowest, highest, (36, 64, channels), np.uint8)
+def noise(time, lowest=0, highest=256):
+    """Make a picture that is different at each time, and the same in every run."""
+    return np.random.default_rng(time).integers(lowest, highest, (36, 64, 3), np.uint8)
 
 
-STILL = noise()
+STILL = noise(0)
+OPAQUE = np.full((36, 64), 255, np.uint8)
 CAMERAS = {
     "frozen": lambda time: image(time, STILL),
     "frozen JPEG": lambda time: compressed(time, encoded(STILL, ".jpg")),
-    "black": lambda time: image(time, noise(0, 1)),
-    "black with noise": lambda time: compressed(time, encoded(noise(0, 12), ".jpg")),
-    "black and opaque": lambda time: image(
-        time, np.dstack([noise(0, 9), noise(255)[..., 0]]), "bgra8"
-    ),
+    "black": lambda time: image(time, noise(time, 0, 1)),
+    "black with noise": lambda time: compressed(time, encoded(noise(time, 0, 12), ".jpg")),
+    "black and opaque": lambda time: image(time, np.dstack([noise(time, 0, 9), OPAQUE]), "bgra8"),
     "black in YUV": lambda time: image(time, np.tile(np.uint8([16, 128]), (36, 64, 1)), "yuyv"),
-    "dim": lambda time: image(time, noise(10, 40)),
-    "sound": lambda time: image(time, noise()),
+    "dim": lambda time: image(time, noise(time, 10, 40)),
+    "sound": lambda time: image(time, noise(time)),
 }
 
 
 class Robot:
+    """Publishes joint states and pictures at 10 Hz, in simulated time."""
+
     def __init__(self, **changes):
         self.observer = Observer(Binding(profile(**changes), DROID), print)
-        self.now, self.position = START, HOME
+        self.now = START
+        self.position = HOME
 
     def run(self, seconds, wrist, speed):
-        """Returns the problem that the policy node would report."""
+        """Move at `speed` rad/s with this wrist camera, and return the policy's problem."""
         for _ in range(round(10 * seconds)):
             self.now += SECOND // 10
             self.position = self.position + speed / 10

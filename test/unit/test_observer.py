@@ -25,10 +25,14 @@ class Robot:
     """Publishes everything at 50 Hz. `tamper` may change a message, or drop it with None."""
 
     def __init__(self, latency=0.0, **changes):
-        self.notices, self.calls, self.now, self.skew = [], [], START - TICK, 0
+        self.notices = []
+        self.calls = []
+        self.now = START - TICK
+        self.skew = 0
         self.observer = Observer(Binding(profile(**changes), DROID), self.notices.append)
         self.observer.instruct("wave", START)
-        self.latency, self.due = nanoseconds(latency), 0
+        self.latency = nanoseconds(latency)
+        self.due = 0
 
     def run(self, seconds, tamper=lambda topic, message: message, tick=TICK):
         before = len(self.calls)
@@ -107,10 +111,13 @@ def test_the_history_stays_bounded_with_no_instruction():
 
 
 def test_only_the_frames_that_are_used_are_decoded(monkeypatch):
+    sent = []
     decoded = []
     monkeypatch.setattr(images, "decode", lambda message: decoded.append(message) or PICTURE)
-    Robot().run(2)
-    assert len(decoded) == 3 * (1 + 9)
+    Robot().run(2, lambda _, message: sent.append(message) or message)
+    # The process has one thread for health checks, which may still hold another test's picture.
+    ours = {id(message) for message in sent}
+    assert len([message for message in decoded if id(message) in ours]) == 3 * (1 + 9)
 
 
 def nan(message):
@@ -167,7 +174,8 @@ def test_an_input_that_never_came_is_never_guessed():
 
 
 def test_a_picture_that_fails_only_in_decoding_is_dropped():
-    robot, broken = Robot(), b"\xff\xd8\xff" + bytes(50) + b"\xff\xd9"
+    robot = Robot()
+    broken = b"\xff\xd8\xff" + bytes(50) + b"\xff\xd9"
     assert robot.run(2, on(TOPICS[0], from_stamp(lambda stamp: compressed(stamp, broken)))) == []
     assert f"{TOPICS[0]}/compressed: it is corrupt" in robot.notices[0]
     assert len(robot.run(1.5)) == 1
@@ -194,7 +202,8 @@ def test_stamps_that_are_seconds_late_are_stale():
 
 @pytest.mark.parametrize("skew", [-(10**6), -100, 5, 10**6])
 def test_another_clock_is_shifted_onto_ours_and_that_is_said_once(skew):
-    robot, shift = Robot(), from_stamp(lambda stamp: image(stamp + skew * SECOND, PICTURE))
+    robot = Robot()
+    shift = from_stamp(lambda stamp: image(stamp + skew * SECOND, PICTURE))
     assert_close(
         frame_times(robot.run(3.3, on(TOPICS[0], shift))[2]), np.linspace(1.6, 3.2, 9), 1e-9
     )
@@ -232,7 +241,10 @@ def test_a_looped_bag_starts_a_new_episode(simulated_time):
     robot = Robot()
     robot.skew = 0 if simulated_time else -1000 * SECOND
     first, _ = robot.run(3)
-    robot.now, robot.skew = (START - TICK, 0) if simulated_time else (robot.now, -1003 * SECOND)
+    if simulated_time:
+        robot.now = START - TICK
+    else:
+        robot.skew = -1003 * SECOND
     again, _ = robot.run(3)
     assert (again.sequence, again.restart) == (0, True)
     assert again.episode_id != first.episode_id
@@ -241,8 +253,10 @@ def test_a_looped_bag_starts_a_new_episode(simulated_time):
 def test_a_camera_on_both_its_topics_is_read_from_one():
     robot = Robot()
     robot.run(0.1)
+    assert robot.observer.inputs.wants(TOPICS[0], robot.now)
     assert not robot.observer.inputs.wants(f"{TOPICS[0]}/compressed", robot.now)
     robot.run(1.2, on(TOPICS[0], from_stamp(lambda stamp: compressed(stamp, encoded(PICTURE)))))
+    assert robot.observer.inputs.wants(f"{TOPICS[0]}/compressed", robot.now)
     assert not robot.observer.inputs.wants(TOPICS[0], robot.now)
 
 
@@ -267,8 +281,9 @@ def test_a_chunk_for_an_instruction_that_has_changed_is_not_wanted(texts):
 def test_repeating_an_instruction_changes_nothing():
     robot = Robot(latency=1)
     robot.run(0.5)
+    capture = robot.observer.pending
     robot.observer.instruct("wave", robot.now)
-    assert robot.observer.complete(robot.observer.pending)
+    assert robot.observer.complete(capture)
 
 
 def test_an_instruction_that_is_too_long_stops_the_task():

@@ -56,7 +56,8 @@ def test_a_first_point_that_is_not_in_the_future_makes_it_jump():
 def test_a_new_trajectory_starts_from_the_measured_state_unless_told_otherwise(
     from_desired_state, start
 ):
-    robot, later = arm(from_desired_state=from_desired_state), NOW + SECOND // 2
+    robot = arm(from_desired_state=from_desired_state)
+    later = NOW + SECOND // 2
     robot.blocked = True
     robot.receive(**SOUND, now=NOW)
     robot.receive(**SOUND, now=later)
@@ -64,7 +65,8 @@ def test_a_new_trajectory_starts_from_the_measured_state_unless_told_otherwise(
 
 
 def test_speed_scaling_slows_its_time_and_each_trajectory_resets_that():
-    robot, later = arm(), NOW + SECOND
+    robot = arm()
+    later = NOW + SECOND
     trajectory = SOUND | {"stamp": NOW, "offsets": [0, 2], "positions": [[0, 0], [2, 0]]}
     robot.scale_speed(0.5, NOW)
     robot.receive(**trajectory, now=NOW)
