@@ -13,7 +13,7 @@ URDF = demo.DESCRIPTION.read_text()
 
 
 def assert_within_limits(samples, limits, slack=1e-3):
-    """For positions at 1 kHz. A jump in position or velocity shows as a huge derivative."""
+    """Check positions at 1 kHz. A jump in position or velocity shows as a huge derivative."""
     assert (samples >= limits.lower - 1e-9).all()
     assert (samples <= limits.upper + 1e-9).all()
     for order, limit in enumerate((limits.velocity, limits.acceleration, limits.jerk), 1):
@@ -22,16 +22,18 @@ def assert_within_limits(samples, limits, slack=1e-3):
 
 
 def check(rig):
+    """Assert that every setpoint so far kept to the limits of the rig's profile and URDF."""
     description = Description(rig.urdf) if rig.urdf else None
     assert_within_limits(np.vstack(rig.references), Limits.of(rig.profile, description))
 
 
 def is_still(rig):
+    """Whether the setpoints have not moved for the last 0.1 s."""
     return np.ptp(np.vstack(rig.references[-10:]), axis=0).max() < 1e-12
 
 
 def run_until(rig, condition, each_tick=lambda: None, seconds=30):
-    """In simulated time."""
+    """Tick until `condition` holds, and fail after `seconds` of simulated time."""
     for _ in range(round(100 * seconds)):
         if condition():
             return
@@ -53,12 +55,14 @@ def line(speed, grip=0.0, start=HOME):
 
 
 def armed(script=None, latency=0.1, controller="soft", changes=None, **settings):
+    """An armed DROID rig at its home, and a policy for it. `changes` are to the profile."""
     robot = profile(controller=controller, **changes or {})
     rig = Rig(robot, HOME, ExecutionOptions(**settings)).start()
     return rig, ScriptedPolicy(rig, script or line(0.5), latency)
 
 
 def moving(**options):
+    """The same as `armed`, but in the middle of its first chunk."""
     rig, policy = armed(**options)
     rig.run(0.8, policy)
     assert rig.arm.reference(rig.time, 1)[0] > 0.2

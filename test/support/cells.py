@@ -24,13 +24,15 @@ _POLE = {"x": [-0.36, -0.34], "y": [-0.21, -0.19], "z": [0.0, 1.2]}
 
 @dataclass(frozen=True)
 class Cell:
+    """A robot with its surroundings, and a pose to start from."""
+
     content: dict[str, Any]
     """The profile, before it is parsed."""
     urdf: str
     home: np.ndarray
 
     def profile(self, checked: bool = True, **changes: Any) -> Profile:
-        """Unchecked, it keeps only the tip above the floor."""
+        """Parse the profile. Unless it is `checked`, only the tip is kept above the floor."""
         content = self.content | changes
         if not checked:
             content = content | {"collisions": {"check": "off"}}
@@ -38,7 +40,7 @@ class Cell:
 
 
 def urdf_of(path: str) -> str:
-    """With its meshes named by their files, and without what only draws."""
+    """Read a URDF, with its meshes named by their files and without its visual elements."""
     robot = ElementTree.fromstring((ROBOTS / path).read_text().replace("package://", f"{SHARE}/"))
     for link in robot.findall("link"):
         for visual in link.findall("visual"):
@@ -50,7 +52,7 @@ def urdf_of(path: str) -> str:
 
 
 def panda() -> Cell:
-    """With the Franka Hand, on a table, beside a shelf and a pole."""
+    """A Panda with the Franka Hand, on a table, beside a shelf and a pole."""
     content = yaml.safe_load((SHIPPED / "droid.yaml").read_text())
     content["arms"][0] |= {"tip_link": "panda_hand_tcp", "tip_offset": [0, 0, 0]}
     content["arms"][0]["workspace"] = {"floor": 0.0}
@@ -61,6 +63,7 @@ def panda() -> Cell:
 
 
 def ur5() -> Cell:
+    """A UR5 without a gripper, in the Panda's surroundings."""
     content = panda().content
     limits = {"range": [-3.14, 3.14], "velocity": 1.5, "acceleration": 5, "jerk": 125}
     joints = {f"{name}_joint": dict(limits) for name in _UR_JOINTS}
@@ -71,7 +74,7 @@ def ur5() -> Cell:
 
 
 def two_pandas() -> Cell:
-    """Side by side, 60 cm apart."""
+    """Two Pandas side by side, 60 cm apart."""
     one = panda()
     content = one.content | {"arms": [], "grippers": [], "collisions": {"check": "required"}}
     robot = ElementTree.fromstring('<robot name="two"><link name="world"/></robot>')

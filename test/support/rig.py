@@ -89,18 +89,21 @@ class Rig:
         self.arm = next(iter(self.arms.values()))
         self.hands = {gripper.joint: SimulatedGripper(gripper) for gripper in profile.grippers}
         self.grips: list[tuple[int, float]] = []
+        """The time and the position of each command that a gripper got."""
         self.references: list[np.ndarray] = []
-        """Ten samples a tick of what the controllers followed."""
+        """For each tick, the controllers' setpoints at 1 kHz, as 10 samples × joints."""
         self.rejections: list[str] = []
         self.task: PolicyReport | None = PolicyReport(1, 1, "a task")
+        """The policy node's heartbeat. With None, that node is silent."""
         self._streamed = profile.driven_arms[0].output == "positions"
         self._in_transit: deque[tuple[int, str, Points]] = deque()
         self._coming_back: deque[tuple[int, Any, dict[str, ControllerState]]] = deque()
 
         self.clock_error = 0
-        """Of the motion node's clock and the drivers'. The controllers keep the true time."""
+        """How far the motion node's and the drivers' clock is off. Controllers keep true time."""
         self.joints_silent = self.frozen = False
         self.lie: Callable[[np.ndarray], np.ndarray] = lambda position: position
+        """Turns the true joint positions into those that the driver reports."""
         self.commands_lost = self.feedback_lost = False
         self.command_delay = TICK
         self.feedback_delay = 0
@@ -135,6 +138,7 @@ class Rig:
         return ControllerState(*(*state, arm.speed_scaling)[:fields])
 
     def tick(self) -> None:
+        """Advance the cell by 10 ms, deliver what is due, and run the motion logic once."""
         times = self.time + np.arange(10) * (TICK // 10)
         self.references.append(np.hstack([arm.reference(times) for arm in self.arms.values()]))
         self.time += TICK
@@ -151,18 +155,21 @@ class Rig:
             self.send()
 
     def send(self) -> None:
+        """Run the motion logic now, and put its commands on their way."""
         commands = self.supervisor.tick(self.now)
-        for name, points in () if self.commands_lost else commands.trajectories.items():
-            self._in_transit.append((self.time + self.command_delay, name, points))
-        for name, part in columns_of(self.profile).items() if self._streamed else ():
-            if commands.positions is not None:
+        if not self.commands_lost:
+            for name, points in commands.trajectories.items():
+                self._in_transit.append((self.time + self.command_delay, name, points))
+        if commands.positions is not None:
+            for name, part in columns_of(self.profile).items():
                 self.arms[name].hold(commands.positions[part], self.time)
         for gripper, position in commands.grips:
             self.hands[gripper.joint].goal = position
             self.grips.append((self.time, position))
 
     def _deliver(self, name: str, points: Points) -> None:
-        arm, offsets = self.arms[name], STEP * np.arange(len(points.positions))
+        arm = self.arms[name]
+        offsets = STEP * np.arange(len(points.positions))
         try:
             arm.receive(
                 arm.names, points.start, offsets, points.positions, points.velocities, self.time
@@ -190,12 +197,13 @@ class Rig:
             each_tick()
 
     def freeze(self, seconds: float) -> None:
-        """The motion node does not run, and the controller carries on."""
+        """Let time pass in which the motion node does not run, and the controllers carry on."""
         self.frozen = True
         self.run(seconds)
         self.frozen = False
 
     def start(self) -> "Rig":
+        """Let the first inputs arrive, and arm."""
         self.run(0.05)
         self.supervisor.arm(self.now)
         self.tick()
@@ -214,9 +222,11 @@ class ScriptedPolicy:
         self._pending: tuple[int, JointChunk] | None = None
 
     def chunk(self) -> JointChunk:
-        rig, report = self._rig, self._rig.report
+        """Make the next chunk from an observation at this moment."""
+        rig = self._rig
+        report = self._rig.report
         state = rig.joint_state()
-        self.sequence = self.sequence + 1
+        self.sequence += 1
         return JointChunk(
             stamp=report.stamp,
             episode_id=report.episode_id,
@@ -230,6 +240,7 @@ class ScriptedPolicy:
         )
 
     def __call__(self) -> None:
+        """Observe if a chunk is wanted, and deliver one that is due. Call it on every tick."""
         rig = self._rig
         if rig.report.wanted_since not in (0, self._served):
             self._served = rig.report.wanted_since

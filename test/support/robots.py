@@ -28,6 +28,7 @@ DROID = Embodiment(
 
 
 def profile_text(name="droid", arm=None, gripper=None, **changes):
+    """A shipped profile's YAML, with changes to its first arm, first gripper and top level."""
     content = yaml.safe_load((SHIPPED / f"{name}.yaml").read_text()) | changes
     content["arms"][0] |= arm or {}
     if gripper:
@@ -46,6 +47,7 @@ def compressed(stamp, data, kind="jpeg"):
 
 
 def encoded(rgb, suffix=".png"):
+    """The bytes of an image file that shows `rgb`."""
     return cv2.imencode(suffix, rgb[..., ::-1] if rgb.ndim == 3 else rgb)[1].tobytes()
 
 

@@ -111,7 +111,7 @@ def test_an_arm_that_starts_too_close_may_move_away_and_not_closer():
 def test_gradients_and_levers_agree_with_the_distances():
     cell = cells.two_pandas()
     generator = np.random.default_rng(0)
-    clearances = Limits.of(cell.profile(), Description(cell.urdf)).members[-1]._clearances
+    clearances = Limits.of(cell.profile(), Description(cell.urdf)).members[-1].clearances
     pairs = list(range(len(clearances.names)))
     for _ in range(10):
         position = cell.home + generator.normal(0, 0.3, 14)

@@ -22,7 +22,8 @@ def commands(targets, name="droid", interval=SECOND, closure=0.5):
     logic = GripperLogic(
         gripper, None, gripper.open + closure * (gripper.closed - gripper.open), print
     )
-    sent, wanted = [], logic.closure
+    sent = []
+    wanted = logic.closure
     for index, target in enumerate(targets):
         if (changed := next_closure(gripper, wanted, target)) is not None:
             wanted = changed

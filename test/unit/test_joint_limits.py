@@ -51,6 +51,7 @@ def test_a_profile_sets_the_margin_and_the_braking_before_it():
     joints = {name: j | {"margin": 0.1, "limit_deceleration": 0.5} for name, j in joints.items()}
     path, end = dash(profile(lag=0, arm={"joints": joints}, gripper={"open": 0.04}), 1)
     assert (path <= end - 0.1 + 1e-9).all()
+    assert_close(path[-1], end - 0.1, 0.002)
     assert (np.diff(path, axis=0) * 1000 <= np.sqrt(abs(end - 0.1 - path[:-1])) + 0.01).all()
 
 

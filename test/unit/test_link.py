@@ -24,12 +24,13 @@ def finish_chunk(rig):
     run_until(rig, lambda: rig.report.state != MotionState.MOVING)
 
 
-def two_arms():
+def two_arms(seconds=0.6):
+    """Both are so many seconds into a chunk that turns each joint by 0.5 rad in 0.8 s."""
     start = np.linspace(0.5, 1.05, 12)
     rig = Rig(profile("yam", controller="stiff", lag=0), start, ExecutionOptions()).start()
     rows = np.column_stack([start + np.linspace(0, 0.5, 24)[:, None], np.ones((24, 2))])
     ScriptedPolicy(rig, lambda _: rows, 0)()
-    rig.run(0.6)
+    rig.run(seconds)
     return rig
 
 
@@ -110,7 +111,8 @@ def test_a_lost_hold_is_sent_again():
     rig.commands_lost = True
     rig.arm.scale_speed(0, rig.time)
     rig.run(0.5)
-    rig.commands_lost, paused_at = False, rig.arm.reference(rig.time)
+    rig.commands_lost = False
+    paused_at = rig.arm.reference(rig.time)
     rig.run(0.2)
     rig.arm.scale_speed(1, rig.time)
     rig.run(1)
@@ -118,13 +120,14 @@ def test_a_lost_hold_is_sent_again():
 
 
 def test_a_pause_of_one_arm_stops_both():
-    rig = two_arms()
+    rig = two_arms(0.25)
     rig.arm.scale_speed(0, rig.time)
     rig.run(1)
     rested_at = rig.references[-1][-1]
     rig.arm.scale_speed(1, rig.time)
     rig.run(1)
     assert_close(rig.references[-1][-1], rested_at, 1e-12)
+    assert (rested_at - rig.references[0][0]).max() < 0.4  # Neither finished its chunk.
     assert rig.report.reason == "waiting for a chunk"
 
 

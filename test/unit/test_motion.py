@@ -34,8 +34,7 @@ def test_a_slow_first_chunk_on_a_still_arm_skips_no_row(mode):
 
 def test_stop_and_go_observes_only_at_rest_and_ends_on_the_last_row():
     rig, policy = moving()
-    while not rig.report.wanted_since:
-        rig.tick()
+    run_until(rig, lambda: rig.report.wanted_since)
     assert is_still(rig)
     assert rig.report.row == 23
     assert_close(rig.arm.reference(rig.time), line(0.5)(0)[-1, :7], 2e-3)
@@ -79,8 +78,7 @@ def test_a_stiff_arm_gets_the_lag_that_a_soft_one_has():
     positions = []
     for controller in ("soft", "stiff"):
         rig, policy = armed(controller=controller, mode="continuous")
-        while rig.report.progress < 40:
-            rig.run(0.01, policy)
+        run_until(rig, lambda rig=rig: rig.report.progress >= 40, policy)
         positions.append(rig.arm.position[0])
     assert_close(positions, [0.5 * (40 / 15 - DROID_LAG)] * 2, 0.02)
 

@@ -1,10 +1,13 @@
-"""Whatever comes, and whenever, the controller's curve keeps to its limits and ends at rest."""
+"""Whatever comes, and whenever, the controller's curve keeps to its limits and ends at rest.
+
+Each case is drawn from its seed alone. Hypothesis mixes in the constants of whichever modules are
+imported, so its cases would depend on the tests that ran before.
+"""
 
 from contextlib import suppress
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 
 from dreamzero_ros.motion.limits import STEP, Limits
 from dreamzero_ros.motion.timeline import FROZEN_STEPS, PLANNED_STEPS
@@ -20,9 +23,12 @@ from support.robots import HOME, profile
 
 
 def mend(rig):
+    """Undo every lasting event, except a step of the clock."""
     rig.task = PolicyReport(rig.time, 1, "a task")
     rig.joints_silent = rig.arm.blocked = rig.commands_lost = rig.feedback_lost = False
-    rig.command_delay, rig.feedback_delay, rig.lie = TICK, 0, lambda position: position
+    rig.command_delay = TICK
+    rig.feedback_delay = 0
+    rig.lie = lambda position: position
 
 
 def rearm(rig):
@@ -94,7 +100,8 @@ class WatchedRig(Rig):
 
     def send(self):
         super().send()
-        report, ongoing = self.report, self.faults and self.faults[-1][2] is None
+        report = self.report
+        ongoing = self.faults and self.faults[-1][2] is None
         if report.state == MotionState.FAULT and not ongoing:
             self.faults.append([report.reason, len(self.references), None])
         elif report.state.armed and ongoing:
@@ -103,7 +110,8 @@ class WatchedRig(Rig):
     def check_travel_after_faults(self, trusted_link):
         """What was sent already, braking from there, and for a blocked arm the way back."""
         execution = self.supervisor.execution
-        limits, sent_steps = execution.limits, FROZEN_STEPS if trusted_link else PLANNED_STEPS
+        limits = execution.limits
+        sent_steps = FROZEN_STEPS if trusted_link else PLANNED_STEPS
         seconds = (sent_steps + 1) * STEP + execution.timeline.delay
         for reason, first, last in self.faults:
             path = np.vstack(self.references[first:last])
@@ -116,6 +124,7 @@ class WatchedRig(Rig):
 
 
 def hostile(kind, rig, generator):
+    """Draw a chunk of one kind that begins where the arm is."""
     count = int(generator.choice([2, 3, 24, 24, 24, 48]))
     steps = {
         "wander": generator.normal(0, 0.03, (count, 8)),
@@ -128,22 +137,31 @@ def hostile(kind, rig, generator):
         return np.append(rig.arm.position, 0) + steps.cumsum(axis=0)
 
 
-@settings(max_examples=60)
-@given(
-    seed=st.integers(0, 2**32),
-    kinds=st.lists(st.sampled_from(["wander", "dash", "shake", "leap"] * 3 + ["junk"]), min_size=1),
-    latencies=st.lists(st.floats(0, 0.6) | st.floats(0, 5), min_size=1, max_size=4),
-    events=st.dictionaries(st.integers(0, 699), st.sampled_from([*EVENTS, "rearm"]), max_size=6),
-    options=st.builds(ExecutionOptions, st.sampled_from(MODES), st.sampled_from([1.0, 1.0, 0.3])),
-    controller=st.sampled_from(["soft", "stiff"]),
-    edge=st.sampled_from([0, 0.9, 1]),
-    jerk=st.sampled_from([125, 20, 2000]),
-    release=st.sampled_from(["jazzy", "humble"]),
-)
-def test_no_limit_is_exceeded_and_nothing_jumps(
-    seed, kinds, latencies, events, options, controller, edge, jerk, release
-):
-    robot, generator = profile(controller=controller), np.random.default_rng(seed)
+def pick(generator, options):
+    return options[generator.integers(len(options))]
+
+
+def draw_events(generator, names, ticks, most):
+    """Up to `most` of the events, by the tick at which each happens."""
+    count = generator.integers(most + 1)
+    return {int(generator.integers(ticks)): pick(generator, names) for _ in range(count)}
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_no_limit_is_exceeded_and_nothing_jumps(seed):
+    generator = np.random.default_rng(seed)
+    all_kinds = ["wander", "dash", "shake", "leap"] * 3 + ["junk"]
+    kinds = generator.choice(all_kinds, generator.integers(1, 9))
+    longest_latencies = generator.choice([0, 0.6, 0.6, 5], generator.integers(1, 5))
+    latencies = generator.uniform(0, longest_latencies)
+    events = draw_events(generator, [*EVENTS, "rearm"], ticks=700, most=6)
+    options = ExecutionOptions(pick(generator, MODES), pick(generator, [1.0, 1.0, 0.3]))
+    controller = pick(generator, ["soft", "stiff"])
+    edge = pick(generator, [0, 0.9, 1])
+    jerk = pick(generator, [125, 20, 2000])
+    release = pick(generator, ["jazzy", "humble"])
+
+    robot = profile(controller=controller)
     changes = {"jerk": jerk, "tracking_error": 0.6 if controller == "soft" else None}
     joints = {
         name: joint.model_copy(update=changes) for name, joint in robot.arms[0].joints.items()
@@ -179,18 +197,11 @@ def test_no_limit_is_exceeded_and_nothing_jumps(
     check(rig)
 
 
-@settings(max_examples=15)
-@given(
-    seed=st.integers(0, 2**32),
-    factors=st.lists(st.sampled_from([0, 0.1, 0.5, 0.8, 1]), min_size=3, max_size=3),
-    events=st.dictionaries(
-        st.integers(0, 449),
-        st.sampled_from(["a lost command", "lost commands", "stop"]),
-        max_size=2,
-    ),
-)
-def test_a_speed_slider_slows_the_arm_and_hardly_steps_its_reference(seed, factors, events):
+@pytest.mark.parametrize("seed", range(15))
+def test_a_speed_slider_slows_the_arm_and_hardly_steps_its_reference(seed):
     generator = np.random.default_rng(seed)
+    factors = generator.choice([0, 0.1, 0.5, 0.8, 1], 3)
+    events = draw_events(generator, ["a lost command", "lost commands", "stop"], ticks=450, most=2)
     rig = Rig(profile(), HOME, ExecutionOptions("continuous")).start()
     policy = ScriptedPolicy(rig, lambda _: hostile("dash", rig, generator), 0.05)
     rig.arm.scale_speed(0.5, rig.time)
@@ -207,13 +218,11 @@ def test_a_speed_slider_slows_the_arm_and_hardly_steps_its_reference(seed, facto
     assert rig.arm.largest_step < 1e-3
 
 
-@settings(max_examples=10)
-@given(seed=st.integers(0, 2**32), mode=st.sampled_from(MODES))
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("seed", range(5))
 def test_the_fingertip_never_leaves_its_box(seed, mode):
-    generator, box = (
-        np.random.default_rng(seed),
-        {"x": [0.25, 0.5], "y": [-0.2, 0.15], "z": [0.08, 1]},
-    )
+    generator = np.random.default_rng(seed)
+    box = {"x": [0.25, 0.5], "y": [-0.2, 0.15], "z": [0.08, 1]}
     rig = Rig(
         profile("demo", arm={"workspace": box}), [-0.7, 1.45, 0.03], ExecutionOptions(mode), URDF
     ).start()

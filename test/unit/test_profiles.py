@@ -90,8 +90,10 @@ def test_a_contradiction_is_refused(changes, words):
 
 
 def test_a_profile_is_data():
-    with pytest.raises(ProfileError, match="line 1"):
+    with pytest.raises(ProfileError, match="line 1") as caught:
         parse_profile("version: !!python/object/apply:os.getcwd []", "mine.yaml")
+    # A loader that ran the tag would refuse its result on line 1 too.
+    assert "could not determine a constructor" in str(caught.value)
 
 
 def test_an_unknown_name_lists_the_shipped_profiles():

@@ -33,7 +33,7 @@ class CollisionLimit(Limit):
     """
 
     def __init__(self, clearances: "Clearances") -> None:
-        self._clearances = clearances
+        self.clearances = clearances
         self._position = np.zeros(clearances.levers.shape[1])
         self._rooms = np.full(len(clearances.names), -np.inf)
         """Lower bounds on the rooms at `_position`. Those that were measured there are exact."""
@@ -47,14 +47,14 @@ class CollisionLimit(Limit):
     def gaps(self) -> str:
         """What it cannot check, as the end of the sentence "collisions are not checked", or ""."""
         gaps = []
-        if joints := sorted(self._clearances.unknown_joints):
+        if joints := sorted(self.clearances.unknown_joints):
             gaps.append(f"across {listing(joints)}, which the profile does not drive")
-        if links := sorted(self._clearances.enclosing):
+        if links := sorted(self.clearances.enclosing):
             gaps.append(f"with {listing(links)}, whose convex hull contains the arm; list boxes")
         return ", nor ".join(gaps)
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
-        clearances = self._clearances
+        clearances = self.clearances
         near = _NEAR + clearances.levers @ abs(velocity) * _LOOK_AHEAD
         self._rooms = self._rooms_at(position, self._position, self._rooms, near)
         self._position = position
@@ -76,7 +76,7 @@ class CollisionLimit(Limit):
         rooms = self._rooms
         least = np.minimum(rooms - _NOISE, 0)
         travel = abs(np.diff(path, axis=0)).sum(axis=0)
-        if (rooms - self._clearances.levers @ travel >= least).all():
+        if (rooms - self.clearances.levers @ travel >= least).all():
             return True
         for following in path[1:]:
             rooms = self._rooms_at(following, position, rooms, least)
@@ -92,7 +92,7 @@ class CollisionLimit(Limit):
 
         A pair whose bound falls below `exact_below` is measured.
         """
-        clearances = self._clearances
+        clearances = self.clearances
         rooms = rooms - clearances.levers @ abs(position - before)
         pairs = (rooms < exact_below).nonzero()[0]
         if len(pairs):
