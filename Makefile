@@ -6,13 +6,18 @@ GPU_PYTHON ?= .venv-gpu/bin/python
 # The environment is made only if it is the one that is used.
 GPU_SETUP = $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/.installed)
 
-.PHONY: demo test test-gpu test-null-gpu setup lint clean
+.PHONY: demo test test-quick test-gpu test-null-gpu setup lint clean
 
 demo: setup
 	.venv/bin/dreamzero demo
 
 test: setup .venv/.test-interfaces .venv/openpi/.installed
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile
+
+# The unit tests, without those that take seconds each.
+test-quick: setup .venv/.test-interfaces
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile \
+	  -m 'not heavy and not slow' test/unit
 
 # For a computer with a card. With `ON="test/support/null_gpu/run h100"` it is rehearsed without.
 test-gpu: $(GPU_SETUP)

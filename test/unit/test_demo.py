@@ -18,6 +18,7 @@ def test_the_checkpoint_is_small_and_moves_no_hardware(engine):
     assert not engine.embodiment.hardware_allowed
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("colour", "mode"), zip(COLOURS, ["stop_and_go", "continuous", "continuous"], strict=True)
 )

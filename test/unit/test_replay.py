@@ -31,6 +31,7 @@ def assert_expected(result, name):
         assert_close(result[key], expected[key], 1e-4)
 
 
+@pytest.mark.heavy
 @needs_shared
 @pytest.mark.parametrize(
     "path",
@@ -59,6 +60,7 @@ def fast(rgb, stamp, camera):
     return [image(stamp + index * SECOND // 30, 255 - rgb if index else rgb) for index in range(6)]
 
 
+@pytest.mark.heavy
 @needs_shared
 @pytest.mark.parametrize(
     ("name", "form"),
@@ -106,6 +108,7 @@ def test_the_result_has_a_version_and_the_robots_own_units(plain):
     assert_close(plain["absolute"], plain["actions"] * [1, 1, 1, 1, 1, 1, 1, 0.7929], 1e-9)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "form", ["no metadata", "split", "zstd files", "zstd messages", "namespace"]
 )
