@@ -5,6 +5,7 @@ import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
+from dreamzero_ros.msg import ActionChunk
 from visualization_msgs.msg import MarkerArray
 
 from dreamzero_ros import demo
@@ -21,22 +22,29 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
     def points(marker):
         return [[point.x, point.y, point.z] for point in marker.points]
 
+    def is_moving(array):
+        return any("\nmoving\n" in marker.text for marker in array.markers)
+
     with Cell() as cell:
-        arrays = cell.listen(MarkerArray, "dreamzero/markers")
+        arrays = cell.listen_with_times(MarkerArray, "dreamzero/markers")
+        chunks = cell.listen_with_times(ActionChunk, "dreamzero/action_chunk")
         cell.start("policy-node", robot=cell.robot, checkpoint=demo.CHECKPOINT, quality="fast")
         cell.start_motion(speed_scale=0.5)
         cell.wait(lambda: arrays, 120)
         cell.set_moving()
-        cell.spin(1)
-        moving = {marker.ns: marker for marker in arrays[-1].markers[1:]}
-        chunk = cell.chunks[-1]
+        cell.drain()
+        arrays.clear()
+        drawn_at, array = cell.wait(lambda: [entry for entry in arrays if is_moving(entry[1])])[0]
+        moving = {marker.ns: marker for marker in array.markers[1:]}
         cell.call("dreamzero/stop")
         cell.wait_for_rest()
         count = len(cell.chunks)  # While a chunk is computed, the drawing waits.
         cell.wait(lambda: len(cell.chunks) > count)
+        cell.drain()
         arrays.clear()
         cell.wait(lambda: arrays)
-        (taken,) = (marker for marker in arrays[-1].markers if marker.ns == "taken")
+        (taken,) = (marker for marker in arrays[-1][1].markers if marker.ns == "taken")
+    chunk = [chunk for sent_at, chunk in chunks if sent_at < drawn_at][-1]
     assert {marker.header.frame_id for marker in moving.values()} == {"base"}
     assert_close(points(moving["planned"]), tips(chunk.absolute), 1e-9)
     assert moving["planned"].colors[0].b > 0.9 > 0.2 > moving["planned"].colors[-1].b

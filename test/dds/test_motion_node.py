@@ -87,7 +87,10 @@ def test_an_exception_in_a_callback_brakes_a_forward_controller_before_the_node_
         cell.callback(node.kill)
         cell.send_chunk()
         cell.wait(lambda: node.poll() is not None)
-        cell.spin(0.2)
+        cell.wait(
+            lambda: cell.node.count_publishers(f"{cell.namespace}/arm_controller/commands") == 0
+        )
+        cell.drain()
         steps = np.diff([message.data[0] for message in streamed])
         assert node.returncode == 1
         assert "a planted bug" in cell.statuses[-1].reason

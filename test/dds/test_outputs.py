@@ -38,7 +38,7 @@ def test_a_pause_of_the_simulators_process_is_no_fault_of_its_arm(output):
         cell.start_motion()
         cell.send_chunk()
         cell.wait(lambda: cell.statuses[-1].row > 2)
-        time.sleep(0.7)
+        time.sleep(0.7)  # This is the pause under test: the simulator runs in this process.
         cell.finish()
         assert cell.simulator.rejections == []
 
@@ -72,12 +72,12 @@ def test_hardware_is_not_driven_where_its_controller_cannot_be_watched(tmp_path,
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with Scripted() as cell:
         cell.start_motion(simulated=False)
-        assert cell.motion.wait(30) == 1
+        assert cell.motion.wait(120) == 1
         assert "control_msgs is not installed" in cell.log
 
 
 def gripper_cell(output):
-    """Its action server accepts each goal, and leaves the rest to the test."""
+    """Return a cell, and the goals that its gripper has accepted and left to the test."""
     cell = Scripted(grippers=[GRIPPER | {"output": output, "max_effort": 20}])
     goals = []
     parallel = output.startswith("parallel")
@@ -144,5 +144,5 @@ def test_a_controller_that_follows_someone_else_is_a_fault():
         cell.wait(
             lambda: "the controller's reference for shoulder" in cell.diagnostic("dreamzero_motion")
         )
-        cell.spin(0.5)
+        cell.wait_for_later(cell.statuses, 10)
         assert cell.sent == []

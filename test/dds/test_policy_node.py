@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,8 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from action_msgs.msg import GoalStatus
 from dreamzero_ros.action import ExecuteInstruction
-from dreamzero_ros.msg import ActionChunk
+from dreamzero_ros.msg import ActionChunk, PolicyStatus
 from rcl_interfaces.srv import DescribeParameters, SetParameters
-from rclpy.action import ActionClient
 from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
 from rosgraph_msgs.msg import Clock
@@ -29,7 +29,7 @@ from support.recordings import generated, stamp
 from support.reference import RANDOM_CHECKPOINT, assert_close, needs_shared
 from support.rig import START, image, joint_state
 from support.robots import ARM, HOME, KNUCKLE, TOPICS, compressed, encoded, text
-from support.ros import World, blue_block
+from support.ros import SharedWorld, World, blue_block
 
 PICTURE = np.full((36, 64, 3), 99, np.uint8)
 
@@ -132,13 +132,14 @@ def test_a_bad_setting_ends_the_node_with_the_fix_and_no_traceback(settings, wor
 
 
 class Live(World):
-    """A node and drivers that run until the module's end. `tamper` may change or drop a message."""
+    """A policy node and its drivers. `tamper` may change or drop each topic's messages."""
 
     def __init__(self, **settings):
         super().__init__()
         settings = {"checkpoint": RANDOM_CHECKPOINT, "quality": "fast", "guidance": 1} | settings
         self.process = self.start("policy-node", **settings)
         self.chunks = self.listen(ActionChunk, "dreamzero/action_chunk")
+        self.heartbeats = self.listen(PolicyStatus, "dreamzero/policy_status")
         self.tamper = {}
         self.advertise(
             [
@@ -150,7 +151,7 @@ class Live(World):
         self.node.create_timer(0.1, self._publish)
 
     def _sensors(self):
-        now = self.node.get_clock().now().nanoseconds
+        now = self.now()
         return {"joint_states": joint_state(now, [*ARM, KNUCKLE], [*HOME, 0])} | {
             t: image(now, PICTURE) for t in TOPICS
         }
@@ -161,25 +162,43 @@ class Live(World):
                 self.publish(topic + "/compressed" * hasattr(changed, "format"), changed)
 
     def next_chunk(self):
+        """Return the first chunk that arrives from now on."""
+        self.drain()
         count = len(self.chunks)
         return self.wait(lambda: self.chunks[count:])[0]
 
     def send_goal(self, instruction, time_limit, feedback=None):
-        if not hasattr(self, "_goals"):
-            self._goals = ActionClient(
-                self.node, ExecuteInstruction, "dreamzero/execute_instruction"
-            )
-            self.wait(self._goals.server_is_ready)
-            self.spin(0.3)
         goal = ExecuteInstruction.Goal(instruction=instruction, time_limit=time_limit)
-        return self.result(self._goals.send_goal_async(goal, feedback))
+        return self.result(self.action_client().send_goal_async(goal, feedback))
+
+    def wait_until_dropped(self, topic):
+        """Wait until the node has unsubscribed from a camera's topic, in favour of its other."""
+        self.wait(lambda: self.publishers[topic].get_subscription_count() == 0)
 
 
-@pytest.fixture(scope="module")
-def live():
+@contextmanager
+def running_node():
     with Live() as world:
         yield world
         assert "Traceback" not in world.log
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with SharedWorld(running_node) as shared:
+        yield shared
+
+
+@pytest.fixture
+def live(shared):
+    """A running node that other tests may have used, with sound drivers and no chunk heard."""
+    world = shared.get()
+    world.drain()
+    world.chunks.clear()
+    yield world
+    world.tamper = {}
+    if world.process.poll() is not None:
+        shared.discard()
 
 
 BROKEN_JPEG = b"\xff\xd8\xff" + bytes(50) + b"\xff\xd9"
@@ -204,11 +223,12 @@ def test_a_fault_is_named_gives_no_chunk_and_heals(live, fault):
     live.publish("instruction", text("wave"))
     live.next_chunk()
     live.tamper = {topic: change}
-    began = live.node.get_clock().now().nanoseconds
+    began = live.now()
+    logged = len(live.log)
     live.wait(lambda: all(part in live.diagnostic("dreamzero") for part in (topic, words)))
-    live.spin(2.0)
+    live.wait_for_later(live.heartbeats, 20)  # A chunk would be due once in every 16.
     assert max(stamp_of(chunk.header.stamp) for chunk in live.chunks) <= began
-    assert 1 <= sum(words in line and topic in line for line in live.log.splitlines()) <= 6
+    assert 1 <= sum(words in line and topic in line for line in live.log[logged:].splitlines()) <= 6
     live.tamper = {}
     # A chunk that was observed before the fault may still be on its way.
     healed = live.wait(lambda: [c for c in live.chunks if stamp_of(c.header.stamp) > began])
@@ -218,10 +238,10 @@ def test_a_fault_is_named_gives_no_chunk_and_heals(live, fault):
 def test_a_camera_may_switch_to_its_compressed_topic(live):
     live.publish("instruction", text("wave"))
     live.tamper = {TOPICS[0]: lambda m: compressed(stamp(m), encoded(PICTURE))}
-    live.spin(1.5)
+    live.wait_until_dropped(TOPICS[0])
     assert live.next_chunk().instruction == "wave"
     live.tamper = {}
-    live.spin(1.5)
+    live.wait_until_dropped(f"{TOPICS[0]}/compressed")
 
 
 def test_no_chunk_is_published_for_an_instruction_that_has_changed(live):
@@ -236,7 +256,8 @@ def test_the_reset_service_starts_a_new_episode(live):
     live.publish("instruction", text("wave"))
     before = live.next_chunk()
     assert live.call("dreamzero/reset").success
-    after = live.next_chunk()
+    episode = live.wait_for_later(live.heartbeats).episode_id
+    after = live.wait(lambda: [c for c in live.chunks if c.episode_id == episode])[0]
     assert (after.sequence, after.restarted, after.episode_id == before.episode_id) == (
         0,
         True,
@@ -250,6 +271,7 @@ def test_a_goal_runs_until_its_time_limit_with_feedback(live):
     limit = 2 + 3 * live.next_chunk().inference_time
     outcome = live.result(live.send_goal("stir", limit, feedback.append).get_result_async())
     live.wait(lambda: live.diagnostic("dreamzero") == "waiting for an instruction")
+    live.drain()
     assert (outcome.status, outcome.result.message) == (
         GoalStatus.STATUS_SUCCEEDED,
         "the time limit was reached",

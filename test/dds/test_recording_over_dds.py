@@ -17,6 +17,12 @@ from support.recordings import assert_replays, described
 from support.reference import assert_close
 
 
+def wait_until_written(cell, path):
+    """Wait until each chunk that has been heard is in the recording, byte for byte."""
+    for chunk in list(cell.chunks):
+        cell.wait(lambda chunk=chunk: chunk.absolute.tobytes() in path.read_bytes())
+
+
 def test_a_live_run_outlasts_a_full_disk_and_a_kill_and_replays_to_its_chunks(tmp_path, capsys):
     with Cell() as cell:
         settings = {"checkpoint": demo.CHECKPOINT, "steps": "mask4", "seed": 3, "guidance": 1}
@@ -26,8 +32,8 @@ def test_a_live_run_outlasts_a_full_disk_and_a_kill_and_replays_to_its_chunks(tm
         cell.set_moving()
         count = len(cell.chunks)
         cell.wait(lambda: len(cell.chunks) > count + 1)
-        cell.spin(0.5)
         (path,) = (tmp_path / "bags").glob("*.mcap")
+        wait_until_written(cell, path)
         resource.prlimit(policy.pid, resource.RLIMIT_FSIZE, (path.stat().st_size + 999,) * 2)
         cell.wait(lambda: "recording has ended: [Errno 27]" in cell.diagnostic("dreamzero"))
         count = len(cell.chunks)
@@ -44,7 +50,7 @@ def test_a_live_run_outlasts_a_full_disk_and_a_kill_and_replays_to_its_chunks(tm
 
 
 def assert_shows_the_robot(path):
-    """Each /tf puts the demo arm's tip where the joint states of that stamp do."""
+    """Check that each /tf puts the demo arm's tip where the joint states of that stamp do."""
     types = {recording.JOINTS: "sensor_msgs/msg/JointState", "/tf": "tf2_msgs/msg/TFMessage"}
     tips = {}
     compared = []

@@ -3,7 +3,6 @@
 import signal
 from contextlib import contextmanager
 
-import numpy as np
 import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
@@ -11,23 +10,45 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 from action_msgs.msg import GoalStatus
 from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.msg import MotionStatus
-from rclpy.action import ActionClient
 from rclpy.parameter import Parameter
 from std_msgs.msg import Bool, String
 
 from dreamzero_ros.nodes.support.subscriptions import LATCHED
 from support.cell import Cell, end_of
 from support.reference import assert_close
+from support.ros import MOTION_NODE, SharedWorld
 
 
-@pytest.fixture(scope="module")
-def cell():
+@contextmanager
+def running_cell():
     with Cell(check_cameras=True) as cell:
         cell.instruction.publish(String(data="touch the red block"))
         cell.start_motion()
         cell.start_policy()
         yield cell
         assert "Traceback" not in cell.log
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with SharedWorld(running_cell) as shared:
+        yield shared
+
+
+@pytest.fixture
+def cell(shared):
+    """A cell that other tests may have used. Both of its nodes run."""
+    cell = shared.get()
+    yield cell
+    if cell.policy.poll() is not None or cell.motion.poll() is not None:
+        shared.discard()
+
+
+@pytest.fixture
+def new_cell(shared):
+    """A cell whose nodes have just been launched."""
+    shared.discard()
+    return shared.get()
 
 
 @contextmanager
@@ -39,20 +60,39 @@ def frozen(process):
         process.send_signal(signal.SIGCONT)
 
 
-def assert_stopped(cell, words, node="dreamzero_motion"):
+def assert_stopped(cell, words, node=MOTION_NODE):
+    """Only the loss of the motion node is told by another `node`."""
     cell.wait(lambda: words in cell.diagnostic(node))
-    cell.wait_for_rest()
+    cell.wait_for_rest(motion_node_runs=node == MOTION_NODE)
     cell.check_curve()
 
 
-def test_launching_with_a_latched_instruction_moves_nothing(cell):
+def test_launching_with_a_latched_instruction_moves_nothing(new_cell):
+    cell = new_cell
     cell.wait(lambda: len(cell.chunks) >= 2, 120)
+    cell.wait_for_later(cell.statuses)
     assert (cell.sent, cell.statuses[-1].state) == ([], MotionStatus.DISARMED)
+
+
+def wait_until_asked_for(cell, parameter):
+    """Wait until the motion node has had the controller's present value of a parameter."""
+    (service,) = (s for s in cell.simulator.services if s.srv_name.endswith("/get_parameters"))
+    answer = service.callback
+    asked = []
+
+    def note_and_answer(request, response):
+        asked.extend(request.names)
+        return answer(request, response)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(service, "callback", note_and_answer)
+        cell.wait(lambda: asked.count(parameter) >= 2)  # It drops an answer that comes late.
+    cell.wait_for_later(cell.statuses)
 
 
 def test_a_controller_that_restarts_from_the_measured_state_is_refused_with_the_fix(cell):
     cell.simulator.set_parameters([Parameter("interpolate_from_desired_state", value=False)])
-    cell.spin(1.5)
+    wait_until_asked_for(cell, "interpolate_from_desired_state")
     reply = cell.call("dreamzero/arm")
     cell.simulator.set_parameters([Parameter("interpolate_from_desired_state", value=True)])
     assert not reply.success
@@ -92,20 +132,14 @@ def test_a_silent_input(cell, source, words):
     assert_stopped(cell, words)
 
 
-def test_a_black_camera(cell, monkeypatch):
+def test_a_black_camera(cell):
     cell.set_moving()
-    photograph = cell.simulator._photograph
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            cell.simulator,
-            "_photograph",
-            lambda q: photograph(q) | {"wrist": np.zeros((8, 8, 3), "u1")},
-        )
-        assert_stopped(cell, "camera/wrist/image_raw: its picture is black")
+    cell.covered.add("wrist")
+    assert_stopped(cell, "camera/wrist/image_raw: its picture is black")
 
 
 def test_a_blocked_arm_is_released_and_aborts_the_goal(cell):
-    goals = ActionClient(cell.node, ExecuteInstruction, "dreamzero/execute_instruction")
+    goals = cell.action_client()
     cell.set_moving()
     request = ExecuteInstruction.Goal(instruction=cell.chunks[-1].instruction, time_limit=60.0)
     goal = cell.result(goals.send_goal_async(request))
@@ -137,7 +171,8 @@ def test_a_frozen_policy_node(cell):
     cell.set_moving()
     with frozen(cell.policy):
         assert_stopped(cell, "the policy node is dead or silent")
-    cell.spin(1)
+    cell.wait_for_later(cell.heartbeats, 3)
+    cell.wait_for_later(cell.statuses, 3)
     assert cell.statuses[-1].state == MotionStatus.FAULT
 
 
@@ -148,7 +183,7 @@ def test_a_frozen_motion_node_also_stays_still_when_it_thaws(cell):
         heard = len(cell.sent)
         thaw = cell.now()
     cell.wait(lambda: "fault" in cell.diagnostic("dreamzero_motion"))
-    cell.spin(0.5)
+    cell.wait_for_later(cell.statuses, 10)
     # A freeze in the instant of sending holds one back. A controller rejects it once it has ended.
     late = [message for _, message in cell.sent[heard:]]
     assert len(late) <= 1
@@ -167,7 +202,7 @@ def test_an_ended_motion_node_comes_back_disarmed(cell, number, status):
     assert cell.motion.wait(10) == status
     cell.start_motion()
     cell.wait(lambda: cell.diagnostic("dreamzero_motion") == "disarmed: not armed yet")
-    cell.spin(0.5)
+    cell.wait_until_discovered_by(MOTION_NODE)
 
 
 def test_a_killed_policy_node(cell):

@@ -1,7 +1,6 @@
 """A work cell of real processes: the simulated arm, the motion node, and a policy."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
@@ -29,10 +28,13 @@ MILLISECOND = SECOND // 1000
 
 
 def end_of(trajectory):
+    """Return the time of a JointTrajectory's last point, in nanoseconds."""
     return stamp_of(trajectory.header.stamp) + stamp_of(trajectory.points[-1].time_from_start)
 
 
 class Cell(MotionWorld):
+    """The demo's arm and cameras, simulated in this process. `changes` go into its profile."""
+
     def __init__(self, urdf=URDF, start=None, **changes):
         super().__init__(arming_seconds=15)
         self.robot = self.folder / "robot.yaml"
@@ -42,20 +44,20 @@ class Cell(MotionWorld):
         if start:
             self.scene = replace(self.scene, start=np.array(start))
         self.limits = Limits.of(self.profile, Description(URDF))
-        cameras = partial(photograph, self.scene)
+        self.covered = set()
+        """The views whose pictures are black."""
         self.simulator = self.add(
-            Simulator(self.profile, self.scene.start, cameras, urdf, self.namespace)
+            Simulator(self.profile, self.scene.start, self._photograph, urdf, self.namespace)
         )
         self.arm = self.simulator.arm
         self.chunks = self.listen(ActionChunk, "dreamzero/action_chunk")
         self.instruction = self.node.create_publisher(String, "instruction", LATCHED)
-        self.sent = []
-        self.node.create_subscription(
-            JointTrajectory, "arm_controller/joint_trajectory", self._on_sent, 1000
-        )
+        self.sent = self.listen_with_times(JointTrajectory, "arm_controller/joint_trajectory")
+        self.heartbeats = self.listen(PolicyStatus, "dreamzero/policy_status")
 
-    def _on_sent(self, message, info):
-        self.sent.append((info["source_timestamp"], message))
+    def _photograph(self, positions):
+        black = dict.fromkeys(self.covered, np.zeros((8, 8, 3), np.uint8))
+        return photograph(self.scene, positions) | black
 
     def start_motion(self, **settings):
         self.motion = self.start(
@@ -68,51 +70,75 @@ class Cell(MotionWorld):
         )
         self.wait(lambda: self.chunks, 120)
 
-    def now(self):
-        return self.node.get_clock().now().nanoseconds
-
     def speed(self):
+        """Return the largest speed of a joint's setpoint."""
         return abs(self.arm.reference(self.now(), 1)).max()
 
     def set_moving(self):
-        """From the start, towards the furthest block."""
+        """Put the arm at its start, and have the policy move it towards the furthest block."""
         self.call("dreamzero/stop")
         self.wait_for_rest()
         self.arm.blocked = False
         self.simulator.silent = set()
-        self.sent = []
+        self.covered.clear()
+        self.sent.clear()
         self.simulator.rejections.clear()
         self.arm.hold(self.scene.start, self.now())
-        self.instruction.publish(
-            String(data=f"touch the {COLOURS[self.scene.blocks[:, 1].argmax()]} block")
-        )
-        self.spin(0.5)
+        instruction = f"touch the {COLOURS[self.scene.blocks[:, 1].argmax()]} block"
+        self.instruction.publish(String(data=instruction))
+        self.wait_for_the_arm_to_settle()
+
+        def policy_is_ready():
+            heartbeat = self.wait_for_later(self.heartbeats)
+            return heartbeat.instruction == instruction and not heartbeat.problem
+
+        self.wait(policy_is_ready)
         self.arm_robot()
         self.wait(lambda: self.speed() > 0.3)
 
-    def wait_for_rest(self):
-        """Until the last trajectory has run out, and none has followed."""
+    def wait_for_the_arm_to_settle(self):
+        """Wait until the simulator has run every command so far, and the arm has followed."""
+        self._wait_for_the_simulator()
+        self.wait(lambda: abs(self.arm.velocity).max() < 1e-3)
+
+    def wait_for_rest(self, motion_node_runs=True):
+        """Wait until the last trajectory has run out, and none has followed."""
 
         def over():
-            return not self.sent or self.now() > end_of(self.sent[-1][1]) + SECOND // 5
+            now = self.now()
+            if self.sent and now <= end_of(self.sent[-1][1]):
+                return False
+            if motion_node_runs:  # It sends a tick's trajectory before that tick's status.
+                self.wait_for_later(self.statuses, 2)
+            self.drain()
+            return not self.sent or now > end_of(self.sent[-1][1])
 
         self.wait(over)
+        self._wait_for_the_simulator()
         assert self.speed() == 0
 
+    def _wait_for_the_simulator(self):
+        """Wait for its next frame, before which it takes all commands and moves the arm."""
+        pictures = self.simulator.pictures
+        self.wait(lambda: self.simulator.pictures is not pictures)
+
     def check_curve(self):
-        """By the time of sending, because the test's process is no real-time controller."""
+        """Check that the trajectories sent so far keep the limits, and that none was rejected.
+
+        Each counts from when it was sent, because this process is no real-time controller.
+        """
         times = [time + MILLISECOND for time, _ in self.sent]
-        witness = SimulatedArm(self.arm.names, self.scene.start, times[0] - SECOND)
+        controller = SimulatedArm(self.arm.names, self.scene.start, times[0] - SECOND)
         samples = []
         grid = np.arange(times[0] - 50 * MILLISECOND, times[-1] + SECOND, MILLISECOND)
         pieces = np.split(grid, np.searchsorted(grid, times))
-        samples.append(witness.reference(pieces[0]))
+        samples.append(controller.reference(pieces[0]))
         for time, (_, message), piece in zip(times, self.sent, pieces[1:], strict=True):
             offsets = [stamp_of(point.time_from_start) / SECOND for point in message.points]
             positions, velocities = zip(
                 *((p.positions, p.velocities) for p in message.points), strict=True
             )
-            witness.receive(
+            controller.receive(
                 message.joint_names,
                 stamp_of(message.header.stamp),
                 offsets,
@@ -120,13 +146,13 @@ class Cell(MotionWorld):
                 velocities,
                 time,
             )
-            samples.append(witness.reference(piece))
+            samples.append(controller.reference(piece))
         assert_within_limits(np.vstack(samples), self.limits)
         assert self.simulator.rejections == []
 
 
 class Scripted(Cell):
-    """With the test in the place of the policy."""
+    """A cell in which the test takes the place of the policy node."""
 
     def __init__(self, **changes):
         super().__init__(**changes)
@@ -137,7 +163,7 @@ class Scripted(Cell):
         self._chunks = self.node.create_publisher(ActionChunk, "dreamzero/action_chunk", 10)
 
     def send_chunk(self, hardware_allowed=True):
-        """Turns the shoulder by 0.46 rad, and closes the claw half-way there."""
+        """Arm, and send a chunk that turns the shoulder by 0.46 rad and closes the claw."""
         self.arm_robot()
         self.wait(lambda: self.statuses[-1].wanted_since.sec)
         anchor = np.append(self.scene.start, 0.04)[: len(self.profile.joint_names)]
@@ -149,8 +175,9 @@ class Scripted(Cell):
         self._chunks.publish(chunk_message(chunk))
 
     def finish(self):
+        """Wait for the end of that chunk, and check that the arm has arrived."""
         self.wait(
             lambda: self.statuses[-1].row == 23 and self.statuses[-1].state == MotionStatus.HOLDING
         )
-        self.spin(0.1)
+        self.wait_for_the_arm_to_settle()
         assert_close(self.arm.position, self.scene.start + np.array([0.46, 0, 0]), 0.003)

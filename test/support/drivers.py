@@ -32,6 +32,8 @@ def franka_joints(robot_type):
 
 
 class ControllerManager(Node):
+    """ros2_control's manager, which lists each controller with its state in `states`."""
+
     def __init__(self, namespace):
         super().__init__("controller_manager", namespace=namespace)
         self.states = {}
@@ -165,7 +167,7 @@ class Lab(MotionWorld):
         self._sequence = 0
 
     def add_arm(self, controller, joints, start, topic="joint_states", namespace="", urdf=""):
-        """A trajectory controller under its manager. Nothing is taken from the user's profile."""
+        """Add a trajectory controller and its manager, taking nothing from the user's profile."""
         limits = {"range": [-7, 7], "velocity": 1, "acceleration": 1, "jerk": 20}
         arm = {"controller_name": controller, "joints": dict.fromkeys(joints, limits)}
         names = profile("demo", arm=arm, joint_state_topics=[topic])
@@ -180,24 +182,27 @@ class Lab(MotionWorld):
         self.start("motion-node", robot=self.robot)
 
     def refusal(self, words):
-        """Waits until arming is refused with these words, and fails if it is ever allowed."""
+        """Wait until arming is refused with these words, and fail if it is ever allowed."""
 
         def refused():
             reply = self.call("dreamzero/arm")
             assert not reply.success
-            return words in reply.message or self.spin(0.1)
+            return words in reply.message
 
-        self.wait(refused)
+        self.wait(refused, every=0.1)
 
     def send_chunk(self, gripper, grip):
-        """Tells the gripper `grip` at once, and turns the first joint at 0.15 rad/s."""
+        """Send the gripper to `grip` at once, and turn the first joint at 0.15 rad/s.
+
+        Returns the positions at which the arm should end.
+        """
         self.wait(lambda: self.statuses[-1].wanted_since.sec)
         anchor = np.append(self.arm.position, gripper.position)
         rows = np.tile(anchor, (24, 1))
         rows[:, 0] += 0.01 * np.arange(24)
         rows[:, -1] = grip
         self._sequence += 1
-        now = self.node.get_clock().now().nanoseconds
+        now = self.now()
         names = tuple(self.profile.joint_names)
         chunk = JointChunk(now, 1, self._sequence, 0, names, 1 / 15, anchor, rows, True)
         self._chunks.publish(chunk_message(chunk))
@@ -206,7 +211,7 @@ class Lab(MotionWorld):
         return end
 
     def run_chunk(self, gripper, grip):
-        """Returns how far the arm ends from where it should."""
+        """Run that chunk to its end, and return how far the arm is from where it should be."""
         end = self.send_chunk(gripper, grip)
 
         def done():

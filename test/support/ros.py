@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.msg import ActionChunk, MotionStatus
 from lifecycle_msgs.srv import ChangeState, GetState
+from rclpy.action import ActionClient
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import CompressedImage, Image, JointState
@@ -20,16 +22,25 @@ from std_srvs.srv import Trigger
 
 from dreamzero_ros.nodes.support.processes import node_process
 from dreamzero_ros.schema.heap import frozen_heap
-from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.schema.time import SECOND, stamp_of
 from support.recordings import STORE, read, stamp
 from support.reference import BAGS, CHECKPOINTS
 from support.rig import START
 
 KINDS = {kind.__name__: kind for kind in (CompressedImage, Image, JointState, String)}
+POLICY_NODE = "dreamzero"
+MOTION_NODE = "dreamzero_motion"
+
+_MOTION_SERVICES = ("dreamzero/arm", "dreamzero/stop")
+_START_SECONDS = 120
+"""The time-out for whatever has to wait until a node has started and loaded its model."""
 
 
 class World(ExitStack):
-    """Everything in it has a namespace that no other test has."""
+    """A test's node and the processes that it starts, in a namespace that no other test has.
+
+    Callbacks run only while the test waits. Wait for a condition, and never for a length of time.
+    """
 
     def __init__(self, namespace=None):
         super().__init__()
@@ -40,17 +51,20 @@ class World(ExitStack):
         self.executor = SingleThreadedExecutor()
         self.node = self.add(rclpy.create_node("tester", namespace=self.namespace))
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._listeners = []
         self._diagnostics = self.listen(DiagnosticArray, "diagnostics")
         self._clients = {}
         self.publishers = {}
 
     def add(self, node):
+        """Run a node in this process until the world ends."""
         self.executor.add_node(node)
         self.callback(node.destroy_node)
         self.callback(self.executor.remove_node, node)
         return node
 
     def start(self, command, **settings):
+        """Run `dreamzero COMMAND` as a process until the world ends. Its output goes to `log`."""
         log = self.enter_context((self.folder / "log").open("a"))
         options = {"stdout": log, "stderr": log, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
         return self.enter_context(
@@ -61,44 +75,111 @@ class World(ExitStack):
     def log(self):
         return (self.folder / "log").read_text() if (self.folder / "log").exists() else ""
 
+    def now(self):
+        """Return the ROS time in nanoseconds."""
+        return self.node.get_clock().now().nanoseconds
+
     def listen(self, kind, topic):
+        """Return a list to which each message of a topic will be added."""
         heard = []
-        self.node.create_subscription(kind, topic, heard.append, 100)
+        subscription = self.node.create_subscription(kind, topic, heard.append, 100)
+        self._listeners.append((subscription, lambda message, _: heard.append(message)))
         return heard
 
+    def listen_with_times(self, kind, topic):
+        """Like `listen`, but each entry is the time of sending in nanoseconds and the message."""
+        heard = []
+
+        def keep(message, info):
+            heard.append((info["source_timestamp"], message))
+
+        self._listeners.append((self.node.create_subscription(kind, topic, keep, 1000), keep))
+        return heard
+
+    def drain(self):
+        """Take every message that has arrived, so that no topic's list lags behind another's."""
+        for subscription, keep in self._listeners:
+            with subscription.handle:
+                while taken := subscription.handle.take_message(subscription.msg_type, False):
+                    keep(*taken)
+
     def diagnostic(self, node):
-        """The newest message of a node."""
-        statuses = (status for array in reversed(self._diagnostics) for status in array.status)
-        return next((s.message for s in statuses if s.name.endswith(f"/{node}")), "")
+        """Return the text of a node's newest diagnostic status, or "" if there is none."""
+        status = self._newest_diagnostic(node)
+        return status.message if status else ""
 
     def diagnostic_values(self, node):
-        statuses = (status for array in reversed(self._diagnostics) for status in array.status)
-        values = next((s.values for s in statuses if s.name.endswith(f"/{node}")), [])
-        return {pair.key: pair.value for pair in values}
+        status = self._newest_diagnostic(node)
+        return {pair.key: pair.value for pair in status.values} if status else {}
 
-    def spin(self, seconds):
+    def _newest_diagnostic(self, node):
+        statuses = (status for array in reversed(self._diagnostics) for status in array.status)
+        return next((status for status in statuses if status.name.endswith(f"/{node}")), None)
+
+    def _spin(self, seconds):
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             # With another time-out rclpy starts over at the timers, which can starve all else.
             self.executor.spin_once(timeout_sec=0.005)
 
-    def wait(self, condition, seconds=30):
+    def wait(self, condition, seconds=30, every=0.01):
+        """Try `condition` every so many seconds until it is true, and return its value."""
         deadline = time.monotonic() + seconds
         while not (result := condition()):
-            said = [self.diagnostic(node) for node in ("dreamzero", "dreamzero_motion")]
+            said = [self.diagnostic(node) for node in (POLICY_NODE, MOTION_NODE)]
             assert time.monotonic() < deadline, f"timed out. {said}\n{self.log[-1200:]}"
-            self.spin(0.01)
+            self._spin(every)
         return result
 
+    def wait_for_later(self, heard, count=1):
+        """Wait until `count` of the messages in `heard` are stamped after now; return the last."""
+        now = self.now()
+        self.wait(lambda: len(heard) >= count and stamp_of(heard[-count].header.stamp) > now)
+        self.drain()
+        return heard[-1]
+
+    def wait_until_discovered_by(self, node):
+        """Wait until a node knows every publisher, subscription and client that we have made.
+
+        Our side of a match says nothing of theirs, and what is sent too early is lost. DDS
+        announces endpoints in order, so it is enough that the node answers a client made last.
+        """
+        probe = self.node.create_client(GetState, f"{node}/get_state")
+        self.wait(probe.service_is_ready, _START_SECONDS)
+        asked = []
+        ask_again_at = 0.0
+
+        def answered():
+            nonlocal ask_again_at
+            if any(future.done() for future in asked):
+                return True
+            if time.monotonic() > ask_again_at:
+                asked.append(probe.call_async(GetState.Request()))
+                ask_again_at = time.monotonic() + 0.2
+            return False
+
+        self.wait(answered, _START_SECONDS)
+
     def result(self, future):
-        self.wait(future.done, 120)  # Configuring answers only once the model is loaded.
+        self.wait(future.done, _START_SECONDS)  # Configuring answers once the model is loaded.
         return future.result()
 
     def client(self, name, kind=Trigger):
+        """Return a client of one of our nodes' services, once a call to it would be answered."""
         if name not in self._clients:
             self._clients[name] = self.node.create_client(kind, name)
-            self.wait(self._clients[name].service_is_ready, 120)
-            self.spin(0.3)  # A server may not yet know where to send its reply.
+            self.wait(self._clients[name].service_is_ready, _START_SECONDS)
+            server = MOTION_NODE if name in _MOTION_SERVICES else name.partition("/")[0]
+            self.wait_until_discovered_by(server)
+        return self._clients[name]
+
+    def action_client(self):
+        """Return a client of ExecuteInstruction, once a goal would be answered."""
+        name = "dreamzero/execute_instruction"
+        if name not in self._clients:
+            self._clients[name] = ActionClient(self.node, ExecuteInstruction, name)
+            self.wait(self._clients[name].server_is_ready)
+            self.wait_until_discovered_by(POLICY_NODE)
         return self._clients[name]
 
     def call(self, name, kind=Trigger, request=None):
@@ -113,30 +194,31 @@ class World(ExitStack):
         return self.call(f"{node}/change_state", ChangeState, request).success
 
     def advertise(self, messages, qos=lambda topic: 10):
-        """Make a publisher for each topic of a recording, and wait until each is heard."""
+        """Make a publisher for each topic of a bag, and wait until the policy node hears each."""
         for topic, message in dict(messages).items():
             if topic not in self.publishers:
                 kind = KINDS[message.__msgtype__.rpartition("/")[2]]
                 self.publishers[topic] = self.node.create_publisher(kind, topic, qos(topic))
         wanted = [self.publishers[topic] for topic in dict(messages)]
-        self.wait(lambda: all(publisher.get_subscription_count() for publisher in wanted), 120)
-        self.spin(0.5)
+        self.wait(lambda: all(p.get_subscription_count() for p in wanted), _START_SECONDS)
+        self.wait_until_discovered_by(POLICY_NODE)
 
     def publish(self, topic, message):
+        """Publish a message of the rosbags library on a topic that has been advertised."""
         self.publishers[topic].publish(bytes(STORE.serialize_cdr(message, message.__msgtype__)))
 
     def play(self, messages, before_each=lambda stamp: None):
-        """In real time, with the recording's own stamps."""
+        """Publish a bag's messages in real time, with their own stamps."""
         began = time.monotonic()
         first = stamp(messages[0][1])
         for topic, message in messages:
-            self.spin((stamp(message) - first) / SECOND - (time.monotonic() - began))
+            self._spin((stamp(message) - first) / SECOND - (time.monotonic() - began))
             before_each(stamp(message))
             self.publish(topic, message)
 
 
 class MotionWorld(World):
-    """One with a motion node, whose statuses it keeps and which it can arm."""
+    """A world with a motion node, whose statuses it keeps and which it can arm."""
 
     def __init__(self, arming_seconds=30):
         super().__init__()
@@ -144,22 +226,44 @@ class MotionWorld(World):
         self._arming_seconds = arming_seconds
 
     def arm_robot(self):
+        """Ask to arm until the motion node agrees."""
         self.client("dreamzero/arm")  # The node's start is no part of the time that arming has.
         self.wait(lambda: self.statuses)
-        self.wait(
-            lambda: self.call("dreamzero/arm").success or self.spin(0.1), self._arming_seconds
-        )
+        self.wait(lambda: self.call("dreamzero/arm").success, self._arming_seconds, every=0.1)
+
+
+class SharedWorld(ExitStack):
+    """Lets a file's tests use one world, which is slow to start, in any order.
+
+    `open_world` returns a context manager that gives the world.
+    """
+
+    def __init__(self, open_world):
+        super().__init__()
+        self._open_world = open_world
+        self._world = None
+
+    def get(self):
+        """Return the world, which is started if there is none."""
+        if self._world is None:
+            self._world = self.enter_context(self._open_world())
+        return self._world
+
+    def discard(self):
+        """End the world, so that `get` starts a new one."""
+        self._world = None
+        self.close()
 
 
 def blue_block():
-    """A checkpoint, a real recording's first 4 s, and the reference's first chunk for the two."""
+    """Return a checkpoint, a real bag's first 4 s, and the golden first chunk for the two."""
     messages = [(t, m) for t, m, time in read(BAGS / "blue_block") if time <= START + 4 * SECOND]
     expected = np.load(BAGS / "blue_block.expected.npz")["actions"][0] * [*[1] * 7, 0.7929]
     return CHECKPOINTS / "droid-tiny-lowres", messages, expected
 
 
 def first_chunks(world, messages):
-    """Plays a recording to a policy node that has to compile first."""
+    """Play a bag to a policy node that has to compile first, and return at least two chunks."""
     chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
     world.wait(lambda: "]: active" in world.log or "[ERROR]" in world.log, 1200)
     assert "[ERROR]" not in world.log, world.log

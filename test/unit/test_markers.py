@@ -1,5 +1,6 @@
 """The markers' geometry against poses worked out by hand, and pictures that give way."""
 
+import sys
 import threading
 
 import numpy as np
@@ -13,6 +14,7 @@ from dreamzero_ros.schema.reports import JointChunk
 from support.arms import URDF
 from support.reference import PORTABLE, Case, assert_close
 from support.robots import profile
+from support.servers import eventually
 
 NAMES = ("shoulder", "elbow", "lift", "jaw")
 HAND = {"key": "gripper", "joint": "jaw", "open": 0.04, "closed": 0}
@@ -56,6 +58,17 @@ def test_a_turned_joint_an_offset_and_a_makers_additions(capfd):
         Hands(profile("yam"), Description(URDF))
 
 
+def run_until_blocked(thread):
+    """Start a thread, and return when it has ended or waits for one of `threading`'s objects."""
+
+    def blocked():
+        frame = sys._current_frames().get(thread.ident)
+        return frame is None or frame.f_code is threading.Condition.wait.__code__
+
+    thread.start()
+    eventually(blocked)
+
+
 def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
     engine = LocalEngine(policy._pipeline, Sampling(2))
     case = Case("mask8", PORTABLE)
@@ -65,8 +78,7 @@ def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
 
     def wanted():
         if decoding.ident is None:
-            decoding.start()
-            decoding.join(0.5)
+            run_until_blocked(decoding)
         events.append("pass")
         return True
 
@@ -86,8 +98,7 @@ def test_no_layer_of_the_video_is_decoded_while_the_next_chunk_is_prepared(polic
 
     def encoding(*_):
         if decoding.ident is None:
-            decoding.start()
-            decoding.join(0.5)
+            run_until_blocked(decoding)
         events.append("encode")
 
     autoencoder = policy._pipeline.networks.vae.autoencoder

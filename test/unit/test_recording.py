@@ -1,7 +1,6 @@
 """A recording is a bag that replays to its chunks, and writing it never holds up the robot."""
 
 import threading
-import time
 from contextlib import ExitStack
 
 import numpy as np
@@ -21,6 +20,7 @@ from dreamzero_ros.schema.parameters import POLICY
 from dreamzero_ros.schema.time import SECOND
 from support.recordings import assert_replays, described
 from support.reference import ROOT, assert_close
+from support.servers import eventually
 
 RECORDING = ROOT / "test" / "formats" / "recording-1.mcap"
 TYPES = {
@@ -85,6 +85,7 @@ def test_many_small_messages_and_their_index_stay_within_the_limit(tmp_path):
     writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
     for _ in range(2000):
         writer.add(1, lambda: text(1) * 5 + text(1, "/latched") * 5, size=1)
+    eventually(lambda: writer.problem)  # Closing would wait for the backlog only so long.
     writer.close()
     assert "limit of 1 MiB" in writer.problem
     assert 1 << 19 < writer.path.stat().st_size <= 1 << 20
@@ -120,10 +121,7 @@ def test_a_recording_is_a_rosbag2_folder_with_an_index_and_qos(tmp_path):
 def test_messages_and_their_metadata_reach_the_disk_while_nothing_more_comes(tmp_path):
     writer = BagWriter(tmp_path / "run.mcap", TYPES, 1 << 20)
     writer.add(1, lambda: text(30))
-    deadline = time.monotonic() + 30
-    while not (tmp_path / "metadata.yaml").exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    eventually((tmp_path / "metadata.yaml").exists)
     assert texts(tmp_path) == [30]
     writer.close()
 
