@@ -16,8 +16,7 @@ from dreamzero_ros import Chunk, Observation, Sampling, demo
 from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.cache import KeysValues
-from dreamzero_ros.policy.loading import load_pipeline
-from dreamzero_ros.schema.runtime import Runtime
+from support.reference import load_policy, with_batching
 
 REALTIME = Sampling.for_quality("realtime")
 # The sampling, the memory plan, and whether attention has 8 bits.
@@ -62,11 +61,11 @@ def _fp8(x: Tensor, largest: Tensor | float) -> Tensor:
 
 
 def open_engine(sampling: Sampling, memory: str, rounded_attention: bool) -> LocalEngine:
-    pipeline = load_pipeline(demo.CHECKPOINT, "cpu", runtime=Runtime(memory))
-    pipeline.batched = False  # As on a GPU, where each branch has its own scales.
-    for block in pipeline.networks.transformer.layers if rounded_attention else ():
-        block.self_attn.kernel = attention8
-    return LocalEngine(pipeline, sampling)
+    policy = load_policy(demo.CHECKPOINT, memory=memory)
+    policy = with_batching(policy, False)  # As on a GPU, where each branch has its own scales.
+    if rounded_attention:
+        policy.networks.transformer.use_attention(attention8)
+    return LocalEngine(policy, sampling)
 
 
 def succeeds(engine: LocalEngine, seed: int) -> bool:

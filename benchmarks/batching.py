@@ -10,13 +10,13 @@ import numpy as np
 
 from dreamzero_ros import Sampling
 from dreamzero_ros.engine.scheduler import Scheduler
-from dreamzero_ros.measure.sizes import random_pipeline
+from dreamzero_ros.measure.sizes import random_policy, skeleton
 from dreamzero_ros.model.loading import choose_device, choose_dtype
-from dreamzero_ros.policy import Session
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.warmup import blank_observation
+from dreamzero_ros.policy import Policy, Session
 from dreamzero_ros.runtime.runners import LocalRunner, PassInput, Velocities
+from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
+from support.reference import with_batching
 
 
 def stop_sharing_the_stem() -> None:
@@ -29,16 +29,16 @@ def stop_sharing_the_stem() -> None:
     patch.object(LocalRunner, "start", alone).start()
 
 
-def latencies(pipeline: Pipeline, sessions: list[Session], together: bool) -> list[float]:
+def latencies(policy: Policy, sessions: list[Session], together: bool) -> list[float]:
     """Of one chunk for each session."""
-    scheduler, times = Scheduler(pipeline), list[float]()
+    scheduler, times = Scheduler(policy), list[float]()
     groups = [list(enumerate(sessions))] if together else [[pair] for pair in enumerate(sessions)]
     started = time.perf_counter()
     for group in groups:
         futures = []
         for index, session in group:
-            observation = blank_observation(pipeline.transforms.embodiment, "go " * (1 + index))
-            futures.append(scheduler.submit(session._job(observation), 0))
+            observation = blank_observation(policy.embodiment, "go " * (1 + index))
+            futures.append(scheduler.submit(session.job(observation), 0))
             futures[-1].add_done_callback(lambda _: times.append(time.perf_counter() - started))
         while not all(future.done() and future.result() for future in futures):
             scheduler.step()
@@ -54,21 +54,22 @@ def main() -> None:
     if arguments.size == "5b-slice":
         stop_sharing_the_stem()
     device = choose_device(arguments.device)
-    pipeline = random_pipeline(
+    policy = random_policy(
         arguments.size, device, choose_dtype(None, device), Runtime(compile="none")
     )
     # Whether a chunk's two branches share a pass, and whether robots do.
     ways = {"one at a time": (False, False), "guidance only": (True, False), "all": (True, True)}
-    print(f"{pipeline.frame_tokens} tokens a frame. Chunks a second; mean and worst latency in s")
+    tokens = skeleton(arguments.size, policy.dtype).frame_tokens
+    print(f"{tokens} tokens a frame. Chunks a second; mean and worst latency in s")
     for robots in (1, 2, 4, 8):
         rounds: dict[str, list[list[float]]] = {way: [] for way in ways}
-        sessions = [Session(pipeline, Sampling("mask4"), None) for _ in range(robots)]
-        latencies(pipeline, sessions, True)
+        sessions = [policy.session(Sampling("mask4")) for _ in range(robots)]
+        latencies(policy, sessions, True)
         for _ in range(arguments.rounds):  # In turns, so that a noisy machine affects all alike.
-            for way, (pipeline.batched, together) in ways.items():
+            for way, (batched, together) in ways.items():
                 for session in sessions:
-                    session._new_episode()
-                rounds[way].append(latencies(pipeline, sessions, together))
+                    session.new_episode()
+                rounds[way].append(latencies(with_batching(policy, batched), sessions, together))
         times = {way: np.median(rounds[way], axis=0) for way in ways}
         cells = (
             f"{w}: {robots / t[-1]:.3f}; {t.mean():.1f}, {t[-1]:.1f}" for w, t in times.items()

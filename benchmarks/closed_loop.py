@@ -9,8 +9,9 @@ from scipy.stats import binomtest
 from dreamzero_ros import demo
 from dreamzero_ros.cli.common import add_model_options
 from dreamzero_ros.demo.scene import COLOURS, Scene
-from dreamzero_ros.engine.options import EngineOptions
-from dreamzero_ros.schema.parameters import MODES
+from dreamzero_ros.engine.choosing import LocalModel
+from dreamzero_ros.schema.options import MODES, ModelOptions
+from dreamzero_ros.schema.parameters import from_values
 from support.closed_loop import run_episode
 
 
@@ -26,7 +27,7 @@ def main() -> None:
     parser.set_defaults(checkpoint=str(demo.CHECKPOINT))
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    engine = EngineOptions.from_settings(vars(arguments), None).open()
+    engine = LocalModel.of(from_values(ModelOptions, vars(arguments))).open()
     times = []
     wrong = 0
     chunks = []

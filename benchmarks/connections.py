@@ -8,7 +8,7 @@ import psutil
 
 from dreamzero_ros import demo
 from dreamzero_ros.engine.local import blank_observation
-from dreamzero_ros.engine.remote import RemoteOptions
+from dreamzero_ros.engine.remote import RemoteModel
 from support.server_process import serve_process
 
 
@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--cycles", type=int, default=1000)
     cycles, rows = parser.parse_args().cycles, []
     with serve_process("--checkpoint", demo.CHECKPOINT, "--quality", "fast") as server:
-        options, process = RemoteOptions(server.url), psutil.Process(server.pid)
+        options, process = RemoteModel(server.url), psutil.Process(server.pid)
         for cycle in range(cycles):
             with closing(options.open()) as engine:
                 observation = blank_observation(engine.embodiment, "go " * (1 + cycle % 10))

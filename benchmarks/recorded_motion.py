@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dreamzero_ros.demo.arm import SimulatedArm
-from dreamzero_ros.schema.parameters import MODES
+from dreamzero_ros.schema.options import MODES
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 from support.recorded_motion import (
     HORIZON,
@@ -54,7 +54,7 @@ def as_they_come(demonstration: Demonstration, controller: str, latency: float) 
             del pending[0]
             rows = demonstration.chunk(origin)[:, :JOINTS]
             arm.receive(names, 0, (1 + np.arange(HORIZON)) / RATE, rows, None, now)
-        setpoints.append(arm.reference(now + np.arange(10) * (TICK // 10)))
+        setpoints.append(arm.setpoint(now + np.arange(10) * (TICK // 10)))
         now += TICK
         arm.advance(now)
         if began is not None:

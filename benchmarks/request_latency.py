@@ -6,81 +6,35 @@ twice in turn: as the node does it, and with nothing done ahead and one decoding
 
 import argparse
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import cv2
 import numpy as np
 import torch
 
-from dreamzero_ros import Sampling, demo
-from dreamzero_ros.demo.scene import Scene
+from dreamzero_ros import Sampling
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.measure.sizes import random_pipeline
-from dreamzero_ros.policy.loading import read_embodiment
-from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.measure.sizes import random_policy
 from dreamzero_ros.schema import Observation
-from dreamzero_ros.schema.options import ExecutionOptions
-from dreamzero_ros.schema.parameters import MODES
+from dreamzero_ros.schema.options import MODES
 from dreamzero_ros.schema.runtime import Runtime
-from dreamzero_ros.schema.time import nanoseconds
 from dreamzero_ros.sensing import decoding
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameDecoder, Frames
-from dreamzero_ros.sensing.observer import Observer
-from support.rig import TICK, Rig, image
-
-CAMERA_TICKS, NODE_TICKS = 3, 10
-"""33 Hz, and the policy node's own tick of 0.1 s."""
-
-
-def events(mode: str, latency: float, jpegs: list[bytes]) -> Iterator[Capture | Frames]:
-    """Each request of a swaying arm, and between them each forecast that the node would act on."""
-    profile, start = load_profile("demo"), Scene.random(0).start
-    rig = Rig(
-        profile, start, ExecutionOptions(mode, simulated=True), demo.DESCRIPTION.read_text()
-    ).start()
-    embodiment = read_embodiment(demo.CHECKPOINT, None)
-    observer, due = Observer(Binding(profile, embodiment), rig.notices.append), 0
-    observer.instruct("sway", rig.time)
-    while rig.supervisor.armed:
-        rig.tick()
-        observer.add(profile.joint_state_topics[0], rig.joint_state(), rig.time)
-        if (tick := rig.time // TICK) % CAMERA_TICKS == 0:
-            header = image(rig.time, np.zeros((4, 4, 3), np.uint8)).header
-            for topic in profile.camera_topics.values():
-                data = jpegs[tick // CAMERA_TICKS % len(jpegs)]
-                message = SimpleNamespace(header=header, format="jpeg", data=data)
-                observer.add(f"{topic}/compressed", message, rig.time)
-        observer.follow(rig.report)
-        if request := observer.poll(rig.time):
-            due = rig.time + nanoseconds(latency)
-            yield request
-        if (request := observer.pending) and rig.time >= due:
-            observer.complete(request)
-            state = np.concatenate(list(request.binding.state(request.positions).values()))
-            rows = state + np.linspace(0, 0.02 * (-1) ** request.sequence, 24)[:, None]
-            chunk = SimpleNamespace(absolute=rows, restarted=False, outside_training=())
-            rig.supervisor.add_chunk(request.answer(chunk, latency), rig.now)
-        if not observer.pending and tick % NODE_TICKS == 0 and (frames := observer.upcoming()):
-            yield frames
-        rig.task = observer.report(rig.time) if observer.inputs.are_fresh(rig.time) else rig.task
-    raise RuntimeError(rig.report.reason)
+from support.swaying_arm import events
 
 
 class Side:
     """A decoder and a model with DROID's sizes of pictures, which notes its first operation."""
 
     def __init__(self) -> None:
-        pipeline = random_pipeline("small", torch.device("cpu"), torch.float32, Runtime())
-        del pipeline.networks.transformer.blocks[1:]
-        self.engine = LocalEngine(pipeline, Sampling(1, guidance=1))
+        policy = random_policy("small", torch.device("cpu"), torch.float32, Runtime())
+        del policy.networks.transformer.blocks[1:]
+        self.engine = LocalEngine(policy, Sampling(1, guidance=1))
         self.decoder = FrameDecoder(self.engine.embodiment)
         self._operations: list[float] = []
-        for first in (pipeline.networks.vae.autoencoder.encoder, pipeline.networks.image_encoder):
+        for first in (policy.networks.vae.autoencoder.encoder, policy.networks.image_encoder):
             first.register_forward_pre_hook(lambda *_: self._operations.append(time.perf_counter()))
 
     def videos(self, frames: Frames) -> dict[str, np.ndarray]:

@@ -21,19 +21,19 @@ def main() -> None:
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     torch.manual_seed(0)
-    pipeline = checkpoint.untrained(folder)
-    still = autoencoder.StillAutoencoder(pipeline.networks.vae)
-    autoencoder.train(still, pipeline, AUTOENCODER_STEPS)
-    still.write_into(pipeline.networks.vae)
+    model = checkpoint.untrained(folder)
+    still = autoencoder.StillAutoencoder(model.networks.vae)
+    autoencoder.train(still, model, AUTOENCODER_STEPS)
+    still.write_into(model.networks.vae)
     datasets = [
-        episodes.record(pipeline, still.encode, count, chunks)
+        episodes.record(model, still.encode, count, chunks)
         for chunks, count in EPISODES_BY_CHUNKS.items()
     ]
     with torch.no_grad():
-        grey = still.encode(torch.zeros(1, 3, *pipeline.stitcher.network_size))
+        grey = still.encode(torch.zeros(1, 3, *model.stitcher.network_size))
     torch.manual_seed(1)
-    FlowMatching(pipeline, grey).train(datasets, TRANSFORMER_STEPS)
-    checkpoint.save(pipeline.networks, folder)
+    FlowMatching(model, grey).train(datasets, TRANSFORMER_STEPS)
+    checkpoint.save(model.networks, folder)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from dreamzero_ros.model.vae import Vae
-from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.loading import Checkpoint
 from training.episodes import FIRST_SEED, script
 from training.optimizer import Optimizer
 
@@ -78,13 +78,13 @@ class StillAutoencoder(nn.Module):
         library.post_quant_conv.bias.copy_(-mean / std)
 
 
-def train(still: StillAutoencoder, pipeline: Pipeline, steps: int) -> None:
-    scripts = (script(pipeline, 9 * FIRST_SEED + index, 3)[1] for index in range(steps // 4))
+def train(still: StillAutoencoder, model: Checkpoint, steps: int) -> None:
+    scripts = (script(model, 9 * FIRST_SEED + index, 3)[1] for index in range(steps // 4))
     pictures = torch.cat([episode.flatten(0, 1)[::2].half() for episode in scripts])
     optimizer, loss_of = Optimizer(still.train(), steps, 4e-3), torch.compile(still)
     for _ in (progress := trange(steps, desc="Autoencoder", mininterval=10)):
         batch = pictures[torch.randint(len(pictures), (_BATCH,))].float()
-        loss = loss_of(batch, torch.randn(_BATCH, still.channels, *pipeline.latent_size))
+        loss = loss_of(batch, torch.randn(_BATCH, still.channels, *model.latent_size))
         optimizer.step(loss)
         progress.set_postfix(loss=loss.item(), refresh=False)
     still.eval()

@@ -14,8 +14,8 @@ from dreamzero_ros.model.image_encoder import ImageSizes
 from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.text_encoder import TextSizes
 from dreamzero_ros.model.vae import VaeSizes
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.transforms import Transforms
+from dreamzero_ros.policy.experiment import read_transforms
+from dreamzero_ros.policy.loading import Checkpoint
 from training import expert, language
 
 KEY = "joint_position"
@@ -25,7 +25,7 @@ _BACKBONE |= {"in_dim": 36, "out_dim": 16, "frame_seqlen": 24, "max_chunk_size":
 _HEAD = {"action_horizon": expert.HORIZON, "action_dim": 4, "max_state_dim": 4, "num_frames": 33}
 
 
-def untrained(folder: Path) -> Pipeline:
+def untrained(folder: Path) -> Checkpoint:
     """Describe the checkpoint in `folder`, and build its networks with random weights."""
     tokenizer = language.tokenizer(COLOURS)
     config = {"action_head_cfg": {"config": _HEAD | {"diffusion_model_cfg": _BACKBONE}}}
@@ -40,7 +40,7 @@ def untrained(folder: Path) -> Pipeline:
     text_sizes = TextSizes(tokenizer.get_vocab_size(), 32, 2, 16, feed_forward=32, layers=1)
     sizes = Sizes(text_sizes, ImageSizes(width=16, layers=2), VaeSizes(8, 8), robot_dim=128)
     networks = Networks(Config.read(folder), sizes).eval()
-    return Pipeline(networks, Transforms.read(folder, networks.config, None), tokenizer)
+    return Checkpoint(networks, read_transforms(folder, networks.config, None), tokenizer)
 
 
 def save(networks: Networks, folder: Path) -> None:

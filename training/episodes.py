@@ -10,7 +10,7 @@ from tqdm import trange
 
 from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import COLOURS, Scene
-from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.loading import Checkpoint
 from training import expert
 from training.checkpoint import KEY
 
@@ -30,7 +30,7 @@ class Episodes(NamedTuple):
     actions: Tensor
 
 
-def script(pipeline: Pipeline, seed: int, chunks: int) -> tuple[int, Tensor, Tensor, Tensor]:
+def script(model: Checkpoint, seed: int, chunks: int) -> tuple[int, Tensor, Tensor, Tensor]:
     """One episode's colour, and for each chunk its three pictures, its state and its actions."""
     scene, generator = Scene.random(seed), np.random.default_rng([seed, 1])
     colour, joints = int(generator.integers(len(COLOURS))), scene.start
@@ -39,29 +39,37 @@ def script(pipeline: Pipeline, seed: int, chunks: int) -> tuple[int, Tensor, Ten
         for _ in range(generator.integers(1, 4)):
             joints = expert.plan(joints, block)[generator.integers(8, expert.HORIZON)]
         joints = expert.disturbed(joints, generator)
-    config, transforms = pipeline.networks.config, pipeline.transforms
+    config, transforms = model.networks.config, model.transforms
     canvases, states, actions = [], [], []
     for _ in range(chunks):
         rows = expert.plan(joints, scene.blocks[colour])
         poses = (joints, rows[expert.HORIZON // 2 - 1], rows[-1])
-        canvases += [pipeline.stitcher.stitch(photograph(scene, pose)) for pose in poses]
-        states.append(pipeline.state({KEY: joints}))
+        canvases += [model.stitcher.stitch(photograph(scene, pose)) for pose in poses]
+        states.append(
+            torch.tensor(
+                transforms.normalize_state({KEY: joints}, config.max_state_dim)[None]
+            ).float()
+        )
         offsets = transforms.action[KEY].normalize(rows - joints, clip=False)
         actions.append(np.pad(offsets, ((0, 0), (0, config.action_dim - len(joints)))))
         # Continuous execution observes before a chunk is over.
         reached = rows[generator.integers(8, expert.HORIZON) if generator.random() < 0.5 else -1]
         joints = expert.disturbed(reached, generator)
-    pictures = pipeline.video(canvases)[0].transpose(0, 1).unflatten(0, (chunks, 3))
+    pictures = (
+        model.stitcher.network_input(canvases, torch.device("cpu"), torch.float32)[0]
+        .transpose(0, 1)
+        .unflatten(0, (chunks, 3))
+    )
     return colour, pictures, torch.cat(states), torch.tensor(np.array(actions)).float()
 
 
 @torch.no_grad()
 def record(
-    pipeline: Pipeline, encode: Callable[[Tensor], Tensor], count: int, chunks: int
+    model: Checkpoint, encode: Callable[[Tensor], Tensor], count: int, chunks: int
 ) -> Episodes:
     episodes = []
     for index in trange(count, desc=f"Episodes of {chunks} chunks", mininterval=10):
-        colour, pictures, state, actions = script(pipeline, chunks * FIRST_SEED + index, chunks)
+        colour, pictures, state, actions = script(model, chunks * FIRST_SEED + index, chunks)
         latents = encode(pictures.flatten(0, 1)).unflatten(0, (chunks, 3)).transpose(1, 2).half()
         episodes.append(
             (torch.tensor(colour), latents[:, :, :1], latents[:, :, 1:], state, actions)

@@ -11,10 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tqdm import trange
 
 from dreamzero_ros.demo.scene import COLOURS
-from dreamzero_ros.model.cache import Branch, KeysValues, KVCache
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.sampler import SHIFT, VideoAndActions
-from dreamzero_ros.policy.solver import to_timesteps
+from dreamzero_ros.model.cache import BranchCache, KeysValues, KVCache
+from dreamzero_ros.policy.loading import Checkpoint
+from dreamzero_ros.policy.sampler import SHIFT, VideoAndActions, to_timesteps
 from dreamzero_ros.policy.window import Conditioning
 from dreamzero_ros.runtime.runners import LocalRunner, PassInput
 from training import language
@@ -39,11 +38,11 @@ class _GrowingCache(KVCache):
 
 
 class FlowMatching:
-    def __init__(self, pipeline: Pipeline, grey: Tensor) -> None:
+    def __init__(self, model: Checkpoint, grey: Tensor) -> None:
         """`grey` is the latent of a grey picture, which pads the conditioning."""
-        self._pipeline = pipeline
+        self._model = model
         self._grey = grey
-        self._transformer = transformer = pipeline.networks.transformer
+        self._transformer = transformer = model.networks.transformer
         self._generator = np.random.default_rng(0)
         # An untrained CLIP has nothing to tell, so what it would add is fixed at zero.
         for block in transformer.layers:
@@ -84,20 +83,20 @@ class FlowMatching:
         runner.prefill(conditioning.attach(observed[:, 0], 0), 0)
         losses = []
         for chunk in range(chunks):
-            position = 1 + 2 * chunk
+            start_frame = 1 + 2 * chunk
             if chunk:
                 seen = torch.cat([future[:, chunk - 1, :, :1], observed[:, chunk]], dim=2)
-                runner.prefill(conditioning.attach(seen, position - 2), position - 2)
+                runner.prefill(conditioning.attach(seen, start_frame - 2), start_frame - 2)
             clean = VideoAndActions(future[:, chunk], batch.actions[:, chunk])
             state = batch.state[:, chunk]
-            losses.append(_denoising_losses(runner, conditioning, clean, state, position))
+            losses.append(_denoising_losses(runner, conditioning, clean, state, start_frame))
         return torch.stack(losses).mean(dim=0)
 
-    def _branch(self, colours: Tensor) -> Branch:
-        prompter, phrase = self._pipeline.prompter, language.phrasing(self._generator)
+    def _branch(self, colours: Tensor) -> BranchCache:
+        prompter, phrase = self._model.prompter, language.phrasing(self._generator)
         prompts = [*(prompter.token_ids(phrase.format(c)) for c in COLOURS), prompter.negative]
         with torch.no_grad():
-            encoder = self._pipeline.networks.text_encoder
+            encoder = self._model.networks.text_encoder
             embedded = [encoder(torch.tensor(ids)) for ids in (prompts[:-1], prompts[-1:])]
         picks = colours.where(torch.rand(len(colours)) >= _NEGATIVE_SHARE, len(COLOURS))
         texts = []
@@ -106,7 +105,7 @@ class FlowMatching:
             texts.append(KeysValues(*(torch.cat(part)[picks] for part in parts)))
         nothing = torch.zeros_like(texts[0].keys[:, :1])
         caches = [_GrowingCache() for _ in texts]
-        return Branch(caches, texts, [KeysValues(nothing, nothing)] * len(texts))
+        return BranchCache(caches, texts, [KeysValues(nothing, nothing)] * len(texts))
 
 
 def _padded(text: KeysValues) -> tuple[Tensor, ...]:
@@ -119,7 +118,7 @@ def _denoising_losses(
     conditioning: Conditioning,
     clean: VideoAndActions,
     state: Tensor,
-    position: int,
+    start_frame: int,
 ) -> Tensor:
     uniform = torch.rand(len(state), 1)
     sigma = 0.999 * SHIFT * uniform / (1 + (SHIFT - 1) * uniform)
@@ -127,9 +126,9 @@ def _denoising_losses(
     noisy = VideoAndActions(
         *(x.lerp(n, sigma.view(-1, *[1] * (x.ndim - 1))) for x, n in zip(clean, noise, strict=True))
     )
-    video = conditioning.attach(noisy.video, position)
+    video = conditioning.attach(noisy.video, start_frame)
     velocity = runner.start(
-        PassInput(position, (video, noisy.actions, state, to_timesteps(sigma)))
+        PassInput(start_frame, (video, noisy.actions, state, to_timesteps(sigma)))
     )()
     return torch.stack(
         [F.mse_loss(v.float(), n - x) for v, n, x in zip(velocity, noise, clean, strict=True)]

@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from benchmarks.null_gpu.launch import CARDS, episode
-from benchmarks.null_gpu.limits import violations
 from benchmarks.null_gpu.projection import RATES, Projection
+from support.null_gpu_limits import violations
+from support.null_gpu_runs import CARDS, episode
 
 GIB = 1 << 30
 QUALITIES = ("lossless", "realtime")

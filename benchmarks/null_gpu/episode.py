@@ -22,31 +22,30 @@ from benchmarks.null_gpu.traffic import kernel_traffic
 from dreamzero_ros import Observation
 from dreamzero_ros.cli.common import add_model_options
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.engine.options import runtime_from, sampling_from
-from dreamzero_ros.measure.sizes import place_random, skeleton
+from dreamzero_ros.measure.sizes import load_random, skeleton
 from dreamzero_ros.model.block import LayerContext
-from dreamzero_ros.model.cache import Branch
+from dreamzero_ros.model.cache import BranchCache
+from dreamzero_ros.model.device import current
 from dreamzero_ros.model.loading import choose_device
-from dreamzero_ros.model.transformer import Place
+from dreamzero_ros.model.transformer import BatchPart
 from dreamzero_ros.model.vae import VideoEncoder
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.warmup import blank_observation
-from dreamzero_ros.runtime.card import current, read_card
-from dreamzero_ros.runtime.planning import make_plan
+from dreamzero_ros.policy import Policy
+from dreamzero_ros.policy.loading import Checkpoint
+from dreamzero_ros.runtime.card import read_card
 from dreamzero_ros.schema.errors import RefusedError
+from dreamzero_ros.schema.observation import blank_observation
+from dreamzero_ros.schema.options import ModelOptions
+from dreamzero_ros.schema.parameters import from_values
 
 INSTRUCTIONS = ("wave", "go " * 30, "go " * 120)
 """One for each length to which text is padded."""
 
 
-def load(settings: dict[str, Any], device: torch.device) -> Pipeline:
-    pipeline = skeleton(settings["size"], torch.bfloat16)
-    picture = pipeline.stitcher.network_size
-    plan = make_plan(runtime_from(settings), pipeline.networks, picture, [device], branches=2)
+def load(checkpoint: Checkpoint, options: ModelOptions, device: torch.device) -> Policy:
+    plan = checkpoint.plan(options.runtime, [device])
     if plan.memory.offload:  # Host memory is real. The card never holds more than one such layer.
-        del pipeline.networks.text_encoder.encoder.block[2:]
-    place_random(pipeline, device, plan)
-    return pipeline
+        del checkpoint.networks.text_encoder.encoder.block[2:]
+    return load_random(checkpoint, device, plan)
 
 
 def moving_observation(engine: LocalEngine, instruction: str) -> Observation:
@@ -63,7 +62,7 @@ def counted_chunk(engine: LocalEngine, instruction: str) -> dict[str, Any]:
     chunk = engine.infer(observation, restart=False)
     seconds, work = time.perf_counter() - started, nullgpu.counters() - before
     engine.prepare({view: video[:-1] for view, video in observation.images.items()})
-    steps, most = len(chunk.steps_ran), engine.session._sampling.guided_steps
+    steps, most = len(chunk.steps_ran), engine.session.sampling.guided_steps
     return asdict(work) | {
         "position": chunk.position,
         "steps": steps,
@@ -72,7 +71,7 @@ def counted_chunk(engine: LocalEngine, instruction: str) -> dict[str, Any]:
     }
 
 
-def decode_beside_a_chunk(engine: LocalEngine, pipeline: Pipeline, instruction: str) -> str:
+def decode_beside_a_chunk(engine: LocalEngine, policy: Policy, instruction: str) -> str:
     """The decoder waits in its largest layer, with all that it holds, until a chunk is done."""
     decode, outcome = engine.video_decoder(), []
     paused, resume, calls = threading.Event(), threading.Event(), iter(range(99))
@@ -90,7 +89,7 @@ def decode_beside_a_chunk(engine: LocalEngine, pipeline: Pipeline, instruction: 
         finally:
             paused.set()
 
-    layer = pipeline.networks.vae.autoencoder.decoder.up_blocks[-1].resnets[-1].conv2
+    layer = policy.networks.vae.autoencoder.decoder.up_blocks[-1].resnets[-1].conv2
     with layer.register_forward_pre_hook(pause):
         (thread := threading.Thread(target=work, daemon=True)).start()
         paused.wait()
@@ -101,27 +100,31 @@ def decode_beside_a_chunk(engine: LocalEngine, pipeline: Pipeline, instruction: 
 
 
 @torch.no_grad()
-def compiled_traffic(pipeline: Pipeline, engine: LocalEngine) -> dict[str, Any]:
+def compiled_traffic(checkpoint: Checkpoint, engine: LocalEngine) -> dict[str, Any]:
     """Bytes and launches of a block at each position, and of the VAE's first and later groups."""
-    transformer, branch = pipeline.networks.transformer, engine.session._caches.branches[0]
-    config, options = transformer.config, {"device": pipeline.networks.device}
-    tokens = config.backbone.num_frame_per_block * pipeline.frame_tokens + config.action_horizon + 1
+    policy = engine.policy
+    transformer, branch = policy.networks.transformer, engine.session._episode.caches.branches[0]
+    config, options = transformer.config, {"device": policy.networks.device}
+    tokens = (
+        config.backbone.num_frame_per_block * checkpoint.frame_tokens + config.action_horizon + 1
+    )
     x = torch.zeros(1, tokens, config.backbone.dim, dtype=torch.bfloat16, **options)
-    grid = (2, *(side // 2 for side in pipeline.latent_size))
+    grid = (2, *(side // 2 for side in checkpoint.latent_size))
     _, modulation = transformer._embed_time(x.new_zeros(1, 1))
-    own: Branch = branch.runner.branch
+    own: BranchCache = branch.runner.cache
     figures: dict[str, Any] = {"block": {}, "vae": []}
     for position in range(1, config.backbone.window_frames, 2):
-        places = [Place(own, position)]
+        places = [BatchPart(own, position)]
         context = transformer._context(modulation, places, grid, prefill=False)
-        layer = (own.video[1], position * pipeline.frame_tokens, own.text[1], own.image[1])
+        layer = (own.video[1], position * checkpoint.frame_tokens, own.text[1], own.image[1])
         before = nullgpu.counters()
         with kernel_traffic() as traffic:
             transformer.layers[1](x, context, [LayerContext(*layer)])
         figures["block"][position] = [traffic.bytes, (nullgpu.counters() - before).launches]
-    encoder = VideoEncoder(pipeline.networks.vae)
+    encoder = VideoEncoder(policy.networks.vae)
     for count in (1, 4):
-        video = pipeline.video([np.zeros((*pipeline.stitcher.canvas_size, 3), np.uint8)] * count)
+        canvases = [np.zeros((*policy.stitcher.canvas_size, 3), np.uint8)] * count
+        video = policy.stitcher.network_input(canvases, policy.device, policy.dtype)
         with kernel_traffic() as traffic:
             encoder.push(video)
         figures["vae"].append(traffic.bytes)
@@ -129,16 +132,18 @@ def compiled_traffic(pipeline: Pipeline, engine: LocalEngine) -> dict[str, Any]:
 
 
 def recorded_graphs(engine: LocalEngine) -> int:
-    runners = (branch.runner for branch in engine.session._caches.branches)
+    runners = (branch.runner for branch in engine.session._episode.caches.branches)
     return sum(len(getattr(runner, "_recordings", ())) for runner in runners)
 
 
-def run(settings: dict[str, Any]) -> dict[str, Any]:
-    device, sampling = choose_device(settings["device"]), sampling_from(settings)
+def run(size: str, options: ModelOptions) -> dict[str, Any]:
+    device = choose_device(options.device)
+    sampling = options.sampling
+    checkpoint = skeleton(size, torch.bfloat16)
     free = read_card(device).free
     with nullgpu.generated_code() as sources:
-        pipeline = load(settings, device)
-        engine = LocalEngine(pipeline, sampling)
+        policy = load(checkpoint, options, device)
+        engine = LocalEngine(policy, sampling)
         engine.warm_up()
     compilations, plans = counters["stats"]["unique_graphs"], nullgpu.plans()
     recordings = recorded_graphs(engine)
@@ -151,11 +156,11 @@ def run(settings: dict[str, Any]) -> dict[str, Any]:
     )
     late_compilations = counters["stats"]["unique_graphs"] - compilations
     peak = nullgpu.peak_memory(device.index or 0)
-    video = decode_beside_a_chunk(engine, pipeline, "wave again")
+    video = decode_beside_a_chunk(engine, policy, "wave again")
     with current(device):
-        traffic = compiled_traffic(pipeline, engine) if pipeline.plan.compile != "none" else {}
+        traffic = compiled_traffic(checkpoint, engine) if policy.plan.compile != "none" else {}
     return {
-        "plan": asdict(pipeline.plan),
+        "plan": asdict(policy.plan),
         "free_bytes": free,
         "peak_bytes": peak,
         "peak_bytes_with_video": nullgpu.peak_memory(device.index or 0),
@@ -182,7 +187,8 @@ def main() -> None:
     add_model_options(parser)
     logging.basicConfig(format="%(relativeCreated)8d ms  %(message)s")
     logging.getLogger("dreamzero_ros").setLevel(logging.INFO)
-    print(json.dumps(run(vars(parser.parse_args()))))
+    arguments = parser.parse_args()
+    print(json.dumps(run(arguments.size, from_values(ModelOptions, vars(arguments)))))
 
 
 if __name__ == "__main__":

@@ -35,10 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (demo, doctor, replay, evaluate, serve, bench, nodes):
         module.add_to(commands)
+    parser.set_defaults(ros_arguments=given[split:])
     arguments = parser.parse_args(given[:split])
-    # `ros2 launch` always appends a bare --ros-args.
-    arguments.ros_arguments = given[split:]
     uses_ros = getattr(arguments, "takes_ros_arguments", False)
+    # `ros2 launch` always appends a bare --ros-args.
     if len(given) > split + 1 and not uses_ros:
         parser.error("this command takes no --ros-args")
     for name in _NOISY_AT_IMPORT:

@@ -9,6 +9,8 @@ from typing import Any
 
 from dreamzero_ros.cli.common import Commands, add_model_options, replacing
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.options import ModelOptions
+from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.sampling import QUALITIES
 
 SIZES = ("tiny", "small", "5b", "14b")
@@ -48,18 +50,19 @@ def add_to(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import torch
 
-    from dreamzero_ros.engine.options import EngineOptions, runtime_from, sampling_from
+    from dreamzero_ros.engine.choosing import LocalModel
     from dreamzero_ros.measure.report import Level, measure
-    from dreamzero_ros.measure.sizes import random_pipeline
-    from dreamzero_ros.model.loading import choose_device, choose_dtype
-    from dreamzero_ros.policy.pipeline import Pipeline
+    from dreamzero_ros.measure.sizes import random_policy
+    from dreamzero_ros.model.loading import choose_device, choose_devices, choose_dtype
+    from dreamzero_ros.policy import Policy
     from dreamzero_ros.schema.runtime import Runtime
 
-    settings, (first, *second) = vars(arguments), (arguments.device or "auto").split(",")
+    options = from_values(ModelOptions, vars(arguments))
+    first, *second = (options.device or "auto").split(",")
     if bool(arguments.size) == bool(arguments.checkpoint):
         raise DreamZeroError("give either --size or --checkpoint")
     of_checkpoints = ("base", "tokenizer", "embodiment", "revision")
-    if arguments.size and (second or any(settings[name] for name in of_checkpoints)):
+    if arguments.size and (second or any(getattr(arguments, name) for name in of_checkpoints)):
         raise DreamZeroError(
             "two devices, --base, --tokenizer, --embodiment and --revision need --checkpoint"
         )
@@ -68,15 +71,24 @@ def run(arguments: argparse.Namespace) -> int:
     qualities = QUALITIES if arguments.all_qualities else [arguments.quality or "lossless"]
     levels = {}
     for quality in qualities:
-        chosen = settings | {"quality": quality}
-        levels[arguments.steps or quality] = Level(sampling_from(chosen), runtime_from(chosen))
+        chosen = replace(options, quality=quality)
+        levels[arguments.steps or quality] = Level(chosen.sampling, chosen.runtime)
 
-    def make(place: torch.device, runtime: Runtime) -> Pipeline:
+    def make(place: torch.device, runtime: Runtime) -> Policy:
         if arguments.size:
-            return random_pipeline(arguments.size, place, dtype, runtime)
-        options = EngineOptions.from_settings(settings)
-        devices = arguments.device if place == device else str(place)
-        return replace(options, device=devices, dtype=str(dtype), runtime=runtime).load()
+            return random_policy(arguments.size, place, dtype, runtime)
+        devices = choose_devices(options.device) if place == device else [place]
+        names = ",".join(map(str, devices))
+        reading = replace(
+            options,
+            device=names,
+            dtype=str(dtype),
+            memory=runtime.memory,
+            compile=runtime.compile,
+            attention=runtime.attention,
+        )
+        checkpoint = LocalModel.of(reading, embodiment=arguments.embodiment).read()
+        return Policy.from_checkpoint(checkpoint, devices, checkpoint.plan(runtime, devices))
 
     with ExitStack() as stack:
         draft = arguments.json and stack.enter_context(replacing(arguments.json))

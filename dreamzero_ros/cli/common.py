@@ -7,53 +7,52 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from dreamzero_ros.schema import DreamZeroError, parameters
+from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.options import EngineOptions, ModelOptions, NodeOptions
+from dreamzero_ros.schema.parameters import Parameter, parameters_of
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
-_NEVER_RECORDED = ("memory", "compile", "attention")
-
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    _add_flags(parser.add_argument_group("model"), parameters.MODEL)
+    """Add a flag for each of `ModelOptions`."""
+    _add_flags(parser, parameters_of(ModelOptions))
 
 
-def add_server_options(parser: argparse.ArgumentParser) -> None:
-    _add_flags(parser, parameters.SERVER)
+def add_engine_options(parser: argparse.ArgumentParser) -> None:
+    """Add a flag for each of `EngineOptions`: those of a model, and those of a server."""
+    _add_flags(parser, parameters_of(EngineOptions))
 
 
-def _add_flags(
-    parser: "argparse._ActionsContainer", table: dict[str, parameters.Parameter]
-) -> None:
+def _add_flags(parser: argparse.ArgumentParser, table: dict[str, Parameter]) -> None:
     """A flag that is left out is None, so that a recording's own setting can take its place."""
+    group = parser.add_argument_group("model")
     for name, parameter in table.items():
         default = parameter.default
-        parser.add_argument(
+        group.add_argument(
             f"--{name.replace('_', '-')}",
             type=type(default),
             choices=parameter.choices or None,
-            default=default if name in _NEVER_RECORDED else None,
             help=parameter.description + (f" (default: {default})" if default != "" else ""),
         )
 
 
 def add_replay_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `replay` and `evaluate` share."""
     parser.add_argument("--instruction", help="in place of the bag's")
     add_robot_options(parser)
-    add_model_options(parser)
-    add_server_options(parser)
+    add_engine_options(parser)
 
 
 def model_parser(name: str | None = None) -> argparse.ArgumentParser:
-    """For the options that choose a model, local or remote, and no others."""
+    """A parser of the flags that choose a model, local or remote, and of no others."""
     parser = argparse.ArgumentParser(name, add_help=False)
-    add_model_options(parser)
-    add_server_options(parser)
+    add_engine_options(parser)
     return parser
 
 
 def add_robot_options(parser: argparse.ArgumentParser) -> None:
-    robot = parameters.ROBOT
+    robot = parameters_of(NodeOptions)["robot"]
     parser.add_argument(
         "--robot", help=f"{robot.description}; by default a recording's own, or {robot.default}"
     )
@@ -62,7 +61,7 @@ def add_robot_options(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file that becomes `path` on success. An unusable path is refused before the work."""
+    """Give a draft file that becomes `path` on success. An unusable path is refused at once."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         if path.exists() and not path.is_file():

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import (
     Commands,
-    add_model_options,
+    add_engine_options,
     add_robot_options,
-    add_server_options,
-    model_parser,
 )
 from dreamzero_ros.doctor import Finding
 from dreamzero_ros.schema import DreamZeroError, Embodiment
+from dreamzero_ros.schema.options import EngineOptions, NodeOptions
+from dreamzero_ros.schema.parameters import from_values, parameters_of
 
 if TYPE_CHECKING:
     from dreamzero_ros.robot.profile import Profile
@@ -29,14 +29,13 @@ def add_to(commands: Commands) -> None:
     source.add_argument("--bag", type=Path, help="check this in place of the live topics")
     source.add_argument("--seconds", type=float, default=3, help="how long to listen: 1 to 600")
     add_robot_options(parser)
-    add_model_options(parser)
-    add_server_options(parser)
+    add_engine_options(parser)
     parser.set_defaults(run=run, takes_ros_arguments=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from dreamzero_ros.doctor.model import check_model
-    from dreamzero_ros.engine.options import choose_engine
+    from dreamzero_ros.engine.choosing import choose_model
     from dreamzero_ros.robot.loading import load_profile
 
     if not 1 <= arguments.seconds <= 600:
@@ -45,16 +44,26 @@ def run(arguments: argparse.Namespace) -> int:
         raise DreamZeroError("--ros-args have no effect on a bag; leave them out")
     if not re.fullmatch(r"/?([A-Za-z_]\w*(/|$))*", arguments.namespace, re.ASCII):
         raise DreamZeroError("--namespace may have letters, digits, _ and single slashes")
-    profile, embodiment = load_profile(arguments.robot or "droid"), None
+    profile = load_profile(arguments.robot or NodeOptions.robot)
+    embodiment = None
     findings = [Finding("note", "model", "not checked; give --checkpoint or --server")]
-    defaults = vars(model_parser().parse_args([]))
-    if any(getattr(arguments, name) != default for name, default in defaults.items()):
-        findings, embodiment = check_model(choose_engine(vars(arguments), profile), profile)
+    options = from_values(EngineOptions, vars(arguments))
+    if _asks_for_a_model(arguments):
+        findings, embodiment = check_model(choose_model(options, profile), profile)
     _print(findings)
-    _print(robot := _check_robot(arguments, profile, embodiment))
+    robot = _check_robot(arguments, profile, embodiment)
+    _print(robot)
     faults = sum(finding.level == "fault" for finding in (*findings, *robot))
     print(f"Faults found: {faults}" if faults else "No fault was found.")
     return 1 if faults else 0
+
+
+def _asks_for_a_model(arguments: argparse.Namespace) -> bool:
+    """Whether any flag of the model was given. Without one, nothing is downloaded to check it."""
+    flags = vars(arguments)
+    given = {name for name in parameters_of(EngineOptions) if flags[name] is not None}
+    left_at_auto = {name for name in ("memory", "compile", "attention") if flags[name] == "auto"}
+    return bool(given - left_at_auto)
 
 
 def _check_robot(

@@ -54,7 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
     from dreamzero_ros.evaluation.report import WHY_DISTANCE, page, summarize
     from dreamzero_ros.evaluation.setup import Setup
 
-    out, limit = arguments.out, arguments.max_error_ratio
+    out = arguments.out
+    limit = arguments.max_error_ratio
     if out.suffix != ".html":
         raise DreamZeroError(f"--out is {out}; give a name that ends in .html")
     if limit is not None and not limit > 0:
@@ -92,6 +93,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _variants(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
+    """The flags of each way to run the model, under its name in the report."""
     variants = {arguments.checkpoint or arguments.server or "": arguments}
     if arguments.compare:
         parser = model_parser("dreamzero evaluate --compare")
@@ -104,7 +106,7 @@ def _variants(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
 
 
 def _lossless(setups: Mapping[str, "Setup"]) -> str | None:
-    """Of two ways to run one model, the name of the one that approximates nothing."""
+    """If the variants run one model, the name of the one that approximates nothing."""
     if len({setup.weights for setup in setups.values()}) > 1:
         return None
     return next((name for name, setup in setups.items() if setup.lossless), None)
@@ -115,7 +117,8 @@ def _evaluate(setup: "Setup", bags: list["Bag"], arguments: argparse.Namespace) 
     from dreamzero_ros.robot.binding import Binding
 
     gc.collect()  # The model before this one must be gone first.
-    binding, engine = Binding(setup.profile, setup.options.describe()), cache(setup.options.open)
+    binding = Binding(setup.profile, setup.model.describe())
+    engine = cache(setup.model.open)
     runs = [Run(bag, binding, engine, arguments.instruction, arguments.commands) for bag in bags]
     engine().close()
     return runs

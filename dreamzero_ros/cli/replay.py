@@ -34,13 +34,17 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.out.suffix != ".npz":
         raise DreamZeroError(f"--out is {arguments.out}; give a name that ends in .npz")
     with Bag(arguments.bag, arguments.namespace) as bag, replacing(arguments.out) as draft:
-        profile, options = Setup.of(bag, vars(arguments))
-        binding = Binding(profile, options.describe())
-        calls = [
-            (call.request.moment, call.state, call.chunk.absolute, call.joints)
-            for call in replay_bag(bag, binding, cache(options.open), arguments.instruction)
-        ]
-        moments, states, actions, chunks = zip(*calls, strict=True)
+        profile, model = Setup.of(bag, vars(arguments))
+        binding = Binding(profile, model.describe())
+        moments = []
+        states = []
+        actions = []
+        chunks = []
+        for capture, _, chunk in replay_bag(bag, binding, cache(model.open), arguments.instruction):
+            moments.append(capture.moment)
+            states.append(np.concatenate(list(binding.state(capture.positions).values())))
+            actions.append(chunk.absolute)
+            chunks.append(capture.answer(chunk, 0.0))
         episodes = list(dict.fromkeys(chunk.episode_id for chunk in chunks))
         with draft.open("wb") as file:
             np.savez(
@@ -56,5 +60,5 @@ def run(arguments: argparse.Namespace) -> int:
                 joint_names=binding.columns,
                 absolute=np.array([chunk.absolute for chunk in chunks]),
             )
-    print(f"Wrote {len(calls)} chunks to {arguments.out}")
+    print(f"Wrote {len(chunks)} chunks to {arguments.out}")
     return 0

@@ -6,14 +6,19 @@ import gc
 import ipaddress
 import signal
 import socket
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import Commands, add_model_options
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.heap import frozen_heap
+from dreamzero_ros.schema.options import ModelOptions
+from dreamzero_ros.schema.parameters import from_values
 
 if TYPE_CHECKING:
+    from dreamzero_ros.engine.choosing import LocalModel
+    from dreamzero_ros.policy import Policy
     from dreamzero_ros.serving.server import Server
 
 _WARM_SESSIONS = 4
@@ -41,34 +46,48 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.engine.options import EngineOptions
+    from dreamzero_ros.engine.choosing import LocalModel
     from dreamzero_ros.engine.tokens import read_token
     from dreamzero_ros.robot.loading import load_profile
 
     token = read_token(arguments.token_file) if arguments.token_file else None
     _check_address(arguments.host, arguments.port, guarded=bool(token or arguments.allow_anyone))
     profile = load_profile(arguments.robot) if arguments.robot else None
-    options = EngineOptions.from_settings(vars(arguments), profile)
+    model = LocalModel.of(from_values(ModelOptions, vars(arguments)), profile, arguments.embodiment)
 
     from dreamzero_ros.serving.server import Server
 
-    pipeline, wanted = options.load(), arguments.max_sessions
-    fitting = pipeline.slots.capacity
-    if wanted is not None and not 1 <= wanted <= fitting:
-        raise DreamZeroError(f"--max-sessions is {wanted}; 1 to {fitting} fit")
-    # Room is left for decoding video, unless that would leave a single robot.
-    capacity = wanted or min(fitting, max(2, pipeline.plan.sessions_beside_decoding))
-    pipeline.slots.capacity = capacity
-    server = Server(pipeline, options.sampling, token, arguments.wrap_actions)
-    server.warm_up(profile.instructions if profile else (), wanted or min(capacity, _WARM_SESSIONS))
+    policy = _load(model, arguments.max_sessions)
+    capacity = policy.slots.capacity
+    server = Server(policy, policy.sampling, token, arguments.wrap_actions)
+    warm_sessions = arguments.max_sessions or min(capacity, _WARM_SESSIONS)
+    server.warm_up(profile.instructions if profile else (), warm_sessions)
     gc.collect()
     with frozen_heap():
         asyncio.run(_serve(server, arguments, capacity))
     return 0
 
 
+def _load(model: "LocalModel", max_sessions: int | None) -> "Policy":
+    """Load the model with room for so many sessions, or by default for as many as is wise."""
+    from dreamzero_ros.model.loading import choose_devices
+    from dreamzero_ros.policy import Policy
+    from dreamzero_ros.runtime.pool import MAX_SESSIONS
+
+    checkpoint = model.read()
+    devices = choose_devices(model.options.device)
+    plan = checkpoint.plan(model.options.runtime, devices)
+    fitting = min(plan.sessions, MAX_SESSIONS)
+    if max_sessions is not None and not 1 <= max_sessions <= fitting:
+        raise DreamZeroError(f"--max-sessions is {max_sessions}; 1 to {fitting} fit")
+    # Room is left for decoding video, unless that would leave a single robot.
+    sessions = max_sessions or min(fitting, max(2, plan.sessions_beside_decoding))
+    plan = replace(plan, sessions=sessions)
+    return Policy.from_checkpoint(checkpoint, devices, plan, model.options.sampling)
+
+
 def _check_address(host: str, port: int, guarded: bool) -> None:
-    """Before minutes of loading."""
+    """Refuse an address that cannot or should not be served, before minutes go into loading."""
     try:
         found = socket.getaddrinfo(
             host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
@@ -87,7 +106,8 @@ def _check_address(host: str, port: int, guarded: bool) -> None:
 
 
 async def _serve(server: "Server", arguments: argparse.Namespace, capacity: int) -> None:
-    ended, host = asyncio.Event(), arguments.host
+    ended = asyncio.Event()
+    host = arguments.host
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, ended.set)
     async with server.listening(host, arguments.port) as port:

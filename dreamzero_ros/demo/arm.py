@@ -102,11 +102,11 @@ class SimulatedArm:
             places = np.vstack([place, places])
             speeds = None if speeds is None else np.vstack([speed, speeds])
         curve = _interpolate(times, places, speeds)
-        before = self.reference(now)
+        before = self.setpoint(now)
         self._follow(curve, stamp or now, now)
-        self.largest_step = max(self.largest_step, abs(self.reference(now) - before).max())
+        self.largest_step = max(self.largest_step, abs(self.setpoint(now) - before).max())
 
-    def reference(self, time: int | np.ndarray, derivative: int = 0) -> np.ndarray:
+    def setpoint(self, time: int | np.ndarray, derivative: int = 0) -> np.ndarray:
         """Return the setpoint or a derivative of it: one row of joints, or one for each time."""
         seconds = self._seconds_at(time)
         end = self._curve.x[-1]
@@ -121,7 +121,7 @@ class SimulatedArm:
         before = self.position
         if not self.blocked:
             # The exact response of a first-order lag to a setpoint that moves in a line.
-            old, new = self.reference(np.array([max(self._time, self._start), now]))
+            old, new = self.setpoint(np.array([max(self._time, self._start), now]))
             trail = (new - old) / seconds * self._lag
             self.position = new - trail + (before - old + trail) * math.exp(-seconds / self._lag)
         self.velocity = (self.position - before) / seconds
@@ -130,7 +130,7 @@ class SimulatedArm:
     def _starting_state(self, now: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions and velocities from which a new trajectory sets out."""
         if self._from_desired_state:
-            return self.reference(now), self.reference(now, 1)
+            return self.setpoint(now), self.setpoint(now, 1)
         return self.position, self.velocity
 
     def _follow(self, curve: PPoly, stamp: int, now: int) -> None:

@@ -29,7 +29,7 @@ _TEXELS_TO_METRES = np.array([[0.01, 0, -1.0], [0, 0.01, -1.28], [0, 0, 1]])
 """The homography from a pixel of the tablecloth to its x and y on the table."""
 
 
-class _Box(NamedTuple):
+class _SceneBox(NamedTuple):
     """An upright box in the scene, in metres."""
 
     centre: tuple[float, ...]
@@ -55,27 +55,27 @@ def photograph(scene: Scene, joints: np.ndarray) -> dict[str, np.ndarray]:
     return pictures
 
 
-def _boxes(scene: Scene, joints: np.ndarray) -> list[_Box]:
+def _boxes(scene: Scene, joints: np.ndarray) -> list[_SceneBox]:
     """List the blocks and the arm, in an order that paints correctly from above and the front."""
     block_size = (world.BLOCK_WIDTH, world.BLOCK_WIDTH, world.BLOCK_HEIGHT)
     blocks = [
-        _Box((*xy, world.BLOCK_HEIGHT / 2), block_size, 0, _BLOCK_RGB[colour])
+        _SceneBox((*xy, world.BLOCK_HEIGHT / 2), block_size, 0, _BLOCK_RGB[colour])
         for xy, colour in sorted(zip(scene.blocks.tolist(), world.COLOURS, strict=True))
     ]
     elbow, tip = world.elbow_and_tip(joints)
     heading = joints[0] + joints[1]
     bottom = world.TIP_HEIGHT - joints[2]
     top = 0.19
-    finger = _Box((*tip, (bottom + top) / 2), (0.02, 0.02, top - bottom), heading, _FINGER_RGB)
-    base = _Box((0, 0, 0.11), (0.06, 0.06, 0.22), 0, _LINK_RGB)
+    finger = _SceneBox((*tip, (bottom + top) / 2), (0.02, 0.02, top - bottom), heading, _FINGER_RGB)
+    base = _SceneBox((0, 0, 0.11), (0.06, 0.06, 0.22), 0, _LINK_RGB)
     forearm_size = (world.FOREARM + 0.02, 0.025, 0.02)
-    forearm = _Box((*(elbow + tip) / 2, 0.20), forearm_size, heading, _LINK_RGB)
+    forearm = _SceneBox((*(elbow + tip) / 2, 0.20), forearm_size, heading, _LINK_RGB)
     upper_arm_size = (world.UPPER_ARM + 0.02, 0.03, 0.03)
-    upper_arm = _Box((*elbow / 2, 0.225), upper_arm_size, joints[0], _LINK_RGB)
+    upper_arm = _SceneBox((*elbow / 2, 0.225), upper_arm_size, joints[0], _LINK_RGB)
     return [*blocks, finger, base, forearm, upper_arm]
 
 
-def _corners(boxes: list[_Box]) -> np.ndarray:
+def _corners(boxes: list[_SceneBox]) -> np.ndarray:
     """Return boxes × 8 × 3: where each corner is in the scene."""
     centres = np.array([box.centre for box in boxes], float)
     sizes = np.array([box.size for box in boxes], float)

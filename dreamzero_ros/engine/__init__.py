@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from dreamzero_ros.schema import Embodiment, Observation
-from dreamzero_ros.schema.chunk import Targets
+from dreamzero_ros.schema import Chunk, Embodiment, Observation
+from dreamzero_ros.schema.chunk import RemoteChunk
 
 
 class Engine(Protocol):
@@ -27,16 +27,19 @@ class Engine(Protocol):
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
-    ) -> Targets | None:
-        """The next chunk, or None within one denoising step of `wanted` turning false."""
+    ) -> Chunk | RemoteChunk | None:
+        """Compute the next chunk. With `restart`, the model first forgets all earlier ones.
+
+        Returns None within one denoising step of `wanted` turning false.
+        """
         ...
 
     def video_decoder(self) -> Callable[[], np.ndarray] | None:
-        """What decodes the last chunk's predicted pictures in any thread, if anything can."""
+        """A function that decodes the last chunk's predicted video in any thread, or None."""
         ...
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        """One picture of each view as the model would see them, if that is known here."""
+        """The canvas for one picture of each view, or None if only a server knows the layout."""
         ...
 
     def close(self) -> None: ...

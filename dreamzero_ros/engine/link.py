@@ -23,15 +23,20 @@ VLLM_ROUTE = "/v1/realtime/robot/openpi"
 
 _KEEP_ALIVE = 10.0
 """vllm-omni drops a client after 30 s without a message, and ignores empty ones."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
+# The seconds between tries to connect.
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 8.0
 
 
 class Unwanted(Exception):
-    """The caller gave up."""
+    """The caller gave up on a call while it was under way."""
 
 
 class ServerLink:
-    """Blocking, over an event loop of its own, because a send to a frozen server never returns."""
+    """A blocking connection to a server.
+
+    It has an event loop of its own, because a plain send to a frozen server would never return.
+    """
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
         self.url = url
@@ -51,7 +56,7 @@ class ServerLink:
         return self._socket is not None and self._socket.state is State.OPEN
 
     def connect(self, wanted: Callable[[], bool]) -> Any:
-        """Returns the handshake. After each failure, the next try waits twice as long."""
+        """Connect, and return the server's handshake. Each failure doubles the next wait."""
         while time.monotonic() < self._retry_at:
             if not wanted():
                 raise Unwanted
@@ -66,9 +71,12 @@ class ServerLink:
         return handshake
 
     def call(self, message: object, wanted: Callable[[], bool], patience: float = 0.0) -> Any:
-        """It waits for `timeout` seconds, or for `patience` if that is longer."""
+        """Send a message and return the reply. A `patience` above `timeout` replaces it."""
         exchange = self._exchange(wire.pack(message))
         return self._content(self._await(exchange, wanted, max(self.timeout, patience)))
+
+    def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
 
     def close(self) -> None:
         if self._loop.is_closed():
@@ -79,14 +87,14 @@ class ServerLink:
         self._loop.close()
 
     def drop(self) -> None:
-        """So that a late reply can never be taken for that of a later call."""
+        """Abort the connection, so that a late reply is never taken for that of a later call."""
         asyncio.run_coroutine_threadsafe(self._abort(), self._loop).result()
 
     def _await(
         self, work: Coroutine[Any, Any, str | bytes], wanted: Callable[[], bool], timeout: float
     ) -> Any:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
         deadline = time.monotonic() + timeout
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             while not wait([future], 0.005).done and time.monotonic() < deadline:
                 if not wanted():
@@ -114,7 +122,7 @@ class ServerLink:
         return UnreachableError(f"cannot reach {self.url} ({error}); is the server running?")
 
     def _content(self, frame: str | bytes) -> Any:
-        """Errors are text, or from vllm-omni a map or JSON."""
+        """Unpack a reply, or raise its error: text, or from vllm-omni a map or JSON."""
         try:
             content = frame if isinstance(frame, str) else wire.unpack(frame)
         except InputError as error:
@@ -127,7 +135,7 @@ class ServerLink:
         else:
             return content
         self.drop()
-        last_line = str(content).strip().rpartition("\n")[2]  # The reference sends a traceback.
+        last_line = str(content).strip().rpartition("\n")[2]  # NVIDIA's server sends a traceback.
         raise ServerError(f"{self.url} answered: {last_line:.500}")
 
     async def _open(self) -> str | bytes:
@@ -138,7 +146,7 @@ class ServerLink:
             compression=None,
             max_size=wire.MAX_MESSAGE_BYTES,
             open_timeout=None,
-            ping_interval=None,  # The reference answers no ping while it computes.
+            ping_interval=None,  # NVIDIA's server answers no ping while it computes.
             proxy=None,
         )
         self.ours = socket.response is not None and wire.PROTOCOL_HEADER in socket.response.headers

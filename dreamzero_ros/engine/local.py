@@ -12,92 +12,83 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from dreamzero_ros.engine.scheduler import Scheduler
-from dreamzero_ros.policy import Session, warmup
-from dreamzero_ros.policy.job import Video
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.warmup import blank_observation
-from dreamzero_ros.schema import Chunk, Embodiment, Observation, Sampling
+from dreamzero_ros.policy import Policy, warmup
+from dreamzero_ros.policy.job import advance
+from dreamzero_ros.policy.predicted_video import PredictedVideo
+from dreamzero_ros.schema import Chunk, Observation, Sampling
 from dreamzero_ros.schema.errors import RefusedError
-
-_WORTH_BATCHING = 0.9
+from dreamzero_ros.schema.observation import blank_observation
 
 _log = logging.getLogger("dreamzero_ros")
 
 
 class LocalEngine:
-    def __init__(self, pipeline: Pipeline, sampling: Sampling) -> None:
-        self._pipeline = pipeline
-        self._sampling = sampling
-        self.session = Session(pipeline, sampling, None)
-        self._scheduler = Scheduler(pipeline)
-        self._video: Video | None = None
+    """An `Engine` that computes one session's chunks in the calling thread."""
+
+    def __init__(self, policy: Policy, sampling: Sampling) -> None:
+        self.policy = policy
+        self.embodiment = policy.embodiment
+        self.session = policy.session(sampling)
+        self._video: PredictedVideo | None = None
         self._idle = threading.Event()
         self._idle.set()
 
-    @property
-    def embodiment(self) -> Embodiment:
-        return self._pipeline.transforms.embodiment
-
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
-        pipeline = self._pipeline
-        if pipeline.batched and self._sampling.guidance != 1:
-            together, apart = (self._seconds_a_step(batched) for batched in (True, False))
-            pipeline.batched = together <= _WORTH_BATCHING * apart
-            _log.info(
-                f"batching takes {together / apart:.0%} of the time; in use: {pipeline.batched}"
-            )
-        warmup.meet_every_shape(pipeline, self.session, self._sampling)
-        seconds = warmup.worst_chunk_seconds(pipeline, self.session)
+        policy = self.policy
+        sampling = self.session.sampling
+        if policy.batcher.enabled and sampling.guidance != 1:
+            policy.batcher.keep_if_faster(self._time_a_step)
+        warmup.meet_every_shape(self.session, sampling)
+        seconds = warmup.worst_chunk_seconds(self.session)
         _log.info(f"warmed up: the slowest chunk took {seconds:.2f} s")
         for instruction in instructions:
-            pipeline.text(pipeline.prompter.token_ids(instruction))
+            policy.texts.encode(policy.prompter.token_ids(instruction))
         return seconds
-
-    def _seconds_a_step(self, batched: bool) -> float:
-        self._pipeline.batched = batched
-        self.session._new_episode()
-        steps = self.session.steps(blank_observation(self.embodiment))
-        return float(np.median(np.diff([time.perf_counter() for _ in steps])))
 
     def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
         videos = expected or {}
         frames = zip(*videos.values(), strict=True)
         with self._busy():
-            self.session._prepare([dict(zip(videos, frame, strict=True)) for frame in frames])
+            self.session.prepare([dict(zip(videos, frame, strict=True)) for frame in frames])
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
     ) -> Chunk | None:
-        job = self.session._job(observation)
+        # The job comes first, so that an observation which is refused forgets nothing.
+        job = self.session.job(observation)
         if restart:
-            self.session._new_episode()
-        future = self._scheduler.submit(job, deadline=0)
+            self.session.new_episode()
         with self._busy():
-            while not future.done():
+            while not job.ended:
                 if not wanted():
-                    future.cancel()
-                self._scheduler.step()
-        if future.cancelled():
-            return None
-        chunk = future.result()
+                    return None
+                advance(self.policy, [job])
+            chunk = job.finish()
         self._video = job.video
         return chunk
 
-    def video_decoder(self) -> Video | None:
-        if self._video and not self._pipeline.plan.sessions_beside_decoding:
+    def video_decoder(self) -> Callable[[], np.ndarray] | None:
+        if self._video is None:
+            return None
+        if not self.policy.plan.sessions_beside_decoding:
             return _refuse_to_decode
-        return self._video and partial(_decode_while, self._idle, self._video)
+        return partial(_decode_while, self._idle, self._video)
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        return self._pipeline.stitcher.stitch(pictures)
+        return self.policy.stitcher.stitch(pictures)
 
     def close(self) -> None:
         self.session.close()
 
+    def _time_a_step(self) -> float:
+        """The median seconds of one chunk's denoising steps."""
+        self.session.new_episode()
+        steps = self.session.steps(blank_observation(self.embodiment))
+        return float(np.median(np.diff([time.perf_counter() for _ in steps])))
+
     @contextmanager
     def _busy(self) -> Iterator[None]:
-        """Decoding the predicted video waits meanwhile."""
+        """Make any decoding of the predicted video wait meanwhile."""
         self._idle.clear()
         try:
             yield
@@ -124,6 +115,6 @@ def _refuse_to_decode() -> np.ndarray:
     raise RefusedError("the GPU has no room for that beside a chunk; use a larger one")
 
 
-def _decode_while(idle: threading.Event, video: Video) -> np.ndarray:
+def _decode_while(idle: threading.Event, video: PredictedVideo) -> np.ndarray:
     with _GivingWay(idle):
-        return video()
+        return video.decode_last_chunk()

@@ -1,4 +1,4 @@
-"""The model on a server: ours, NVIDIA's reference, or vllm-omni. It needs no torch."""
+"""The model on a server: ours, NVIDIA's, or vllm-omni. It needs no torch."""
 
 import logging
 import time
@@ -15,28 +15,31 @@ from dreamzero_ros.engine import wire
 from dreamzero_ros.engine.link import ServerLink, Unwanted
 from dreamzero_ros.robot.profile import MAX_CHUNK_TIMEOUT, timeout_for
 from dreamzero_ros.schema import Embodiment, Observation
+from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import ServerError, UnreachableError, listing
-from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
+from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, blank_observation
 
 _FOUR_OF_NINE = [0, 3, 5, 8]
-"""The nearest to those that the reference's own client sends."""
+"""Other servers take four frames. These are the nearest to those that NVIDIA's client sends."""
 _DROID_VIEWS = ("exterior_image_1_left", "exterior_image_2_left", "wrist_image_left")
 _DROID_KEYS = {"joint_position": 7, "gripper_position": 1}
 _WINDOW_CHUNKS = 4
-"""DROID's. The cache has another length at each, for which another server may compile."""
+"""The chunks in DROID's window. A server may compile for the KV cache's length at each."""
 _COLD_CALLS = 2 * _WINDOW_CHUNKS
 
 _log = logging.getLogger("dreamzero_ros")
 
 
 @dataclass(frozen=True)
-class RemoteOptions:
+class RemoteModel:
+    """A model on a server, and how to reach it."""
+
     url: str
     token: str | None = field(default=None, repr=False)
     timeout: float = 10.0
     sampling: Mapping[str, Any] = field(default_factory=dict)
-    """Only what was asked for. The server decides the rest."""
+    """The sampling options that were given. The server decides the rest."""
     framing: Framing = field(default_factory=Framing)
     timeout_follows: bool = False
     """Whether `timeout` is only a default, which a slow server's warm-up lengthens."""
@@ -46,6 +49,7 @@ class RemoteOptions:
         return self.url
 
     def describe(self) -> Embodiment:
+        """Ask the server what its model needs from a robot."""
         with closing(self.open()) as engine:
             return engine.embodiment
 
@@ -53,15 +57,9 @@ class RemoteOptions:
         return RemoteEngine(self)
 
 
-@dataclass(frozen=True)
-class RemoteChunk:
-    absolute: np.ndarray
-    restarted: bool
-    outside_training: tuple[str, ...] = ()
-    picture: np.ndarray | None = None
-
-
 class _Metadata(BaseModel):
+    """The part of our server's metadata that a client needs."""
+
     embodiment: Embodiment
     prompt: str
     layout: list[list[str]]
@@ -69,9 +67,11 @@ class _Metadata(BaseModel):
 
 
 class RemoteEngine:
-    def __init__(self, options: RemoteOptions) -> None:
-        self._options = options
-        self._link = ServerLink(options.url, options.token, options.timeout)
+    """An `Engine` whose chunks a server computes. It reconnects after a failure."""
+
+    def __init__(self, model: RemoteModel) -> None:
+        self._model = model
+        self._link = ServerLink(model.url, model.token, model.timeout)
         self._session_id = ""
         self._chunk_seconds = 0.0
         self._cold_calls = _COLD_CALLS
@@ -83,17 +83,18 @@ class RemoteEngine:
             raise
 
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
-        """Our server has done that. Its time holds only for its own sampling settings.
+        """Warm the server up, unless it is ours, which has done that itself.
 
-        Another warms up in its first calls, which take minutes. So they are made here, where no
-        arm waits for them. If that fails, the engine is closed.
+        Another server warms up in its first calls, which take minutes. So they are made here, where
+        no arm waits for them. If that fails, the engine is closed. The time that our server reports
+        holds only for its own sampling settings.
         """
         if self._link.ours:
-            return 0.0 if self._options.sampling else self._chunk_seconds
+            return 0.0 if self._model.sampling else self._chunk_seconds
         _log.info(f"warming up {self._link.url}. If it has just started, that takes minutes")
         try:
             seconds = self._time_a_window()
-            if timeout_for(seconds.max()) > self._options.timeout:  # Slow, or only cold?
+            if timeout_for(seconds.max()) > self._model.timeout:  # Slow, or only cold?
                 seconds = np.minimum(seconds, self._time_a_window())
         except ServerError:
             self.close()
@@ -106,13 +107,13 @@ class RemoteEngine:
         return slowest
 
     def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
-        """That is up to the server."""
+        """Do nothing, because preparing is up to the server."""
 
     def video_decoder(self) -> None:
-        """Asking for the video would delay the chunk."""
+        """There is none, because asking for the video would delay the chunk."""
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> None:
-        """Only the server knows how."""
+        """There is no canvas, because only the server knows how to make one."""
 
     def close(self) -> None:
         self._link.close()
@@ -120,17 +121,20 @@ class RemoteEngine:
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
     ) -> RemoteChunk | None:
-        """Giving up drops the connection, which is the only abort that all servers know."""
-        return self._infer(observation, restart, wanted, patient=self._options.timeout_follows)
+        """Ask for a chunk. Giving up drops the connection, the only abort that all servers know."""
+        return self._infer(observation, restart, wanted, patient=self._model.timeout_follows)
 
     def _infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool], patient: bool
     ) -> RemoteChunk | None:
-        link, restart = self._link, restart or not self._session_id
+        link = self._link
+        restart = restart or not self._session_id
         try:
             if not link.connected:
                 self._reconnect(restart, wanted)
-            if restart:  # The reference keeps its state across connections, unless this changes.
+            if (
+                restart
+            ):  # NVIDIA's server keeps its state across connections, unless the id changes.
                 self._session_id = str(uuid.uuid4())
             cold = self._cold_calls > 0 and not link.ours
             patience = MAX_CHUNK_TIMEOUT if patient and cold else 0
@@ -147,14 +151,8 @@ class RemoteEngine:
             raise
 
     def _time_a_window(self) -> np.ndarray:
-        """The seconds of each chunk. None of them is executed."""
-        embodiment = self.embodiment
-        grey = {
-            view: np.full((FRAMES_PER_OBSERVATION, height, width, 3), 128, np.uint8)
-            for view, (width, height) in embodiment.resolutions.items()
-        }
-        state = {key: np.zeros(size) for key, size in embodiment.state_keys.items()}
-        observation = Observation(grey, state, "warm up")
+        """Ask for a window of chunks that are never executed, and return the seconds of each."""
+        observation = blank_observation(self.embodiment)
         times = [time.monotonic()]
         for index in range(_WINDOW_CHUNKS):
             self._infer(observation, index == 0, lambda: True, patient=True)
@@ -163,11 +161,12 @@ class RemoteEngine:
 
     def _follow_warm_up(self, chunk_seconds: float) -> None:
         self._chunk_seconds = chunk_seconds
-        if self._options.timeout_follows:
-            self._link.timeout = max(self._options.timeout, timeout_for(chunk_seconds))
+        if self._model.timeout_follows:
+            self._link.set_timeout(max(self._model.timeout, timeout_for(chunk_seconds)))
 
     def _reconnect(self, restart: bool, wanted: Callable[[], bool]) -> None:
-        url, failed = self._link.url, not self._session_id
+        url = self._link.url
+        failed = not self._session_id
         if not failed:  # The server ended the connection, so it may be a new process.
             self._cold_calls = _COLD_CALLS
         if not restart:
@@ -179,7 +178,8 @@ class RemoteEngine:
             _log.info(f"connected to {url} again, so a new episode starts")
 
     def _connect(self, wanted: Callable[[], bool]) -> Embodiment:
-        handshake, link = self._link.connect(wanted), self._link
+        handshake = self._link.connect(wanted)
+        link = self._link
         try:
             return self._ask_metadata(wanted) if link.ours else self._assume_droid(handshake)
         except ServerError:
@@ -191,11 +191,10 @@ class RemoteEngine:
             metadata = _Metadata.model_validate(self._link.call({"endpoint": "metadata"}, wanted))
         except ValidationError as error:
             raise ServerError(f"{self._link.url} sent unusable metadata: {error}") from error
-        framing = self._options.framing
-        if framing.prompt not in (None, metadata.prompt) or framing.layout not in (
-            None,
-            metadata.layout,
-        ):
+        framing = self._model.framing
+        same_prompt = framing.prompt in (None, metadata.prompt)
+        same_layout = framing.layout in (None, metadata.layout)
+        if not (same_prompt and same_layout):
             raise ServerError(
                 f"{self._link.url} has another prompt or layout than the robot profile; "
                 "start it with --robot and this profile"
@@ -204,9 +203,11 @@ class RemoteEngine:
         return metadata.embodiment
 
     def _assume_droid(self, handshake: object) -> Embodiment:
-        """Other servers do not describe their robot, and their keys are DROID's."""
-        url, options = self._link.url, self._options
-        if unusable := [*options.sampling, *(k for k, v in vars(options.framing).items() if v)]:
+        """Other servers do not describe their robot. Their keys are DROID's, so that is assumed."""
+        url = self._link.url
+        model = self._model
+        framing = [name for name, value in vars(model.framing).items() if value]
+        if unusable := [*model.sampling, *framing]:
             raise ServerError(f"{url} cannot be told {listing(unusable)}; set that on the server")
         match handshake:
             case {
@@ -215,10 +216,16 @@ class RemoteEngine:
                 "needs_wrist_camera": True,
                 "action_space": "joint_position",
             } if 0 < min(height, width) <= max(height, width) <= 1024:
-                sizes, keys = dict.fromkeys(_DROID_VIEWS, (width, height)), _DROID_KEYS
-                relative = ("joint_position",)
                 return Embodiment(
-                    "oxe_droid", _DROID_VIEWS, sizes, keys, keys, relative, 24, 15, True
+                    tag="oxe_droid",
+                    views=_DROID_VIEWS,
+                    resolutions=dict.fromkeys(_DROID_VIEWS, (width, height)),
+                    state_keys=_DROID_KEYS,
+                    action_keys=_DROID_KEYS,
+                    relative_keys=("joint_position",),
+                    horizon=24,
+                    rate=15,
+                    hardware_allowed=True,
                 )
         raise ServerError(f"{url} does not serve DreamZero for DROID: it says {handshake!r:.300}")
 
@@ -239,10 +246,11 @@ class RemoteEngine:
         if not self._link.ours:
             return message | {"endpoint": "infer"}
         outputs = ["absolute", "outside_training", "picture"]
-        return message | {"sampling": dict(self._options.sampling), "outputs": outputs}
+        return message | {"sampling": dict(self._model.sampling), "outputs": outputs}
 
     def _chunk(self, reply: Any, restart: bool) -> RemoteChunk:
-        parts, keys = reply if isinstance(reply, dict) else {}, self.embodiment.action_keys
+        parts = reply if isinstance(reply, dict) else {}
+        keys = self.embodiment.action_keys
         actions = parts.get("absolute", parts.get("actions", reply))
         shape = (self.embodiment.horizon, sum(keys.values()))
         sound = isinstance(actions, np.ndarray) and actions.shape == shape

@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from dreamzero_ros.policy import Policy
 from dreamzero_ros.policy.job import Job, advance
-from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import Chunk, InputError
 from dreamzero_ros.schema.errors import RefusedError
 
@@ -23,49 +22,58 @@ T = TypeVar("T")
 _log = logging.getLogger("dreamzero_ros")
 
 
-@dataclass(eq=False)
-class _Entry:
-    job: Job
-    deadline: float
-    future: Future[Chunk] = field(default_factory=Future)
-    chosen: bool = False
-
-
 class Scheduler:
-    """Earliest deadline first, one pass at a time. Cancelling a future aborts its chunk."""
+    """Shares a policy between sessions: earliest deadline first, one pass of the DiT at a time.
 
-    def __init__(self, pipeline: Pipeline, clock: Callable[[], float] = time.monotonic) -> None:
-        self._pipeline = pipeline
+    Cancelling a future aborts its job.
+    """
+
+    def __init__(self, policy: Policy, clock: Callable[[], float] = time.monotonic) -> None:
+        self._policy = policy
         self._clock = clock
         self._lock = threading.Condition()
-        self._entries: list[_Entry] = []
+        self._futures: dict[Job, Future[Chunk]] = {}
+        """Every job that has not ended, oldest first."""
+        self._deadlines: dict[Job, float] = {}
+        self._begun: set[Job] = set()
         self._chores: list[tuple[Callable[[], Any], Future[Any]]] = []
         self._preparations: list[Callable[[], None]] = []
         self._closed = False
         self.failing = False
-        """Whether the last chunk that the model worked on ended in an error."""
+        """Whether the last job that the model worked on ended in an error."""
         self.busy_since: float | None = None
 
     def submit(self, job: Job, deadline: float) -> Future[Chunk]:
-        """`deadline` is in seconds from now. It replaces a waiting job of the same session."""
-        entry = _Entry(job, self._clock() + min(max(deadline, 0), MAX_DEADLINE))
+        """Queue a job that is due in `deadline` seconds. It replaces its session's waiting one."""
+        due = self._clock() + min(max(deadline, 0), MAX_DEADLINE)
+        future = Future[Chunk]()
         with self._lock:
-            waiting = [e for e in self._entries if not e.chosen and not e.future.cancelled()]
-            if older := next((e for e in waiting if e.job.turns is job.turns), None):
-                entry.deadline = min(entry.deadline, older.deadline)
-                self._entries.remove(older)
-                with suppress(InvalidStateError):
-                    older.future.set_exception(
-                        RefusedError("a newer observation replaced this one")
-                    )
+            waiting = [
+                other
+                for other, its_future in self._futures.items()
+                if other not in self._begun and not its_future.cancelled()
+            ]
+            if older := next((other for other in waiting if other.episode is job.episode), None):
+                due = min(due, self._deadlines[older])
+                replaced = RefusedError("a newer observation replaced this one")
+                with suppress(InvalidStateError):  # It may be cancelled at any time.
+                    self._remove(older).set_exception(replaced)
             elif len(waiting) >= MAX_WAITING:
                 raise RefusedError(f"{MAX_WAITING} requests are waiting already; try again later")
-            self._entries.append(entry)
+            self._futures[job] = future
+            self._deadlines[job] = due
             self._lock.notify()
-        return entry.future
+        return future
+
+    def note_recovery(self) -> None:
+        """Clear `failing`, because a chunk was computed outside the scheduler."""
+        self.failing = False
 
     def between_steps(self, chore: Callable[[], T]) -> Future[T]:
-        """For whatever else touches a session. Chores run in order, before the next pass."""
+        """Run `chore` in the model's thread. Chores run in order, before the next pass.
+
+        Anything but a job that touches a session must come this way.
+        """
         future = Future[T]()
         future.set_running_or_notify_cancel()  # Once asked for, it happens.
         with self._lock:
@@ -74,7 +82,7 @@ class Scheduler:
         return future
 
     def when_idle(self, preparation: Callable[[], None]) -> None:
-        """For work that only shortens a later chunk. It runs once no chunk is waiting."""
+        """Run work that only shortens a later chunk, once no job is waiting."""
         with self._lock:
             if preparation not in self._preparations:
                 self._preparations.append(preparation)
@@ -85,16 +93,18 @@ class Scheduler:
         """Do the chores, then one pass of the most urgent chunks, or else one preparation."""
         self.busy_since = self._clock()
         with self._lock:
-            chores, self._chores, entries = self._chores, [], self._choose()
-            idle = self._preparations and not entries
+            chores = self._chores
+            self._chores = []
+            jobs = self._choose()
+            idle = self._preparations and not jobs
             preparation = self._preparations.pop(0) if idle else None
         for chore, future in chores:
             _settle(future, chore)
-        if entries:
-            advance(self._pipeline, [entry.job for entry in entries])
-        for entry in entries:
-            if entry.job.ended:
-                self._end(entry)
+        if jobs:
+            advance(self._policy, jobs)
+        for job in jobs:
+            if job.ended:
+                self._end(job)
         if preparation:
             try:
                 preparation()
@@ -103,12 +113,12 @@ class Scheduler:
         self.busy_since = None
 
     def run(self) -> None:
-        """Until `close`."""
+        """Step whenever there is work, until `close` is called."""
         while not self._closed:
             self.step()
             with self._lock:
                 self._lock.wait_for(
-                    lambda: self._entries or self._chores or self._preparations or self._closed
+                    lambda: self._futures or self._chores or self._preparations or self._closed
                 )
 
     def close(self) -> None:
@@ -116,23 +126,30 @@ class Scheduler:
             self._closed = True
             self._lock.notify()
 
-    def _choose(self) -> list[_Entry]:
-        self._entries = [entry for entry in self._entries if not entry.future.cancelled()]
-        oldest = {entry.job.turns: entry for entry in reversed(self._entries)}
-        ready = [entry for entry in self._entries if oldest[entry.job.turns] is entry]
-        urgent = sorted(ready, key=lambda entry: entry.deadline)[: self._pipeline.batch_size]
-        for entry in urgent:
-            entry.chosen = True
+    def _choose(self) -> list[Job]:
+        """The most urgent jobs, as many as advance together, and at most one for each session."""
+        for job in [job for job, future in self._futures.items() if future.cancelled()]:
+            self._remove(job)
+        oldest = {job.episode: job for job in reversed(self._futures)}
+        ready = [job for job in self._futures if oldest[job.episode] is job]
+        ready.sort(key=lambda job: self._deadlines[job])
+        urgent = ready[: self._policy.batcher.max_jobs]
+        self._begun.update(urgent)
         return urgent
 
-    def _end(self, entry: _Entry) -> None:
+    def _remove(self, job: Job) -> Future[Chunk]:
+        del self._deadlines[job]
+        self._begun.discard(job)
+        return self._futures.pop(job)
+
+    def _end(self, job: Job) -> None:
         with self._lock:
-            self._entries.remove(entry)
-        if not isinstance(entry.job.error, InputError | RefusedError):
-            self.failing = entry.job.error is not None
+            future = self._remove(job)
+        if not isinstance(job.error, InputError | RefusedError):
+            self.failing = job.error is not None
         # From here on it cannot be cancelled, so no session moves on behind its client's back.
-        if entry.future.set_running_or_notify_cancel():
-            _settle(entry.future, entry.job.finish)
+        if future.set_running_or_notify_cancel():
+            _settle(future, job.finish)
 
 
 def _settle(future: Future[T], work: Callable[[], T]) -> None:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from dreamzero_ros.schema import DreamZeroError
 
-_SHORTEST, _LONGEST = 16, 512
+_SHORTEST = 16
+_LONGEST = 512
 
 
 def read_token(path: str | Path) -> str:
-    """From a file, because anyone can read a command line or a ROS parameter."""
+    """Read a token. It is in a file because anyone can read a command line or a ROS parameter."""
     try:
         with Path(path).expanduser().open(encoding="utf-8-sig", errors="replace") as file:
             token = file.read(2 * _LONGEST).strip()
@@ -24,11 +25,15 @@ def read_token(path: str | Path) -> str:
 
 
 def authorization(token: str) -> str:
+    """The value of the Authorization header for a token."""
     return f"Api-Key {token}"
 
 
 def authorizes(header: str, token: str) -> bool:
-    """openpi's client says Api-Key, and RoboLab's says Bearer. HTTP ignores a scheme's case."""
+    """Whether an Authorization header holds the token.
+
+    openpi's client says Api-Key, and RoboLab's says Bearer. HTTP ignores a scheme's case.
+    """
     scheme, _, given = header.partition(" ")
     same = hmac.compare_digest(given.lstrip(" ").encode(errors="replace"), token.encode())
     return same and scheme.lower() in ("api-key", "bearer")

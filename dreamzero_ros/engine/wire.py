@@ -12,8 +12,9 @@ import numpy as np
 from dreamzero_ros.schema import Embodiment, InputError
 
 MAX_MESSAGE_BYTES = 64 << 20
-PROTOCOL_HEADER, PROTOCOL_VERSION = "DreamZero-Protocol", 1
-"""In our server's HTTP response, because clients refuse more keys in the handshake itself."""
+PROTOCOL_VERSION = 1
+PROTOCOL_HEADER = "DreamZero-Protocol"
+"""Our server gives the version in this HTTP header, because clients refuse more handshake keys."""
 OBSERVATION = "observation/"
 
 Encoding = Callable[[object], dict[bytes, object]]
@@ -29,15 +30,18 @@ _DROID_VIEWS = {
 
 
 def view_keys(embodiment: Embodiment) -> dict[str, str]:
+    """For each view, its key in a request."""
     names = _DROID_VIEWS if _DROID_VIEWS.keys() <= set(embodiment.views) else {}
     return {view: OBSERVATION + names.get(view, view) for view in embodiment.views}
 
 
 def state_keys(embodiment: Embodiment) -> dict[str, str]:
+    """For each state key, its key in a request."""
     return {key: OBSERVATION + key for key in embodiment.state_keys}
 
 
 def openpi_encoding(value: object) -> dict[bytes, object]:
+    """Encode an array as openpi's msgpack_numpy does."""
     if isinstance(value, np.ndarray):
         parts = {b"data": value.tobytes(), b"dtype": value.dtype.str, b"shape": value.shape}
         return {b"__ndarray__": True, **parts}
@@ -47,7 +51,10 @@ def openpi_encoding(value: object) -> dict[bytes, object]:
 
 
 def pypi_encoding(value: object) -> dict[bytes, object]:
-    """That of PyPI's msgpack-numpy, which MolmoSpaces uses. Its own decoder would unpickle."""
+    """Encode an array as PyPI's msgpack-numpy does, which MolmoSpaces uses.
+
+    That library is not used here, because its decoder would unpickle.
+    """
     if not isinstance(value, np.ndarray | np.generic):
         raise TypeError(f"cannot send a {type(value).__name__}")
     parts = {b"type": value.dtype.str, b"kind": b"", b"shape": value.shape}
@@ -100,7 +107,8 @@ def _from_openpi(content: dict[Any, Any]) -> Any:
 
 
 def _from_pypi(content: dict[Any, Any]) -> Any:
-    data, dtype = content.get(b"data"), content.get(b"type")
+    data = content.get(b"data")
+    dtype = content.get(b"type")
     if content[b"nd"] is False:
         return _array(data, dtype, []).item()
     return _array(data, dtype, content.get(b"shape"))

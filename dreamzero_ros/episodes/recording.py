@@ -86,7 +86,7 @@ def read_settings(bag: Bag) -> RecordedSettings | None:
     return found[0] if found else None
 
 
-def read_requests(bag: Bag, binding: Binding) -> Iterator[Capture]:
+def read_captures(bag: Bag, binding: Binding) -> Iterator[Capture]:
     """Yield the capture of each call of the model in a recording, in order."""
     pictures: list[Any] = []
     types = {SETTINGS: TEXT, OBSERVATION: TEXT, FRAMES: "sensor_msgs/msg/CompressedImage"}

@@ -2,13 +2,13 @@
 
 import base64
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
 
 from dreamzero_ros.engine import Engine
-from dreamzero_ros.evaluation.offline import Call
+from dreamzero_ros.schema import Observation
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
@@ -17,9 +17,9 @@ MAX_STRIPS = 8
 _WIDTH = 280
 
 
-@dataclass
+@dataclass(frozen=True)
 class Strip:
-    """Each picture is base64."""
+    """What the model saw for one chunk, what it predicted, and what came. Each is a base64 JPEG."""
 
     seen: str | None
     predicted: str | None
@@ -28,22 +28,34 @@ class Strip:
 
 @dataclass
 class Film:
-    """Decoding costs about as much as a chunk, so ever fewer chunks are shown as a bag goes on."""
+    """The strips of one bag, by the index of their chunk.
+
+    Decoding costs about as much as a chunk, so ever fewer chunks are shown as a bag goes on.
+    """
 
     strips: dict[int, Strip] = field(default_factory=dict)
     _stride: int = 1
 
-    def add(self, index: int, call: Call, engine: Engine) -> None:
-        videos = {view: np.asarray(video) for view, video in call.observation.images.items()}
-        if (before := self.strips.get(index - 1)) and not call.request.restart:
+    def add(
+        self,
+        index: int,
+        observation: Observation,
+        restart: bool,
+        seen: np.ndarray | None,
+        engine: Engine,
+    ) -> None:
+        """Take `engine`'s newest chunk. Its observation completes the strip before it."""
+        videos = {view: np.asarray(video) for view, video in observation.images.items()}
+        if index - 1 in self.strips and not restart:
             moments = range(2, FRAMES_PER_OBSERVATION, 2)
             real = [engine.stitch({v: video[i] for v, video in videos.items()}) for i in moments]
-            before.real = _jpeg([picture for picture in real if picture is not None])
+            strip = _jpeg([picture for picture in real if picture is not None])
+            self.strips[index - 1] = replace(self.strips[index - 1], real=strip)
         if index // self._stride >= MAX_STRIPS:
             self._stride *= 2
             self.strips = {i: strip for i, strip in self.strips.items() if i % self._stride == 0}
         if index % self._stride == 0:
-            decode, seen = engine.video_decoder(), call.chunk.picture
+            decode = engine.video_decoder()
             predicted = []
             with suppress(RefusedError):  # On a full GPU, the report goes without the video.
                 predicted = list(decode()[1::2]) if decode else []

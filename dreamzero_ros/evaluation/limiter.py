@@ -15,10 +15,13 @@ from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.reports import JointChunk
 
 _LONGEST = 60.0
+"""The most seconds of motion that are simulated for one chunk."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Why the motion node would refuse a chunk, or else which limits would act on it."""
+
     refused: str = ""
     limits: tuple[str, ...] = ()
     seconds: float | None = None
@@ -28,6 +31,8 @@ class Verdict:
 
 
 class Limiter:
+    """Runs chunks through the motion node's checks and limits, without a robot."""
+
     def __init__(self, profile: Profile, urdf: str) -> None:
         self.caveat = (
             "" if profile.driven_arms else "the profile drives no arm, so it has no limits"
@@ -54,7 +59,8 @@ class Limiter:
             check_plausible(rows, 0, start, limits)
         except InputError as error:
             return Verdict(refused=str(error))
-        profile, rate = self._profile, 1 / chunk.step_period
+        profile = self._profile
+        rate = 1 / chunk.step_period
         anchor = dict(zip(chunk.joint_names, chunk.anchor, strict=True))
         grippers = [
             GripperLogic(gripper, profile.arm_of(gripper), anchor[gripper.joint], lambda _: None)
@@ -72,9 +78,11 @@ class Limiter:
             halts=[grip.row for grip in grips if grip.halts],
         )
         plan = Plan(limits, path, grips, origin=0)
-        step, seconds = Step.resting(start), 0.0
+        step = Step.resting(start)
+        seconds = 0.0
         while seconds < _LONGEST and (following := plan(step)):
-            step, seconds = following, seconds + STEP
+            step = following
+            seconds = seconds + STEP
             plan.take_grips(step.progress)
         limited = tuple(sorted(plan.limited))
         return Verdict("", limited, round(seconds, 2), tuple(sorted(plan.avoided)))

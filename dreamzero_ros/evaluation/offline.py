@@ -3,35 +3,21 @@
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
 from dreamzero_ros.engine import Engine
 from dreamzero_ros.episodes import recording
 from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import InputError, Observation
-from dreamzero_ros.schema.chunk import Targets
+from dreamzero_ros.schema import Chunk, InputError, Observation
+from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
-
-
-class Call(NamedTuple):
-    request: Capture
-    observation: Observation
-    chunk: Targets
-    joints: JointChunk
-
-    @property
-    def state(self) -> np.ndarray:
-        return np.concatenate(list(self.request.binding.state(self.request.positions).values()))
 
 
 def warn(text: str) -> None:
@@ -44,33 +30,41 @@ def replay_bag(
     engine: Callable[[], Engine],
     instruction: str | None,
     notify: Callable[[str], None] = warn,
-) -> Iterator[Call]:
-    """`engine` is called whenever it is needed. Raises InputError if that is never."""
+) -> Iterator[tuple[Capture, Observation, Chunk | RemoteChunk]]:
+    """Yield each capture in a bag, with the observation made of it and the model's chunk.
+
+    `engine` is called whenever it is needed. Raises InputError if that is never.
+    """
     for warning in bag.warnings:
         notify(warning)
     source = _recorded if bag.has(recording.SETTINGS) else _sensed
-    for request, observation in source(bag, binding, instruction, notify):
-        chunk = engine().infer(observation, request.restart)
+    for capture, observation in source(bag, binding, instruction, notify):
+        chunk = engine().infer(observation, capture.restart)
         assert chunk is not None
-        yield Call(request, observation, chunk, request.answer(chunk, 0.0))
+        yield capture, observation, chunk
 
 
 def _recorded(
     bag: Bag, binding: Binding, instruction: str | None, notify: Callable[[str], None]
 ) -> Iterator[tuple[Capture, Observation]]:
-    request = None
-    for request in tqdm(recording.read_requests(bag, binding), bag.path.name, unit=" chunks"):
-        asked = request if instruction is None else replace(request, instruction=instruction)
+    """The captures that one of our recordings holds."""
+    capture = None
+    for capture in tqdm(recording.read_captures(bag, binding), bag.path.name, unit=" chunks"):
+        asked = capture if instruction is None else replace(capture, instruction=instruction)
         yield asked, asked.observation()
-    if request is None:
+    if capture is None:
         raise InputError(f"{bag.path} holds no call of the model; record with an instruction")
 
 
 def _sensed(
     bag: Bag, binding: Binding, instruction: str | None, notify: Callable[[str], None]
 ) -> Iterator[tuple[Capture, Observation]]:
-    observer, topics = Observer(binding, notify), input_topics(binding.profile)
-    (start, end), count, trouble = bag.span, 0, ""
+    """The captures that the policy node would have made of a bag's messages."""
+    observer = Observer(binding, notify)
+    topics = input_topics(binding.profile)
+    (start, end) = bag.span
+    count = 0
+    trouble = ""
     if instruction is not None:
         del topics[INSTRUCTION]
         observer.instruct(instruction, start)
@@ -93,17 +87,17 @@ def _sensed(
                 observer.instruct(message.data, now)
             else:
                 observer.add(topic, message, now)
-            if (request := observer.poll(now)) is None:
+            if (capture := observer.poll(now)) is None:
                 continue
             try:
-                observation = request.observation()
+                observation = capture.observation()
             except FrameError as error:
-                observer.fail(request, error)
+                observer.fail(capture, error)
                 notify(trouble := f"at {progress.n:.1f} s, {error}")
                 continue
-            observer.complete(request)
+            observer.complete(capture)
             count += 1
-            yield request, observation
+            yield capture, observation
     if not count:
         cause = observer.report(end).problem or trouble or observer.activity()
         raise InputError(

@@ -20,8 +20,9 @@ WHY_DISTANCE = (
 
 
 def summarize(variants: Mapping[str, Sequence[Run]], lossless: str | None) -> dict[str, Any]:
-    """Each variant has a run for each bag. `lossless` names the one that the other approximates."""
-    first, summaries = next(iter(variants.values())), []
+    """The report's JSON. A variant has a run for each bag, and `lossless` names the exact one."""
+    first = next(iter(variants.values()))
+    summaries = []
     for name, runs in variants.items():
         bags = [
             run.summary() | {"distance_from_first": run.distance(other)}
@@ -36,7 +37,7 @@ def summarize(variants: Mapping[str, Sequence[Run]], lossless: str | None) -> di
 
 
 def _distance(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
-    """The RMS over the chunks of all bags."""
+    """The RMS difference of two variants' targets, over the chunks of all bags."""
     distances = [run.distance(other) for run, other in zip(runs, others, strict=True)]
     if None in distances:
         return None
@@ -45,6 +46,7 @@ def _distance(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
 
 
 def page(variants: Mapping[str, Sequence[Run]], summary: Mapping[str, Any]) -> str:
+    """The report as one HTML page."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

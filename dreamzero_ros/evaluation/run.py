@@ -13,16 +13,17 @@ from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.episodes.survey import Survey
 from dreamzero_ros.evaluation.film import Film
 from dreamzero_ros.evaluation.limiter import Limiter, Verdict
-from dreamzero_ros.evaluation.offline import Call, replay_bag, warn
+from dreamzero_ros.evaluation.offline import replay_bag, warn
 from dreamzero_ros.evaluation.truth import Truth
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sensing.capture import Capture
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Arrays are rows × the run's joints."""
+    """One chunk beside what the robot did. Arrays are rows × the run's joints."""
 
     chunk: JointChunk
     time: float
@@ -39,6 +40,8 @@ class Outcome:
 
 
 class Run:
+    """Replays one bag through one model when it is made, and holds the outcome of each chunk."""
+
     def __init__(
         self,
         bag: Bag,
@@ -63,9 +66,10 @@ class Run:
         self._limiter = Limiter(profile, next((message.data for _, message, _ in urdfs), ""))
         self.notices = [self._limiter.caveat] if self._limiter.caveat else []
         self._survey = Survey.of(bag, profile)
-        for index, call in enumerate(replay_bag(bag, binding, engine, instruction, self._notify)):
-            self.outcomes.append(self._judge(call))
-            self.film.add(index, call, engine())
+        replayed = replay_bag(bag, binding, engine, instruction, self._notify)
+        for index, (capture, observation, chunk) in enumerate(replayed):
+            self.outcomes.append(self._judge(capture, capture.answer(chunk, 0.0)))
+            self.film.add(index, observation, capture.restart, chunk.picture, engine())
 
     def squares(self, outcomes: Sequence[Outcome] | None = None) -> np.ndarray:
         """The arms' summed squared errors: the model's, and those of holding still."""
@@ -79,6 +83,7 @@ class Run:
         return _rms((ours - theirs)[..., self._weights > 0]) if same else None
 
     def summary(self) -> dict[str, Any]:
+        """This bag's part of the report's JSON."""
         outcomes = self.outcomes
         model, still = np.array(
             [(o.predicted - o.real, o.anchor - o.real) for o in outcomes]
@@ -128,16 +133,19 @@ class Run:
             for name, t in (survey.cameras | survey.joints).items()
         }
 
-    def _judge(self, call: Call) -> Outcome:
-        chunk, truth, request, jump = call.joints, self.truth, call.request, None
-        time, times = truth.seconds(chunk.stamp), truth.row_times(chunk)
+    def _judge(self, capture: Capture, chunk: JointChunk) -> Outcome:
+        truth = self.truth
+        jump = None
+        time = truth.seconds(chunk.stamp)
+        times = truth.row_times(chunk)
         predicted = chunk.absolute[:, self._columns]
         if self.outcomes and self.outcomes[-1].chunk.episode_id == chunk.episode_id:
             last = self.outcomes[-1]
             jump = predicted[0] - last.predicted[np.flatnonzero(last.times <= time).max(initial=0)]
-        skew = max(abs(frames[-1].stamp - chunk.stamp) for frames in request.frames.values())
+        skew = max(abs(frames[-1].stamp - chunk.stamp) for frames in capture.frames.values())
         real = np.transpose([truth.at(name, times) for name in self.joints])
-        anchor, verdict = chunk.anchor[self._columns], self._limiter.judge(chunk)
+        anchor = chunk.anchor[self._columns]
+        verdict = self._limiter.judge(chunk)
         return Outcome(chunk, time, times, predicted, anchor, real, jump, skew / SECOND, verdict)
 
     def _notify(self, text: str) -> None:
@@ -146,10 +154,11 @@ class Run:
 
 
 def error_ratio(squares: np.ndarray) -> float | None:
-    """Below 1 the model beats holding still. None if the arm did not move."""
+    """The model's error over that of holding still, or None if the arm did not move."""
     return float(np.sqrt(squares[0] / squares[1])) if squares[1] > 1e-12 else None
 
 
 def _rms(values: np.ndarray) -> float | None:
+    """The RMS of the values that are known, or None if there are none."""
     known = values[np.isfinite(values)]
     return float(np.sqrt(np.mean(known**2))) if known.size else None

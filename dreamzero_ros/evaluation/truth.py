@@ -17,7 +17,7 @@ COMMANDS = "joint_commands"
 
 
 class Truth:
-    """Times are seconds from the start of the bag."""
+    """A bag's joint positions over time. Times are seconds from the start of the bag."""
 
     def __init__(self, bag: Bag, profile: Profile, commands: str | None) -> None:
         if commands and not bag.has(commands):
@@ -45,7 +45,10 @@ class Truth:
         return (stamp - self._origin) / SECOND
 
     def row_times(self, chunk: JointChunk) -> np.ndarray:
-        """If the robot was armed, when the arm reached each row, and NaN where it never did."""
+        """The time of each row of a chunk.
+
+        If the robot was armed, that is when the arm reached the row, and NaN if it never did.
+        """
         rows = np.arange(len(chunk.absolute))
         if reached := self._rows.get((chunk.episode_id, chunk.sequence)):
             known, times = np.transpose(reached)
@@ -55,7 +58,7 @@ class Truth:
         return self.seconds(chunk.stamp) + rows * chunk.step_period
 
     def at(self, joint: str, times: np.ndarray) -> np.ndarray:
-        """NaN beyond the recording and in its gaps."""
+        """A joint's positions at these times. They are NaN beyond the bag and in its gaps."""
         if joint not in self.series:
             return np.full(len(times), np.nan)
         known, positions = self.series[joint]
@@ -65,7 +68,8 @@ class Truth:
 
     def _read(self, bag: Bag, profile: Profile, topics: Iterable[str]) -> dict[str, np.ndarray]:
         clocks = Clocks(profile.stamps == "arrival" and not self.recorded, lambda _: None)
-        samples, ours = defaultdict[str, dict[float, float]](dict), set(profile.joint_names)
+        samples = defaultdict[str, dict[float, float]](dict)
+        ours = set(profile.joint_names)
         for topic, message, now in bag.messages(
             dict.fromkeys(topics, "sensor_msgs/msg/JointState")
         ):

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,16 +15,18 @@ from torch.utils.flop_counter import flop_registry
 
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.measure.shapes import KnownShapes
-from dreamzero_ros.measure.stages import Costs, mean, window_costs
+from dreamzero_ros.measure.stages import Costs, StageMeter, mean, window_costs
 from dreamzero_ros.model.block import HalfBlock
 from dreamzero_ros.model.memory import Footprint
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.warmup import blank_observation
+from dreamzero_ros.policy import Policy
 from dreamzero_ros.schema import DreamZeroError, Sampling
+from dreamzero_ros.schema.observation import blank_observation
 
 
 @dataclass(frozen=True)
 class Count:
+    """The operations and the bytes of device memory that chunks take."""
+
     flop: Costs
     """The mean chunk of a window, with an unchanged instruction."""
     new_instruction_flop: float
@@ -52,6 +54,10 @@ class _Ledger(TorchDispatchMode):
                 self._note(output.untyped_storage(), inputs)
         return result
 
+    def charge(self, flop: int) -> None:
+        """Add operations that were not run."""
+        self.flop += flop
+
     def _note(self, storage: torch.UntypedStorage, inputs: set[int]) -> None:
         if storage._cdata not in self._seen and storage._cdata not in inputs:
             self._seen.add(storage._cdata)
@@ -65,7 +71,7 @@ class _Ledger(TorchDispatchMode):
 
 
 class _FusedAttention(TorchFunctionMode):
-    """On the meta device torch would build the whole score matrix, which no GPU kernel does."""
+    """Counts attention as a GPU runs it. On the meta device torch would build the score matrix."""
 
     def __init__(self, ledger: _Ledger) -> None:
         super().__init__()
@@ -75,41 +81,44 @@ class _FusedAttention(TorchFunctionMode):
         if func is not F.scaled_dot_product_attention:
             return func(*args, **kwargs or {})
         queries, keys = args[:2]
-        self._ledger.flop += 4 * queries.numel() * keys.shape[-2]
+        self._ledger.charge(4 * queries.numel() * keys.shape[-2])
         return torch.empty_like(queries)
 
 
-def _count_like_calls_once(pipeline: Pipeline, ledger: _Ledger) -> None:
+def _count_like_calls_once(policy: Policy, ledger: _Ledger) -> None:
     """All blocks are alike, so one with known shapes is charged without being run again."""
     known: dict[object, int] = {}
 
-    def remembering(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def counting_once(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def counted(x: Tensor | HalfBlock, context: Any, layers: Any) -> Tensor:
             if isinstance(x, HalfBlock):
                 return forward(x, context, layers)
             key = (x.shape, *((layer.start, layer.text.keys.shape) for layer in layers))
             if key in known:
-                ledger.flop += known[key]
+                ledger.charge(known[key])
                 return torch.empty_like(x)
-            before, result = ledger.flop, forward(x, context, layers)
+            before = ledger.flop
+            result = forward(x, context, layers)
             known[key] = ledger.flop - before
             return result
 
         return counted
 
-    for block in pipeline.networks.transformer.layers:
-        block.forward = remembering(block.forward)  # type: ignore[method-assign]
+    for block in policy.networks.transformer.layers:
+        block.forward = counting_once(block.forward)  # type: ignore[method-assign]
 
 
-def count(pipeline: Pipeline, sampling: Sampling) -> Count:
-    """It takes over a pipeline on the meta device."""
+def count(policy: Policy, sampling: Sampling) -> Count:
+    """Count the work of a policy on the meta device. It is of no other use afterwards."""
     if sampling.steps == "dynamic":
         raise DreamZeroError("dynamic skipping depends on values, so it cannot be counted")
-    ledger, picture = _Ledger(), pipeline.stitcher.network_size
-    weights = Footprint(pipeline.networks, pipeline.plan.memory, picture).weights
-    _count_like_calls_once(pipeline, ledger)
+    ledger = _Ledger()
+    picture = policy.stitcher.network_size
+    weights = Footprint(policy.networks, policy.plan.memory, picture).weights
+    _count_like_calls_once(policy, ledger)
     with _FusedAttention(ledger), ledger:
-        engine = LocalEngine(pipeline, sampling)
+        meter = StageMeter(lambda: ledger.flop)
+        engine = LocalEngine(replace(policy, stage=meter.stage), sampling)
         engine.infer(blank_observation(engine.embodiment), restart=True)
-        window, novel = window_costs(pipeline, engine, lambda: ledger.flop)
+        window, novel = window_costs(engine, meter)
     return Count(mean(window), sum(novel.values()), weights, weights + ledger.peak)

@@ -13,9 +13,9 @@ import torch
 from dreamzero_ros.measure import timing
 from dreamzero_ros.measure.counting import count
 from dreamzero_ros.measure.stages import TRANSFORMER_STAGES, mean
+from dreamzero_ros.model.device import current
 from dreamzero_ros.model.memory import GIB
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.runtime.card import current
+from dreamzero_ros.policy import Policy
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.runtime import Runtime
@@ -34,24 +34,29 @@ class Level(NamedTuple):
     runtime: Runtime
 
 
-Make = Callable[[torch.device, Runtime], Pipeline]
+Make = Callable[[torch.device, Runtime], Policy]
+"""Loads the model that is measured."""
 
 
 def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> dict[str, Any]:
-    """The first level's figures also stand at the top."""
+    """Count each level, and time it unless `device` is meta. Returns the report's JSON.
+
+    The first level's figures also stand at its top.
+    """
     plans: dict[str, RunPlan] = {}
     times: dict[str, timing.Timing] = {}
     for runtime, names in groupby(levels, key=lambda name: levels[name].runtime):
-        pipeline = make(device, runtime)
+        policy = make(device, runtime)
         for name in names:
-            plans[name] = pipeline.plan
+            plans[name] = policy.plan
             if device != _META:
-                times[name] = timing.time_chunks(pipeline, levels[name].sampling)
-        del pipeline
+                times[name] = timing.time_chunks(policy, levels[name].sampling)
+        del policy
         gc.collect()  # The next model needs its memory.
     skeleton = make(_META, Runtime())
     machine = _machine(skeleton, device) if times else {}
-    embodiment, results = skeleton.transforms.embodiment, {}
+    embodiment = skeleton.embodiment
+    results = {}
     for name, (sampling, _) in levels.items():
         plan = plans[name]
         figures: dict[str, Any] = {"steps": sampling.steps, "guided_steps": sampling.guided_steps}
@@ -71,7 +76,7 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
     return setup | machine | next(iter(results.values())) | {"levels": results}
 
 
-def _machine(skeleton: Pipeline, device: torch.device) -> dict[str, Any]:
+def _machine(skeleton: Policy, device: torch.device) -> dict[str, Any]:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     with current(device):
         return {
@@ -83,7 +88,7 @@ def _machine(skeleton: Pipeline, device: torch.device) -> dict[str, Any]:
         }
 
 
-def _counted(twin: Pipeline, sampling: Sampling) -> dict[str, Any]:
+def _counted(twin: Policy, sampling: Sampling) -> dict[str, Any]:
     counted = count(twin, replace(sampling, noise_source="portable"))
     return {
         "tflop_per_chunk": sum(counted.flop.values()) / 1e12,
@@ -100,7 +105,8 @@ def _timed(
     machine: Mapping[str, Any],
     chunk_seconds: float,
 ) -> dict[str, Any]:
-    totals, stages = [sum(costs.values()) for costs in times.window], mean(times.window)
+    totals = [sum(costs.values()) for costs in times.window]
+    stages = mean(times.window)
     novel = sum(times.new_instruction.values())
     transformer = sum(stages[stage] for stage in TRANSFORMER_STAGES)
     figures = {

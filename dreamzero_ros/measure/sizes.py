@@ -16,11 +16,10 @@ from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.model.text_encoder import TextSizes
 from dreamzero_ros.model.vae import WAN22_VAE, VaeSizes
-from dreamzero_ros.policy.loading import place
-from dreamzero_ros.policy.normalization import Normalizer
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.transforms import Transforms
-from dreamzero_ros.runtime.planning import RunPlan, make_plan
+from dreamzero_ros.policy import Policy
+from dreamzero_ros.policy.loading import Checkpoint
+from dreamzero_ros.policy.transforms import Normalizer, Transforms
+from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.runtime import Runtime
 
@@ -40,10 +39,11 @@ _VIEWS = ("exterior_1", "exterior_2", "wrist")
 _KEYS = {"joint_position": 7, "gripper_position": 1}
 
 
-def skeleton(size: str, dtype: torch.dtype) -> Pipeline:
-    """For DROID, on the meta device."""
+def skeleton(size: str, dtype: torch.dtype) -> Checkpoint:
+    """A checkpoint of this size for DROID, without any weights."""
     numbers, sizes, view = _SIZES[size]
-    wan22, channels = sizes.vae.wan22, sizes.vae.channels
+    wan22 = sizes.vae.wan22
+    channels = sizes.vae.channels
     # `small` encodes no grey frames, so that its transformer dominates on a CPU too.
     conditioned = size in ("tiny", "14b-slice", "14b")
     backbone = dict(zip(("dim", "num_heads", "num_layers", "ffn_dim"), numbers, strict=True))
@@ -61,26 +61,24 @@ def skeleton(size: str, dtype: torch.dtype) -> Pipeline:
     tokenizer = Tokenizer(models.WordLevel({"<pad>": 0, "</s>": 1, "?": 2}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     transforms = Transforms(embodiment, 0.95, view, units, units)
-    return Pipeline(Networks.skeleton(config, sizes, dtype), transforms, tokenizer)
+    return Checkpoint(Networks.skeleton(config, sizes, dtype), transforms, tokenizer)
 
 
-def random_pipeline(
-    size: str, device: torch.device, dtype: torch.dtype, runtime: Runtime
-) -> Pipeline:
-    pipeline = skeleton(size, dtype)
-    plan = make_plan(runtime, pipeline.networks, pipeline.stitcher.network_size, [device], 2)
-    place_random(pipeline, device, plan)
-    return pipeline
+def random_policy(size: str, device: torch.device, dtype: torch.dtype, runtime: Runtime) -> Policy:
+    """A policy of this size with random weights, planned for `device`."""
+    checkpoint = skeleton(size, dtype)
+    return load_random(checkpoint, device, checkpoint.plan(runtime, [device]))
 
 
-def place_random(pipeline: Pipeline, device: torch.device, plan: RunPlan) -> None:
-    draw = partial(_weight, device=device, dtype=pipeline.networks.dtype)
-    shapes = stored_shapes(pipeline.networks).items()
+def load_random(checkpoint: Checkpoint, device: torch.device, plan: RunPlan) -> Policy:
+    """Load a `skeleton` with weights that are drawn on the device."""
+    draw = partial(_weight, device=device, dtype=checkpoint.networks.dtype)
+    shapes = stored_shapes(checkpoint.networks).items()
     tensors = {key: Stored(shape, Path("random"), partial(draw, shape)) for key, shape in shapes}
-    place(pipeline, tensors, device, plan)
+    return Policy.from_checkpoint(replace(checkpoint, tensors=tensors), [device], plan)
 
 
 def _weight(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
-    """Small enough to keep every activation finite, and large enough to keep it normal."""
+    """A random tensor, scaled so that activations are neither infinite nor subnormal."""
     inputs = np.prod(shape[1:]) if len(shape) > 1 else 4
     return torch.randn(shape, device=device, dtype=dtype).mul_(inputs**-0.5)

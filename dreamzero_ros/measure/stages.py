@@ -1,60 +1,56 @@
-"""Running a cache window, and charging what it costs to the stages of a chunk."""
+"""Running a window of chunks, and charging what each costs to its stages."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
-from unittest.mock import patch
+from contextlib import contextmanager
 
 import numpy as np
 
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.warmup import blank_observation
-from dreamzero_ros.runtime import batching
+from dreamzero_ros.schema import Observation
+from dreamzero_ros.schema.observation import blank_observation
 
 TRANSFORMER_STAGES = ("cache pass", "denoising")
+"""The report's JSON calls a prefill a cache pass."""
 
 Costs = dict[str, float]
 """Seconds or operations, for each stage of one chunk."""
 
 
-@contextmanager
-def _metered(pipeline: Pipeline, meter: Callable[[], float], costs: Costs) -> Iterator[None]:
-    networks, transformer = pipeline.networks, pipeline.networks.transformer
-    stages = [
-        ("pictures", pipeline.stitcher, "stitch"),
-        ("text", networks.text_encoder, "forward"),
-        ("text", transformer, "read_text"),
-        ("image", networks.image_encoder, "forward"),
-        ("image", transformer, "read_image"),
-        ("video encoder", networks.vae, "encode_group"),
-        ("cache pass", batching, "prefill"),
-        ("denoising", batching, "denoise"),
-    ]
+class StageMeter:
+    """Measures the stages of the chunks of a policy that was given `stage` as its own."""
 
-    def uncharged() -> float:
-        """So that a stage within another is charged once."""
-        return meter() - sum(costs.values())
+    def __init__(self, read: Callable[[], float]) -> None:
+        """`read` gives a running total: a clock's seconds, or the operations so far."""
+        self._read = read
+        self._costs: Costs | None = None
 
-    def charging(stage: str, work: Callable[..., Any]) -> Callable[..., Any]:
-        def charged(*arguments: Any, **options: Any) -> Any:
-            before, result = uncharged(), work(*arguments, **options)
-            costs[stage] = costs.get(stage, 0) + uncharged() - before
-            return result
-
-        return charged
-
-    with ExitStack() as stack:
-        for stage, owner, name in stages:
-            stack.enter_context(patch.object(owner, name, charging(stage, getattr(owner, name))))
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Charge the body to `name`, apart from any stage within it."""
+        costs = self._costs
+        if costs is None:  # Warming up and preparing are not measured.
+            yield
+            return
+        before = self._read() - sum(costs.values())
         yield
+        spent = self._read() - sum(costs.values()) - before
+        costs[name] = costs.get(name, 0) + spent
+
+    def measure(self, engine: LocalEngine, observation: Observation, restart: bool) -> Costs:
+        """The costs of one chunk. What belongs to no stage is under "other"."""
+        costs: Costs = {}
+        self._costs = costs
+        with self.stage("other"):
+            engine.infer(observation, restart)
+        self._costs = None
+        return costs
 
 
 def window_costs(
-    pipeline: Pipeline, engine: LocalEngine, meter: Callable[[], float], pauses: bool = False
+    engine: LocalEngine, meter: StageMeter, pauses: bool = False
 ) -> tuple[list[Costs], Costs]:
-    """Of each chunk of a window with the warm-up's instruction, and of a chunk with a new one.
+    """The costs of each chunk of a window with a known instruction, and of one with a new one.
 
     With `pauses`, what the node does while the arm moves is done between the chunks, uncharged.
     """
@@ -64,22 +60,17 @@ def window_costs(
     expected = {view: np.asarray(video) for view, video in known.images.items()}
     for video in expected.values():
         video[-1] += 1
+    window_chunks = engine.policy.networks.config.backbone.window_chunks
     results = []
-    for index, observation in enumerate(
-        [known] * pipeline.networks.config.backbone.window_chunks + [novel]
-    ):
-        costs: Costs = {}
-        with _metered(pipeline, meter, costs):
-            before = meter()
-            engine.infer(observation, restart=index == 0)
-            costs["other"] = meter() - before - sum(costs.values())
-        results.append(costs)
+    for index, observation in enumerate([known] * window_chunks + [novel]):
+        results.append(meter.measure(engine, observation, restart=index == 0))
         if pauses:
             engine.prepare({view: video[:-1] for view, video in expected.items()})
     return results[:-1], results[-1]
 
 
 def mean(chunks: list[Costs]) -> Costs:
+    """Each stage's mean cost over some chunks."""
     totals: Counter[str] = Counter()
     for costs in chunks:
         totals.update(costs)

@@ -1,9 +1,10 @@
 """Timing chunks, and the two things that they are compared with in the same run."""
 
+import math
 import resource
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,16 +13,20 @@ import torch.nn.functional as F
 from diffusers import WanTransformer3DModel
 
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.measure.stages import Costs, window_costs
+from dreamzero_ros.measure.stages import Costs, StageMeter, window_costs
+from dreamzero_ros.model.heads import PATCH
 from dreamzero_ros.model.transformer import TEXT_ROWS
-from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy import Policy
 from dreamzero_ros.schema import Sampling
 
 REFERENCE_PASSES = 18
+"""The passes of the DiT that NVIDIA's code runs for a chunk."""
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The seconds of each stage: for a window's chunks, and for a chunk with a new instruction."""
+
     window: list[Costs]
     new_instruction: Costs
     peak_bytes: int
@@ -38,42 +43,49 @@ def _clock(device: torch.device) -> float:
 
 def _fastest(work: Callable[[], object], device: torch.device, seconds: float) -> float:
     """The best of at least three runs, which is the comparison least in our favour."""
-    times, deadline = list[float](), _clock(device) + seconds
+    times = list[float]()
+    deadline = _clock(device) + seconds
     while (before := _clock(device)) < deadline or len(times) < 3:
         work()
         times.append(_clock(device) - before)
     return min(times)
 
 
-def time_chunks(pipeline: Pipeline, sampling: Sampling) -> Timing:
-    device, engine = pipeline.networks.device, LocalEngine(pipeline, sampling)
-    pipeline.forget_texts()
+def time_chunks(policy: Policy, sampling: Sampling) -> Timing:
+    """Warm a policy up, and time its chunks as the node would run them."""
+    device = policy.device
+    meter = StageMeter(lambda: _clock(device))
+    engine = LocalEngine(replace(policy, stage=meter.stage), sampling)
+    policy.texts.clear()
     engine.warm_up()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
-    window, novel = window_costs(pipeline, engine, lambda: _clock(device), pauses=True)
+    window, novel = window_costs(engine, meter, pauses=True)
     engine.close()
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return Timing(
         window,
         novel,
         torch.cuda.max_memory_reserved(device) if device.type == "cuda" else host,
-        pipeline.batched,
+        policy.batcher.enabled,
     )
 
 
-def matrix_rate(skeleton: Pipeline, device: torch.device) -> float:
+def matrix_rate(skeleton: Policy, device: torch.device) -> float:
     """Operations a second in the model's largest product."""
-    backbone, dtype = skeleton.networks.config.backbone, skeleton.networks.dtype
-    rows = (backbone.num_frame_per_block * skeleton.frame_tokens, backbone.ffn_dim)
+    backbone = skeleton.networks.config.backbone
+    dtype = skeleton.dtype
+    frame_tokens = math.prod(skeleton.noise_shapes.video[2:]) // PATCH**2
+    rows = (backbone.num_frame_per_block * frame_tokens, backbone.ffn_dim)
     x, weight = (torch.randn(count, backbone.dim, device=device, dtype=dtype) for count in rows)
     return 2 * x.numel() * len(weight) / _fastest(lambda: F.linear(x, weight), device, 1.0)
 
 
 @torch.no_grad()
-def baseline_seconds(skeleton: Pipeline, device: torch.device) -> float:
-    """diffusers' Wan transformer at the same sizes and tokens, for the reference's passes."""
-    networks, backbone = skeleton.networks, skeleton.networks.config.backbone
+def baseline_seconds(skeleton: Policy, device: torch.device) -> float:
+    """The seconds of `REFERENCE_PASSES` through diffusers' Wan transformer at the same sizes."""
+    networks = skeleton.networks
+    backbone = skeleton.networks.config.backbone
     options: dict[str, Any] = {"device": device, "dtype": networks.dtype}
     # Its blocks are alike, so a few are timed against one. All would not fit a small GPU.
     seconds = []
@@ -93,9 +105,7 @@ def baseline_seconds(skeleton: Pipeline, device: torch.device) -> float:
             )
         torch.nn.Module.to(model.eval(), networks.dtype)
         inputs = (
-            torch.randn(
-                1, backbone.in_dim, backbone.num_frame_per_block, *skeleton.latent_size, **options
-            ),
+            torch.randn(1, backbone.in_dim, *skeleton.noise_shapes.video[1:], **options),
             torch.tensor([500], device=device),
             torch.randn(1, TEXT_ROWS, networks.sizes.text.width, **options),
             torch.randn(1, 257, networks.sizes.image.width, **options),

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dreamzero_ros.model.cache import KeysValues, KVCache
 from dreamzero_ros.model.config import Backbone
-from dreamzero_ros.model.rotary import Rotation, rotate
+from dreamzero_ros.model.rope import Rotation, rotate
 
 AttentionKernel = Callable[[Tensor, KeysValues], Tensor]
 """The queries and the result are batch × tokens × heads × head size."""
@@ -51,6 +51,7 @@ class HalfBlock(NamedTuple):
 
 
 def torch_attention(queries: Tensor, source: KeysValues) -> Tensor:
+    """Attention by torch's own kernels. It is an `AttentionKernel`."""
     q, k, v = (x.transpose(1, 2) for x in (queries, source.keys, source.values))
     return F.scaled_dot_product_attention(q, k, v, source.bias).transpose(1, 2)
 
@@ -65,6 +66,8 @@ def attend(
 
 
 class SelfAttention(nn.Module):
+    """The projections of self-attention, with RMS-normalized queries and keys, and RoPE."""
+
     def __init__(self, config: Backbone) -> None:
         super().__init__()
         self.heads = (config.num_heads, config.head_dim)
@@ -73,6 +76,9 @@ class SelfAttention(nn.Module):
         self.o = nn.Linear(config.dim, config.dim)
         self.norm_q = nn.RMSNorm(config.dim, config.eps)
         self.norm_k = nn.RMSNorm(config.dim, config.eps)
+
+    def use_kernel(self, kernel: AttentionKernel) -> None:
+        self.kernel = kernel
 
     def project(self, x: Tensor, rotation: Rotation) -> tuple[Tensor, Tensor, Tensor]:
         """Queries and keys with RoPE, and values. Each is batch × tokens × heads × head size."""
@@ -83,21 +89,28 @@ class SelfAttention(nn.Module):
 
 
 class CrossAttention(nn.Module):
+    """The projections with which tokens attend to the prompt and to the first frame."""
+
     def __init__(self, config: Backbone) -> None:
         super().__init__()
         self.heads = (config.num_heads, config.head_dim)
-        self.q, self.k, self.v, self.o, self.k_img, self.v_img = (
-            nn.Linear(config.dim, config.dim) for _ in range(6)
-        )
-        self.norm_q, self.norm_k, self.norm_k_img = (
-            nn.RMSNorm(config.dim, config.eps) for _ in range(3)
-        )
+        self.q = nn.Linear(config.dim, config.dim)
+        self.k = nn.Linear(config.dim, config.dim)
+        self.v = nn.Linear(config.dim, config.dim)
+        self.o = nn.Linear(config.dim, config.dim)
+        self.k_img = nn.Linear(config.dim, config.dim)
+        self.v_img = nn.Linear(config.dim, config.dim)
+        self.norm_q = nn.RMSNorm(config.dim, config.eps)
+        self.norm_k = nn.RMSNorm(config.dim, config.eps)
+        self.norm_k_img = nn.RMSNorm(config.dim, config.eps)
 
     def read_text(self, text: Tensor, bias: Tensor) -> KeysValues:
+        """The keys and values of batch × tokens × width, with `bias` added to their logits."""
         keys, values = self.norm_k(self.k(text)), self.v(text)
         return KeysValues(keys.unflatten(-1, self.heads), values.unflatten(-1, self.heads), bias)
 
     def read_image(self, image: Tensor) -> KeysValues:
+        """The keys and values of embedded CLIP features."""
         keys, values = self.norm_k_img(self.k_img(image)), self.v_img(image)
         return KeysValues(keys.unflatten(-1, self.heads), values.unflatten(-1, self.heads))
 
@@ -106,6 +119,8 @@ class CrossAttention(nn.Module):
 
 
 class Block(nn.Module):
+    """Self-attention, cross-attention and a feed-forward layer, modulated by the timestep."""
+
     def __init__(self, config: Backbone) -> None:
         super().__init__()
         self.modulation = nn.Parameter(torch.randn(1, 6, config.dim) / config.dim**0.5)
@@ -131,6 +146,7 @@ class Block(nn.Module):
     def first_half(
         self, x: Tensor, context: ForwardContext, layers: Sequence[LayerContext]
     ) -> HalfBlock:
+        """Run self-attention, and stop before the text first matters."""
         queries, sources = self.before_attention(x, context, layers)
         return self.between_attentions(x, attend(queries, sources, self.self_attn.kernel), context)
 
@@ -146,19 +162,24 @@ class Block(nn.Module):
         return queries, sources
 
     def between_attentions(self, x: Tensor, attended: Tensor, context: ForwardContext) -> HalfBlock:
+        """Add self-attention's result to the tokens, and project the cross-attention's queries."""
         x = torch.addcmul(x, self.self_attn.o(attended), self._modulation(2, context))
         return HalfBlock(x, self.cross_attn.queries(self.norm3(x)))
 
     def after_attention(
         self, x: Tensor, from_text: Tensor, from_image: Tensor, context: ForwardContext
     ) -> Tensor:
+        """Add the cross-attention's results to the tokens, and run the feed-forward layer."""
         x = x + self.cross_attn.o(from_text + from_image)
         shift, scale = self._modulation(3, context), self._modulation(4, context)
         modulated = torch.addcmul(shift, self.norm(x), 1 + scale)
         return torch.addcmul(x, self.ffn(modulated), self._modulation(5, context))
 
     def _modulation(self, index: int, context: ForwardContext) -> Tensor:
-        """Batch × tokens × width, with one row for all tokens if they share a timestep."""
+        """One of the six shifts, scales and gates, as batch × tokens × width.
+
+        If all tokens share a timestep, one row stands for them all.
+        """
         rows = self.modulation[:, index] + context.time[:, :, index]
         if rows.shape[1] == 1:
             return rows

@@ -1,4 +1,4 @@
-"""Keys and values that outlive a pass."""
+"""The KV cache, and the other keys and values that outlive a pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 class KeysValues(NamedTuple):
-    """Each is batch × tokens × heads × head size."""
+    """What queries attend to. Keys and values are batch × tokens × heads × head size."""
 
     keys: Tensor
     values: Tensor
@@ -18,14 +18,14 @@ class KeysValues(NamedTuple):
     """Added to each key's attention logit."""
 
     def padded(self, length: int) -> "KeysValues":
-        """With more keys, to which nothing attends."""
+        """A copy that is filled up to `length` with keys to which nothing attends."""
         assert self.bias is not None
         extra = length - self.keys.shape[1]
         keys, values = (F.pad(x, (0, 0, 0, 0, 0, extra)) for x in (self.keys, self.values))
         return KeysValues(keys, values, F.pad(self.bias, (0, extra), value=-torch.inf))
 
     def first(self, length: int) -> "KeysValues":
-        """A view of so many keys."""
+        """A view of the first `length` keys."""
         assert self.bias is not None
         return KeysValues(self.keys[:, :length], self.values[:, :length], self.bias[..., :length])
 
@@ -43,7 +43,10 @@ class KVCache:
         self.values = torch.empty_like(self.keys)
 
     def write(self, start: int, keys: Tensor, values: Tensor, prefill: bool) -> KeysValues:
-        """The tokens before `start`, followed by these. Only a prefill's are sure to be kept."""
+        """Store a pass's keys and values at token `start`, and return them with all before.
+
+        Only a prefill's are sure to be kept.
+        """
         end = start + keys.shape[1]
         _put(self.keys, start, keys)
         _put(self.values, start, values)
@@ -51,7 +54,7 @@ class KVCache:
 
 
 class Int8KVCache(KVCache):
-    """In int8, with a scale for each token and head. One layer at a time is expanded to be read.
+    """A KV cache in int8, with a scale for each token and head. It is expanded layer by layer.
 
     A pass attends to its own tokens as they came, so only observed frames need room here.
     """
@@ -78,8 +81,8 @@ def _put(cache: Tensor, start: int, tokens: Tensor) -> None:
 
 
 @dataclass(frozen=True)
-class Branch:
-    """All that one guidance branch attends to, layer by layer."""
+class BranchCache:
+    """What one CFG branch attends to in each block: the KV cache, the prompt and the image."""
 
     video: Sequence[KVCache]
     text: Sequence[KeysValues] = ()

@@ -15,7 +15,7 @@ def _head(*path: str) -> AliasPath:
 
 
 class Backbone(BaseModel):
-    """`diffusion_model_cfg`, under the reference's names."""
+    """`diffusion_model_cfg`, the DiT's sizes, under NVIDIA's names."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -46,11 +46,12 @@ class Backbone(BaseModel):
 
     @property
     def window_chunks(self) -> int:
+        """How many chunks are computed from one restart to the next."""
         return max(1, self.max_chunk_size)
 
     @property
     def window_frames(self) -> int:
-        """Latent frames from the anchor to the last prediction before a restart."""
+        """Latent frames in a full window, from its first frame to its last prediction."""
         return 1 + self.num_frame_per_block * self.window_chunks
 
 
@@ -93,5 +94,5 @@ class Config(BaseModel):
 
     @property
     def fit_for_hardware(self) -> bool:
-        """A toy's actions must never reach a robot."""
+        """Whether its actions may reach a real robot. By default, a toy's may not."""
         return self.full_size if self.hardware_allowed is None else self.hardware_allowed

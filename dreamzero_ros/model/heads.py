@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dreamzero_ros.model.config import Backbone
-from dreamzero_ros.model.rotary import angles
+from dreamzero_ros.model.rope import angles
 
 PATCH = 2
 """A video token covers this many latent rows and columns."""
@@ -24,6 +24,8 @@ class RobotLinear(nn.Module):
 
 
 class RobotMlp(nn.Module):
+    """Two layers with a ReLU. One such network encodes the state, and one decodes the actions."""
+
     def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__()
         self.layer1 = RobotLinear(inputs, hidden)
@@ -34,6 +36,8 @@ class RobotMlp(nn.Module):
 
 
 class ActionEncoder(nn.Module):
+    """Makes a token of each noisy action row, together with its timestep."""
+
     def __init__(self, action_dim: int, dim: int) -> None:
         super().__init__()
         self.W1 = RobotLinear(action_dim, dim)
@@ -41,6 +45,7 @@ class ActionEncoder(nn.Module):
         self.W3 = RobotLinear(dim, dim)
 
     def forward(self, actions: Tensor, timestep: Tensor) -> Tensor:
+        """Batch × rows × width, from batch × rows × action width and a batch of timesteps."""
         x = self.W1(actions)
         phase = angles(timestep[:, None], x.shape[-1])
         time = torch.cat([phase.sin(), phase.cos()], dim=-1).to(x.dtype).expand_as(x)
@@ -48,6 +53,8 @@ class ActionEncoder(nn.Module):
 
 
 class ImageEmbedding(nn.Module):
+    """Projects CLIP's features to the DiT's width."""
+
     def __init__(self, image_dim: int, dim: int) -> None:
         super().__init__()
         self.proj = nn.Sequential(
@@ -63,6 +70,8 @@ class ImageEmbedding(nn.Module):
 
 
 class VideoHead(nn.Module):
+    """Turns the last block's video tokens into the velocity of the latents."""
+
     def __init__(self, config: Backbone) -> None:
         super().__init__()
         self.modulation = nn.Parameter(torch.randn(1, 2, config.dim) / config.dim**0.5)

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import CLIPVisionConfig, CLIPVisionModel
 
+from dreamzero_ros.model.device import constant
 from dreamzero_ros.model.naming import Rules, rename
-from dreamzero_ros.model.transfers import constant
 
 _SIDE = 224
 _MEAN = (0.48145466, 0.4578275, 0.40821073)
@@ -29,7 +29,7 @@ _NAMES: Rules = (
 
 @dataclass(frozen=True)
 class ImageSizes:
-    """The defaults are ViT-H/14's."""
+    """The sizes of CLIP's vision tower. The defaults are ViT-H/14's."""
 
     width: int = 1280
     layers: int = 32
@@ -37,6 +37,8 @@ class ImageSizes:
 
 
 class ImageEncoder(nn.Module):
+    """CLIP's vision tower without its last layer. It encodes the first frame of each window."""
+
     def __init__(self, sizes: ImageSizes) -> None:
         super().__init__()
         self.unused = ("head", "post_norm.", f"transformer.{sizes.layers - 1}.")

@@ -18,7 +18,8 @@ from dreamzero_ros.schema.errors import CheckpointError, DreamZeroError, listing
 from dreamzero_ros.schema.runtime import MemoryPlan
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
-_SAMPLES = 8  # Exported sessions depend on this.
+_SAMPLES = 8
+"""About how many values of each tensor go into a fingerprint. Exported sessions depend on it."""
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -92,11 +93,12 @@ def fill(
     Without `encoders`, all but the transformer stays a skeleton.
     Returns a few stored values of each tensor, which tell checkpoints apart whatever the plan.
     """
-    small = quantizable(networks) if plan.weights else {}
-    _allocate(networks, device, plan, encoders, {layer.weight for layer in small.values()})
+    quantized = quantizable(networks) if plan.weights else {}
+    _allocate(networks, device, plan, encoders, {layer.weight for layer in quantized.values()})
     if device.type == "meta":
         return torch.zeros(0)
-    places, samples = networks.stored(), dict[str, list[float]]()
+    places = networks.stored()
+    samples = dict[str, list[float]]()
     if not encoders:
         places = {key: views for key, views in places.items() if key.startswith(TRANSFORMER)}
     total = sum(view.nbytes for views in places.values() for view in views)
@@ -114,8 +116,8 @@ def fill(
         for key in tensors:
             if key in places and not places[key][0].is_meta:
                 copy(key, places[key])
-        scratch = torch.cuda.Stream(device) if small and device.type == "cuda" else None
-        for name, layer in small.items():  # So only one matrix is ever there at full precision.
+        scratch = torch.cuda.Stream(device) if quantized and device.type == "cuda" else None
+        for name, layer in quantized.items():  # So only one matrix is ever there at full precision.
             with _allocating_apart(scratch):
                 weight = torch.empty_like(layer.weight, device=device)
                 for key, rows in stored_parts(f"{name}.weight", weight).items():
@@ -127,7 +129,7 @@ def fill(
 
 @contextmanager
 def _allocating_apart(stream: torch.cuda.Stream | None) -> Iterator[None]:
-    """Each stream has memory of its own, so what is made in this one leaves no gaps elsewhere."""
+    """Allocate in `stream`, which has memory of its own, so that no gaps are left elsewhere."""
     if stream is None:
         yield
         return
@@ -140,15 +142,15 @@ def _allocating_apart(stream: torch.cuda.Stream | None) -> Iterator[None]:
 def _allocate(
     networks: Networks, device: torch.device, plan: MemoryPlan, encoders: bool, later: set[Any]
 ) -> None:
-    """Empty memory for all but the tensors in `later`."""
+    """Give a skeleton empty memory, except for the tensors in `later`."""
     for layer in networks.vae.modules():
         if isinstance(layer, nn.Conv2d | nn.Conv3d):  # Both cuDNN and the CPU convolve faster so.
             layout = torch.channels_last_3d if layer.weight.ndim == 5 else torch.channels_last
             layer.weight.data = layer.weight.to(memory_format=layout)
     modules = list((networks if encoders else networks.transformer).modules())
-    away = set(offloadable(networks) if plan.offload else ())
-    offload([module for module in modules if module in away], device, owner=networks)
-    for module in (module for module in modules if module not in away):
+    offloaded = set(offloadable(networks) if plan.offload else ())
+    offload([module for module in modules if module in offloaded], device, owner=networks)
+    for module in (module for module in modules if module not in offloaded):
         for name, parameter in list(module.named_parameters(recurse=False)):
             if parameter not in later:
                 empty = torch.empty_like(parameter, device=device)
@@ -159,6 +161,6 @@ def _allocate(
 
 
 def stored_shapes(networks: Networks) -> dict[str, tuple[int, ...]]:
-    """Of the tensors that a checkpoint of these networks holds."""
+    """The shape of each tensor that a checkpoint of these networks holds."""
     places = networks.stored().items()
     return {key: (sum(map(len, views)), *views[0].shape[1:]) for key, views in places}

@@ -28,7 +28,7 @@ _WORKSPACE = GIB
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes, for networks that may be a skeleton."""
+    """The bytes that the networks need under one memory plan. They may be a skeleton."""
 
     networks: Networks
     plan: MemoryPlan
@@ -43,30 +43,36 @@ class Footprint:
 
     @property
     def weights(self) -> int:
-        networks, plan = self.networks, self.plan
+        """Bytes of weights on the device."""
+        networks = self.networks
+        plan = self.plan
         layers = offloadable(networks) if plan.offload else []
-        away = {parameter for layer in layers for parameter in layer.parameters()}
-        small = {layer.weight for layer in quantizable(networks).values() if plan.weights}
+        offloaded = {parameter for layer in layers for parameter in layer.parameters()}
+        quantized = {layer.weight for layer in quantizable(networks).values() if plan.weights}
         held = networks if self.encoders else networks.transformer
-        plain = sum(p.numel() for p in held.parameters() if p not in away and p not in small)
-        codes = sum(p.numel() * BYTES_A_WEIGHT[str(plan.weights)] + 8 * len(p) for p in small)
+        plain = sum(
+            p.numel() for p in held.parameters() if p not in offloaded and p not in quantized
+        )
+        codes = sum(p.numel() * BYTES_A_WEIGHT[str(plan.weights)] + 8 * len(p) for p in quantized)
         return int(plain * networks.dtype.itemsize + codes)
 
     @property
     def host(self) -> int:
-        """Of the offloaded weights."""
+        """Bytes of offloaded weights in host memory."""
         layers = offloadable(self.networks) if self.plan.offload else []
         return sum(parameter.nbytes for layer in layers for parameter in layer.parameters())
 
     @property
     def decoding(self) -> int:
-        """For decoding the predicted video while a chunk is computed."""
+        """Further bytes for decoding the predicted video while a chunk is computed."""
         return self._maps(_DECODER_MAPS, self.networks.sizes.vae.decoder_width)
 
     def session(self, branches: int) -> int:
-        """Its KV caches, and the state of one `VideoEncoder`."""
-        networks, backbone = self.networks, self.networks.config.backbone
-        size, int8 = networks.dtype.itemsize, self.plan.cache8
+        """Bytes of one session with so many CFG branches: its KV caches, and the VAE's state."""
+        networks = self.networks
+        backbone = self.networks.config.backbone
+        size = networks.dtype.itemsize
+        int8 = self.plan.cache8
         tokens = networks.transformer.cache_tokens(self.frame_tokens, int8)
         video = tokens * (1 + size / backbone.head_dim if int8 else size)
         text = TEXT_ROWS + (branches - 1) * _NEGATIVE_PROMPT_ROWS
@@ -75,11 +81,12 @@ class Footprint:
         return int(caches) + self._maps(_STREAM_MAPS * self.encoders, networks.sizes.vae.width)
 
     def total(self, branches: int) -> int:
-        """With one session, and without decoding."""
+        """Bytes on the device with one session, while no video is decoded."""
         gaps = 0 if self.plan.offload else _GAP_MAPS
         activations = self._maps(_CHUNK_MAPS + gaps, self.networks.sizes.vae.width)
         return self.weights + self.session(branches) + activations + _WORKSPACE
 
     def _maps(self, count: int, width: int) -> int:
+        """Bytes of so many feature maps of the VAE's first stage, with `width` channels each."""
         pixels = self.picture[0] * self.picture[1] * (8 / self.networks.sizes.vae.stride) ** 2
         return int(count * width * pixels * self.networks.dtype.itemsize)

@@ -34,11 +34,13 @@ class Sizes:
 
     @classmethod
     def usual(cls, config: Config) -> "Sizes":
-        """Those of the Wan model on which a full-size checkpoint is built, before it is fetched."""
+        """The sizes of a full-size checkpoint's Wan base, for planning before it is downloaded."""
         return cls(vae=WAN22_VAE) if config.backbone.out_dim == WAN22_VAE.channels else cls()
 
     @classmethod
     def from_shapes(cls, shapes: Shapes) -> "Sizes":
+        """Read the sizes off the shapes of a checkpoint's tensors."""
+
         def size(key: str, axis: int) -> int:
             if key not in shapes:
                 raise CheckpointError(f"the checkpoint lacks the tensor {key}; download it again")
@@ -74,6 +76,8 @@ class Sizes:
 
 
 class Networks(nn.Module):
+    """The DiT, the text encoder (umT5), the image encoder (CLIP) and the VAE."""
+
     def __init__(self, config: Config, sizes: Sizes) -> None:
         super().__init__()
         self.config = config
@@ -85,7 +89,7 @@ class Networks(nn.Module):
 
     @classmethod
     def skeleton(cls, config: Config, sizes: Sizes, dtype: torch.dtype) -> "Networks":
-        """Shapes without memory, on the meta device."""
+        """Build the networks on the meta device, where they have shapes and take no memory."""
         with torch.device("meta"):
             return cls(config, sizes).to(dtype).eval().requires_grad_(False)
 

@@ -47,7 +47,7 @@ def offload(layers: Sequence[nn.Module], device: torch.device, owner: object) ->
 
 
 def _host_tensors(likes: Sequence[Tensor], device: torch.device, owner: object) -> list[Tensor]:
-    """Parts of one buffer, because torch would round each pinned tensor up to a power of two."""
+    """Empty host tensors like these, in one buffer. torch would round each up to a power of two."""
     sizes = (-(-like.nbytes // _ALIGNMENT) * _ALIGNMENT for like in likes)
     *starts, total = accumulate(sizes, initial=0)
     pages = mmap.mmap(-1, total, flags=mmap.MAP_PRIVATE)
@@ -75,6 +75,7 @@ def _pin(buffer: Tensor, device: torch.device, owner: object) -> None:
 
 
 def _stream(layer: nn.Module, device: torch.device) -> None:
+    """Copy a layer's weights to `device` before each call, and drop the copies after it."""
     stored: dict[str, Any] = dict(layer.named_parameters())
 
     def fetch(*_: object) -> None:

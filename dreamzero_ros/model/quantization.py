@@ -21,9 +21,9 @@ _TINY = 1e-12
 
 def quantizable(networks: Networks) -> dict[str, nn.Linear]:
     """The matrices that every pass multiplies by, under their names in the transformer."""
-    seldom = set(offloadable(networks))
+    offloaded = set(offloadable(networks))
     layers = networks.transformer.blocks.named_modules(prefix="blocks")
-    return {name: m for name, m in layers if isinstance(m, nn.Linear) and m not in seldom}
+    return {name: m for name, m in layers if isinstance(m, nn.Linear) and m not in offloaded}
 
 
 def quantize(layer: nn.Linear, weight: Tensor, kind: str) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from transformers import UMT5Config, UMT5EncoderModel
 
+from dreamzero_ros.model.device import to_device
 from dreamzero_ros.model.naming import Rules, rename
-from dreamzero_ros.model.transfers import to_device
 
 _NAMES: Rules = (
     (r"^embed_tokens", "token_embedding"),
@@ -24,7 +24,7 @@ _NAMES: Rules = (
 
 @dataclass(frozen=True)
 class TextSizes:
-    """The defaults are umT5-XXL's."""
+    """The text encoder's sizes. The defaults are umT5-XXL's."""
 
     vocabulary: int = 256384
     width: int = 4096
@@ -36,6 +36,8 @@ class TextSizes:
 
 
 class TextEncoder(nn.Module):
+    """umT5's encoder, which turns a prompt's token ids into embeddings."""
+
     def __init__(self, sizes: TextSizes) -> None:
         super().__init__()
         config = UMT5Config(
@@ -59,7 +61,8 @@ class TextEncoder(nn.Module):
 
         Padding would be masked and then zeroed, so give none.
         """
-        table, device = self.encoder.embed_tokens, self.encoder.final_layer_norm.weight.device
+        table = self.encoder.embed_tokens
+        device = self.encoder.final_layer_norm.weight.device
         if table.weight.device == device:
             embedded = table(to_device(token_ids, device))
         else:  # The table is offloaded, and a few of its rows are all that has to travel.

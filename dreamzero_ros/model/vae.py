@@ -12,8 +12,8 @@ from diffusers import AutoencoderKLWan
 from diffusers.models.autoencoders.autoencoder_kl_wan import patchify
 from torch import Tensor, nn
 
+from dreamzero_ros.model.device import constant
 from dreamzero_ros.model.naming import Rules, rename
-from dreamzero_ros.model.transfers import constant
 
 PICTURES_PER_LATENT = 4
 
@@ -54,7 +54,7 @@ _WAN22_NAMES: Rules = (
 
 @dataclass(frozen=True)
 class VaeSizes:
-    """The defaults are Wan2.1's. Wan2.2 has 48 channels."""
+    """The VAE's widths and latent channels. The defaults are Wan2.1's; Wan2.2 has 48 channels."""
 
     width: int = 96
     decoder_width: int = 96
@@ -74,6 +74,8 @@ WAN22_VAE = VaeSizes(160, 256, 48)
 
 
 class Vae(nn.Module):
+    """Wan's VAE with normalized latents, and an encoder that takes a video piece by piece."""
+
     def __init__(self, sizes: VaeSizes) -> None:
         super().__init__()
         options: dict[str, Any] = {"base_dim": sizes.width, "z_dim": sizes.channels}
@@ -109,7 +111,7 @@ class Vae(nn.Module):
         return posterior, tuple(_with_two_frames(slot) for slot in slots if slot is not None)
 
     def decode(self, latents: Tensor) -> Tensor:
-        """Pictures in [-1, 1]."""
+        """Decode normalized latents to batch × 3 × pictures × height × width in [-1, 1]."""
         mean, std = self.mean_and_std(latents)
         # A copy with the same weights, because the library keeps a call's state on the module.
         return copy.copy(self.autoencoder).decode(latents * std + mean).sample
@@ -120,7 +122,7 @@ class Vae(nn.Module):
         return {rename(name, self._names): [tensor] for name, tensor in tensors.items()}
 
     def mean_and_std(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each latent channel, to broadcast over frames, rows and columns."""
+        """Each latent channel's mean and deviation, to broadcast over frames, rows and columns."""
         mean, std = (constant(v, like.dtype, like.device) for v in (self._mean, self._std))
         return mean[:, None, None, None], std[:, None, None, None]
 
@@ -139,7 +141,7 @@ class VideoEncoder:
 
 
 def _pad_sides_implicitly(layer: Any) -> None:
-    """The library copies each input to pad it. A convolution can pad rows and columns for free."""
+    """Let a convolution pad rows and columns, which is free. diffusers pads a copy."""
     if hasattr(layer, "_padding"):
         columns, _, rows, _, before, after = layer._padding
         layer.padding = (0, rows, columns)
@@ -147,7 +149,10 @@ def _pad_sides_implicitly(layer: Any) -> None:
 
 
 def _with_two_frames(past: Tensor) -> Tensor:
-    """Zeros are what a causal convolution pads with. So all later groups have the same shapes."""
+    """Fill a convolution's past up to two frames, so that all later groups have the same shapes.
+
+    It is filled with zeros, which is what a causal convolution pads with.
+    """
     if past.shape[2] == 2 and not torch.compiler.is_compiling():
         return past
     # Inductor would drop the library's copy of two frames, and so keep all four of them alive.

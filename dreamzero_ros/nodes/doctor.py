@@ -22,7 +22,8 @@ from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR
 from dreamzero_ros.sensing.topics import input_topics
 
-_DISCOVERY_SECONDS, _SETTLING_SECONDS = 8.0, 1.5
+_DISCOVERY_SECONDS = 8.0
+_SETTLING_SECONDS = 1.5
 _KINDS = {f"sensor_msgs/msg/{k.__name__}": k for k in (CompressedImage, Image, JointState)}
 
 
@@ -81,6 +82,8 @@ def _ignore(_: object) -> None:
 
 
 class _Listener:
+    """Subscribes to a profile's inputs, and adds what it hears to a survey."""
+
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
         self._node = node
         self._executor = SingleThreadedExecutor()
@@ -95,8 +98,12 @@ class _Listener:
         for subscription in self._inputs:
             stack.callback(subscription.close)
 
+    def start_over(self) -> None:
+        self.survey = Survey(self.survey.profile)
+
     def heard_all(self) -> bool:
-        survey, profile = self.survey, self.survey.profile
+        survey = self.survey
+        profile = self.survey.profile
         cameras = {topic.removesuffix("/compressed") for topic in survey.cameras}
         return {*cameras, *survey.joints} == {*profile.camera_topics.values(), *profile.joint_names}
 
@@ -110,15 +117,13 @@ class _Listener:
                 self._executor.spin_once(timeout_sec=0.05)
 
     def read_graph(self) -> None:
-        node, ours = (
-            self._node,
-            {self._node.resolve_topic_name(s.topic): s.topic for s in self._inputs},
-        )
+        node = self._node
+        ours = {self._node.resolve_topic_name(s.topic): s.topic for s in self._inputs}
         for name, _ in node.get_topic_names_and_types():
             for offer in node.get_publishers_info_by_topic(name):
-                self.survey.types[name] = offer.topic_type
+                self.survey.add_topic(name, offer.topic_type)
                 if name in ours and offer.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT:
-                    self.survey.best_effort.add(ours[name])
+                    self.survey.add_best_effort(ours[name])
 
     def _hear(self, topic: str, message: Any) -> None:
         self.survey.add(topic, message, self._node.now())
@@ -127,15 +132,15 @@ class _Listener:
 def listen(
     profile: Profile, seconds: float, ros_arguments: Sequence[str]
 ) -> tuple[Survey, list[Finding], str]:
-    """What the inputs carried, the state of the outputs, and the node's namespace."""
+    """Listen, and return the inputs' survey, the outputs' state and the node's namespace."""
     rclpy.init(args=["doctor", *ros_arguments])
     with ExitStack() as stack:
         stack.callback(rclpy.try_shutdown)
-        node = ManagedNode("dreamzero_doctor", {})
+        node = ManagedNode("dreamzero_doctor")
         listener = _Listener(node, profile, stack)
         listener.spin(_DISCOVERY_SECONDS, listener.heard_all)
         listener.spin(_SETTLING_SECONDS)
-        listener.survey = Survey(profile)  # Discovery would look like gaps and delays.
+        listener.start_over()  # Discovery would look like gaps and delays.
         began = node.now()
         listener.spin(seconds)
         # Every driver would seem to have failed, so nothing else is worth saying.

@@ -19,7 +19,7 @@ from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes.outputs.arm import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
 from dreamzero_ros.nodes.outputs.grippers import open_gripper
 from dreamzero_ros.nodes.outputs.rivals import Rivals
-from dreamzero_ros.nodes.support import messages, names, parameters
+from dreamzero_ros.nodes.support import messages, names
 from dreamzero_ros.nodes.support.diagnostics import ERROR, OK, WARN
 from dreamzero_ros.nodes.support.managed import ManagedNode
 from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription, PolledSubscription
@@ -28,37 +28,45 @@ from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.options import ExecutionOptions
+from dreamzero_ros.schema.options import MotionNodeOptions
+from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.reports import MotionReport, MotionState
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
 
-_TICK, _GRAPH_TICK = 0.01, 0.1
+_TICK = 0.01
+"""The seconds between two runs of the supervisor."""
+_GRAPH_TICK = 0.1
+"""The seconds between two looks at the ROS graph."""
 _REPORT_EVERY = SECOND // 25
 _SENDING_TIME = SECOND // 100
+"""A trajectory that has less than this left before its deadline is not sent."""
 _ONE_INSTANT = SECOND // 2000
+"""Two clocks that are read within this count as read together."""
 
 
 class MotionNode(ManagedNode):
+    """Connects the `Supervisor` to ROS: it passes the inputs in, and sends the commands out."""
+
     def __init__(self) -> None:
-        super().__init__("dreamzero_motion", parameters.MOTION)
+        super().__init__("dreamzero_motion", MotionNodeOptions)
         self._supervisor: Supervisor
         self._stop_held = False
         self._reported: MotionReport | None = None
         self._reported_at = 0
 
-    def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
-        profile = load_profile(settings["robot"])
-        options = ("mode", "speed_scale", "simulated", "use_sim_time")
-        self._settings = ExecutionOptions(*(settings[name] for name in options))
+    def configure(self, stack: ExitStack) -> None:
+        self._options = from_values(MotionNodeOptions, self.parameter_values())
+        profile = load_profile(self._options.robot)
         background = stack.enter_context(ThreadPoolExecutor(1, "description"))
-        supervisor = Supervisor(profile, self._settings, self.diagnostics.warn, background)
+        supervisor = Supervisor(profile, self._options, self.diagnostics.warn, background)
         self._supervisor = supervisor
         self._polled = [
             PolledSubscription(self, JointState, topic, partial(self._on_joints, topic), 50)
             for topic in profile.joint_state_topics
         ]
         self._open_outputs(profile, stack)
-        on_urdf, on_srdf = self._on_description, self._on_semantics
+        on_urdf = self._on_description
+        on_srdf = self._on_semantics
         self._inputs = [
             AdaptiveQosSubscription(self, Bool, names.STOP, self._on_stop_topic, 10, latched=True),
             AdaptiveQosSubscription(
@@ -96,7 +104,7 @@ class MotionNode(ManagedNode):
         self._scaling: set[str] = set()
         """Those of them that report a speed scaling."""
         for arm, columns in zip(profile.driven_arms, columns_of(profile).values(), strict=True):
-            output = ArmOutput(self, arm, columns, self._settings.use_sim_time, stack)
+            output = ArmOutput(self, arm, columns, self._options.use_sim_time, stack)
             self._arms.append(output)
             if not output.streamed and ControllerStateMessage:
                 topic = output.state_topic
@@ -105,7 +113,7 @@ class MotionNode(ManagedNode):
                     PolledSubscription(self, ControllerStateMessage, topic, on_state, 1)
                 )
                 self._watched.append(output)
-            elif not output.streamed and not self._settings.simulated:
+            elif not output.streamed and not self._options.simulated:
                 raise DreamZeroError(
                     f"the controller's reference must be watched, but {NO_CONTROL_MSGS}"
                 )
@@ -125,14 +133,14 @@ class MotionNode(ManagedNode):
             self._supervisor.fault(f"the motion node failed with {error!r}; see its log")
 
     def _now(self) -> Now:
-        """Read again if this thread was held up in between, which would look like a clock step."""
+        """Read both clocks, again if this thread was held up between them, like a clock's jump."""
         while True:
             now = Now(steady=time.monotonic_ns(), ros=self.now())
             if time.monotonic_ns() - now.steady < _ONE_INSTANT:
                 return now
 
     def _finish_braking(self, supervisor: Supervisor) -> None:
-        """A forward controller needs us until the arm is at rest."""
+        """Go on ticking until the arm is at rest, because a forward controller cannot brake."""
         deadline = time.monotonic() + 2
         while not supervisor.at_rest(self._now()) and time.monotonic() < deadline:
             with self.guarded():
@@ -142,7 +150,8 @@ class MotionNode(ManagedNode):
     def _arm(self) -> str:
         self._tick()  # What came while this node was busy must not look like a fault afterwards.
         self._rivals.refresh()
-        supervisor, was_armed = self._supervisor, self._supervisor.armed
+        supervisor = self._supervisor
+        was_armed = self._supervisor.armed
         now = self._now()
         reporting = supervisor.watchdog.controller_states(now)
         problems = [
@@ -173,7 +182,7 @@ class MotionNode(ManagedNode):
         return "armed"
 
     def _with_names(self, reason: str) -> str:
-        """Only the graph knows who the others are."""
+        """Add to a reason who the rival nodes are, which only the ROS graph knows."""
         if SECOND_POLICY_NODE in reason:
             return f"{reason} (they are {self._rivals.policy_nodes()})"
         if "something else" in reason and (others := self._rivals.other_commanders()):
@@ -253,7 +262,8 @@ class MotionNode(ManagedNode):
         self._report(now)
 
     def _report(self, now: Now) -> None:
-        supervisor, last = self._supervisor, self._reported
+        supervisor = self._supervisor
+        last = self._reported
         report = supervisor.report(now)
         same = (
             last is not None
@@ -272,10 +282,10 @@ class MotionNode(ManagedNode):
         if level == OK and supervisor.was_late_lately(now):
             level = WARN
         fell_back = (
-            report.state.armed and self._settings.mode == "continuous" and not report.continuous
+            report.state.armed and self._options.mode == "continuous" and not report.continuous
         )
         values = {
-            "mode": "stop_and_go, because of latency" if fell_back else self._settings.mode,
+            "mode": "stop_and_go, because of latency" if fell_back else self._options.mode,
             "limited chunks": report.limited_chunks,
             "refused chunks": report.refused_chunks,
             "withheld grips": supervisor.withheld_grips,

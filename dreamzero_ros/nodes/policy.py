@@ -12,9 +12,9 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import Float64, String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.engine.options import choose_engine
+from dreamzero_ros.engine.choosing import choose_model
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
-from dreamzero_ros.nodes.support import messages, names, parameters
+from dreamzero_ros.nodes.support import messages, names
 from dreamzero_ros.nodes.support.diagnostics import DISCOVERY_SECONDS, ERROR, OK, WARN
 from dreamzero_ros.nodes.support.managed import ManagedNode
 from dreamzero_ros.nodes.support.subscriptions import (
@@ -24,12 +24,15 @@ from dreamzero_ros.nodes.support.subscriptions import (
 )
 from dreamzero_ros.nodes.support.worker import Worker
 from dreamzero_ros.nodes.tasks import Tasks
-from dreamzero_ros.nodes.telemetry import Answer, Telemetry, start_recorder
+from dreamzero_ros.nodes.telemetry import Telemetry, start_recorder
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import DreamZeroError, InputError
+from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
+from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.errors import UnreachableError
+from dreamzero_ros.schema.options import PolicyNodeOptions
+from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR
 from dreamzero_ros.sensing.capture import Capture
@@ -39,31 +42,38 @@ from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.pauses import PauseDetector
 from dreamzero_ros.sensing.topics import INSTRUCTION
 
-_TICK, _SENSOR_TICK = 0.1, 0.01
-_MOTION_SILENT_AFTER, _RETRY_AFTER, _COMPLAINT_LASTS = 1.5, 1.0, 3.0
+# All of these are seconds.
+_TICK = 0.1
+_SENSOR_TICK = 0.01
+_MOTION_SILENT_AFTER = 1.5
+_RETRY_AFTER = 1.0
+_COMPLAINT_LASTS = 3.0
 _PAUSED_AFTER = 1.0
 
 
 class PolicyNode(ManagedNode):
+    """Feeds the sensors to an `Observer`, and has a worker thread compute each capture's chunk."""
+
     def __init__(self) -> None:
-        super().__init__("dreamzero", parameters.POLICY)
+        super().__init__("dreamzero", PolicyNodeOptions)
         self._tasks = Tasks(self, self._instruct)
         self._motion: MotionReport | None = None
         self._motion_heard = self._retry_at = self._complaint_until = 0.0
         self._engine_problem = self._complaint = ""
         self._announced: PolicyReport | None = None
         self._prepared: list[int] | None = None
-        """The stamps of the frames that the engine was last given ahead of a request."""
+        """The stamps of the frames that the engine was last given ahead of a capture."""
         self._latencies = deque[float](maxlen=64)
 
-    def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
-        profile = load_profile(settings["robot"])
-        recorder = start_recorder(settings, profile, stack)
+    def configure(self, stack: ExitStack) -> None:
+        options = from_values(PolicyNodeOptions, self.parameter_values())
+        profile = load_profile(options.robot)
+        recorder = start_recorder(self, options, profile, stack)
         stack.enter_context(self.diagnostics.python_log())
         self._worker = Worker(self, "inference")
         with ExitStack() as undo:
             undo.callback(self._worker.close)
-            warm_up = self._open_engine(settings, profile)
+            warm_up = self._open_engine(options, profile)
             stack.callback(delattr, self, "_engine")
             stack.callback(self._engine.close)
             stack.push(undo.pop_all())  # The worker ends before the engine that it uses.
@@ -79,15 +89,18 @@ class PolicyNode(ManagedNode):
         self._telemetry = Telemetry(self, self._binding, recorder, stack)
         self.every(_TICK, self._tick, stack)
 
-    def _open_engine(self, settings: dict[str, Any], profile: Profile) -> float:
-        """Returns what `warm_up` does. It waits for a server for as long as that takes."""
-        options = choose_engine(settings, profile)
-        verb = "connecting to" if settings["server"] else "loading and warming up"
-        activity = f"{verb} {options.source}"
+    def _open_engine(self, options: PolicyNodeOptions, profile: Profile) -> float:
+        """Load or connect, and warm up. Returns the seconds of the warm-up's slowest chunk.
+
+        It waits for a server for as long as that takes.
+        """
+        model = choose_model(options, profile)
+        verb = "connecting to" if options.server else "loading and warming up"
+        activity = f"{verb} {model.source}"
 
         def load() -> float:
-            self._binding = Binding(profile, options.describe())
-            self._engine = options.open()
+            self._binding = Binding(profile, model.describe())
+            self._engine = model.open()
             load_bridge()
             return self._engine.warm_up(profile.instructions)
 
@@ -127,14 +140,13 @@ class PolicyNode(ManagedNode):
         self.serve(Trigger, names.RESET, self._reset, stack)
         self._pauses = PauseDetector(round(_PAUSED_AFTER / _TICK))
         self._discovery_ends = time.monotonic() + DISCOVERY_SECONDS
-        self._tasks.enabled = True
+        self._tasks.enable()
         stack.callback(self._go_idle)
         self.get_logger().info("active")
 
     def _go_idle(self) -> None:
-        self._tasks.enabled = False
         self._motion = None
-        self._tasks.abort("the node was deactivated")
+        self._tasks.disable()
         self._observer.reset()
         self._observer.inputs.clear()
         self._tick()
@@ -182,47 +194,59 @@ class PolicyNode(ManagedNode):
         self._telemetry.on_motion(message)
 
     def _observe(self) -> None:
+        """Start the next chunk, if one is due and the worker is free."""
         ready = self.active and self._worker.idle and time.monotonic() >= self._retry_at
-        if ready and (now := self.now()) and (request := self._observer.poll(now)):
+        now = self.now() if ready else 0  # Simulated time is 0 until /clock is heard.
+        if now and (capture := self._observer.poll(now)):
             self._announce()
-            finished = partial(self._finished, request, time.monotonic())
-            self._worker.start(partial(self._infer, request, self._observer), finished)
+            finished = partial(self._finished, capture, time.monotonic())
+            self._worker.start(partial(self._infer, capture, self._observer), finished)
 
-    def _infer(self, request: Capture, observer: Observer) -> Answer | None:
-        """In the worker's thread."""
-        observation = request.observation(self._decoder)
+    def _infer(
+        self, capture: Capture, observer: Observer
+    ) -> tuple[Observation, Chunk | RemoteChunk | None]:
+        """Decode a capture and compute its chunk, in the worker's thread."""
+        observation = capture.observation(self._decoder)
         chunk = self._engine.infer(
-            observation, request.restart, lambda: observer.pending is request
+            observation, capture.restart, lambda: observer.pending is capture
         )
-        return Answer(observation, chunk, self._engine.video_decoder()) if chunk else None
+        return observation, chunk
 
-    def _finished(self, request: Capture, started: float, future: Future[Answer | None]) -> None:
+    def _finished(self, capture: Capture, started: float, future: Future[Any]) -> None:
+        """Take the worker's result, and give it the next thing to do."""
         if isinstance(error := future.exception(), Exception):
-            self._observer.fail(request, error)
+            self._observer.fail(capture, error)
             if isinstance(error, FrameError):
                 self._complain(str(error))
             else:
                 self._engine_problem = f"inference failed: {error or type(error).__name__}"
                 self._retry_at = time.monotonic() + _RETRY_AFTER
-        elif (answer := future.result()) and self._observer.complete(request):
-            chunk = request.answer(answer.targets, time.monotonic() - started)
-            self._chunks.publish(message := messages.chunk_message(chunk))
-            self._engine_problem = ""
-            self._latencies.append(chunk.inference_time)
-            self._tasks.count_chunk()
-            self._telemetry.on_chunk(request, answer, chunk, message)
-            if chunk.outside_training:
-                self.diagnostics.warn(
-                    f"outside the training range: {', '.join(chunk.outside_training)}"
-                )
+        else:
+            observation, chunk = future.result()
+            if chunk and self._observer.complete(capture):
+                self._publish(capture, observation, chunk, time.monotonic() - started)
         self._announce()
         self._observe()
         self._prepared = None
         if not error:
             self._look_ahead()
 
+    def _publish(
+        self, capture: Capture, observation: Observation, chunk: Chunk | RemoteChunk, seconds: float
+    ) -> None:
+        joint_chunk = capture.answer(chunk, seconds)
+        message = messages.chunk_message(joint_chunk)
+        self._chunks.publish(message)
+        self._engine_problem = ""
+        self._latencies.append(seconds)
+        self._tasks.count_chunk()
+        self._telemetry.on_pictures(chunk.picture, capture.stamp, self._engine.video_decoder())
+        self._telemetry.on_chunk(capture, observation, joint_chunk, message)
+        if outside := joint_chunk.outside_training:
+            self.diagnostics.warn(f"outside the training range: {', '.join(outside)}")
+
     def _look_ahead(self) -> None:
-        """Use a pause for the frames that the next request is likely to need."""
+        """Use a pause for the frames that the next capture is likely to need."""
         if not (self.active and self._worker.idle and self._observer.instruction):
             return
         frames = self._observer.upcoming()
@@ -232,9 +256,9 @@ class PolicyNode(ManagedNode):
             self._worker.start(partial(self._prepare, frames), self._preparation_finished)
 
     def _prepare(self, frames: Frames) -> None:
-        """In the worker's thread."""
+        """Decode the expected frames and hand them to the engine, in the worker's thread."""
         videos = None
-        with suppress(FrameError):  # If that frame is really used, its request reports it.
+        with suppress(FrameError):  # If that frame is really used, its capture reports it.
             videos = self._decoder.videos(frames) if frames else None
         self._engine.prepare(videos)
 
@@ -244,14 +268,15 @@ class PolicyNode(ManagedNode):
         self._observe()
 
     def _complain(self, text: str) -> None:
-        """About something that is over by the time of the next report."""
+        """Show a passing trouble on the diagnostics for a few seconds."""
         self._complaint = text
         self._complaint_until = time.monotonic() + _COMPLAINT_LASTS
 
     def _report(self) -> PolicyReport:
         if not self.active:
             return PolicyReport(0, 0, "", "it is not active")
-        observer, now = self._observer, self.now()
+        observer = self._observer
+        now = self.now()
         failing = self._engine_problem if observer.instruction else ""
         return observer.report(now, self._clock_problem(now) or failing)
 
@@ -261,6 +286,7 @@ class PolicyNode(ManagedNode):
         return PAUSED_SIMULATOR if self.count_publishers("/clock") else NO_CLOCK
 
     def _announce(self, always: bool = False) -> None:
+        """Publish the status if it has changed, or `always` as a heartbeat."""
         report = self._report()
         if always or report != self._announced:
             self._announced = report
@@ -277,7 +303,8 @@ class PolicyNode(ManagedNode):
         for subscription in self._cameras:
             subscription.refresh(self._observer.inputs.wants(subscription.topic, self.now()))
         self._observer.check_cameras(self.now())
-        motion, obstacle = self._motion, ""
+        motion = self._motion
+        obstacle = ""
         silent = motion and time.monotonic() - self._motion_heard > _MOTION_SILENT_AFTER
         if silent:
             self._observer.follow(None)
@@ -292,7 +319,8 @@ class PolicyNode(ManagedNode):
         self._draw(problem, obstacle)
 
     def _draw(self, problem: str, obstacle: str) -> None:
-        observer, motion = self._observer, self._motion
+        observer = self._observer
+        motion = self._motion
         lines = [observer.instruction or "no instruction", problem or observer.activity()]
         lines += [obstacle or motion.state.name.lower()] if motion else []
         lines += [f"latency {self._latencies[-1]:.2f} s"] if self._latencies else []

@@ -19,7 +19,6 @@ from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import String
 
 from dreamzero_ros import __version__
-from dreamzero_ros.engine.options import given_sampling
 from dreamzero_ros.episodes import recording
 from dreamzero_ros.episodes.metadata import Topic
 from dreamzero_ros.episodes.tf import LinkPose, fixed_transforms, moving_transforms
@@ -29,6 +28,8 @@ from dreamzero_ros.nodes.support.messages import stamped, time_message
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
+from dreamzero_ros.schema.options import PolicyNodeOptions, SamplingOptions
+from dreamzero_ros.schema.parameters import Value, changed, from_values
 from dreamzero_ros.schema.time import nanoseconds
 from dreamzero_ros.sensing.capture import Capture
 
@@ -48,13 +49,17 @@ _KINDS = {
 
 
 class Recorder:
-    def __init__(self, settings: Mapping[str, Any], profile: Profile, stack: ExitStack) -> None:
+    """Writes the policy node's recording. Serializing and writing happen in another thread."""
+
+    def __init__(self, parameters: Mapping[str, Value], profile: Profile, stack: ExitStack) -> None:
+        """`parameters` are the policy node's as ROS has them, which the recording keeps."""
+        options = from_values(PolicyNodeOptions, parameters)
         self._store: Any = get_typestore(Stores.ROS2_JAZZY)
-        folder = Path(settings["record"]).expanduser()
+        folder = Path(str(options.record)).expanduser()
         path = folder / f"dreamzero_{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(2).hex()}.mcap"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self.writer = BagWriter(path, _topics(self._store), settings["record_limit"] << 20)
+            self.writer = BagWriter(path, _topics(self._store), options.record_limit << 20)
         except OSError as error:
             raise DreamZeroError(f"cannot record in {folder} ({error}); choose another") from error
         stack.callback(self._close)
@@ -67,8 +72,8 @@ class Recorder:
                 version=recording.FORMAT_VERSION,
                 dreamzero_ros=__version__,
                 profile=profile,
-                sampling=given_sampling(settings),
-                parameters=dict(settings),
+                sampling=changed(options, SamplingOptions),
+                parameters=dict(parameters),
             ).model_dump_json()
         }
 
@@ -80,19 +85,22 @@ class Recorder:
         self.writer.add(now, lambda: [(topic, serialize_message(message))])
 
     def add_joints(self, stamp: int, positions: Mapping[str, float], now: int) -> None:
-        """Twice a row is enough, however fast they come."""
+        """Record the joints and their transforms, at most twice in a control step."""
         if abs(stamp - self._joints_at) >= self._spacing:
             self._joints_at = stamp
             # Not by rclpy, which leaves spare bytes after empty arrays that readers refuse.
-            header, kind = stamped(JointState(), stamp).header, "sensor_msgs/msg/JointState"
+            header = stamped(JointState(), stamp).header
+            kind = "sensor_msgs/msg/JointState"
             arrays = np.array(list(positions.values())), np.empty(0), np.empty(0)
             state = self._store.types[kind](header, list(positions), *arrays)
             data = bytes(self._store.serialize_cdr(state, kind))
             self._open(now)
             self.writer.add(now, lambda: [(recording.JOINTS, data), *self._tf(stamp, positions)])
 
-    def add_call(self, request: Capture, observation: Observation, chunk: Any, now: int) -> None:
-        observed, videos = recording.Observed.of(request), dict[str, Any](observation.images)
+    def add_call(self, capture: Capture, observation: Observation, chunk: Any, now: int) -> None:
+        """Record what the model was given, and the `ActionChunk` that came of it."""
+        observed = recording.Observed.of(capture)
+        videos = dict[str, Any](observation.images)
 
         def entries() -> list[Entry]:
             messages = [
@@ -139,7 +147,8 @@ class Recorder:
         def make(kind: str, *values: Any) -> Any:
             return self._store.types[kind.replace("/", "/msg/")](*values)
 
-        moment, stamped_ones = time_message(stamp), []
+        moment = time_message(stamp)
+        stamped_ones = []
         for parent, child, translation, rotation in transforms:
             pose = make(
                 "geometry_msgs/Transform",

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from rclpy.action import ActionServer, CancelResponse, GoalResponse
@@ -19,21 +18,37 @@ MAX_TIME_LIMIT = 86400.0
 _FEEDBACK_EVERY = 0.2
 
 
-@dataclass
 class _Task:
-    handle: Any
-    started: int
-    ended: Future = field(default_factory=Future)
-    chunks: int = 0
-    reported_at: float = 0.0
+    """A goal that was accepted, from its start to its result."""
+
+    def __init__(self, handle: Any, started: int) -> None:
+        self.handle = handle
+        self.started = started
+        self.ended = Future()
+        self.chunks = 0
+        self._reported_at = 0.0
+
+    def count_chunk(self) -> None:
+        self.chunks += 1
+
+    def report(self, elapsed: float, activity: str) -> None:
+        """Publish feedback, unless the last was a moment ago."""
+        if time.monotonic() - self._reported_at >= _FEEDBACK_EVERY:
+            self._reported_at = time.monotonic()
+            feedback = ExecuteInstruction.Feedback(
+                elapsed=elapsed, chunks=self.chunks, activity=activity
+            )
+            self.handle.publish_feedback(feedback)
 
 
 class Tasks:
+    """Serves the action. One goal runs at a time, and sets the instruction through `instruct`."""
+
     def __init__(self, node: Node, instruct: Callable[[str], None]) -> None:
         self._node = node
         self._instruct = instruct
         self._task: _Task | None = None
-        self.enabled = False
+        self._enabled = False
         self._server = ActionServer(
             node,
             ExecuteInstruction,
@@ -43,12 +58,20 @@ class Tasks:
             cancel_callback=lambda _: CancelResponse.ACCEPT,
         )
 
+    def enable(self) -> None:
+        self._enabled = True
+
+    def disable(self) -> None:
+        """Abort the goal, and reject new ones."""
+        self._enabled = False
+        self.abort("the node was deactivated")
+
     def count_chunk(self) -> None:
         if self._task:
-            self._task.chunks += 1
+            self._task.count_chunk()
 
     def update(self, activity: str, obstacle: str) -> None:
-        """`obstacle` says why the arm cannot move, if it cannot."""
+        """End the goal if due, or send feedback. `obstacle` says why the arm cannot move."""
         if (task := self._task) is None:
             return
         elapsed = (self._node.get_clock().now().nanoseconds - task.started) / SECOND
@@ -58,12 +81,8 @@ class Tasks:
             self._end("abort", obstacle or "the clock jumped back")
         elif elapsed >= task.handle.request.time_limit:
             self._end("succeed", "the time limit was reached")
-        elif time.monotonic() - task.reported_at >= _FEEDBACK_EVERY:
-            task.reported_at = time.monotonic()
-            feedback = ExecuteInstruction.Feedback(
-                elapsed=elapsed, chunks=task.chunks, activity=activity
-            )
-            task.handle.publish_feedback(feedback)
+        else:
+            task.report(elapsed, activity)
         if self._task is None:
             self._instruct("")
 
@@ -73,7 +92,7 @@ class Tasks:
 
     def _consider(self, goal: ExecuteInstruction.Goal) -> GoalResponse:
         text_fits = goal.instruction.strip() and len(goal.instruction) <= MAX_INSTRUCTION_LENGTH
-        if self.enabled and text_fits and 0 < goal.time_limit <= MAX_TIME_LIMIT:
+        if self._enabled and text_fits and 0 < goal.time_limit <= MAX_TIME_LIMIT:
             return GoalResponse.ACCEPT
         self._node.get_logger().warning(
             "rejected a goal: it needs an active node, an instruction of 1 to "
@@ -85,7 +104,7 @@ class Tasks:
     async def _execute(self, handle: Any) -> ExecuteInstruction.Result:
         self.abort("a new goal replaced it")
         self._task = task = _Task(handle, self._node.get_clock().now().nanoseconds)
-        if self.enabled:
+        if self._enabled:
             self._instruct(handle.request.instruction)
         else:
             self.abort("the node was deactivated")

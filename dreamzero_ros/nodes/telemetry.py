@@ -1,8 +1,8 @@
 """All that only watches the policy node: pictures, markers and the recording."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from std_msgs.msg import String
@@ -15,31 +15,28 @@ from dreamzero_ros.nodes.viz.markers import Markers
 from dreamzero_ros.nodes.viz.pictures import Pictures
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import DreamZeroError, Observation, parameters
-from dreamzero_ros.schema.chunk import Targets
+from dreamzero_ros.schema import DreamZeroError, Observation
+from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.inputs import Inputs
 from dreamzero_ros.sensing.observer import Observer
 
 
-class Answer(NamedTuple):
-    observation: Observation
-    targets: Targets
-    video: Callable[[], np.ndarray] | None
-
-
 def start_recorder(
-    settings: Mapping[str, Any], profile: Profile, stack: ExitStack
+    node: ManagedNode, options: PolicyNodeOptions, profile: Profile, stack: ExitStack
 ) -> Recorder | None:
-    if settings["record"]:
-        return Recorder(settings, profile, stack)
-    if settings["record_limit"] != parameters.POLICY["record_limit"].default:
+    """Open a recording, if the options ask for one."""
+    if options.record:
+        return Recorder(node.parameter_values(), profile, stack)
+    if options.record_limit != PolicyNodeOptions.record_limit:
         raise DreamZeroError("record_limit has no effect without record; give a folder there")
     return None
 
 
 class Telemetry:
+    """Shows and records what the policy node does. Nothing here affects a chunk."""
+
     def __init__(
         self, node: ManagedNode, binding: Binding, recorder: Recorder | None, stack: ExitStack
     ) -> None:
@@ -63,15 +60,23 @@ class Telemetry:
 
     @property
     def problem(self) -> str:
+        """Why the recording has ended early, or ""."""
         problem = self._recorder and self._recorder.writer.problem
         return f"the recording has ended: {problem}" if problem else ""
 
-    def on_chunk(self, request: Capture, answer: Answer, chunk: JointChunk, message: Any) -> None:
-        """After it was published."""
-        self._markers.chunk = chunk
-        self._pictures.show(answer.targets.picture, chunk.stamp, answer.video)
+    def on_chunk(
+        self, capture: Capture, observation: Observation, chunk: JointChunk, message: Any
+    ) -> None:
+        """Draw and record a chunk that has been published as `message`."""
+        self._markers.set_chunk(chunk)
         if self._recorder:
-            self._recorder.add_call(request, answer.observation, message, self._node.now())
+            self._recorder.add_call(capture, observation, message, self._node.now())
+
+    def on_pictures(
+        self, canvas: np.ndarray | None, stamp: int, decode: Callable[[], np.ndarray] | None
+    ) -> None:
+        """Show what the model saw for a chunk, and the video that `decode` gives for it."""
+        self._pictures.show(canvas, stamp, decode)
 
     def on_motion(self, message: Any) -> None:
         if self._recorder:
@@ -82,10 +87,9 @@ class Telemetry:
             self._recorder.add_joints(*latest, now)
 
     def draw(self, observer: Observer, lines: list[str]) -> None:
+        """Update the markers, with `lines` as their status text."""
         self._urdf.refresh()
-        chunk, task = self._markers.chunk, (observer.episode_id, observer.instruction_id)
-        if chunk and (chunk.episode_id, chunk.instruction_id) != task:
-            self._markers.chunk = None
+        self._markers.drop_stale_chunk(observer.episode_id, observer.instruction_id)
         if self._markers.watched:
             latest = observer.inputs.joints.latest(self._node.now())
             self._markers.show(latest[1] if latest else None, lines, observer.pending is not None)

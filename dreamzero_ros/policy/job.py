@@ -1,103 +1,101 @@
-"""A chunk in the making, and advancing several of them by one pass."""
+"""A chunk that is being computed, and advancing several of them by one pass of the DiT."""
 
-from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.runtime import batching
-from dreamzero_ros.runtime.card import current
+from dreamzero_ros.model.device import current, wait_for
+from dreamzero_ros.policy.episode import Commit, Episode, Program
+from dreamzero_ros.policy.predicted_video import PredictedVideo
+from dreamzero_ros.runtime.batching import ForwardPass
 from dreamzero_ros.schema import Chunk
 from dreamzero_ros.schema.errors import RefusedError
 
-Video = Callable[[], np.ndarray]
-Commit = Callable[[], tuple[Chunk, Video]]
-Program = Generator[list[batching.Work], list[Any], Commit]
-"""It yields the passes that it needs and is sent their results."""
-
-
-class Turns:
-    """Only a session's newest job may touch its caches."""
-
-    def __init__(self) -> None:
-        self.current = 0
-
-    def next(self) -> int:
-        self.current += 1
-        return self.current
+if TYPE_CHECKING:
+    from dreamzero_ros.policy.policy import Policy
 
 
 class Job:
-    """It holds all of a request's state. Its session moves on only in `finish`."""
+    """One chunk in the making. Its episode moves on only in `finish`, so it can be dropped."""
 
-    def __init__(self, turns: Turns, program: Program) -> None:
-        self.turns = turns
-        self._program = program
-        self._turn = 0
-        self.works: list[batching.Work] = []
+    def __init__(self, episode: Episode, program: Program) -> None:
+        self.episode = episode
+        self.passes: list[ForwardPass] = []
+        """What has to be run before the job can go on."""
         self.error: Exception | None = None
-        self.video: Video
-        """After `finish`, what decodes the predicted pictures."""
+        self.video: PredictedVideo
+        """What the model predicted. It is set by `finish`."""
+        self._program = program
+        self._turn: int | None = None
         self._commit: Commit | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._turn is not None
 
     @property
     def ended(self) -> bool:
         return self.error is not None or self._commit is not None
 
-    @property
-    def started(self) -> bool:
-        return self._turn > 0
-
     def take_turn(self) -> None:
+        """Start the job, or fail it if something newer has taken its episode over."""
         if not self.started:
-            self._turn = self.turns.next()
+            self._turn = self.episode.next_turn()
             self.resume(None)
-        elif self._turn != self.turns.current:
-            self.error = RefusedError(
-                "this chunk was abandoned by a later step, instruction or reset"
+        elif self._turn != self.episode.turn:
+            self.fail(
+                RefusedError("this chunk was abandoned by a later step, instruction or reset")
             )
 
+    def resume(self, results: list[Any] | None) -> None:
+        """Hand over the results of `passes`, and compute until the next ones are needed."""
+        self.passes = []
+        try:
+            self.passes = self._program.send(results)
+        except StopIteration as end:
+            self._commit = end.value
+        except Exception as error:  # It belongs to this job alone, and not to its batch.
+            self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
+
     def finish(self) -> Chunk:
-        """Once it has ended. Raises its error, if it has one."""
+        """Move the episode on and return the chunk, or raise the error. The job must have ended."""
         self.take_turn()
         if self.error:
             raise self.error
         assert self._commit is not None
-        chunk, self.video = self._commit()
+        chunk = self._commit()
+        self.video = self.episode.predicted_video()
         return chunk
-
-    def resume(self, results: Any) -> None:
-        self.works = []
-        try:
-            self.works = self._program.send(results)
-        except StopIteration as end:
-            self._commit = end.value
-        except Exception as error:  # It belongs to this request alone.
-            self.error = error
 
 
 @torch.no_grad()
-def advance(pipeline: Pipeline, jobs: Sequence[Job]) -> None:
-    """One prefill or denoising step of each. At most `pipeline.batch_size` of them."""
-    with current(pipeline.networks.device):
+def advance(policy: "Policy", jobs: Sequence[Job]) -> None:
+    """Run one prefill or denoising step of each job. Give at most `policy.batcher.max_jobs`."""
+    with current(policy.device):
         for job in jobs:
             job.take_turn()
-        _run(pipeline, [job for job in jobs if not job.ended])
+        _run_passes(policy, [job for job in jobs if not job.ended])
 
 
-def _run(pipeline: Pipeline, jobs: Sequence[Job]) -> None:
+def _run_passes(policy: "Policy", jobs: Sequence[Job]) -> None:
+    """If a batch fails, its jobs are run again one by one, so that only the faulty one fails."""
+    passes = [forward_pass for job in jobs for forward_pass in job.passes]
     try:
-        results = iter(batching.run([work for job in jobs for work in job.works], pipeline.batcher))
-        pipeline.wait_for_device()
+        results = iter(policy.batcher.run(passes, policy.stage))
+        # Or the host would queue a whole chunk, which could then not be abandoned.
+        wait_for(policy.device)
     except Exception as error:
         if len(jobs) == 1:
-            jobs[0].error = error
+            jobs[0].fail(error)
+            return
     else:
         for job in jobs:
-            job.resume([next(results) for _ in job.works])
+            job.resume([next(results) for _ in job.passes])
         return
     # Outside the handler, whose traceback would keep the failed batch's memory.
-    for job in jobs if len(jobs) > 1 else ():
-        _run(pipeline, [job])
+    for job in jobs:
+        _run_passes(policy, [job])

@@ -1,48 +1,45 @@
-"""The noise from which a chunk is denoised."""
+"""The noise from which a chunk is denoised: drawn from a seed, or given by the caller."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from dreamzero_ros.model.transfers import to_device
-from dreamzero_ros.policy.checks import checked_numbers
+from dreamzero_ros.model.device import to_device
 from dreamzero_ros.policy.sampler import VideoAndActions
-from dreamzero_ros.schema import InputError, Sampling
+from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.observation import checked_numbers
 
 Noise = tuple[ArrayLike, ArrayLike]
-"""For the video and for the actions."""
-
-Shapes = tuple[tuple[int, ...], tuple[int, ...]]
+"""A caller's own noise, for the video and for the actions."""
 
 _MAX_NOISE = 100
 
 
-def checked_noise(given: Noise, shapes: Shapes) -> VideoAndActions:
-    """A caller's own noise, on the host."""
+class NoiseShapes(NamedTuple):
+    """The shapes of a chunk's noise, without the batch axis."""
+
+    video: tuple[int, ...]
+    """Channels, latent frames, height and width."""
+    actions: tuple[int, ...]
+    """Rows, and the model's action width."""
+
+
+def checked_noise(given: Noise, shapes: NoiseShapes) -> VideoAndActions:
+    """A caller's own noise as tensors. They stay on the host, so any thread may call this."""
     parts = [checked_numbers(part, "noise", _MAX_NOISE) for part in given]
     if tuple(part.shape for part in parts) != shapes:
-        raise InputError(f"noise must be two finite arrays of the shapes {shapes}")
+        raise InputError(f"noise must be two finite arrays of the shapes {tuple(shapes)}")
     return VideoAndActions(*(torch.from_numpy(part.astype(np.float32))[None] for part in parts))
 
 
-def check_source(sampling: Sampling, device: torch.device) -> None:
-    if sampling.noise_source == "reference" and device.type != "cuda":
-        raise InputError("noise_source: reference needs a CUDA GPU; choose portable")
-
-
-def starting_noise(
-    sampling: Sampling, given: VideoAndActions | None, shapes: Shapes, device: torch.device
-) -> VideoAndActions:
-    """On the device. Drawn noise is shared, so it must not be changed."""
-    if given:
-        return VideoAndActions(*(to_device(part, device) for part in given))
-    return _drawn(int(sampling.seed), sampling.noise_source, shapes, device)
-
-
 @lru_cache(maxsize=4)
-def _drawn(seed: int, source: str, shapes: Shapes, device: torch.device) -> VideoAndActions:
+def drawn_noise(
+    seed: int, source: str, shapes: NoiseShapes, device: torch.device
+) -> VideoAndActions:
+    """The noise of a seed, on the device. All chunks share it, so it must not be changed."""
     parts = []
     for shape in shapes:
         if source == "reference":

@@ -1,39 +1,63 @@
-"""A loaded checkpoint."""
+"""A checkpoint that is loaded on its device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 
+from dreamzero_ros.model.loading import choose_devices
+from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.policy.job import Job, advance
-from dreamzero_ros.policy.loading import load_pipeline
-from dreamzero_ros.policy.noise import Noise
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.session import Session
+from dreamzero_ros.policy.loading import Checkpoint, read_checkpoint
+from dreamzero_ros.policy.noise import Noise, NoiseShapes
+from dreamzero_ros.policy.prompt import Prompter, TextCache
+from dreamzero_ros.policy.session import Request, Session
+from dreamzero_ros.policy.transforms import Transforms
+from dreamzero_ros.policy.views import Stitcher
 from dreamzero_ros.policy.warmup import meet_every_shape
-from dreamzero_ros.schema import Chunk, DreamZeroError, Embodiment, Observation, Sampling
+from dreamzero_ros.runtime.batching import Batcher
+from dreamzero_ros.runtime.peer import Assignment, Peer
+from dreamzero_ros.runtime.placement import install
+from dreamzero_ros.runtime.planning import RunPlan
+from dreamzero_ros.runtime.pool import RunnerPool, Slots
+from dreamzero_ros.runtime.runners import Stage
+from dreamzero_ros.schema import Chunk, DreamZeroError, Embodiment, Sampling
 from dreamzero_ros.schema.embodiment import Framing
-from dreamzero_ros.schema.runtime import Runtime
+from dreamzero_ros.schema.options import ModelOptions
 
-T = TypeVar("T")
-
-
-class Request(NamedTuple):
-    """A session and the arguments of its `step`."""
-
-    session: Session
-    observation: Observation
-    sampling: Sampling | None = None
-    noise: Noise | None = None
+_FEW_TOKENS = 256
+"""With more tokens in a frame, one CFG branch fills the device, and batching gains nothing."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Policy:
-    """Read-only weights, which any number of sessions share."""
+    """A loaded model, whose read-only weights any number of sessions share.
 
-    def __init__(self, pipeline: Pipeline, sampling: Sampling | None = None) -> None:
-        self._pipeline = pipeline
-        self._sampling = sampling or Sampling()
+    Make one with `from_pretrained`. Of its fields, only the first three are public.
+    """
+
+    embodiment: Embodiment
+    device: torch.device
+    dtype: torch.dtype
+
+    networks: Networks
+    transforms: Transforms
+    stitcher: Stitcher
+    prompter: Prompter
+    texts: TextCache
+    noise_shapes: NoiseShapes
+    fingerprint: np.ndarray
+    """Numbers that tell this checkpoint from any other."""
+    plan: RunPlan
+    batcher: Batcher
+    runners: RunnerPool
+    slots: Slots
+    sampling: Sampling = field(default_factory=Sampling)
+    """The settings of sessions that are given none."""
+    stage: Stage = nullcontext
 
     @classmethod
     def from_pretrained(
@@ -57,70 +81,142 @@ class Policy:
 
         Args:
             checkpoint: In the format that DreamZero's training saves.
-            device: CUDA by default where there is a GPU. "cuda:0,cuda:1" splits the guidance.
+            device: CUDA by default where there is a GPU. "cuda:0,cuda:1" gives each a CFG branch.
             dtype: float32 or bfloat16; by default the latter on a GPU.
             embodiment: The robot's tag, needed if the checkpoint has several.
             tokenizer: By default the checkpoint's `tokenizer/` folder, or else umT5's.
-            base: The Wan folder or DreamZero checkpoint that an adapter was trained on.
+            base: The Wan folder or DreamZero checkpoint that a LoRA adapter was trained on.
             memory: auto, resident, or savings such as offload+int8+cache8.
             compile: none, blocks, or graphs for CUDA graphs too. auto is graphs on a GPU.
             attention: auto, flash, cudnn, efficient, math or sage.
             prompt: The template of training, with `{instruction}`, for a tag that we do not know.
-            layout: The rows of views on the stitched picture, if training changed them.
-            quality: That of sessions without a `Sampling`. realtime also picks the fastest kernels.
+            layout: The rows of views on the canvas, if training changed them.
+            quality: For sessions without a `Sampling`. realtime also picks the fastest kernels.
             revision: A branch, tag or commit of a Hugging Face id.
         """
-        names = (checkpoint, device, dtype, embodiment, tokenizer, base)
         sampling = Sampling.for_quality(quality)
-        runtime = Runtime(memory, compile, attention, realtime=quality == "realtime")
-        framing = Framing(prompt, layout)
-        pipeline = load_pipeline(*names, runtime, framing=framing, revision=revision)
-        policy = cls(pipeline, sampling)
+        options = ModelOptions(
+            checkpoint=checkpoint,
+            revision=revision,
+            base=base,
+            tokenizer=tokenizer,
+            device=None if device is None else str(device),
+            dtype=None if dtype is None else str(dtype),
+            memory=memory,
+            compile=compile,
+            attention=attention,
+            quality=quality,
+        )
+        policy = cls.from_options(options, embodiment, Framing(prompt, layout))
         with policy.session() as session:
-            meet_every_shape(pipeline, session, sampling)
+            meet_every_shape(session, sampling)
         return policy
 
-    @property
-    def embodiment(self) -> Embodiment:
-        return self._pipeline.transforms.embodiment
+    @classmethod
+    def from_options(
+        cls,
+        options: ModelOptions,
+        embodiment: str | None = None,
+        framing: Framing = Framing(),  # noqa: B008
+        branches: int = 2,
+    ) -> "Policy":
+        """Load without warming up, leaving room for so many CFG branches. It is internal."""
+        sampling = options.sampling
+        checkpoint = read_checkpoint(options, embodiment, framing, branches)
+        devices = choose_devices(options.device)
+        plan = checkpoint.plan(options.runtime, devices, branches)
+        return cls.from_checkpoint(checkpoint, devices, plan, sampling)
 
-    @property
-    def device(self) -> torch.device:
-        return self._pipeline.networks.device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self._pipeline.networks.dtype
+    @classmethod
+    def from_checkpoint(
+        cls,
+        checkpoint: Checkpoint,
+        devices: Sequence[torch.device],
+        plan: RunPlan,
+        sampling: Sampling = Sampling(),  # noqa: B008
+    ) -> "Policy":
+        """Read a checkpoint's weights onto one device or two, as `plan` says. It is internal."""
+        networks = checkpoint.networks
+        # The second GPU's process starts first, so that both load at the same time.
+        peer = _start_peer(checkpoint, devices[1], plan) if len(devices) > 1 else None
+        if devices[0].type != "meta":
+            plan.log()
+        weight_samples = install(networks, checkpoint.tensors, devices[0], plan)
+        if peer:
+            peer.connect()
+        # Compiled, each size of a batch would be one more graph to make while the arm moves.
+        batched = not peer and plan.compile == "none" and checkpoint.frame_tokens <= _FEW_TOKENS
+        config = networks.config
+        latent_frames = (config.backbone.out_dim, config.backbone.num_frame_per_block)
+        return cls(
+            embodiment=checkpoint.transforms.embodiment,
+            device=networks.device,
+            dtype=networks.dtype,
+            networks=networks,
+            transforms=checkpoint.transforms,
+            stitcher=checkpoint.stitcher,
+            prompter=checkpoint.prompter,
+            texts=TextCache(networks),
+            noise_shapes=NoiseShapes(
+                video=(*latent_frames, *checkpoint.latent_size),
+                actions=(config.action_horizon, config.action_dim),
+            ),
+            fingerprint=np.hstack([weight_samples.numpy(), checkpoint.transforms.statistics()]),
+            plan=plan,
+            batcher=Batcher(networks.transformer, plan.attention, batched),
+            runners=RunnerPool(networks.transformer, checkpoint.frame_tokens, plan, peer),
+            slots=Slots(plan.sessions),
+            sampling=sampling,
+        )
 
     def session(self, sampling: Sampling | None = None, *, noise: Noise | None = None) -> Session:
-        """A new episode with a cache of its own.
+        """Begin an episode, with a KV cache of its own.
 
-        `noise`, for the video and for the actions, replaces that drawn from the seed.
+        `noise`, for the video and for the actions, replaces the noise that is drawn from the seed.
         """
-        return Session(self._pipeline, sampling or self._sampling, noise)
+        return Session(self, sampling or self.sampling, noise)
 
     def import_session(self, data: bytes) -> Session:
-        """Go on where `Session.export` left off, with the same checkpoint."""
+        """Go on where `Session.export` left off. The checkpoint must be the same."""
         session = self.session()
-        session._import(data)
+        session.restore(data)
         return session
 
     def step_many(self, requests: Sequence[Request]) -> list[Chunk | Exception]:
-        """A step of each session, batched where that pays.
+        """Compute a chunk for each request, batched where that pays.
 
         A request that fails gives its exception in place of a chunk, and harms no other.
         """
-        sessions = {r.session for r in requests if r.session._pipeline is self._pipeline}
+        sessions = {request.session for request in requests if request.session.policy is self}
         if len(sessions) != len(requests):
             raise DreamZeroError("give each request a session of its own, made by this policy")
-        jobs = [_attempt(request.session._job, *request[1:]) for request in requests]
+        jobs = [_try_to_start(request) for request in requests]
         while running := [job for job in jobs if isinstance(job, Job) and not job.ended]:
-            advance(self._pipeline, running[: self._pipeline.batch_size])
-        return [_attempt(job.finish) if isinstance(job, Job) else job for job in jobs]
+            advance(self, running[: self.batcher.max_jobs])
+        return [_try_to_finish(job) if isinstance(job, Job) else job for job in jobs]
 
 
-def _attempt(work: Callable[..., T], *arguments: object) -> T | Exception:
+def _start_peer(checkpoint: Checkpoint, device: torch.device, plan: RunPlan) -> Peer:
+    assignment = Assignment(
+        folder=str(checkpoint.folder),
+        base=checkpoint.base,
+        device=str(device),
+        dtype=str(checkpoint.networks.dtype),
+        frame_tokens=checkpoint.frame_tokens,
+        plan=plan,
+    )
+    return Peer(assignment)
+
+
+def _try_to_start(request: Request) -> Job | Exception:
     try:
-        return work(*arguments)
+        return request.session.job(request.observation, request.sampling, request.noise)
+    except Exception as error:
+        return error
+
+
+def _try_to_finish(job: Job) -> Chunk | Exception:
+    try:
+        return job.finish()
     except Exception as error:
         return error

@@ -1,53 +1,46 @@
-"""The predicted video of an episode, kept as latents until someone wants to see it."""
+"""The video that the model predicts, kept as latents until someone wants to see it."""
 
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dreamzero_ros.model.device import current
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.vae import PICTURES_PER_LATENT
 from dreamzero_ros.policy.views import to_pictures
-from dreamzero_ros.runtime.card import current
-from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import RefusedError
 
 KEPT_WINDOWS = 16
 
+WindowLatents = tuple[Tensor, ...]
+"""A window's first frame and each chunk's prediction, as 1 × channels × frames × height × width."""
 
+
+@dataclass(frozen=True, eq=False)
 class PredictedVideo:
-    def __init__(self, networks: Networks) -> None:
-        self._networks = networks
-        self._windows: deque[list[Tensor]] = deque(maxlen=KEPT_WINDOWS)
+    """An episode's predictions up to one chunk. Any thread may decode them, at any later time."""
 
-    def add(self, prediction: Tensor, anchor: Tensor | None) -> None:
-        """An `anchor` begins a new window."""
-        if anchor is not None:
-            self._windows.append([anchor.float()])
-        self._windows[-1].append(prediction)
+    networks: Networks
+    windows: tuple[WindowLatents, ...]
 
-    @property
-    def window(self) -> list[Tensor]:
-        """The newest window's anchor and predictions."""
-        return list(self._windows[-1]) if self._windows else []
+    def decode_last_chunk(self) -> np.ndarray:
+        """The newest chunk's pictures, as T×H×W×3 uint8 RGB."""
+        # The VAE is causal, so the last prediction needs those before it.
+        window = self.windows[-1]
+        count = PICTURES_PER_LATENT * window[-1].shape[2]
+        return self._decode(window)[-count:]
 
-    def decoder(self, whole: bool) -> Callable[[], np.ndarray]:
-        """Decodes what there is now, also from another thread while the session moves on."""
-        if not self._windows:
-            raise DreamZeroError("there is no video yet; take a step first")
-        windows = [list(window) for window in self._windows]
-        if whole:
-            return lambda: np.concatenate([self._decode(window) for window in windows])
-        # The decoder is causal, so the last prediction needs those before it.
-        return lambda: self._decode(windows[-1])[-PICTURES_PER_LATENT * windows[-1][-1].shape[2] :]
+    def decode_all(self) -> np.ndarray:
+        """The pictures of every window, as T×H×W×3 uint8 RGB."""
+        return np.concatenate([self._decode(window) for window in self.windows])
 
     @torch.no_grad()
-    def _decode(self, window: list[Tensor]) -> np.ndarray:
-        latents = torch.cat(window, dim=2).to(self._networks.device, self._networks.dtype)
-        with current(self._networks.device), suppress(torch.OutOfMemoryError):
-            return to_pictures(self._networks.vae.decode(latents)[0])
+    def _decode(self, window: WindowLatents) -> np.ndarray:
+        latents = torch.cat(window, dim=2).to(self.networks.device, self.networks.dtype)
+        with current(self.networks.device), suppress(torch.OutOfMemoryError):
+            return to_pictures(self.networks.vae.decode(latents)[0])
         # Outside the handler, whose traceback would keep the decoder's memory from the next chunk.
         raise RefusedError("the GPU has no room to decode the predicted video; use a larger one")

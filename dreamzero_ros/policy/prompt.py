@@ -1,36 +1,50 @@
-"""From an instruction, in any of its forms, to the prompt that the model reads."""
+"""The prompt that the model reads: made from an instruction, encoded, and followed in turn."""
 
 import html
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import ftfy
 import numpy as np
+import torch
 from tokenizers import Tokenizer
+from torch import Tensor
 
+from dreamzero_ros.model.device import current, to_device
 from dreamzero_ros.model.files import check_file, locate
+from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.text_encoder import TextSizes
 from dreamzero_ros.model.transformer import TEXT_ROWS
-from dreamzero_ros.policy.checks import checked_numbers
 from dreamzero_ros.schema.errors import CheckpointError, InputError, ProfileError, listing
-from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
+from dreamzero_ros.schema.observation import (
+    MAX_INSTRUCTION_LENGTH,
+    MAX_KEPT_INSTRUCTIONS,
+    checked_numbers,
+)
 
 DEFAULT_TOKENIZER = "google/umt5-xxl"
+MAX_EVENTS = 16
+"""How many changes of the instruction may wait."""
+MAX_DELAY = 100_000
+"""For how many chunks one may wait."""
 
 _PROMPTS = json.loads(Path(__file__).with_name("prompts.json").read_text())
 _END_OF_TEXT = 1
 
 TokenIds = tuple[int, ...]
 Prompt = TokenIds | bytes
-"""Bytes are the text encoder's output in float32, so that all prompts compare by value."""
+"""Token ids, or the text encoder's output as float32 bytes, so that both compare by value."""
 
 
 def clean(text: str) -> str:
+    """Tidy text as Wan's tokenizer does before it splits it."""
     return " ".join(html.unescape(html.unescape(ftfy.fix_text(text))).split())
 
 
 def load_tokenizer(source: str | Path) -> Tokenizer:
-    """From a tokenizer.json, its folder or a Hugging Face id.
+    """Load a tokenizer.json, given as a file, as its folder or as a Hugging Face id.
 
     Not through transformers, whose T5Tokenizer gives unknown characters other ids than umT5's.
     """
@@ -48,10 +62,13 @@ def load_tokenizer(source: str | Path) -> Tokenizer:
 
 
 class Prompter:
+    """Turns an instruction into a prompt, with the template that training put around it."""
+
     def __init__(
         self, tag: str, template: str | None, tokenizer: Tokenizer, sizes: TextSizes
     ) -> None:
-        templates, vocabulary = _PROMPTS["templates"], sizes.vocabulary
+        templates = _PROMPTS["templates"]
+        vocabulary = sizes.vocabulary
         if template is None and tag not in templates:
             raise CheckpointError(
                 f"no prompt is known for {tag!r}, only for {listing(templates)}; give the "
@@ -70,30 +87,33 @@ class Prompter:
         self.negative = self._tokenize(clean(_PROMPTS["negative"]))
 
     def text(self, instruction: str) -> str:
+        """The instruction inside its template."""
         return clean(self.template.replace("{instruction}", instruction.lower()))
 
     def token_ids(self, instruction: str) -> TokenIds:
-        """Without padding."""
+        """The token ids of the instruction inside its template, without padding."""
         return self._tokenize(self.text(instruction))
 
     def instruction(self, given: object) -> Prompt:
+        """The prompt for text, for token ids or for the text encoder's output."""
         if isinstance(given, str):
             return self.token_ids(_checked_text(given, "the instruction"))
         return self._encoded(given, "the instruction")
 
     def negative_prompt(self, given: object) -> Prompt:
-        """Its text is read as it is, without the template."""
+        """The prompt that CFG steers away from. Text gets no template, and None is NVIDIA's."""
         if isinstance(given, str):
             return self._tokenize(clean(_checked_text(given, "the negative prompt")))
         return self.negative if given is None else self._encoded(given, "the negative prompt")
 
     def _encoded(self, given: object, name: str) -> Prompt:
-        values, sizes = checked_numbers(given, name, max(1e4, self._sizes.vocabulary)), self._sizes
+        sizes = self._sizes
+        values = checked_numbers(given, name, max(1e4, sizes.vocabulary))
         fits = values.ndim and 1 <= len(values) <= TEXT_ROWS
         if fits and values.shape[1:] == (sizes.width,):
             return values.astype("<f4").tobytes()
-        ids = fits and values.ndim == 1 and values.dtype.kind in "iu" and values.any()
-        if ids and 0 <= values.min() <= values.max() < sizes.vocabulary:
+        are_ids = fits and values.ndim == 1 and values.dtype.kind in "iu" and values.any()
+        if are_ids and 0 <= values.min() <= values.max() < sizes.vocabulary:
             return tuple(np.trim_zeros(values, "b").tolist())  # Zeros are the padding.
         raise InputError(
             f"{name} must be text, 1 to {TEXT_ROWS} token ids below {sizes.vocabulary}, "
@@ -103,6 +123,82 @@ class Prompter:
     def _tokenize(self, text: str) -> TokenIds:
         ids = self._tokenizer.encode(text, add_special_tokens=False).ids
         return (*ids[: TEXT_ROWS - 1], _END_OF_TEXT)
+
+
+class TextCache:
+    """Runs the text encoder, and keeps its recent outputs, because it has 11 GB of weights."""
+
+    def __init__(self, networks: Networks) -> None:
+        self._networks = networks
+        self._outputs: dict[Prompt, Tensor] = {}
+        """In the order of their last use."""
+
+    @torch.no_grad()
+    def encode(self, prompt: Prompt) -> Tensor:
+        """The prompt as 1 × tokens × width, on the device."""
+        networks = self._networks
+        if isinstance(prompt, bytes):
+            given = torch.frombuffer(bytearray(prompt), dtype=torch.float32)
+            embeddings = given.view(1, -1, networks.sizes.text.width)
+            return to_device(embeddings.to(networks.dtype), networks.device)
+        text = self._outputs.pop(prompt, None)
+        if text is None:
+            with current(networks.device):
+                text = networks.text_encoder(torch.tensor([prompt]))
+        self._outputs[prompt] = text
+        # The two more are the negative prompt and the warm-up's instruction.
+        if len(self._outputs) > MAX_KEPT_INSTRUCTIONS + 2:
+            self._outputs.pop(next(iter(self._outputs)), None)
+        return text
+
+    def clear(self) -> None:
+        self._outputs.clear()
+
+
+class Instruction(NamedTuple):
+    """A prompt, and the `instruction_id` of the chunks that follow it."""
+
+    id: int
+    prompt: Prompt
+
+
+@dataclass
+class Instructions:
+    """Which instruction a session follows now, and which it will follow later."""
+
+    last_id: int = 0
+    current: Instruction | None = None
+    """The instruction that the last chunk followed."""
+    events: dict[int, Instruction] = field(default_factory=dict)
+    """The changes that wait, each under the number of chunks that come before it."""
+
+    def schedule(self, prompt: Prompt, after_chunks: int) -> int:
+        """Follow `prompt` after so many more chunks. Returns its id."""
+        if type(after_chunks) is not int or not 0 <= after_chunks <= MAX_DELAY:
+            raise InputError(f"after_chunks must be a whole number from 0 to {MAX_DELAY}")
+        if after_chunks not in self.events and len(self.events) >= MAX_EVENTS:
+            raise InputError(f"{MAX_EVENTS} instructions are waiting already; add this one later")
+        self.events[after_chunks] = self._new(prompt)
+        return self.last_id
+
+    def choose(self, given: Prompt | None) -> Instruction:
+        """The instruction for the next chunk, whose observation has the prompt `given`, or none."""
+        if given is None:
+            if chosen := self.events.get(0, self.current):
+                return chosen
+            raise InputError("there is no instruction; give one with the observation, or before it")
+        if self.events:
+            raise InputError("an instruction change is waiting; leave the observation's own out")
+        return self.current if self.current and self.current.prompt == given else self._new(given)
+
+    def count_chunk(self, followed: Instruction) -> None:
+        """Note that a chunk was completed, which brings each waiting change one nearer."""
+        self.current = followed
+        self.events = {delay - 1: event for delay, event in self.events.items() if delay}
+
+    def _new(self, prompt: Prompt) -> Instruction:
+        self.last_id += 1
+        return Instruction(self.last_id, prompt)
 
 
 def _checked_text(text: str, name: str) -> str:

@@ -1,25 +1,32 @@
 """Denoising one chunk: the noise schedule, step skipping and guidance (CFG)."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dreamzero_ros.model.transfers import to_device
-from dreamzero_ros.policy.solver import solve, to_timesteps
+from dreamzero_ros.model.config import Config
+from dreamzero_ros.model.device import to_device
+from dreamzero_ros.policy.solver import TRAINING_TIMESTEPS, step_weights
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.sampling import SOLVER_STEPS, STEP_MASKS, Sampling
 
 SHIFT = 5.0
+"""Flow matching's shift of the schedule towards high noise."""
+
+_DYNAMIC_SKIPS = ((0.95, 4), (0.93, 2))
+"""Above each cosine similarity of two successive video velocities, so many steps are skipped."""
 
 
 class VideoAndActions(NamedTuple):
-    """Samples or velocities of both streams, in float32."""
+    """The noise, a sample or the velocities of a chunk, in float32."""
 
     video: Tensor
+    """1 × channels × latent frames × height × width."""
     actions: Tensor
+    """1 × rows × the model's action width."""
 
 
 Network = Callable[[VideoAndActions, Tensor, bool], Generator[Any, Any, list[VideoAndActions]]]
@@ -29,8 +36,21 @@ It is a generator, so that its caller can batch the passes or abandon the chunk.
 """
 
 
+def final_noise_level(config: Config, sampling: Sampling) -> float:
+    """The noise level at which the video stops. It is 0 unless the noise is decoupled."""
+    if sampling.video_final_noise is not None:
+        return sampling.video_final_noise
+    return config.final_noise if config.decoupled else 0.0
+
+
+def check_noise_source(sampling: Sampling, device: torch.device) -> None:
+    """Refuse a source of noise that this device does not have."""
+    if sampling.noise_source == "reference" and device.type != "cuda":
+        raise InputError("noise_source: reference needs a CUDA GPU; choose portable")
+
+
 def noise_levels(final: float = 0.0, sampling: Sampling = Sampling()) -> Tensor:  # noqa: B008
-    """A sigma for each step, and the last. With decoupled noise, the video's end at `final`."""
+    """The sigma at the start of each solver step, and then the `final` one."""
     count = sampling.steps if isinstance(sampling.steps, int) else SOLVER_STEPS
     u = 0.999 * (1 - np.arange(count + 1) / count)
     levels = [*sampling.sigmas, 0] if sampling.sigmas else SHIFT * u / (1 + (SHIFT - 1) * u)
@@ -40,46 +60,72 @@ def noise_levels(final: float = 0.0, sampling: Sampling = Sampling()) -> Tensor:
     return sigmas * (sigmas[0] - final) / sigmas[0] + final if final else sigmas
 
 
+def to_timesteps(sigmas: Tensor) -> Tensor:
+    """The whole numbers by which the DiT is told these noise levels."""
+    return (TRAINING_TIMESTEPS * sigmas).long()
+
+
+def solve(sigmas: Tensor, noise: Tensor, velocities: Mapping[int, Tensor], steps: int) -> Tensor:
+    """The sample after so many steps.
+
+    `velocities` has the steps at which the network ran, in order. Each of the others repeats the
+    velocity before it.
+    """
+    of_noise, *of_step = step_weights(tuple(sigmas.tolist()))[steps - 1]
+    sample = of_noise * noise
+    ends = [*velocities, steps][1:]
+    for (first, velocity), end in zip(velocities.items(), ends, strict=True):
+        sample.add_(velocity, alpha=sum(of_step[first:end]))
+    return sample
+
+
 class _Skipping:
-    """Decides at which steps the network runs. The others reuse its last velocities."""
+    """Decides at which solver steps the DiT runs. The others reuse its last velocities."""
 
     def __init__(self, sampling: Sampling, count: int) -> None:
-        mask = None if sampling.sigmas else STEP_MASKS.get(str(sampling.steps))
-        self._mask = None if sampling.steps == "dynamic" else mask or range(count)
         self._count = count
+        self._mask: Sequence[int] | None = range(count)
+        if sampling.steps == "dynamic":
+            self._mask = None
+        elif not sampling.sigmas and sampling.steps in STEP_MASKS:
+            self._mask = STEP_MASKS[str(sampling.steps)]
         self.last_possible = self._mask[-1] if self._mask else count - 1
         self._previous: Tensor | None = None
 
     def step_after(self, step: int, video_velocity: Tensor) -> int:
+        """The next step that runs the DiT, or the number of steps if none does."""
         if self._mask:
             return next((later for later in self._mask if later > step), self._count)
         previous = self._previous
         self._previous = video_velocity.flatten()
         if previous is None or step == self.last_possible:
             return step + 1
-        # The only value that the host reads while denoising.
+        # This is the only value that the host reads while denoising.
         cosine = float(torch.cosine_similarity(previous, self._previous, dim=0))
-        skipped = 4 if cosine > 0.95 else 2 if cosine > 0.93 else 0
+        skipped = next((steps for least, steps in _DYNAMIC_SKIPS if cosine > least), 0)
         return min(step + 1 + skipped, self._count)
 
 
 def denoise(
     network: Network, noise: VideoAndActions, sampling: Sampling, final_noise: float
 ) -> Generator[Any, Any, dict[int, VideoAndActions]]:
-    """Returns each step that ran the network, with the sample that its velocities led to.
+    """Denoise a chunk, yielding the passes that `network` needs.
 
-    The last sample is the result. Its video's last step is guided only if `sampling.video` is set.
+    Returns each step that ran the DiT, with the sample that it led to. The last sample is the
+    result. Its video's last step is guided only if `sampling.video` is set.
     """
-    video_sigmas, action_sigmas = noise_levels(final_noise, sampling), noise_levels(0, sampling)
+    video_sigmas = noise_levels(final_noise, sampling)
+    action_sigmas = noise_levels(0, sampling)
     distinct = torch.stack([video_sigmas, action_sigmas] if final_noise else [action_sigmas], dim=1)
     timesteps = to_device(to_timesteps(distinct[:-1]), noise.video.device)
     skipping = _Skipping(sampling, len(timesteps))
     video_velocities: dict[int, Tensor] = {}
     action_velocities: dict[int, Tensor] = {}
     samples: dict[int, VideoAndActions] = {}
-    sample, step = noise, 0
+    sample = noise
+    step = 0
     while step < len(timesteps):
-        # Guidance reaches the actions only through the video of a later step.
+        # CFG reaches the actions only through the video of a later step.
         matters = sampling.video or step < skipping.last_possible
         early = sampling.guided_steps is None or len(samples) < sampling.guided_steps
         guided = sampling.guidance != 1 and matters and early

@@ -1,181 +1,145 @@
-"""How a checkpoint's inputs and outputs were prepared in training, from experiment_cfg/."""
+"""The state and the actions, between the training data's units and the DiT's range of ±1."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+from numpy.typing import ArrayLike
 
-from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.files import parse, read_json, read_yaml
-from dreamzero_ros.policy.normalization import Normalizer
-from dreamzero_ros.schema import CheckpointError, Embodiment
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema import Embodiment
+from dreamzero_ros.schema.errors import CheckpointError, InputError, listing
 
-# The others convert types or augment, and change nothing at inference.
-_USED = ("VideoCrop", "VideoResize", "StateActionTransform", "ConcatTransform")
-_HARMLESS = (
-    "VideoToTensor",
-    "VideoToNumpy",
-    "VideoColorJitter",
-    "StateActionToTensor",
-    "VideoRandomGrayscale",
-    "VideoRandomPosterize",
-    "DreamTransform",
-)
+_STATISTICS = {
+    "q99": ("q01", "q99"),
+    "min_max": ("min", "max"),
+    "mean_std": ("mean", "std"),
+    "scale": ("min", "max"),
+}
 
 
-class _Training(BaseModel):
-    transforms: dict[str, Any]
-    relative_action: bool = False
-    relative_action_keys: list[str] | None = None
-    relative_action_per_horizon: Literal[False] = False
-    pretrained_model_path: str | None = None
+@dataclass(frozen=True)
+class Normalizer:
+    """Normalizes the values of one state or action key: `value = centre + spread·normalized`."""
 
+    mode: str | None
+    centre: np.ndarray
+    spread: np.ndarray
 
-class _TransformList(BaseModel):
-    transforms: list[dict[str, Any]]
+    @classmethod
+    def from_statistics(
+        cls, key: str, size: int, mode: str | None, statistics: Mapping[str, Sequence[float]]
+    ) -> "Normalizer":
+        """The normalizer that training's `mode` makes of the statistics in metadata.json."""
+        if mode in (None, "binary"):
+            return cls(mode, np.zeros(size), np.ones(size))
+        if mode not in _STATISTICS:
+            known = listing([*_STATISTICS, "binary"])
+            raise CheckpointError(f"{key} is normalized by {mode}; known: {known}")
+        first, second = (np.array(statistics.get(name, ()), float) for name in _STATISTICS[mode])
+        if not first.shape == second.shape == (size,) or not np.isfinite([first, second]).all():
+            raise CheckpointError(
+                f"metadata.json needs {size} finite values of {listing(_STATISTICS[mode])} for "
+                f"{key}"
+            )
+        if mode == "mean_std":
+            return cls(mode, first, second)
+        if mode == "scale":
+            return cls(mode, np.zeros(size), np.maximum(abs(first), abs(second)))
+        return cls(mode, (first + second) / 2, (second - first) / 2)
 
+    def normalize(self, values: np.ndarray, clip: bool = True) -> np.ndarray:
+        if self.mode == "binary":
+            return (values > 0.5).astype(float)
+        varies = self.spread != 0
+        scaled = (values - self.centre) / np.where(varies, self.spread, 1)
+        # For a value that never varied in training, the modes differ as in NVIDIA's code.
+        scaled = np.where(varies, scaled, 0 if self.mode in ("min_max", "scale") else values)
+        return scaled.clip(-1, 1) if clip and self._bounded else scaled
 
-class _TransformSettings(BaseModel):
-    """The settings of one robot's transforms, gathered."""
+    def denormalize(self, normalized: np.ndarray) -> np.ndarray:
+        if self.mode == "binary":
+            return self.normalize(normalized)
+        return self.centre + self.spread * normalized
 
-    scale: Annotated[float, Field(gt=0, le=1)] = 1.0
-    height: PositiveInt
-    width: PositiveInt
-    normalization_modes: dict[str, str]
-    video_concat_order: Annotated[list[str], Field(min_length=1, max_length=9)]
-    state_concat_order: Annotated[list[str], Field(min_length=1)]
-    action_concat_order: Annotated[list[str], Field(min_length=1)]
+    def outside(self, values: np.ndarray) -> np.ndarray:
+        """Indices of the values beyond the training range, by more than 1 % of it."""
+        return np.flatnonzero(
+            self._bounded & (abs(values - self.centre) > 1.02 * self.spread + 1e-6)
+        )
 
-
-class _Video(BaseModel):
-    resolution: tuple[PositiveInt, PositiveInt]
-    fps: PositiveFloat
-
-
-class _Values(BaseModel):
-    shape: tuple[PositiveInt]
+    @property
+    def _bounded(self) -> bool:
+        return self.mode in ("q99", "min_max")
 
 
 @dataclass(frozen=True)
 class Transforms:
+    """How one embodiment's data was prepared in training, and so must be at inference."""
+
     embodiment: Embodiment
     crop_scale: float
+    """The share of each side of a picture that the centre crop keeps."""
     view_size: tuple[int, int]
     """Height and width of one view on the canvas."""
     state: Mapping[str, Normalizer]
     action: Mapping[str, Normalizer]
     trained_from: str | None = None
+    """The DreamZero checkpoint that training started from, if it was not a Wan model."""
 
-    @classmethod
-    def read(cls, folder: Path, config: Config, tag: str | None) -> "Transforms":
-        conf, metadata = (folder / "experiment_cfg" / n for n in ("conf.yaml", "metadata.json"))
-        robots = read_json(metadata)
-        tag = _choose_tag(tag, robots, metadata)
-        training = parse(_Training, read_yaml(conf), str(conf))
-        settings = _gather(training.transforms.get(tag), f"transforms.{tag} in {conf}")
-
-        def look_up(*path: str) -> Any:
-            found = robots
-            for name in (tag, *path):
-                if not isinstance(found, dict) or name not in found:
-                    raise CheckpointError(f"{metadata} lacks {'.'.join((tag, *path))}")
-                found = found[name]
-            return found
-
-        def normalizers(kind: str, names: list[str]) -> dict[str, Normalizer]:
-            result = {}
-            for name in names:
-                key, mode = name.removeprefix(f"{kind}."), settings.normalization_modes.get(name)
-                (size,) = parse(_Values, look_up("modalities", kind, key), str(metadata)).shape
-                statistics = (
-                    look_up("statistics", kind, key) if mode not in (None, "binary") else {}
-                )
-                result[key] = Normalizer.from_statistics(name, size, mode, statistics)
-            return result
-
-        views = [name.removeprefix("video.") for name in settings.video_concat_order]
-        videos = [parse(_Video, look_up("modalities", "video", v), str(metadata)) for v in views]
-        state = normalizers("state", settings.state_concat_order)
-        action = normalizers("action", settings.action_concat_order)
-        relative = (training.relative_action_keys or []) if training.relative_action else []
-        embodiment = Embodiment(
-            tag=tag,
-            views=tuple(views),
-            resolutions={view: video.resolution for view, video in zip(views, videos, strict=True)},
-            state_keys={key: len(normalizer.centre) for key, normalizer in state.items()},
-            action_keys={key: len(normalizer.centre) for key, normalizer in action.items()},
-            relative_keys=tuple(key for key in action if key in relative),
-            horizon=config.action_horizon,
-            rate=videos[0].fps,
-            hardware_allowed=config.fit_for_hardware,
-        )
-        _check_sizes(embodiment, config)
-        size = (settings.height, settings.width)
-        return cls(embodiment, settings.scale, size, state, action, training.pretrained_model_path)
+    def checked_state(self, given: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        """The state as float64 vectors. One that the model must not act on is refused."""
+        check_names("state key", given, self.embodiment.state_keys)
+        state = {}
+        for key, size in self.embodiment.state_keys.items():
+            try:
+                values = np.array(given[key], dtype=np.float64).reshape(-1)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"the state {key} is not numeric; give {size} numbers") from error
+            if len(values) != size:
+                raise InputError(f"the state {key} has {len(values)} values; give {size}")
+            if not np.isfinite(values).all():
+                raise InputError(f"the state {key} is {values}; every value must be finite")
+            state[key] = values
+        return state
 
     def normalize_state(self, state: Mapping[str, np.ndarray], width: int) -> np.ndarray:
+        """All keys in the model's order, normalized, and padded to `width` as in training."""
         values = np.concatenate([self.state[key].normalize(state[key]) for key in self.state], -1)
         return np.pad(values, (0, width - len(values)))
 
     def outside_training(self, state: Mapping[str, np.ndarray]) -> tuple[str, ...]:
+        """The state's values that lie beyond the training range, as `key[index]`."""
         return tuple(f"{key}[{i}]" for key in state for i in self.state[key].outside(state[key]))
 
     def anchor(self, state: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The state under each action column, or 0 where there is none."""
-        keys = self.embodiment.action_keys.items()
-        return np.concatenate([state[k] if self._has_state(k) else np.zeros(n) for k, n in keys])
+        """The state under each action column, or 0 for a column that has no state."""
+        parts = []
+        for key, size in self.embodiment.action_keys.items():
+            has_state = self.embodiment.state_keys.get(key) == size
+            parts.append(state[key] if has_state else np.zeros(size))
+        return np.concatenate(parts)
 
     def absolute_actions(
         self, normalized: np.ndarray, state: Mapping[str, np.ndarray]
     ) -> np.ndarray:
-        columns, start = [], 0
+        """De-normalize rows × the model's action width, and add the state to the relative keys."""
+        columns = []
+        start = 0
         for key, size in self.embodiment.action_keys.items():
             values = self.action[key].denormalize(normalized[:, start : start + size])
             columns.append(values + state[key] if key in self.embodiment.relative_keys else values)
             start += size
         return np.concatenate(columns, axis=1)
 
-    def _has_state(self, key: str) -> bool:
-        return self.embodiment.state_keys.get(key) == self.embodiment.action_keys[key]
+    def statistics(self) -> np.ndarray:
+        """Every centre and spread in one vector. Exported sessions depend on its order."""
+        normalizers = (*self.state.values(), *self.action.values())
+        return np.hstack([np.r_[each.centre, each.spread] for each in normalizers])
 
 
-def _choose_tag(tag: str | None, robots: Mapping[str, Any], metadata: Path) -> str:
-    if tag is None and len(robots) == 1:
-        return next(iter(robots))
-    if tag is None or tag not in robots:
-        asked = "no embodiment was chosen" if tag is None else f"the embodiment is {tag!r}"
-        raise CheckpointError(f"{asked}, but {metadata} offers: {listing(robots)}")
-    return tag
-
-
-def _gather(entry: object, origin: str) -> _TransformSettings:
-    settings: dict[str, Any] = {}
-    modes: dict[str, Any] = {}
-    for transform in parse(_TransformList, entry, origin).transforms:
-        label = str(transform.get("_target_")).rpartition(".")[2]
-        if label in _USED and not transform.get("target_rotations"):
-            settings |= {key: value for key, value in transform.items() if value is not None}
-            modes |= transform.get("normalization_modes") or {}
-        elif label not in _HARMLESS:
-            raise CheckpointError(f"{origin} uses {label} in a way that is not supported")
-    return parse(_TransformSettings, settings | {"normalization_modes": modes}, origin)
-
-
-def _check_sizes(embodiment: Embodiment, config: Config) -> None:
-    for key in embodiment.relative_keys:
-        if embodiment.state_keys.get(key) != embodiment.action_keys[key]:
-            raise CheckpointError(f"the action {key} is relative, but no state matches it")
-    for kind, keys, most in (
-        ("state", embodiment.state_keys, config.max_state_dim),
-        ("action", embodiment.action_keys, config.action_dim),
-    ):
-        if sum(keys.values()) > most:
-            raise CheckpointError(
-                f"{embodiment.tag} has more {kind} values than the model's {most}"
-            )
-    if config.action_horizon != config.backbone.num_action_per_block:
-        raise CheckpointError("action_horizon and num_action_per_block differ in config.json")
+def check_names(kind: str, given: Mapping[str, object], wanted: Collection[str]) -> None:
+    """Refuse an observation that lacks a view or a state key, or has an unknown one."""
+    problems = [f"lacks the {kind} {name}" for name in wanted if name not in given]
+    problems += [f"has the unknown {kind} {name}" for name in given if name not in wanted]
+    if problems:
+        raise InputError(f"the observation {listing(problems)}; give exactly {listing(wanted)}")

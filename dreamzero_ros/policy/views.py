@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dreamzero_ros.model.transfers import to_device
+from dreamzero_ros.model.device import to_device
 from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.schema import Embodiment, ProfileError
 from dreamzero_ros.schema.embodiment import BLACK
@@ -20,7 +20,7 @@ Layout = Sequence[Sequence[str]]
 
 
 def _trained_layout(embodiment: Embodiment) -> Layout:
-    """What DreamZero's training does unless it is changed."""
+    """The rows of views that DreamZero's training uses unless it is changed."""
     first, second, third, *_ = *embodiment.views, BLACK, BLACK
     if second == BLACK:
         return [[first]]
@@ -30,7 +30,11 @@ def _trained_layout(embodiment: Embodiment) -> Layout:
 
 
 class Stitcher:
-    """Always float32 on the CPU: truncation would turn other rounding into whole levels."""
+    """Crops and resizes each view as training did, and lays the views out on one canvas.
+
+    It always works in float32 on the CPU. The result is truncated to uint8, which would turn any
+    other rounding into errors of whole levels.
+    """
 
     def __init__(
         self,
@@ -41,18 +45,16 @@ class Stitcher:
         self._recipe = transforms
         self._target_size = target_size
         self.layout = [list(row) for row in layout or _trained_layout(transforms.embodiment)]
-        views, lengths = transforms.embodiment.views, {len(row) for row in self.layout}
-        if {cell for row in self.layout for cell in row} - {BLACK} != set(views) or len(
-            lengths
-        ) > 1:
+        views = transforms.embodiment.views
+        lengths = {len(row) for row in self.layout}
+        shown = {cell for row in self.layout for cell in row} - {BLACK}
+        if shown != set(views) or len(lengths) > 1:
             raise ProfileError(
                 f"give a layout whose rows are equally long and hold {listing(views)}, and "
                 f"otherwise only {BLACK}"
             )
-        self.canvas_size = (
-            len(self.layout) * transforms.view_size[0],
-            max(lengths) * transforms.view_size[1],
-        )
+        height, width = transforms.view_size
+        self.canvas_size = (len(self.layout) * height, max(lengths) * width)
 
     @property
     def network_size(self) -> tuple[int, int]:
@@ -64,22 +66,25 @@ class Stitcher:
         sizes = self._recipe.embodiment.resolutions.items()
         cells = {view: self._prepare(fit(pictures[view], size)) for view, size in sizes}
         cells[BLACK] = np.zeros((*self._recipe.view_size, 3), np.uint8)
-        return np.vstack(
-            [
-                np.hstack([cells[view].repeat(len([*run]), axis=1) for view, run in groupby(row)])
-                for row in self.layout
-            ]
-        )
+        rows = []
+        for row in self.layout:
+            # A view that is repeated within a row is stretched over those cells.
+            runs = [(view, len(list(run))) for view, run in groupby(row)]
+            rows.append(np.hstack([cells[view].repeat(count, axis=1) for view, count in runs]))
+        return np.vstack(rows)
 
-    def network_input(self, canvases: np.ndarray, device: torch.device) -> Tensor:
-        """1 × 3 × pictures × height × width in [-1, 1], from pictures × H × W × 3."""
-        pixels = to_device(torch.from_numpy(canvases), device)
+    def network_input(
+        self, canvases: Sequence[np.ndarray], device: torch.device, dtype: torch.dtype
+    ) -> Tensor:
+        """The encoders' input for some canvases: 1 × 3 × pictures × height × width in [-1, 1]."""
+        pixels = to_device(torch.from_numpy(np.stack(canvases)), device)
         video = pixels.permute(0, 3, 1, 2).float() / 255 * 2 - 1
         if self._target_size not in (None, video.shape[2:]):
             video = F.interpolate(video, self._target_size, mode="bilinear", align_corners=False)
-        return video.transpose(0, 1)[None].contiguous()
+        return video.transpose(0, 1)[None].contiguous().to(dtype)
 
     def _prepare(self, picture: np.ndarray) -> np.ndarray:
+        """Crop one H×W×3 picture to its centre, and resize it to a cell of the canvas."""
         if self._target_size is not None:
             picture = cv2.resize(picture, self._target_size[::-1], interpolation=cv2.INTER_LINEAR)
         height, width = picture.shape[:2]

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dreamzero_ros.model.block import torch_attention
 from dreamzero_ros.model.cache import KeysValues
-from dreamzero_ros.runtime.card import current
+from dreamzero_ros.model.device import current
 from dreamzero_ros.runtime.graphs import record
 
 _BACKENDS = {
@@ -26,16 +26,20 @@ _SAGE_TOLERANCE = 0.15
 _TIMED_CALLS = 5
 
 
-def preferring(name: str) -> AbstractContextManager[object]:
-    """The others stay as fallbacks, because flash attention takes no bias and the text has one."""
+def kernel_preference(name: str) -> Callable[[], AbstractContextManager[object]]:
+    """Returns what makes a context in which torch tries the attention kernel `name` first.
+
+    The others stay as fallbacks, because flash attention takes no bias and the text has one.
+    """
     if name not in _BACKENDS:
-        return nullcontext()
+        return nullcontext
     others = [] if name == "math" else [k for other, k in _BACKENDS.items() if other != name]
-    return sdpa_kernel([_BACKENDS[name], *others], set_priority=True)
+    order = [_BACKENDS[name], *others]
+    return lambda: sdpa_kernel(list(order), set_priority=True)
 
 
 def sage_attention(queries: Tensor, source: KeysValues) -> Tensor:
-    """For self-attention, which has no bias."""
+    """An `AttentionKernel` in 8 bits. It takes no bias, so it is only for self-attention."""
     from sageattention import sageattn
 
     # SageAttention 1 would centre the keys in place, and so corrupt the KV cache.
@@ -57,7 +61,7 @@ class SageTrial(NamedTuple):
 def try_sage(
     device: torch.device, dtype: torch.dtype, queries: int, keys: int, heads: tuple[int, int]
 ) -> SageTrial:
-    """With so many queries and keys, and `heads` as their number and size."""
+    """Test SageAttention with so many queries and keys. `heads` is their number and size."""
     if find_spec("sageattention") is None:
         return SageTrial("SageAttention is not installed")
     with current(device), torch.no_grad():
@@ -65,7 +69,8 @@ def try_sage(
         draw = partial(torch.randn, generator=generator, device=device, dtype=dtype)
         q = draw(1, queries, *heads)
         source = KeysValues(draw(1, keys, *heads), draw(1, keys, *heads))
-        ours, torchs = partial(sage_attention, q, source), partial(torch_attention, q, source)
+        ours = partial(sage_attention, q, source)
+        torchs = partial(torch_attention, q, source)
         try:
             if not _agree(ours(), torchs()):
                 return SageTrial("SageAttention gives wrong values on this card")

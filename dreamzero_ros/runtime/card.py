@@ -1,17 +1,20 @@
-"""What a GPU offers, and making it the current one."""
+"""What a GPU and its host offer."""
 
 import os
 import re
 import warnings
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from dreamzero_ros.model.device import current
+
 
 @dataclass(frozen=True)
 class Card:
+    """A GPU: its name, its compute capability and its free memory."""
+
     name: str
     capability: tuple[int, int]
     free: int
@@ -29,14 +32,14 @@ class Card:
 
     @property
     def narrowest_format(self) -> str:
-        """That of its fastest matrix product. Before Hopper, int8 runs faster than FP8."""
+        """The format of its fastest matrix product. Before Hopper, int8 runs faster than FP8."""
         if self.has_nvfp4:
             return "nvfp4"
         return "fp8" if self.capability >= (9, 0) else "w8a8"
 
 
 def read_card(device: torch.device) -> Card | None:
-    """None unless the device is a GPU."""
+    """Describe a GPU as it is now. Any other device gives None."""
     if device.type != "cuda":
         return None
     properties = torch.cuda.get_device_properties(device)
@@ -46,11 +49,6 @@ def read_card(device: torch.device) -> Card | None:
         # With unified memory, CUDA counts the page cache as used, although Linux would give it up.
         free = _available_host_bytes() if unified else torch.cuda.mem_get_info(device)[0]
     return Card(properties.name, (properties.major, properties.minor), free, unified)
-
-
-def current(device: torch.device) -> AbstractContextManager[object]:
-    """torch, Triton and torchao choose kernels for this thread's current GPU, not a tensor's."""
-    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 def close_allocator_gaps() -> None:
@@ -65,6 +63,7 @@ def close_allocator_gaps() -> None:
 
 
 def host_bytes() -> int:
+    """The size of the computer's memory."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 

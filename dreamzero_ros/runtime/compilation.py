@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dreamzero_ros.model.device import current
 from dreamzero_ros.model.networks import Networks
-from dreamzero_ros.runtime.card import current
 
 _STRETCHES = ("before_attention", "between_attentions", "after_attention")
 # Computing a value again is cheaper than storing it. With int8 products, this saves two fifths of
@@ -40,7 +40,7 @@ def cache_folder() -> Path:
 
 @cache
 def compiler_problem(device: torch.device, dtype: torch.dtype) -> str:
-    """Why nothing can be compiled for this device, or nothing.
+    """Why nothing can be compiled for this device, or "" if it can.
 
     It tries, since the causes are many: no Triton, no C compiler, no Python.h, too old a card.
     """
@@ -55,7 +55,7 @@ def compiler_problem(device: torch.device, dtype: torch.dtype) -> str:
 
 
 def compile_networks(networks: Networks, weight_format: str | None) -> None:
-    """All blocks share their code. It is compiled at its first call."""
+    """Have the blocks and the VAE's encoder compiled at their first call. All blocks share code."""
     cache_folder()
     # That is advice for torchao's authors, and their tensors are cached all the same.
     warnings.filterwarnings("ignore", ".* does not implement _stable_hash_for_caching")
@@ -63,7 +63,7 @@ def compile_networks(networks: Networks, weight_format: str | None) -> None:
     for name in _STRETCHES:
         # The number of tokens and their place in the KV cache are symbolic.
         _compile_method(networks.transformer.layers, name, dynamic=True, options=options)
-    networks.transformer.compiled = True
+    networks.transformer.use_two_timesteps()
     _compile_method([networks.vae], "encoder_step", dynamic=False, options=_LATE_CONCATENATION)
 
 
@@ -79,7 +79,7 @@ def _compile_method(modules: Sequence[nn.Module], name: str, **settings: Any) ->
 
 
 def _compiled(function: Any, **settings: Any) -> Callable[..., Any]:
-    """Of a copy, because torch allows a function eight compilations, for all models together."""
+    """Compile a copy of `function`. torch allows each one eight compilations, for all models."""
     copy = FunctionType(function.__code__.replace(), function.__globals__)
     return torch.compile(copy, fullgraph=True, **settings)
 

@@ -1,4 +1,4 @@
-"""Recording work as CUDA graphs, and replaying it for new inputs."""
+"""RecordedGraph work as CUDA graphs, and replaying it for new inputs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -14,7 +14,7 @@ Outputs = Sequence[Tensor] | None
 def record(
     work: Callable[[], T], stream: torch.cuda.Stream, pool: Any = None
 ) -> tuple[torch.cuda.CUDAGraph, T]:
-    """The graph, and the result that each replay fills. `work` must have run once before."""
+    """Record `work`, which must have run once. Returns the graph, and what each replay fills."""
     graph = torch.cuda.CUDAGraph()
     # Another thread may be decoding video meanwhile.
     with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
@@ -22,12 +22,15 @@ def record(
     return graph, result
 
 
-class Recording(NamedTuple):
+class RecordedGraph(NamedTuple):
+    """A CUDA graph, with the fixed tensors that it reads and writes."""
+
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
     outputs: Outputs
 
     def replay(self, inputs: Sequence[Tensor]) -> Outputs:
+        """Run the graph on `inputs`, and return copies of its outputs."""
         for fixed, value in zip(self.inputs, inputs, strict=True):
             fixed.copy_(value)
         self.graph.replay()
@@ -47,15 +50,18 @@ class GraphPool:
         self._first: torch.cuda.CUDAGraph | None = None
         """Kept, because torch frees a pool with its last graph."""
 
-    def record(self, work: Callable[..., Outputs], inputs: Sequence[Tensor]) -> Recording:
-        """`work` runs once too, to compile and to make its tables, so it must bear repeating."""
+    def record(self, work: Callable[..., Outputs], inputs: Sequence[Tensor]) -> RecordedGraph:
+        """Record `work` for inputs of these shapes.
+
+        It is also run once, to compile and to make its tables, so it must bear repeating.
+        """
         fixed = [self._buffer(index, x).copy_(x) for index, x in enumerate(inputs)]
         work(*fixed)
         self._stream = self._stream or torch.cuda.Stream()
         pool = self._first.pool() if self._first else None
         graph, outputs = record(lambda: work(*fixed), self._stream, pool)
         self._first = self._first or graph
-        return Recording(graph, fixed, outputs)
+        return RecordedGraph(graph, fixed, outputs)
 
     def _buffer(self, index: int, like: Tensor) -> Tensor:
         key = (index, like.shape, like.dtype)

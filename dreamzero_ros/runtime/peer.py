@@ -1,4 +1,4 @@
-"""The negative branch on a second GPU, in a process of its own.
+"""The negative CFG branch on a second GPU, in a process of its own.
 
 A pass exchanges under a megabyte, so it goes through host memory with gloo. Unlike NCCL, that
 turns a dead peer into an error at once, and it is the same code with and without GPUs.
@@ -23,7 +23,7 @@ from torch import Tensor, distributed
 
 from dreamzero_ros.model.transformer import Transformer
 from dreamzero_ros.runtime.planning import RunPlan
-from dreamzero_ros.runtime.runners import AnchorImage, PassInput, Runner, Velocities
+from dreamzero_ros.runtime.runners import ImageFeatures, PassInput, Runner, Velocities
 from dreamzero_ros.schema import DreamZeroError
 
 PATIENCE = timedelta(minutes=10)
@@ -47,6 +47,8 @@ class Assignment:
 
 
 class _Pipe:
+    """One end of the connection between the processes. A message is some integers and tensors."""
+
     def __init__(self, store: str, rank: int, timeout: timedelta) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         self._group: Any = distributed.ProcessGroupGloo(
@@ -61,14 +63,16 @@ class _Pipe:
             self._group.send([message], self._other, 0).wait()
 
     def receive(self, device: torch.device) -> tuple[list[int], list[Tensor]]:
-        self._group.recv([size := torch.zeros(1, dtype=torch.int64)], self._other, 0).wait()
-        self._group.recv([data := torch.empty(int(size), dtype=torch.uint8)], self._other, 0).wait()
+        size = torch.zeros(1, dtype=torch.int64)
+        self._group.recv([size], self._other, 0).wait()
+        data = torch.empty(int(size), dtype=torch.uint8)
+        self._group.recv([data], self._other, 0).wait()
         parts = load(data.numpy().tobytes())
         return parts["0"].tolist(), [parts[str(i)].to(device) for i in range(1, len(parts))]
 
 
 class Peer:
-    """It starts loading at once, and ends when this object does."""
+    """The second GPU's process. It starts loading at once, and ends when this object does."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._folder = tempfile.TemporaryDirectory()
@@ -89,10 +93,11 @@ class Peer:
         self.runners = weakref.WeakValueDictionary[int, _RemoteRunner]()
 
     def connect(self) -> None:
+        """Wait until the process has loaded its weights."""
         assert self.process.stdout is not None
         if _READY not in self.process.stdout:
             raise DreamZeroError("the second GPU's process ended while loading; its error is above")
-        self._link = _Pipe(self._store, 0, PATIENCE)
+        self._pipe = _Pipe(self._store, 0, PATIENCE)
 
     def runner(self) -> Runner:
         name = next(self._names)
@@ -100,9 +105,10 @@ class Peer:
         return runner
 
     @contextmanager
-    def link(self) -> Iterator[_Pipe]:
+    def pipe(self) -> Iterator[_Pipe]:
+        """The connection. If it fails, the process is ended and the user is told."""
         try:
-            yield self._link
+            yield self._pipe
         except RuntimeError as error:
             self.process.kill()
             raise DreamZeroError(
@@ -116,34 +122,40 @@ def _end(process: "subprocess.Popen[str]") -> None:
 
 
 class _RemoteRunner:
+    """A `Runner` whose KV cache is on the second GPU."""
+
     def __init__(self, peer: Peer, name: int) -> None:
         self._peer = peer
         self._name = name
         self._owed = False
 
-    def begin(self, text: Tensor | None, image: AnchorImage) -> None:
+    def begin(self, text: Tensor | None, image: ImageFeatures) -> None:
         tensors = [image.features] if text is None else [image.features, text]
         self._send([_BEGIN, self._name, *self._peer.runners], tensors)
 
-    def prefill(self, video: Tensor, position: int) -> None:
-        self._send([_PREFILL, self._name, position], [video])
+    def prefill(self, video: Tensor, start_frame: int) -> None:
+        self._send([_PREFILL, self._name, start_frame], [video])
 
     def start(self, given: PassInput) -> Callable[[], Velocities]:
-        self._send([_DENOISE, self._name, given.position], given.tensors)
+        self._send([_DENOISE, self._name, given.start_frame], given.tensors)
         self._owed = True
         return lambda: self._collect(given.tensors[0].device)
 
+    def discard_reply(self) -> None:
+        """Read a reply that is still owed, because the first GPU's own pass failed meanwhile."""
+        if self._owed:
+            self._collect(torch.device("cpu"))
+
     def _send(self, numbers: Sequence[int], tensors: Sequence[Tensor]) -> None:
         for runner in self._peer.runners.values():
-            if runner._owed:  # Our own pass failed before that reply was read.
-                runner._collect(torch.device("cpu"))
-        with self._peer.link() as link:
-            link.send(numbers, tensors)
+            runner.discard_reply()
+        with self._peer.pipe() as pipe:
+            pipe.send(numbers, tensors)
 
     def _collect(self, device: torch.device) -> Velocities:
         self._owed = False
-        with self._peer.link() as link:
-            video, actions = link.receive(device)[1]
+        with self._peer.pipe() as pipe:
+            video, actions = pipe.receive(device)[1]
         return video, actions
 
 
@@ -151,20 +163,21 @@ class _RemoteRunner:
 def serve(
     store: str, transformer: Transformer, new_runner: Callable[[], Runner], device: torch.device
 ) -> None:
-    """The other end. It returns when the first process has gone."""
+    """The second process's loop, which runs the passes. It returns when the first has gone."""
     print(end=_READY, flush=True)
-    link, runners = _Pipe(store, 1, _FOREVER), dict[int, Runner]()
+    pipe = _Pipe(store, 1, _FOREVER)
+    runners: dict[int, Runner] = {}
     while True:
         try:
-            (order, name, *numbers), tensors = link.receive(device)
+            (order, name, *numbers), tensors = pipe.receive(device)
         except RuntimeError:
             return
         if order == _BEGIN:
             runners = {alive: runners[alive] for alive in numbers if alive in runners}
             runners[name] = runners.get(name) or new_runner()
             features, *text = tensors
-            runners[name].begin(text[0] if text else None, AnchorImage(features, transformer))
+            runners[name].begin(text[0] if text else None, ImageFeatures(features, transformer))
         elif order == _PREFILL:
             runners[name].prefill(tensors[0], numbers[0])
         else:
-            link.send([], runners[name].start(PassInput(numbers[0], tuple(tensors)))())
+            pipe.send([], runners[name].start(PassInput(numbers[0], tuple(tensors)))())

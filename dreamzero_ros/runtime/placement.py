@@ -5,13 +5,14 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from dreamzero_ros.model.cache import Branch
+from dreamzero_ros.model.cache import BranchCache
+from dreamzero_ros.model.device import current
 from dreamzero_ros.model.loading import fill
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.model.transformer import Transformer
 from dreamzero_ros.runtime.attention import sage_attention
-from dreamzero_ros.runtime.card import close_allocator_gaps, current
+from dreamzero_ros.runtime.card import close_allocator_gaps
 from dreamzero_ros.runtime.compilation import compile_networks
 from dreamzero_ros.runtime.graphs import GraphPool
 from dreamzero_ros.runtime.planning import RunPlan
@@ -25,15 +26,14 @@ def install(
     plan: RunPlan,
     encoders: bool = True,
 ) -> Tensor:
-    """Make a skeleton ready to run. Returns what `fill` does."""
+    """Give a skeleton its weights and kernels. Returns samples of the weights, as `fill` does."""
     if device.type == "cuda" and plan.memory.offload:
         close_allocator_gaps()
     with current(device):
         samples = fill(networks, tensors, device, plan.memory, encoders)
-        torch.cuda.empty_cache()  # Of the largest tensors' way to the device.
+        torch.cuda.empty_cache()  # Frees what the largest tensors took on their way.
     if plan.attention == "sage":
-        for block in networks.transformer.layers:
-            block.self_attn.kernel = sage_attention
+        networks.transformer.use_attention(sage_attention)
     if plan.compile != "none":
         compile_networks(networks, plan.memory.weights)
     return samples
@@ -42,8 +42,8 @@ def install(
 def new_runner(
     transformer: Transformer, frame_tokens: int, plan: RunPlan, graphs: GraphPool
 ) -> LocalRunner:
-    """With an empty KV cache."""
-    branch = Branch(transformer.new_cache(frame_tokens, plan.memory.cache8))
+    """A runner for one CFG branch, with an empty KV cache."""
+    cache = BranchCache(transformer.new_cache(frame_tokens, plan.memory.cache8))
     if plan.compile == "graphs":
-        return GraphRunner(transformer, branch, plan.attention, graphs)
-    return LocalRunner(transformer, branch, plan.attention)
+        return GraphRunner(transformer, cache, plan.attention, graphs)
+    return LocalRunner(transformer, cache, plan.attention)

@@ -33,7 +33,7 @@ class RunPlan:
     needed: int = 0
     """Bytes on the first device, with one session."""
     sessions: int = 1
-    """How many fit, each with both CFG branches."""
+    """How many sessions fit, each with both CFG branches."""
     sessions_beside_decoding: int = 1
     """How many fit while the predicted video is decoded."""
     warnings: tuple[str, ...] = ()
@@ -64,39 +64,42 @@ def make_plan(
     devices: Sequence[torch.device],
     branches: int,
 ) -> RunPlan:
-    """For a skeleton, the size of its picture, and so many CFG branches over all `devices`."""
+    """Plan a skeleton, given the size of its canvas, for so many CFG branches on `devices`."""
     check_runtime(runtime, devices[0])
     warnings: list[str] = []
     mode = _choose_compilation(runtime, devices, networks.dtype, warnings.append)
-    prints = [Footprint(networks, MemoryPlan(), picture, not i) for i in range(len(devices))]
-    attention, mode = _choose_attention(runtime, mode, prints[0], devices, warnings.append)
+    footprints = [Footprint(networks, MemoryPlan(), picture, not i) for i in range(len(devices))]
+    attention, mode = _choose_attention(runtime, mode, footprints[0], devices, warnings.append)
     # The cards are read last, because those trials load libraries into their memory.
     cards = [card for device in devices if (card := read_card(device))]
     cards[1:] = [replace(card, free=card.free - _SECOND_CONTEXT) for card in cards[1:]]
     own_branches = 1 if devices[1:] else branches
-    memory = choose_memory(runtime, mode != "none", prints, cards, own_branches, warnings.append)
+    memory = choose_memory(
+        runtime, mode != "none", footprints, cards, own_branches, warnings.append
+    )
     if cards and torch_is_at_least("2.9") and not torch_is_at_least("2.10"):
         warnings.append("torch 2.9 is reported to encode video slowly in bfloat16; prefer another")
 
-    prints = [replace(footprint, plan=memory) for footprint in prints]
+    footprints = [replace(footprint, plan=memory) for footprint in footprints]
     budgets = [card.free for card in cards] or [host_bytes() // 2] * len(devices)
-    with_decoding = [budgets[0] - prints[0].decoding, *budgets[1:]]
-    sessions = max(1, _sessions(prints, budgets))
-    beside = _sessions(prints, with_decoding, own_branches) if cards else sessions
-    needed = prints[0].total(own_branches)
+    with_decoding = [budgets[0] - footprints[0].decoding, *budgets[1:]]
+    sessions = max(1, _sessions(footprints, budgets))
+    beside = _sessions(footprints, with_decoding, own_branches) if cards else sessions
+    needed = footprints[0].total(own_branches)
     return RunPlan(memory, mode, attention, needed, sessions, beside, tuple(warnings))
 
 
-def _sessions(prints: Sequence[Footprint], budgets: Sequence[int], branches: int = 2) -> int:
-    """How many fit on each device. Two devices have a branch each."""
-    branches = 1 if prints[1:] else branches
-    pairs = zip(prints, budgets, strict=True)
+def _sessions(footprints: Sequence[Footprint], budgets: Sequence[int], branches: int = 2) -> int:
+    """How many sessions fit all devices. With two devices, each holds one CFG branch."""
+    branches = 1 if footprints[1:] else branches
+    pairs = zip(footprints, budgets, strict=True)
     return max(0, min(1 + (free - p.total(branches)) // p.session(branches) for p, free in pairs))
 
 
 def _choose_compilation(
     runtime: Runtime, devices: Sequence[torch.device], dtype: torch.dtype, warn: Warn
 ) -> str:
+    """The mode of compilation. If compiling fails here, auto falls back to none."""
     default = "graphs" if devices[0].type == "cuda" else "none"
     mode = default if runtime.compile == "auto" else runtime.compile
     problems = (compiler_problem(device, dtype) for device in devices if mode != "none")
@@ -113,12 +116,13 @@ def _choose_compilation(
 def _choose_attention(
     runtime: Runtime, mode: str, footprint: Footprint, devices: Sequence[torch.device], warn: Warn
 ) -> tuple[str, str]:
-    """The kernel, and the mode of compilation that it allows."""
+    """The attention kernel, and the mode of compilation that it allows."""
     asked = runtime.attention == "sage"
     welcome = runtime.attention == "auto" and runtime.realtime and devices[0].type == "cuda"
     if not asked and not welcome:
         return runtime.attention, mode
-    networks, backbone = footprint.networks, footprint.networks.config.backbone
+    networks = footprint.networks
+    backbone = footprint.networks.config.backbone
     queries = backbone.num_frame_per_block * footprint.frame_tokens
     keys = backbone.window_frames * footprint.frame_tokens
     heads = (backbone.num_heads, backbone.head_dim)
@@ -142,13 +146,17 @@ def _choose_attention(
 def choose_memory(
     runtime: Runtime,
     compiled: bool,
-    prints: Sequence[Footprint],
+    footprints: Sequence[Footprint],
     cards: Sequence[Card],
     branches: int,
     warn: Warn,
 ) -> MemoryPlan:
-    """One plan for all cards, so that both CFG branches round alike. A CPU has no card."""
-    networks, auto = prints[0].networks, runtime.memory == "auto"
+    """Choose one memory plan for all cards, so that both CFG branches round alike.
+
+    On a CPU, `cards` is empty.
+    """
+    networks = footprints[0].networks
+    auto = runtime.memory == "auto"
     if not cards:
         plan = MemoryPlan() if auto else MemoryPlan.parse(runtime.memory)
         _check_format(plan, networks, None, compiled)
@@ -162,9 +170,9 @@ def choose_memory(
         if not auto and candidates[0].offload:
             warn(f"{oldest.name} shares the host's memory, so nothing is offloaded")
         candidates = [replace(plan, offload=False) for plan in candidates]
-    plan = _first_that_fits(candidates, prints, cards, branches, auto)
+    plan = _first_that_fits(candidates, footprints, cards, branches, auto)
     _check_format(plan, networks, oldest, compiled)
-    if (host := replace(prints[0], plan=plan).host) > host_bytes():
+    if (host := replace(footprints[0], plan=plan).host) > host_bytes():
         raise DreamZeroError(
             f"the memory plan {plan} keeps {host / GIB:.1f} GiB in host memory, but the computer "
             f"has {host_bytes() / GIB:.1f} GiB; add memory, or use a larger GPU or a server"
@@ -179,7 +187,7 @@ def choose_memory(
 def _candidates(
     realtime: bool, compiled: bool, networks: Networks, card: Card, warn: Warn
 ) -> list[MemoryPlan]:
-    """In the order of preference."""
+    """The memory plans that auto may choose, in the order of preference."""
     if realtime:
         narrow = MemoryPlan(weights=card.narrowest_format)
         problem = _format_problem(narrow, networks, card, compiled)
@@ -195,12 +203,12 @@ def _candidates(
 
 def _first_that_fits(
     candidates: Sequence[MemoryPlan],
-    prints: Sequence[Footprint],
+    footprints: Sequence[Footprint],
     cards: Sequence[Card],
     branches: int,
     auto: bool,
 ) -> MemoryPlan:
-    for footprint, card in zip(prints, cards, strict=True):
+    for footprint, card in zip(footprints, cards, strict=True):
         needs = {plan: replace(footprint, plan=plan).total(branches) for plan in candidates}
         candidates = [plan for plan, need in needs.items() if need <= card.free]
         if not candidates:
@@ -217,7 +225,8 @@ def _check_format(plan: MemoryPlan, networks: Networks, card: Card | None, compi
 
 def _format_problem(plan: MemoryPlan, networks: Networks, card: Card | None, compiled: bool) -> str:
     """What the plan's format of weights lacks, as the rest of a sentence."""
-    kind, backbone = plan.weights, networks.config.backbone
+    kind = plan.weights
+    backbone = networks.config.backbone
     if kind and not has_torchao():
         return f"needs torchao; run `{torchao_command()}`"
     if kind == "nvfp4" and not torch_is_at_least("2.10"):

@@ -1,146 +1,169 @@
 """Running the passes of one CFG branch: directly, or replayed as CUDA graphs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
 from torch import Tensor
 
-from dreamzero_ros.model.cache import Branch, KeysValues
-from dreamzero_ros.model.transformer import TEXT_ROWS, Place, Transformer, token_grid
-from dreamzero_ros.runtime.attention import preferring
-from dreamzero_ros.runtime.graphs import GraphPool, Recording
+from dreamzero_ros.model.cache import BranchCache, KeysValues
+from dreamzero_ros.model.transformer import TEXT_ROWS, BatchPart, Transformer, token_grid
+from dreamzero_ros.runtime.attention import kernel_preference
+from dreamzero_ros.runtime.graphs import GraphPool, RecordedGraph
 
 TEXT_LENGTHS = (128, 192, TEXT_ROWS)
 """On a GPU, text is padded to one of these. Each needs its own cuDNN plans and CUDA graphs."""
 
 Velocities = tuple[Tensor, Tensor]
+"""The result of a denoising pass, for the video and for the actions."""
+
+Stage = Callable[[str], AbstractContextManager[object]]
+"""Wraps each named stage of a chunk. `dreamzero bench` passes one that measures them."""
 
 
 @dataclass(eq=False)
 class PassInput:
-    """What the branches of one request are all given for one pass."""
+    """What all CFG branches of one job are given for one pass."""
 
-    position: int
+    start_frame: int
     tensors: tuple[Tensor, ...]
     """The video, and for a denoising pass also the actions, the state and the timesteps."""
-    stem: Sequence[Tensor] | None = None
-    """The first branch that runs leaves its `Stem` here for the other."""
+    _stem: Sequence[Tensor] | None = field(default=None, init=False)
+
+    def shared_stem(self, compute: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+        """The pass's `Stem`. The first branch that asks computes it, and the other reuses it."""
+        if self._stem is None:
+            self._stem = compute()
+        return self._stem
 
 
 @dataclass(eq=False)
-class AnchorImage:
-    """The CLIP features of a window's first picture. Its keys and values serve both branches."""
+class ImageFeatures:
+    """The CLIP features of a window's first frame."""
 
     features: Tensor
     transformer: Transformer
+    stage: Stage = nullcontext
 
     @cached_property
     def layers(self) -> list[KeysValues]:
-        return self.transformer.read_image(self.features)
+        """Each block's cross-attention keys and values, which serve both CFG branches."""
+        with self.stage("image"):
+            return self.transformer.read_image(self.features)
 
 
 class Runner(Protocol):
-    def begin(self, text: Tensor | None, image: AnchorImage) -> None:
-        """Start a window. None keeps the text."""
+    """Runs the passes of one CFG branch, and owns its KV cache."""
 
-    def prefill(self, video: Tensor, position: int) -> None: ...
+    def begin(self, text: Tensor | None, image: ImageFeatures) -> None:
+        """Start a window with this encoded prompt and first frame. None keeps the prompt."""
+
+    def prefill(self, video: Tensor, start_frame: int) -> None:
+        """Store the keys and values of observed latents in the KV cache."""
 
     def start(self, given: PassInput) -> Callable[[], Velocities]:
-        """Begin a denoising pass. What it returns must be called before anything else is."""
+        """Begin a denoising pass. Call what it returns, for the result, before anything else."""
 
 
 class LocalRunner:
-    def __init__(self, transformer: Transformer, branch: Branch, attention: str = "auto") -> None:
+    """A `Runner` that calls the DiT directly, in this process."""
+
+    def __init__(
+        self, transformer: Transformer, cache: BranchCache, attention: str = "auto"
+    ) -> None:
         self._transformer = transformer
-        self._attention = attention
-        self.branch = branch
+        self._preferring_kernel = kernel_preference(attention)
+        self.cache = cache
 
-    def begin(self, text: Tensor | None, image: AnchorImage) -> None:
-        # Each of the old is freed before the new is made.
-        self.branch = replace(self.branch, image=())
+    def begin(self, text: Tensor | None, image: ImageFeatures) -> None:
+        # The old keys and values are freed before the new ones are made.
+        self.cache = replace(self.cache, image=())
         if text is not None:
-            self.branch = replace(self.branch, text=())
+            self.cache = replace(self.cache, text=())
             rows = padded_length(text) if text.is_cuda else None
-            self.branch = replace(self.branch, text=self._transformer.read_text(text, rows))
-        self.branch = replace(self.branch, image=image.layers)
+            self.cache = replace(self.cache, text=self._transformer.read_text(text, rows))
+        self.cache = replace(self.cache, image=image.layers)
 
-    def prefill(self, video: Tensor, position: int) -> None:
-        self._run("prefill", self._transformer.prefill, position, [video])
+    def prefill(self, video: Tensor, start_frame: int) -> None:
+        self._run("prefill", self._transformer.prefill, start_frame, [video])
 
     def start(self, given: PassInput) -> Callable[[], Velocities]:
         return partial(self._denoise, given)
 
     def _denoise(self, given: PassInput) -> Velocities:
         video, actions, state, timesteps = given.tensors
-        if self._transformer.compiled:  # So that one graph serves with decoupled noise too.
+        if (
+            self._transformer.always_two_timesteps
+        ):  # So that one graph serves with decoupled noise too.
             timesteps = timesteps.expand(-1, 2).contiguous()
-        if given.stem is None:
-            inputs = [video, actions, state, timesteps]
-            given.stem = self._run("stem", self._transformer.stem, given.position, inputs)
+        inputs = [video, actions, state, timesteps]
+        stem = given.shared_stem(
+            lambda: self._run("stem", self._transformer.stem, given.start_frame, inputs)
+        )
         trunk = partial(self._transformer.trunk, grid=token_grid(video))
-        return self._run("trunk", trunk, given.position, given.stem)
+        return self._run("trunk", trunk, given.start_frame, stem)
 
     def _run(
-        self, name: str, part: Callable[..., Any], position: int, inputs: Sequence[Tensor]
+        self, name: str, part: Callable[..., Any], start_frame: int, inputs: Sequence[Tensor]
     ) -> Any:
-        with preferring(self._attention):
-            return part(*inputs, [Place(self.branch, position)])
+        with self._preferring_kernel():
+            return part(*inputs, [BatchPart(self.cache, start_frame)])
 
 
 class FixedRunner(LocalRunner):
-    """Keeps the text and the image at fixed addresses, as a recorded graph needs."""
+    """A runner that keeps the prompt and the image at fixed addresses, as a CUDA graph needs."""
 
     _text_memory: Sequence[KeysValues] = ()
-    """For the longest text so far. A shorter one takes its beginning."""
+    """Room for the longest text so far. A shorter one takes its beginning."""
 
-    def begin(self, text: Tensor | None, image: AnchorImage) -> None:
+    def begin(self, text: Tensor | None, image: ImageFeatures) -> None:
         if text is not None:
             rows = padded_length(text)
             layers = self._transformer.read_text(text, rows)
             if not self._text_memory or rows > self._text_memory[0].keys.shape[1]:
                 self._move_text(layers)
-            self.branch = replace(self.branch, text=[x.first(rows) for x in self._text_memory])
-            _overwrite(self.branch.text, layers)
-        if not self.branch.image:
+            self.cache = replace(self.cache, text=[x.first(rows) for x in self._text_memory])
+            _overwrite(self.cache.text, layers)
+        if not self.cache.image:
             own = [KeysValues(x.keys.clone(), x.values.clone()) for x in image.layers]
-            self.branch = replace(self.branch, image=own)
-        _overwrite(self.branch.image, image.layers)
+            self.cache = replace(self.cache, image=own)
+        _overwrite(self.cache.image, image.layers)
 
     def _move_text(self, memory: Sequence[KeysValues]) -> None:
         self._text_memory = memory
 
 
 class GraphRunner(FixedRunner):
-    """Each part of a pass is recorded once for each position and each length of text."""
+    """A runner with a CUDA graph for each part of a pass, start frame and length of text."""
 
     def __init__(
-        self, transformer: Transformer, branch: Branch, attention: str, pool: GraphPool
+        self, transformer: Transformer, cache: BranchCache, attention: str, pool: GraphPool
     ) -> None:
-        super().__init__(transformer, branch, attention)
+        super().__init__(transformer, cache, attention)
         self._pool = pool
-        self._recordings: dict[object, Recording] = {}
+        self._recordings: dict[object, RecordedGraph] = {}
 
     def _move_text(self, memory: Sequence[KeysValues]) -> None:
         super()._move_text(memory)
         self._recordings.clear()  # They would read the old addresses.
 
     def _run(
-        self, name: str, part: Callable[..., Any], position: int, inputs: Sequence[Tensor]
+        self, name: str, part: Callable[..., Any], start_frame: int, inputs: Sequence[Tensor]
     ) -> Any:
-        text_rows = 0 if name == "stem" else self.branch.text[0].keys.shape[1]
-        key = (name, position, text_rows)
+        text_rows = 0 if name == "stem" else self.cache.text[0].keys.shape[1]
+        key = (name, start_frame, text_rows)
         if key not in self._recordings:
             directly = super()._run
             self._recordings[key] = self._pool.record(
-                lambda *fixed: directly(name, part, position, fixed), inputs
+                lambda *fixed: directly(name, part, start_frame, fixed), inputs
             )
         return self._recordings[key].replay(inputs)
 
 
 def padded_length(text: Tensor) -> int:
-    """For batch × tokens × width. It leaves a row for the one that stands for the padding."""
+    """The length to pad batch × tokens × width to. One more row stands for all the padding."""
     return next((rows for rows in TEXT_LENGTHS if rows > text.shape[1]), TEXT_ROWS)
 
 

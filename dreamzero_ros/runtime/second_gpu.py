@@ -7,17 +7,19 @@ from pathlib import Path
 import torch
 from pydantic import TypeAdapter
 
-from dreamzero_ros.model.adapter import complete_tensors
 from dreamzero_ros.model.config import Config
+from dreamzero_ros.model.device import current
 from dreamzero_ros.model.loading import choose_dtype, fitting_skeleton, list_shapes
-from dreamzero_ros.runtime.card import current
+from dreamzero_ros.model.lora import complete_tensors
 from dreamzero_ros.runtime.graphs import GraphPool
 from dreamzero_ros.runtime.peer import Assignment, serve
 from dreamzero_ros.runtime.placement import install, new_runner
 
 
 def main(store: str, assignment: Assignment) -> None:
-    folder, device, plan = Path(assignment.folder), torch.device(assignment.device), assignment.plan
+    folder = Path(assignment.folder)
+    device = torch.device(assignment.device)
+    plan = assignment.plan
     config = Config.read(folder)
     # The first process has checked that the base is the right one.
     tensors = complete_tensors(folder, config, assignment.base, trained_from=None)

@@ -1,7 +1,6 @@
 """What the model returns."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -17,17 +16,17 @@ class Chunk:
     normalized: np.ndarray
     """The sampler's own output, unused columns included."""
     position: int
-    """Index in the cache window of the first predicted latent frame."""
+    """The index in the window of the first predicted latent frame. It is 1 after a restart."""
     steps_ran: tuple[int, ...]
     """The solver steps at which the network ran."""
     picture: np.ndarray
-    """The newest stitched uint8 RGB picture that the model received."""
+    """The newest canvas that the model received, as H×W×3 uint8 RGB."""
     outside_training: tuple[str, ...]
     """State values beyond the range of the training data, as `key[index]`."""
     video_latents: np.ndarray | None = None
     """Channels × frames × height × width, if `Sampling.video` asked for them."""
     instruction_id: int = 0
-    """Of the instruction that this chunk follows. Each change has a higher one."""
+    """The id of the instruction that this chunk follows. Each change has a higher one."""
     trajectory: np.ndarray | None = None
     """`normalized` after each of `steps_ran`, if `Sampling.trajectory` asked for it."""
     video_trajectory: np.ndarray | None = None
@@ -40,21 +39,16 @@ class Chunk:
 
     @property
     def restarted(self) -> bool:
-        """Whether the cache was rebuilt from the newest frame alone."""
+        """Whether the KV cache was rebuilt from the newest frame alone."""
         return self.position == 1
 
 
-class Targets(Protocol):
-    """The part of a chunk that a robot needs, and that a remote server gives too."""
+@dataclass(frozen=True)
+class RemoteChunk:
+    """The part of a `Chunk` that a robot needs, which is all that a server is asked for."""
 
-    @property
-    def absolute(self) -> np.ndarray: ...
-
-    @property
-    def restarted(self) -> bool: ...
-
-    @property
-    def outside_training(self) -> tuple[str, ...]: ...
-
-    @property
-    def picture(self) -> np.ndarray | None: ...
+    absolute: np.ndarray
+    restarted: bool
+    outside_training: tuple[str, ...] = ()
+    picture: np.ndarray | None = None
+    """Only our own server sends it."""

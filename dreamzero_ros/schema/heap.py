@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def frozen_heap() -> Iterator[None]:
-    """Within it, collections pass over all that existed before.
+    """Within this context, garbage collections skip all objects that existed before it.
 
     With torch and transformers imported, a full one stops every thread for half a second, which
     is as long as the motion node waits for the policy node.

@@ -6,7 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from dreamzero_ros.schema.errors import DreamZeroError, listing
-from dreamzero_ros.schema.parameters import EXECUTION, MOTION, POLICY, Parameter, Value
+from dreamzero_ros.schema.options import ExecutionOptions, MotionNodeOptions, PolicyNodeOptions
+from dreamzero_ros.schema.parameters import Parameter, Value, parameters_of
 
 OVERRIDE = "launch_argument."
 """A node puts a parameter with this prefix in the place of the one without.
@@ -14,6 +15,8 @@ OVERRIDE = "launch_argument."
 rclpy itself lets a file's section for one node win over what a launch file gives to `/**`.
 """
 
+_POLICY = parameters_of(PolicyNodeOptions)
+_MOTION = parameters_of(MotionNodeOptions)
 _CLOCK = {"use_sim_time": Parameter(False, "Follow /clock")}
 _LAUNCH_ONLY = {
     "namespace": Parameter("", "Moves every topic, service and node"),
@@ -22,10 +25,10 @@ _LAUNCH_ONLY = {
     "rviz": Parameter(False, "Also start RViz"),
     "fixed_frame": Parameter("base", "The root link of the robot, for RViz"),
 }
-ARGUMENTS = POLICY | MOTION | _CLOCK | _LAUNCH_ONLY
+ARGUMENTS = _POLICY | _MOTION | _CLOCK | _LAUNCH_ONLY
 """An argument that is empty is left to the parameter file, or to its default."""
 
-_OF_NODE = {"policy-node": POLICY | _CLOCK, "motion-node": MOTION | _CLOCK}
+_OF_NODE = {"policy-node": _POLICY | _CLOCK, "motion-node": _MOTION | _CLOCK}
 _READ_BY_LAUNCH = (
     "launch-prefix",
     "launch-prefix-filter",
@@ -34,18 +37,20 @@ _READ_BY_LAUNCH = (
     "sigkill_timeout",
     "ros_namespace",
 )
-_ALIKE, _VERY_ALIKE = 0.6, 0.8
-"""Of difflib's ratio. `robot_ip` is alike `robot`, and `guidence` very alike `guidance`."""
+# By difflib's ratio, `robot_ip` is alike `robot`, and `guidence` is very alike `guidance`.
+_ALIKE = 0.6
+_VERY_ALIKE = 0.8
 
 
 def read_arguments(configurations: Mapping[str, str]) -> dict[str, Value]:
-    """Those of our arguments that were given, each checked and of its type."""
+    """Our launch arguments that were given, each checked and converted to its type."""
     given = {
         name: parameter.parse(name, configurations[name])
         for name, parameter in ARGUMENTS.items()
         if configurations.get(name)
     }
-    if not given.get("execute") and (unused := [name for name in EXECUTION if name in given]):
+    unused = [name for name in parameters_of(ExecutionOptions) if name in given]
+    if unused and not given.get("execute"):
         raise DreamZeroError(f"{listing(unused)} can take effect only with execute:=true")
     if "fixed_frame" in given and not given.get("rviz"):
         raise DreamZeroError("fixed_frame can take effect only with rviz:=true")
@@ -74,7 +79,7 @@ def is_started_directly(launch_file: Path, command_line: Sequence[str]) -> bool:
 
 
 def refuse_unknown(configurations: Mapping[str, object], known: Sequence[str]) -> None:
-    """For a file that was started directly, where nothing else could read an unknown argument."""
+    """Refuse an unknown argument. It is for a file that was started directly, not included."""
     for name in _others(configurations, known):
         if alike := _alike(name, known, _ALIKE):
             raise DreamZeroError(f"there is no argument {name}; did you mean {' or '.join(alike)}?")
@@ -95,7 +100,7 @@ def near_misses(configurations: Mapping[str, object]) -> Iterator[str]:
 
 
 def _others(configurations: Mapping[str, object], known: Sequence[str]) -> list[str]:
-    """Extensions of `ros2 launch` keep their state under names that begin with an underscore."""
+    """The names that are neither ours nor those of `ros2 launch`, whose extensions use _names."""
     return [
         name
         for name in configurations

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def logging_to(handler: logging.Handler) -> Iterator[None]:
+    """Pass the package's log, from INFO up, to `handler` within this context."""
     log = logging.getLogger("dreamzero_ros")
     log.setLevel(logging.INFO)
     log.addHandler(handler)

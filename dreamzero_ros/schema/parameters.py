@@ -1,46 +1,38 @@
-"""Every setting of the nodes, declared once.
+"""Making ROS parameters, launch arguments and flags from the fields of a dataclass of options.
 
-The ROS parameters, the launch arguments and the command-line flags are all made from these tables,
-and a test holds config/dreamzero.yaml to them.
+A ROS parameter cannot be None, so an optional field names the value that stands for None there.
+`from_values` translates it, and no code behind that boundary sees it.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import field, fields
+from typing import Any, NamedTuple, TypeVar
 
 from dreamzero_ros.schema.errors import DreamZeroError, listing
-from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES
-from dreamzero_ros.schema.sampling import (
-    MAX_FINAL_NOISE,
-    MAX_GUIDANCE,
-    MAX_STEPS,
-    NOISE_SOURCES,
-    QUALITIES,
-    SCHEDULES,
-    Sampling,
-)
-
-MODES = ("stop_and_go", "continuous")
-MIN_SPEED_SCALE = 0.05
 
 Value = str | int | float | bool
+Options = TypeVar("Options")
 
 _TRUTHS = {"true": True, "false": False}
 
 
 class Parameter(NamedTuple):
-    """One setting. Its type is that of its default."""
+    """An option as ROS and the command line see it. Its type is that of its default."""
 
     default: Value
     description: str
     range: tuple[float, float] | None = None
     choices: tuple[str, ...] = ()
+    optional: bool = False
+    """Whether the default stands for None."""
 
     @property
     def help(self) -> str:
-        """The description, with the choices."""
+        """The description, followed by the choices."""
         return f"{self.description}: {listing(self.choices)}" if self.choices else self.description
 
     def parse(self, name: str, text: str) -> Value:
-        """The value that `text` spells, if this parameter can take it."""
+        """The value that `text` spells. Raises if the parameter `name` cannot take it."""
         if isinstance(self.default, bool):
             if text.lower() not in _TRUTHS:
                 raise DreamZeroError(f"{name} is {text!r}; give true or false")
@@ -59,59 +51,60 @@ class Parameter(NamedTuple):
         kind = "an integer" if isinstance(self.default, int) else "a number"
         raise DreamZeroError(f"{name} is {text!r}; give {kind} from {lowest} to {highest}")
 
+    def means_none(self, value: Value) -> bool:
+        """Whether `value` leaves an optional parameter unset. Any negative float does."""
+        if not self.optional:
+            return False
+        if isinstance(self.default, float):
+            return float(value) < 0
+        return value in (self.default, "")
 
-ROBOT = Parameter("droid", "A shipped profile's name, or a YAML file")
-BOTH = {
-    "robot": ROBOT,
-    "autostart": Parameter(True, "Configure and activate without being told to"),
-}
-MODEL = {
-    "checkpoint": Parameter("", "A folder or a Hugging Face id; for DROID, the released one"),
-    "revision": Parameter("", "A branch, tag or commit of a Hugging Face checkpoint"),
-    "base": Parameter("", "The Wan folder or DreamZero checkpoint that an adapter was trained on"),
-    "tokenizer": Parameter(
-        "", "A folder or a Hugging Face id; by default the checkpoint's or umT5's"
-    ),
-    "device": Parameter("auto", "auto (CUDA if there is a GPU), cpu, cuda:N, or cuda:0,cuda:1"),
-    "dtype": Parameter(
-        "auto", "Of the weights; auto is bfloat16 on a GPU", choices=("auto", "float32", "bfloat16")
-    ),
-    "memory": Parameter("auto", "auto, resident, or savings such as offload+int8+cache8"),
-    "compile": Parameter(
-        "auto", "What is compiled; auto is graphs on a GPU", choices=COMPILE_MODES
-    ),
-    "attention": Parameter("auto", "The attention kernel", choices=ATTENTION_KERNELS),
-    "quality": Parameter(
-        "", "By default the first, or the server's; the last is fastest", choices=tuple(QUALITIES)
-    ),
-    "steps": Parameter("", "A step schedule in place of the quality's", choices=SCHEDULES),
-    "guidance": Parameter(Sampling.guidance, "Of the video; 1 turns it off", (0, MAX_GUIDANCE)),
-    "guided_steps": Parameter(
-        -1, "Guide only so many steps, the first ones; -1 follows the quality", (-1, MAX_STEPS)
-    ),
-    "video_final_noise": Parameter(
-        -1.0, "The video's last noise level; negative follows the checkpoint", (-1, MAX_FINAL_NOISE)
-    ),
-    "seed": Parameter(Sampling.seed, "Of the starting noise", (0, 2**63 - 1)),
-    "noise_source": Parameter(
-        Sampling.noise_source,
-        "Noise that is the same on every device, or NVIDIA's",
-        choices=NOISE_SOURCES,
-    ),
-}
-SERVER = {
-    "server": Parameter("", "ws://HOST:PORT of a server, in place of a checkpoint"),
-    "token_file": Parameter("", "A file that holds the server's token"),
-}
-RECORDING = {
-    "record": Parameter("", "A folder in which to record the model's calls and the motion"),
-    "record_limit": Parameter(4096, "MiB at which a recording ends", (1, 1 << 24)),
-}
-EXECUTION = {
-    "mode": Parameter(MODES[0], "Whether the arm rests between chunks", choices=MODES),
-    "speed_scale": Parameter(1.0, "Slows all motion, for first trials", (MIN_SPEED_SCALE, 1)),
-    "simulated": Parameter(False, "Whether a test or demo checkpoint may move this robot"),
-}
 
-POLICY = BOTH | MODEL | SERVER | RECORDING
-MOTION = BOTH | EXECUTION
+def option(
+    default: Value,
+    description: str,
+    range: tuple[float, float] | None = None,
+    choices: tuple[str, ...] = (),
+) -> Any:
+    """Declare a dataclass field that is also a parameter, a launch argument and a flag."""
+    parameter = Parameter(default, description, range, choices)
+    return field(default=default, metadata={"parameter": parameter})
+
+
+def optional(
+    description: str,
+    range: tuple[float, float] | None = None,
+    choices: tuple[str, ...] = (),
+    unset: Value = "",
+) -> Any:
+    """Declare an `option` whose default is None. As a ROS parameter, its default is `unset`."""
+    parameter = Parameter(unset, description, range, choices, optional=True)
+    return field(default=None, metadata={"parameter": parameter})
+
+
+def parameters_of(kind: Any) -> dict[str, Parameter]:
+    """The parameters that a dataclass of options declares, by name."""
+    return {entry.name: entry.metadata["parameter"] for entry in fields(kind) if entry.metadata}
+
+
+def from_values(kind: type[Options], values: Mapping[str, Any]) -> Options:
+    """Build typed options from ROS parameters or parsed flags. Other names are ignored.
+
+    A name that is absent or None, like a flag that was left out, keeps its default.
+    """
+    given = {}
+    for entry in fields(kind):  # type: ignore[arg-type]
+        value = values.get(entry.name)
+        parameter = entry.metadata.get("parameter")
+        if value is not None and not (parameter and parameter.means_none(value)):
+            given[entry.name] = value
+    return kind(**given)
+
+
+def changed(options: Any, kind: Any) -> dict[str, Any]:
+    """The fields of the dataclass `kind` that are not at their defaults in `options`."""
+    return {
+        entry.name: getattr(options, entry.name)
+        for entry in fields(kind)
+        if getattr(options, entry.name) != entry.default
+    }

@@ -9,7 +9,7 @@ _ASPECT_TOLERANCE = 0.02
 
 
 def same_aspect(size: Sequence[int], other: Sequence[int]) -> bool:
-    """Each is a width and a height."""
+    """Whether two sizes, each a width and a height, have about the same aspect ratio."""
     return abs(size[0] * other[1] / (size[1] * other[0]) - 1) <= _ASPECT_TOLERANCE
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class JointChunk:
-    """A chunk in the robot's names and units: `ActionChunk`."""
+    """A chunk in the robot's names and units. It is published as `ActionChunk`."""
 
     stamp: int
     episode_id: int
@@ -27,7 +27,7 @@ class JointChunk:
 
 @dataclass(frozen=True)
 class PolicyReport:
-    """`PolicyStatus`."""
+    """The episode and the instruction that the policy node is on. It is sent as `PolicyStatus`."""
 
     episode_id: int
     instruction_id: int
@@ -36,6 +36,8 @@ class PolicyReport:
 
 
 class MotionState(IntEnum):
+    """What the motion node is doing. The values are the constants of `MotionStatus`."""
+
     DISARMED = 0
     HOLDING = 1
     MOVING = 2
@@ -48,7 +50,7 @@ class MotionState(IntEnum):
 
 @dataclass(frozen=True)
 class MotionReport:
-    """`MotionStatus`."""
+    """The motion node's state, and the arm's progress. It is sent as `MotionStatus`."""
 
     stamp: int
     state: MotionState

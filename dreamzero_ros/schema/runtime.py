@@ -13,14 +13,18 @@ _SAVINGS = ("offload", *WEIGHT_FORMATS, "cache8")
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    """Which ways of saving GPU memory are in use."""
+
     offload: bool = False
     """Whether weights that are seldom needed stay in host memory."""
     weights: str | None = None
     """One of `WEIGHT_FORMATS`, for the blocks' matrices. All but int8 round activations too."""
     cache8: bool = False
+    """Whether the KV cache is in int8."""
 
     @classmethod
     def parse(cls, text: str) -> "MemoryPlan":
+        """Read the `memory` option, such as resident or offload+int8+cache8."""
         parts = set() if text == "resident" else set(text.split("+"))
         formats = parts & set(WEIGHT_FORMATS)
         if not parts <= set(_SAVINGS) or len(formats) > 1:
@@ -32,16 +36,21 @@ class MemoryPlan:
 
     @property
     def lossy(self) -> bool:
+        """Whether it rounds anything, and so changes the actions."""
         return self.weights is not None or self.cache8
 
     def __str__(self) -> str:
-        parts = ("offload" * self.offload, self.weights, "cache8" * self.cache8)
+        parts = (
+            "offload" if self.offload else None,
+            self.weights,
+            "cache8" if self.cache8 else None,
+        )
         return "+".join(filter(None, parts)) or "resident"
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """What the user asked for. `runtime.planning` settles what is left at auto."""
+    """How the user wants the model run. `runtime.planning` settles what is left at auto."""
 
     memory: str = "auto"
     compile: str = "auto"

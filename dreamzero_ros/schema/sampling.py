@@ -33,12 +33,12 @@ MAX_FINAL_NOISE = 0.99
 
 @dataclass(frozen=True)
 class Sampling:
-    """The defaults are those of the reference implementation."""
+    """How a chunk is denoised. The defaults are those of NVIDIA's code."""
 
     steps: str | int = "mask8"
     """At which of the 16 solver steps the network runs, or a number of steps that all run it."""
     guidance: float = 5.0
-    """Classifier-free guidance of the video. 1 turns it off, and halves the work."""
+    """Classifier-free guidance (CFG) of the video. 1 turns it off, and halves the work."""
     video_final_noise: float | None = None
     """The noise level at which the video stops. None follows the checkpoint; 0 turns it off."""
     seed: int = 1140
@@ -47,7 +47,7 @@ class Sampling:
     sigmas: Sequence[float] | None = None
     """Falling noise levels in place of `steps`. The network runs at each, and a last 0 is added."""
     negative_prompt: str | ArrayLike | None = None
-    """What guidance steers away from, in any form of an instruction. None is the reference's."""
+    """What guidance steers away from, in any form of an instruction. None is NVIDIA's."""
     trajectory: bool = False
     """Whether chunks hold the sample after each denoising step."""
     guided_steps: int | None = None
@@ -57,7 +57,7 @@ class Sampling:
 
     @classmethod
     def for_quality(cls, quality: str, **settings: Any) -> "Sampling":
-        """`lossless`, `high`, `fast` or `realtime`, with any other settings."""
+        """The steps and guidance of `lossless`, `high`, `fast` or `realtime`, plus `settings`."""
         if not isinstance(quality, str) or quality not in QUALITIES:
             raise DreamZeroError(f"quality is {quality!r}; choose one of {listing(QUALITIES)}")
         if quality != "lossless" and settings.keys() & {"steps", "sigmas"}:

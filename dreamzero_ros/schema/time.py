@@ -13,5 +13,5 @@ def nanoseconds(seconds: float) -> int:
 
 
 def stamp_of(time: Any) -> int:
-    """Of a ROS Time or Duration message."""
+    """The nanoseconds of a ROS Time or Duration message."""
     return int(time.sec) * SECOND + int(time.nanosec)

@@ -15,7 +15,7 @@ from dreamzero_ros.engine.wire import MAX_MESSAGE_BYTES
 MAX_CLIENT_BYTES = MAX_MESSAGE_BYTES + (1 << 20)
 """Beyond this a client is not read. The largest message leaves room for an abort or a pong."""
 MAX_HELD_BYTES = 512 << 20
-"""Of all clients' requests and replies together."""
+"""The limit for all clients' requests and replies together."""
 PING_INTERVAL = PING_TIMEOUT = 20.0
 
 _OVERHEAD = 1024
@@ -25,9 +25,10 @@ _log = logging.getLogger("dreamzero_ros")
 
 
 class Connection(ServerConnection):
-    """It counts a request from its first byte until it is answered, and a reply until it is sent.
+    """A websocket that counts the bytes which it holds, and keeps them within limits.
 
-    The library's own limit counts messages, whatever their size, and for each connection alone.
+    A request counts from its first byte until it is answered, and a reply until it is sent. The
+    library's own limit counts messages, whatever their size, and for each connection alone.
     """
 
     def __init__(self, *args: Any, peers: set["Connection"], **kwargs: Any) -> None:
@@ -40,20 +41,24 @@ class Connection(ServerConnection):
         return self._arriving + self._messages + self.transport.get_write_buffer_size()
 
     def answered(self, request_bytes: int, reply_bytes: int) -> None:
+        """Count a reply in place of its request."""
         self._count(reply_bytes - request_bytes)
 
     def sent(self, reply_bytes: int) -> None:
         self._count(-reply_bytes - _OVERHEAD)
 
     async def keep_alive(self) -> None:
-        """The library starts its time-out once a ping is written, which unread replies prevent."""
+        """Ping the client, and drop it if it does not answer.
+
+        The library's own time-out starts once a ping is written, which unread replies prevent.
+        """
         with suppress(ConnectionClosed):
             while True:
                 await asyncio.sleep(PING_INTERVAL)
                 try:
                     await asyncio.wait_for(self._ping_pong(), PING_TIMEOUT)
                 except asyncio.TimeoutError:
-                    self._drop(f"it answered no ping within {PING_TIMEOUT:g} s")
+                    self.drop(f"it answered no ping within {PING_TIMEOUT:g} s")
                     return
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -74,7 +79,8 @@ class Connection(ServerConnection):
         if isinstance(event, Frame) and event.opcode in DATA_OPCODES:
             self._messages += len(event.data) + _OVERHEAD * event.fin
             # The parser keeps its last frame until another comes, so the content moves to a copy.
-            event, parsed = Frame(event.opcode, event.data, event.fin), event
+            parsed = event
+            event = Frame(parsed.opcode, parsed.data, parsed.fin)
             parsed.data = b""
         super().process_event(event)
 
@@ -94,10 +100,10 @@ class Connection(ServerConnection):
         # Waiting would free nothing, as the bytes may all be in half-sent or unread messages.
         while sum(peer.held for peer in self._peers) > MAX_HELD_BYTES:
             largest = max(self._peers, key=lambda peer: peer.held)
-            largest._drop(f"clients hold over {MAX_HELD_BYTES >> 20} MiB, and it held the most")
+            largest.drop(f"clients hold over {MAX_HELD_BYTES >> 20} MiB, and it held the most")
 
-    def _drop(self, reason: str) -> None:
-        """Without a closing handshake, which would wait behind what the client has not read."""
+    def drop(self, reason: str) -> None:
+        """Abort it, because a closing handshake would wait behind what the client has not read."""
         _log.warning(f"dropped the client at {self.remote_address}: {reason}")
         self._peers.discard(self)
         self.transport.abort()

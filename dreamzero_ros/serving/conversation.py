@@ -14,14 +14,19 @@ from websockets.exceptions import ConnectionClosed
 
 from dreamzero_ros.engine import wire
 from dreamzero_ros.engine.scheduler import Scheduler
-from dreamzero_ros.policy import Session
+from dreamzero_ros.policy import Policy, Session
 from dreamzero_ros.policy.job import Job
-from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Sampling
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.serving.connection import Connection
 from dreamzero_ros.serving.histories import Histories, Parked
-from dreamzero_ros.serving.messages import Inference, checked_endpoint, named_sessions
+from dreamzero_ros.serving.messages import (
+    checked_endpoint,
+    named_sessions,
+    parse_deadline,
+    parse_outputs,
+    parse_request,
+)
 
 _MAX_UNANSWERED = 8
 _MAX_ERROR_LENGTH = 2000
@@ -29,13 +34,14 @@ _MAX_ERROR_LENGTH = 2000
 _log = logging.getLogger("dreamzero_ros")
 
 _Reply = Callable[[], Awaitable[object]]
+"""Waits for the content of a reply. Text is an error, except for a reset's."""
 
 
 @dataclass(frozen=True)
 class Service:
     """What all conversations share."""
 
-    pipeline: Pipeline
+    policy: Policy
     sampling: Sampling
     scheduler: Scheduler
     video_thread: Executor
@@ -46,16 +52,14 @@ class Service:
 
 
 class Conversation:
-    """A message is acted on when it arrives, and each gets one reply, in order."""
+    """One client's messages. Each is acted on when it arrives, and gets one reply, in order."""
 
     def __init__(self, service: Service, socket: Connection) -> None:
         self._service = service
         self._socket = socket
         self._chore = service.scheduler.between_steps
-        new_session = partial(Session, service.pipeline, service.sampling, None)
-        self._histories = Histories(
-            new_session, service.scheduler, service.pipeline.slots, Parked(service.parked)
-        )
+        new_session = partial(service.policy.session, service.sampling)
+        self._histories = Histories(new_session, service.scheduler, Parked(service.parked))
         self._chunks: dict[Future[Chunk], Session] = {}
         self._unanswered = set[asyncio.Task[bytes | str]]()
         self._replies = asyncio.Queue[asyncio.Task[bytes | str]](_MAX_UNANSWERED)
@@ -82,7 +86,10 @@ class Conversation:
                 await self._send(await self._replies.get())
 
     async def _receive(self) -> asyncio.Task[bytes | str]:
-        """The reply is made as soon as it can be, so that no request waits for a slow reader."""
+        """Act on the next message, and start making its reply.
+
+        The reply is made as soon as it can be, so that no request waits for a slow reader.
+        """
         data = await self._socket.recv()
         encoding: wire.Encoding = wire.openpi_encoding
         try:
@@ -133,25 +140,27 @@ class Conversation:
         names = named_sessions(message)
         self._abort(self._histories.named(names))
         await self._histories.reset(names)
-        return _ready("reset successful")  # The reference's words.
+        return _ready("reset successful")  # These are the words of NVIDIA's server.
 
     async def _infer(self, message: dict[str, Any]) -> _Reply:
         # A request that is refused changes nothing, so it is checked before its id is followed.
-        request, job = self._job(self._histories.current, message)
+        job = self._job(self._histories.current, message)
+        deadline = parse_deadline(message, self._service.policy.embodiment)
         if message.get("session_id") not in (None, self._histories.current_id):
-            request, job = self._job(await self._follow(message), message)
-        future = self._service.scheduler.submit(job, request.deadline)
+            job = self._job(await self._follow(message), message)
+        future = self._service.scheduler.submit(job, deadline)
         session = self._histories.current
         self._chunks[future] = session
-        only_actions, outputs = "endpoint" in message, request.outputs
+        only_actions = "endpoint" in message
+        outputs = parse_outputs(message)
 
         async def reply() -> object:
             await asyncio.wait([result := asyncio.wrap_future(future)])
             del self._chunks[future]
             aborted = RefusedError("the chunk was aborted")
             if error := aborted if result.cancelled() else result.exception():
-                return _explain(error, lost=job.started and session._episode.window is None)
-            self._service.scheduler.when_idle(session._prepare)
+                return _explain(error, lost=job.started and not session.has_history)
+            self._service.scheduler.when_idle(session.prepare)
             content = await self._content(result.result(), job, outputs)
             if not only_actions:
                 return content
@@ -160,26 +169,25 @@ class Conversation:
 
         return reply
 
-    def _job(self, session: Session, message: dict[str, Any]) -> tuple[Inference, Job]:
-        embodiment = self._service.pipeline.transforms.embodiment
-        request = Inference.parse(message, embodiment, session._sampling)
-        if "video" in request.outputs:
+    def _job(self, session: Session, message: dict[str, Any]) -> Job:
+        request = parse_request(message, session)
+        if "video" in parse_outputs(message):
             self._check_room_for_video()
-        return request, session._job(request.observation, request.sampling, request.noise)
+        return session.job(request.observation, request.sampling, request.noise)
 
     def _check_room_for_video(self) -> None:
-        """Decoding runs beside other chunks, which must never be the ones to run out of memory."""
-        pipeline = self._service.pipeline
-        if pipeline.slots.capacity > (most := pipeline.plan.sessions_beside_decoding):
+        """Refuse to decode video if the chunks that run beside it might then run out of memory."""
+        policy = self._service.policy
+        if policy.slots.capacity > (most := policy.plan.sessions_beside_decoding):
             fix = f"serve with --max-sessions {most}" if most else "ask for video_latents"
             raise RefusedError(f"the GPU has no room to decode video; leave it out, or {fix}")
 
     async def _content(self, chunk: Chunk, job: Job, outputs: list[str]) -> dict[str, Any]:
-        """By default no array but the actions, because openpi's broker slices each by row."""
+        """A chunk's reply. Other arrays must be asked for, because openpi's broker slices each."""
         content = {name: getattr(chunk, name) for name in outputs if name != "video"}
         if "video" in outputs:
             content["video"] = await asyncio.wrap_future(
-                self._service.video_thread.submit(job.video)
+                self._service.video_thread.submit(job.video.decode_last_chunk)
             )
         return content | {
             "actions": chunk.absolute.astype(np.float32),
@@ -188,19 +196,22 @@ class Conversation:
         }
 
     async def _instruct(self, message: dict[str, Any]) -> int:
-        prompt, after = message.get("prompt", ()), message.get("after_chunks", 0)
-        self._service.pipeline.prompter.instruction(prompt)
+        prompt = message.get("prompt", ())
+        after = message.get("after_chunks", 0)
+        self._service.policy.prompter.instruction(prompt)
         session = await self._follow(message)
         if type(after) is int and after == 0:
             self._abort([session])
         return await self._between_steps(partial(session.instruct, prompt, after))
 
     async def _import(self, message: dict[str, Any]) -> None:
-        name, session = message.get("session_id"), await self._follow(message)
+        name = message.get("session_id")
+        session = await self._follow(message)
         self._abort(self._histories.named(None) if name is None else [session])
         await self._histories.import_(name, message.get("session", b""))
 
     async def _follow(self, message: dict[str, Any]) -> Session:
+        """The session that a message's `session_id` names, which becomes the current one."""
         await self._histories.follow(message.get("session_id"), self._answered)
         return self._histories.current
 
@@ -209,6 +220,7 @@ class Conversation:
             await asyncio.wait(self._unanswered)
 
     def _abort(self, sessions: Collection[Session]) -> int:
+        """Cancel the jobs of these sessions, and return how many there were."""
         chunks = [chunk for chunk, owner in self._chunks.items() if owner in sessions]
         return sum(chunk.cancel() for chunk in chunks if not chunk.cancelled())
 
@@ -217,10 +229,13 @@ class Conversation:
 
 
 def _explain(error: BaseException, lost: bool = False) -> str:
+    """An error as text for the client. `lost` says that the session's history went with it."""
     if not isinstance(error, DreamZeroError):
         _log.error("a request failed", exc_info=error)
     text = str(error) if isinstance(error, DreamZeroError) else f"the server failed: {error!r}"
-    text = text[:_MAX_ERROR_LENGTH] + ". There is no history now: the next chunk restarts" * lost
+    text = text[:_MAX_ERROR_LENGTH]
+    if lost:
+        text += ". There is no history now: the next chunk restarts"
     return text.encode(errors="replace").decode()
 
 

@@ -2,31 +2,31 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from dreamzero_ros.engine.scheduler import Scheduler
-from dreamzero_ros.policy import Session
-from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.slots import Slots
-from dreamzero_ros.policy.warmup import blank_observation
+from dreamzero_ros.policy import Policy
 from dreamzero_ros.schema import Sampling
+from dreamzero_ros.schema.observation import blank_observation
 
 STUCK_AFTER = 60.0
+"""The seconds after which a single step of the model counts as stuck."""
 
 _log = logging.getLogger("dreamzero_ros")
 
 
 class Health:
-    def __init__(self, pipeline: Pipeline, sampling: Sampling, scheduler: Scheduler) -> None:
-        self._pipeline = pipeline
+    """Judges whether the model can compute chunks, and finds out when it can again."""
+
+    def __init__(self, policy: Policy, sampling: Sampling, scheduler: Scheduler) -> None:
+        self._policy = policy
         self._scheduler = scheduler
         # Clients wait for the probe, so it is short. Asking for the video runs both branches.
         self._one_step = replace(sampling, steps=1, sigmas=None, video=True)
 
     def trouble(self) -> str:
-        """Empty if there is none."""
+        """What is wrong with the server, or "" if nothing is."""
         since = self._scheduler.busy_since
         if since is not None and time.monotonic() - since > STUCK_AFTER:
             return f"a step has been running for over {STUCK_AFTER:g} s"
@@ -37,34 +37,21 @@ class Health:
         return "the last inference failed; see the server's log"
 
     def _probe(self) -> None:
-        """No chunk is under way, so no session needs its caches meanwhile."""
+        """Try a short chunk. No job is under way, so no session needs its KV caches meanwhile."""
         if not self._scheduler.failing:
             return
-        pipeline = self._pipeline
+        policy = self._policy
         try:
-            with _free_slot(pipeline.slots), Session(pipeline, self._one_step, None) as session:
-                session.step(blank_observation(pipeline.transforms.embodiment))
+            with self._free_slot(), policy.session(self._one_step) as session:
+                session.step(blank_observation(policy.embodiment))
         except Exception as error:
             _log.warning(f"the health check's own chunk failed: {error!r}")
         else:
-            self._scheduler.failing = False
+            self._scheduler.note_recovery()
 
-
-@contextmanager
-def _free_slot(slots: Slots) -> Iterator[None]:
-    """Borrows one if need be. Its session keeps its history, and computes its caches again."""
-    if not slots.full:
-        yield
-        return
-    lender = min(slots, key=_prefills)
-    lender._caches.release()
-    slots.give_back(lender)
-    try:
-        yield
-    finally:
-        slots.take(lender)
-
-
-def _prefills(session: Session) -> int:
-    window = session._episode.window
-    return len(window.observed) if window else 0
+    def _free_slot(self) -> AbstractContextManager[None]:
+        """If all slots are taken, borrow the one whose KV caches are quickest to compute again."""
+        slots = self._policy.slots
+        if not slots.full:
+            return nullcontext()
+        return min(slots, key=lambda caches: caches.prefilled).lent_out()

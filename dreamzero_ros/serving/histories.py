@@ -13,13 +13,12 @@ from typing import TypeVar
 
 from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.policy import Session
-from dreamzero_ros.policy.slots import Slots
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.serving.messages import SessionId
 
 MAX_PARKED_BYTES = 256 << 20
-"""Of all connections together."""
+"""The limit for all connections together."""
 
 _REMEMBERED_LOSSES = 1024
 
@@ -31,58 +30,57 @@ class Parked:
 
     def __init__(self, peers: set["Parked"]) -> None:
         self._peers = peers
-        self._size = 0
+        self.size = 0
         self._exports: dict[SessionId, bytes] = {}
         self._lost = deque[int](maxlen=_REMEMBERED_LOSSES)
-        """Hashes, because an id may be long."""
+        """The ids whose histories were dropped, as hashes, because an id may be long."""
 
     def __contains__(self, name: SessionId) -> bool:
         return name in self._exports or hash(repr(name)) in self._lost
 
     def put(self, name: SessionId, export: bytes) -> None:
-        """Room is made at the cost of the connection that has parked the most."""
+        """Keep an export. Room is made at the cost of the connection that has parked the most."""
         self._exports[name] = export
-        self._size += len(export)
+        self.size += len(export)
         self._peers.add(self)
-        while sum(peer._size for peer in self._peers) > MAX_PARKED_BYTES:
-            max(self._peers, key=lambda peer: peer._size)._lose_oldest()
+        while sum(peer.size for peer in self._peers) > MAX_PARKED_BYTES:
+            max(self._peers, key=lambda peer: peer.size).lose_oldest()
 
     def pop(self, name: SessionId) -> bytes | None:
-        """None if its history was lost, or if there never was one."""
+        """Take an id's export out. It is None if the history was lost, or never existed."""
         if hash(repr(name)) in self._lost:
             self._lost.remove(hash(repr(name)))
         export = self._exports.pop(name, None)
-        self._size -= len(export or b"")
+        self.size -= len(export or b"")
         return export
 
     def clear(self) -> None:
         self._exports.clear()
         self._lost.clear()
-        self._size = 0
+        self.size = 0
         self._peers.discard(self)
 
-    def _lose_oldest(self) -> None:
+    def lose_oldest(self) -> None:
+        """Drop the oldest export, and remember that it was lost."""
         oldest = next(iter(self._exports))
         self.pop(oldest)
         self._lost.append(hash(repr(oldest)))
 
 
 class Histories:
-    """For the event loop. Whatever touches a session is done between the model's steps."""
+    """Maps one connection's ids to sessions.
+
+    It is used on the event loop, and has the scheduler do whatever touches a session.
+    """
 
     def __init__(
-        self,
-        new_session: Callable[[], Session],
-        scheduler: Scheduler,
-        slots: Slots,
-        parked: Parked,
+        self, new_session: Callable[[], Session], scheduler: Scheduler, parked: Parked
     ) -> None:
         self._new_session = new_session
         self._chore = scheduler.between_steps
-        self._slots = slots
         self._parked = parked
         self._live: dict[SessionId | None, Session] = {None: new_session()}
-        """In the order of their last use. One that has no id yet can only be the last."""
+        """The sessions, in the order of their last use. One without an id can only be the last."""
 
     @property
     def current_id(self) -> SessionId | None:
@@ -90,14 +88,15 @@ class Histories:
 
     @property
     def current(self) -> Session:
-        """The one that was used last, to which a message without an id belongs."""
+        """The session that was used last, to which a message without an id belongs."""
         return self._live[self.current_id]
 
     def named(self, names: Collection[SessionId] | None) -> list[Session]:
-        """Of the live ones, all for None. A session without an id answers to any."""
+        """The live sessions of these ids, or all for None. One without an id answers to any."""
         return [self._live[name] for name in self._among(names)]
 
     def require(self, name: SessionId | None) -> None:
+        """Refuse an id that this connection has not used."""
         known = name is None or name in self._live or name in self._parked
         if not known and None not in self._live:
             raise InputError(f"this connection has no session_id {name!r}; give one that it used")
@@ -121,21 +120,22 @@ class Histories:
             await self._take_over_oldest(name)
 
     async def reset(self, names: Collection[SessionId] | None) -> None:
-        """Of these ids, or of all for None. A message without an id then starts afresh."""
+        """End these ids' histories, or all for None. A message without an id starts afresh."""
         if names is None:
             self._parked.clear()
         for name in names or ():
             self._parked.pop(name)
-        current, ended = self.current, [self._live.pop(name) for name in self._among(names)]
+        current = self.current
+        ended = [self._live.pop(name) for name in self._among(names)]
         if current in ended:
             self._live[None] = current
         chores = [session.reset if session is current else session.close for session in ended]
         await asyncio.gather(*map(self._do, chores))
 
     async def import_(self, name: SessionId | None, export: bytes) -> None:
-        """Into the current session. Without an id it replaces all, and the next id names it."""
+        """Import into the current session. Without an id it replaces all the others."""
         current = self.current
-        await self._do(partial(current._import, export))
+        await self._do(partial(current.restore, export))
         if name is None:
             self._close_all(but=current)
             self._live = {None: current}
@@ -147,6 +147,7 @@ class Histories:
         return [name for name in self._live if names is None or name is None or name in names]
 
     async def _resume(self, name: SessionId) -> None:
+        """Give a parked history a session: a new one if there is a slot, or else the oldest."""
         export = self._parked.pop(name)
         if export is None:
             raise RefusedError(
@@ -159,7 +160,7 @@ class Histories:
         else:
             # It is listed first, so that a connection which drops meanwhile closes it.
             self._live[name] = session = self._new_session()
-            if not await self._do(partial(self._slots.try_take, session)):
+            if not await self._do(session.try_to_reserve):
                 del self._live[name]
                 await self._take_over_oldest(name)
         try:
@@ -170,11 +171,12 @@ class Histories:
             raise
 
     async def _take_over_oldest(self, name: SessionId) -> None:
+        """Park the history of the least recently used session, and give the session to `name`."""
         oldest, session = next(iter(self._live.items()))
         assert oldest is not None
         self._parked.put(oldest, await self._do(session.export))
         self._live[name] = self._live.pop(oldest)
-        await self._do(session._new_episode)
+        await self._do(session.new_episode)
 
     def _close_all(self, but: Session | None) -> None:
         self._parked.clear()
@@ -187,5 +189,5 @@ class Histories:
 
 
 def _replace_history(session: Session, export: bytes) -> None:
-    session._new_episode()  # The old window's memory goes before the new one's is taken.
-    session._import(export)
+    session.new_episode()  # The old window's memory goes before the new one's is taken.
+    session.restore(export)

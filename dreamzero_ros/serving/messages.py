@@ -1,10 +1,11 @@
 """What a client may ask of our server. docs/serving.md explains each key."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 from dreamzero_ros.engine import wire
+from dreamzero_ros.policy import Request, Session
 from dreamzero_ros.schema import Embodiment, InputError, Observation, Sampling
 from dreamzero_ros.schema.errors import listing
 
@@ -36,9 +37,11 @@ SessionId = str | int
 
 
 def checked_endpoint(message: object) -> str:
+    """The endpoint that a message is for. One with a key that this does not take is refused."""
     if not isinstance(message, dict):
         raise InputError("a message must be a map")
-    endpoint, session_id = message.get("endpoint", "infer"), message.get("session_id")
+    endpoint = message.get("endpoint", "infer")
+    session_id = message.get("session_id")
     if not isinstance(endpoint, str) or endpoint not in _KEYS:
         raise InputError(f"the endpoint is {endpoint!r:.40}; choose one of {listing(_KEYS)}")
     if session_id is not None and not _is_session_id(session_id):
@@ -52,7 +55,7 @@ def checked_endpoint(message: object) -> str:
 
 
 def named_sessions(message: Mapping[str, Any]) -> list[SessionId] | None:
-    """Those that a reset or an abort is for, or None for all of the connection's."""
+    """The ids that a reset or an abort is for, or None for all of the connection's."""
     single = [] if message.get("session_id") is None else [message["session_id"]]
     if "session_ids" not in message:
         return single or None
@@ -69,46 +72,52 @@ def _is_session_id(value: object) -> bool:
     return isinstance(value, SessionId) and len(str(value)) <= _MAX_SESSION_ID
 
 
-@dataclass(frozen=True)
-class Inference:
-    observation: Observation
-    sampling: Sampling
-    noise: Any
-    outputs: list[str]
-    deadline: float
+def parse_request(message: Mapping[str, Any], session: Session) -> Request:
+    """An infer message as a step of `session`, which checks the values themselves."""
+    embodiment = session.policy.embodiment
+    view_keys = wire.view_keys(embodiment)
+    state_keys = wire.state_keys(embodiment)
+    needed = (*view_keys.values(), *state_keys.values())
+    if missing := [key for key in needed if key not in message]:
+        raise InputError(f"the request lacks {listing(missing)}; nothing is filled in")
+    images = {view: message[key] for view, key in view_keys.items()}
+    state = {name: message[key] for name, key in state_keys.items()}
+    outputs = parse_outputs(message)
+    noise: Any = message.get("noise")
+    if noise is not None and not (isinstance(noise, list) and len(noise) == 2):
+        raise InputError("noise must be a list of the video's and the actions'")
+    sampling = replace(
+        _sampling(message, session.sampling),
+        video=any(name.startswith("video") for name in outputs),
+        trajectory=any(name.endswith("trajectory") for name in outputs),
+    )
+    observation = Observation(images, state, message.get("prompt"))
+    return Request(session, observation, sampling, noise if noise is None else tuple(noise))
 
-    @classmethod
-    def parse(
-        cls, message: Mapping[str, Any], embodiment: Embodiment, usual: Sampling
-    ) -> "Inference":
-        """The session checks the values themselves."""
-        views, states = wire.view_keys(embodiment), wire.state_keys(embodiment)
-        if missing := [key for key in (*views.values(), *states.values()) if key not in message]:
-            raise InputError(f"the request lacks {listing(missing)}; nothing is filled in")
-        images, state = ({k: message[key] for k, key in keys.items()} for keys in (views, states))
-        outputs, noise = message.get("outputs", []), message.get("noise")
-        if not isinstance(outputs, list) or not all(str(name) in OUTPUTS for name in outputs):
-            raise InputError(f"outputs must be a list of some of {listing(OUTPUTS)}")
-        if outputs and "endpoint" in message:
-            raise InputError(
-                "with an endpoint the reply is only the actions, by default as a bare array; "
-                "leave it out for outputs"
-            )
-        if noise is not None and not (isinstance(noise, list) and len(noise) == 2):
-            raise InputError("noise must be a list of the video's and the actions'")
-        deadline = message.get("deadline", embodiment.horizon / embodiment.rate)
-        if not isinstance(deadline, int | float) or not deadline >= 0:
-            raise InputError("deadline must be a number of seconds from now")
-        sampling = replace(
-            _sampling(message, usual),
-            video=any(name.startswith("video") for name in outputs),
-            trajectory=any(name.endswith("trajectory") for name in outputs),
+
+def parse_outputs(message: Mapping[str, Any]) -> list[str]:
+    """What an infer message asks for beside the actions."""
+    outputs = message.get("outputs", [])
+    if not isinstance(outputs, list) or not all(str(name) in OUTPUTS for name in outputs):
+        raise InputError(f"outputs must be a list of some of {listing(OUTPUTS)}")
+    if outputs and "endpoint" in message:
+        raise InputError(
+            "with an endpoint the reply is only the actions, by default as a bare array; "
+            "leave it out for outputs"
         )
-        observation = Observation(images, state, message.get("prompt"))
-        return cls(observation, sampling, noise, outputs, deadline)
+    return outputs
+
+
+def parse_deadline(message: Mapping[str, Any], embodiment: Embodiment) -> float:
+    """In how many seconds an infer message wants its chunk. By default that is a chunk's length."""
+    deadline = message.get("deadline", embodiment.horizon / embodiment.rate)
+    if not isinstance(deadline, int | float) or not deadline >= 0:
+        raise InputError("deadline must be a number of seconds from now")
+    return deadline
 
 
 def _sampling(message: Mapping[str, Any], usual: Sampling) -> Sampling:
+    """The `usual` settings, with the message's own in their place."""
     given = message.get("sampling", {})
     if not isinstance(given, dict) or not given.keys() <= set(_SETTINGS):
         raise InputError(f"sampling must be a map with some of {listing(_SETTINGS)}")
@@ -116,7 +125,7 @@ def _sampling(message: Mapping[str, Any], usual: Sampling) -> Sampling:
     settings = {field.name: getattr(usual, field.name) for field in fields(usual)}
     if given.keys() & {"quality", "steps", "sigmas"}:
         del settings["steps"], settings["sigmas"]
-    # The server's own belongs to its quality, and to its guidance.
+    # The server's own guided_steps belongs to its quality and to its guidance.
     if "quality" in given or given.get("guidance") == 1:
         del settings["guided_steps"]
     return Sampling.for_quality(**{"quality": "lossless"} | settings | given)

@@ -20,8 +20,7 @@ from dreamzero_ros.engine import wire
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.engine.tokens import authorizes
-from dreamzero_ros.policy import Session
-from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy import Policy
 from dreamzero_ros.policy.warmup import meet_every_shape
 from dreamzero_ros.schema import Sampling
 from dreamzero_ros.serving.connection import Connection
@@ -32,44 +31,46 @@ MAX_CONNECTIONS = 128
 
 
 class Server:
+    """Serves one policy to many clients, from an event loop. The model has its own thread."""
+
     def __init__(
         self,
-        pipeline: Pipeline,
+        policy: Policy,
         sampling: Sampling,
         token: str | None = None,
         wrap_actions: bool = False,
     ) -> None:
-        self._pipeline = pipeline
+        self._policy = policy
         self._token = token
         self._connections = 0
-        self.scheduler = Scheduler(pipeline)
+        self.scheduler = Scheduler(policy)
         self._video_thread = ThreadPoolExecutor(1, "video")
-        metadata = {
+        self._metadata: dict[str, Any] = {
             "version": wire.PROTOCOL_VERSION,
             "dreamzero_ros": __version__,
-            "embodiment": asdict(pipeline.transforms.embodiment),
-            "prompt": pipeline.prompter.template,
-            "layout": pipeline.stitcher.layout,
-            "max_sessions": pipeline.slots.capacity,
+            "embodiment": asdict(policy.embodiment),
+            "prompt": policy.prompter.template,
+            "layout": policy.stitcher.layout,
+            "max_sessions": policy.slots.capacity,
         }
         self._service = Service(
-            pipeline, sampling, self.scheduler, self._video_thread, metadata, wrap_actions
+            policy, sampling, self.scheduler, self._video_thread, self._metadata, wrap_actions
         )
-        self._health = Health(pipeline, sampling, self.scheduler)
+        self._health = Health(policy, sampling, self.scheduler)
         self._model = threading.Thread(target=self.scheduler.run, name="model", daemon=True)
 
     def warm_up(self, instructions: Sequence[str], sessions: int) -> None:
-        """In the model's own thread, because cuDNN's plans belong to the thread that built them.
+        """Warm up in the model's own thread, because cuDNN's plans belong to the thread.
 
-        CUDA graphs are recorded for each KV cache, so this records them for so many sessions.
+        CUDA graphs are recorded for each KV cache, so this records them for so many `sessions`.
         """
         self._start_model()
         seconds = self.scheduler.between_steps(partial(self._warm_up, instructions, sessions))
-        self._service.metadata["chunk_seconds"] = seconds.result()
+        self._metadata["chunk_seconds"] = seconds.result()
 
     @asynccontextmanager
     async def listening(self, host: str, port: int) -> AsyncIterator[int]:
-        """Gives the port, which is a free one if 0 was asked for."""
+        """Accept clients within this context. It gives the port, a free one if 0 was asked for."""
         self._start_model()
         connection: Any = partial(Connection, peers=set())
         try:
@@ -98,13 +99,14 @@ class Server:
             self._model.start()
 
     def _warm_up(self, instructions: Sequence[str], sessions: int) -> float:
-        pipeline, sampling = self._pipeline, self._service.sampling
+        policy = self._policy
+        sampling = self._service.sampling
         with ExitStack() as stack:
-            engine = stack.enter_context(closing(LocalEngine(pipeline, sampling)))
+            engine = stack.enter_context(closing(LocalEngine(policy, sampling)))
             seconds = engine.warm_up(instructions)
-            for _ in range(sessions - 1 if pipeline.plan.compile == "graphs" else 0):
-                session = stack.enter_context(Session(pipeline, sampling, None))
-                meet_every_shape(pipeline, session, sampling)
+            for _ in range(sessions - 1 if policy.plan.compile == "graphs" else 0):
+                session = stack.enter_context(policy.session(sampling))
+                meet_every_shape(session, sampling)
         return seconds
 
     async def _converse(self, socket: ServerConnection) -> None:
@@ -118,7 +120,8 @@ class Server:
             self._connections -= 1
 
     def _handshake(self) -> dict[str, Any]:
-        embodiment = self._pipeline.transforms.embodiment
+        """The first message to a client, with exactly the keys that NVIDIA's server sends."""
+        embodiment = self._policy.embodiment
         wrist = sum("wrist" in view for view in embodiment.views)
         return {
             "image_resolution": embodiment.resolutions[embodiment.views[0]][::-1],
@@ -130,7 +133,9 @@ class Server:
         }
 
     def _screen(self, socket: ServerConnection, request: Request) -> Response | None:
-        route, offered = request.path.partition("?")[0], request.headers.get_all("Authorization")
+        """Answer an HTTP route or refuse a client. None lets the websocket open."""
+        route = request.path.partition("?")[0]
+        offered = request.headers.get_all("Authorization")
         if route == "/healthz":
             trouble = self._health.trouble()
             status = HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK
@@ -141,7 +146,7 @@ class Server:
             text = "send Authorization: Api-Key TOKEN, or Bearer TOKEN\n"
             return socket.respond(HTTPStatus.UNAUTHORIZED, text)
         if route == "/metadata":
-            response = socket.respond(HTTPStatus.OK, json.dumps(self._service.metadata) + "\n")
+            response = socket.respond(HTTPStatus.OK, json.dumps(self._metadata) + "\n")
             del response.headers["Content-Type"]
             response.headers["Content-Type"] = "application/json"
             return response

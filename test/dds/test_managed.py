@@ -26,14 +26,14 @@ class Model:
 
 
 class Loading(ManagedNode):
-    def configure(self, settings, stack):
+    def configure(self, stack):
         self.model = Model()
         stack.callback(delattr, self, "model")
 
 
 def test_the_collector_passes_over_a_loaded_model_until_cleaning_up_frees_it():
     with World() as world:
-        node = world.add(Loading("loading", {}))
+        node = world.add(Loading("loading"))
         node.trigger_configure()
         model = weakref.ref(node.model)
         assert not any(thing is model() for thing in gc.get_objects())
@@ -62,7 +62,7 @@ def test_drawing_does_not_wait_for_a_description_to_be_read(monkeypatch):
     monkeypatch.setattr(markers, "Description", lambda urdf: read.wait(60) and parse(urdf))
     with World() as world, ExitStack() as stack:
         arrays = world.listen(MarkerArray, "/dreamzero/markers")
-        drawing = markers.Markers(world.add(Loading("drawing", {})), profile("demo"), stack)
+        drawing = markers.Markers(world.add(Loading("drawing")), profile("demo"), stack)
         drawing.describe(URDF)
         drawing.show(None, ["early"], busy=False)
         read.set()

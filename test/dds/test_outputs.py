@@ -129,11 +129,11 @@ def test_a_pause_of_the_controller_leaves_nothing_to_run():
         cell.wait(lambda: cell.statuses[-1].row > 2)
         cell.arm.scale_speed(0, cell.now())
         cell.wait(lambda: "paused" in cell.diagnostic("dreamzero_motion"))
-        cell.wait(lambda: not cell.arm.reference(cell.now(), 1).any())
-        paused_at = cell.arm.reference(cell.now())
+        cell.wait(lambda: not cell.arm.setpoint(cell.now(), 1).any())
+        paused_at = cell.arm.setpoint(cell.now())
         cell.arm.scale_speed(1, cell.now())
         cell.wait(lambda: cell.statuses[-1].wanted_since.sec)
-        assert_close(cell.arm.reference(cell.now() + SECOND), paused_at, 1e-9)
+        assert_close(cell.arm.setpoint(cell.now() + SECOND), paused_at, 1e-9)
 
 
 def test_a_controller_that_follows_someone_else_is_a_fault():

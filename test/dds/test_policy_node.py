@@ -20,10 +20,11 @@ from rclpy.qos import qos_profile_sensor_data
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
-from dreamzero_ros.nodes.support import parameters
 from dreamzero_ros.nodes.support.diagnostics import DISCOVERY_SECONDS
 from dreamzero_ros.nodes.support.messages import time_message
 from dreamzero_ros.nodes.support.subscriptions import LATCHED
+from dreamzero_ros.schema.options import PolicyNodeOptions
+from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from support.recordings import generated, stamp
 from support.reference import RANDOM_CHECKPOINT, assert_close, needs_shared
@@ -298,7 +299,7 @@ def test_a_goal_that_cannot_take_effect_is_rejected(live, instruction, time_limi
 
 
 def test_parameters_are_described_and_fixed_while_configured(live):
-    request = DescribeParameters.Request(names=list(parameters.POLICY))
+    request = DescribeParameters.Request(names=list(parameters_of(PolicyNodeOptions)))
     described = {
         d.name: d
         for d in live.call("dreamzero/describe_parameters", DescribeParameters, request).descriptors

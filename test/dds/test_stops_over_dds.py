@@ -145,7 +145,7 @@ def test_a_blocked_arm_is_released_and_aborts_the_goal(cell):
     goal = cell.result(goals.send_goal_async(request))
     cell.arm.blocked = True
     assert_stopped(cell, "tracking error")
-    assert_close(cell.arm.reference(cell.now()), cell.arm.position, 0.005)
+    assert_close(cell.arm.setpoint(cell.now()), cell.arm.position, 0.005)
     outcome = cell.result(goal.get_result_async())
     assert (outcome.status, "tracking error" in outcome.result.message) == (
         GoalStatus.STATUS_ABORTED,

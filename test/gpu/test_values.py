@@ -13,10 +13,10 @@ import torch
 from dreamzero_ros import Policy, Request, Sampling, demo
 from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import Scene
-from dreamzero_ros.measure.sizes import random_pipeline
-from dreamzero_ros.policy.warmup import blank_observation
+from dreamzero_ros.measure.sizes import random_policy
 from dreamzero_ros.runtime.attention import try_sage
 from dreamzero_ros.runtime.card import read_card
+from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
 from support.reference import PORTABLE, RANDOM_CHECKPOINT, ROUNDING_BOUNDS, Case, needs_cuda, rms
 
@@ -112,7 +112,7 @@ def test_8_bit_attention_stays_near_and_leaves_the_cache_whole():
     def actions(attention):
         torch.manual_seed(0)
         runtime = Runtime(compile="none", attention=attention)
-        policy = Policy(random_pipeline("small", CUDA, torch.bfloat16, runtime))
+        policy = random_policy("small", CUDA, torch.bfloat16, runtime)
         session, observation = policy.session(Sampling(2)), blank_observation(policy.embodiment)
         return np.stack([session.step(observation).normalized for _ in range(3)])
 
@@ -130,7 +130,7 @@ def test_requests_that_share_passes_keep_the_goldens():
 
 def test_the_references_noise_is_what_its_generator_draws():
     policy, noise = load(compile="none"), []
-    for shape in policy._pipeline.noise_shapes:
+    for shape in policy.noise_shapes:
         generator = torch.Generator("cuda").manual_seed(1140)
         drawn = torch.randn((1, *shape), generator=generator, device="cuda", dtype=torch.bfloat16)
         noise.append(drawn[0].float().cpu().numpy())

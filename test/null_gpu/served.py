@@ -7,9 +7,8 @@ import nullgpu
 import torch
 
 from dreamzero_ros import Policy, Sampling
-from dreamzero_ros.policy.loading import load_pipeline
 from dreamzero_ros.serving.server import Server
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_policy
 from support.servers import Client, in_thread, message
 
 OBSERVATION = Case("mask8", PORTABLE).observation(0)
@@ -20,8 +19,8 @@ def count_plans():
 
 
 def serve():
-    pipeline = load_pipeline(RANDOM_CHECKPOINT)
-    server = Server(pipeline, Sampling())
+    policy = load_policy(device=None)
+    server = Server(policy, Sampling())
     server.warm_up((), sessions=2)
     plans, before = count_plans(), nullgpu.counters()
     with (
@@ -37,7 +36,7 @@ def serve():
             for _ in range(2)
         ]
     return {
-        "compile": pipeline.plan.compile,
+        "compile": policy.plan.compile,
         "errors": [reply for reply in replies if isinstance(reply, str)],
         "chunks": len(replies),
         "late_plans": count_plans() - plans,

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.null_gpu import launch
-from benchmarks.null_gpu.limits import violations
+from support import null_gpu_runs
+from support.null_gpu_limits import violations
 from support.reference import ROOT, needs_shared
 
 pytestmark = [
     pytest.mark.null_gpu,
-    pytest.mark.skipif(not launch.PYTHON.exists(), reason="run `make test-null-gpu`"),
+    pytest.mark.skipif(not null_gpu_runs.PYTHON.exists(), reason="run `make test-null-gpu`"),
 ]
 
 HERE = Path(__file__).parent
@@ -26,7 +26,7 @@ PATHS = os.pathsep.join([str(ROOT), str(ROOT / "test")])
 
 
 def episode(card, *options, **environment):
-    counted = launch.episode(card, "--size", "14b-slice", *options, **environment)
+    counted = null_gpu_runs.episode(card, "--size", "14b-slice", *options, **environment)
     assert violations(counted) == []
     return counted
 
@@ -59,7 +59,9 @@ def test_a_jetson_offloads_nothing_and_multiplies_in_nvfp4():
 
 
 def test_without_a_c_compiler_it_runs_uncompiled_and_refuses_video_on_a_full_card(tmp_path):
-    subprocess.run(launch.command(["h100"], "-c", "pass"), check=True)  # Builds the null GPU.
+    subprocess.run(
+        null_gpu_runs.command(["h100"], "-c", "pass"), check=True
+    )  # Builds the null GPU.
     empty = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TRITON_CACHE_DIR": str(tmp_path)}
     counted = episode(["--free", "9", "h100"], CC="no-such-compiler", **empty)
     assert counted["plan"]["compile"] == "none"
@@ -68,7 +70,7 @@ def test_without_a_c_compiler_it_runs_uncompiled_and_refuses_video_on_a_full_car
 
 
 def test_a_warm_server_only_replays_and_a_later_choice_of_attention_takes_effect():
-    served = launch.report(["h100"], HERE / "served.py", PYTHONPATH=PATHS)
+    served = null_gpu_runs.report(["h100"], HERE / "served.py", PYTHONPATH=PATHS)
     assert (served["compile"], served["errors"], served["late_plans"]) == ("graphs", [], 0)
     # Two prefills, eight stems, and 8 + 7 trunks.
     assert served["work"]["replays"] == 25 * served["chunks"]
@@ -78,7 +80,9 @@ def test_a_warm_server_only_replays_and_a_later_choice_of_attention_takes_effect
 
 def test_the_uncompiled_tests_for_a_card_run_to_their_end():
     tests = ["-m", "pytest", "-m", "gpu", "-k", "none or share or noise or 8_bit", "test/gpu"]
-    run = subprocess.run(launch.command(["h100"], *tests), cwd=ROOT, capture_output=True, text=True)
+    run = subprocess.run(
+        null_gpu_runs.command(["h100"], *tests), cwd=ROOT, capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stdout[-4000:]
     assert "there is no CUDA GPU" not in run.stdout
     assert "it ran, but the null GPU computes no values" in run.stdout
@@ -90,11 +94,17 @@ def test_a_real_recording_over_dds_gets_its_chunks_from_graphs_with_no_flag_but_
     from support.ros import World, blue_block, first_chunks
 
     checkpoint, messages, _ = blue_block()
-    ask = [launch.PYTHON, "-c", "import torch; print(torch.__path__[0])"]
+    ask = [null_gpu_runs.PYTHON, "-c", "import torch; print(torch.__path__[0])"]
     cuda_packages = Path(subprocess.check_output(ask, text=True).strip()).parent
     with World() as world, (world.folder / "log").open("a") as log:
         # This Python has ROS, and finds torch's CUDA build first.
-        command = [launch.RUN, "h100", sys.executable, HERE / "counted_node.py", "--ros-args"]
+        command = [
+            null_gpu_runs.RUN,
+            "h100",
+            sys.executable,
+            HERE / "counted_node.py",
+            "--ros-args",
+        ]
         command += ["-r", f"__ns:={world.namespace}", "-p", f"checkpoint:={checkpoint}"]
         environment = os.environ | {"PYTHONPATH": str(cuda_packages)}
         node = world.enter_context(

@@ -65,5 +65,5 @@ def moving(**options):
     """The same as `armed`, but in the middle of its first chunk."""
     rig, policy = armed(**options)
     rig.run(0.8, policy)
-    assert rig.arm.reference(rig.time, 1)[0] > 0.2
+    assert rig.arm.setpoint(rig.time, 1)[0] > 0.2
     return rig, policy

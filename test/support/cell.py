@@ -72,7 +72,7 @@ class Cell(MotionWorld):
 
     def speed(self):
         """Return the largest speed of a joint's setpoint."""
-        return abs(self.arm.reference(self.now(), 1)).max()
+        return abs(self.arm.setpoint(self.now(), 1)).max()
 
     def set_moving(self):
         """Put the arm at its start, and have the policy move it towards the furthest block."""
@@ -132,7 +132,7 @@ class Cell(MotionWorld):
         samples = []
         grid = np.arange(times[0] - 50 * MILLISECOND, times[-1] + SECOND, MILLISECOND)
         pieces = np.split(grid, np.searchsorted(grid, times))
-        samples.append(controller.reference(pieces[0]))
+        samples.append(controller.setpoint(pieces[0]))
         for time, (_, message), piece in zip(times, self.sent, pieces[1:], strict=True):
             offsets = [stamp_of(point.time_from_start) / SECOND for point in message.points]
             positions, velocities = zip(
@@ -146,7 +146,7 @@ class Cell(MotionWorld):
                 velocities,
                 time,
             )
-            samples.append(controller.reference(piece))
+            samples.append(controller.setpoint(piece))
         assert_within_limits(np.vstack(samples), self.limits)
         assert self.simulator.rejections == []
 

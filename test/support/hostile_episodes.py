@@ -10,8 +10,7 @@ import mujoco
 import numpy as np
 
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema.options import ExecutionOptions
-from dreamzero_ros.schema.parameters import MODES
+from dreamzero_ros.schema.options import MODES, ExecutionOptions
 from support.cells import Cell
 from support.rig import Rig, ScriptedPolicy
 

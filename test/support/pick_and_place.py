@@ -77,7 +77,7 @@ class PhysicalRig(Rig):
         return self._data.body("block").xpos
 
     def tick(self) -> None:
-        self._data.ctrl = [*self.arm.reference(self.time + TICK), *[self._hand.position] * 2]
+        self._data.ctrl = [*self.arm.setpoint(self.time + TICK), *[self._hand.position] * 2]
         mujoco.mj_step(self._model, self._data, round(TICK / SECOND / self._model.opt.timestep))
         super().tick()
 

@@ -1,6 +1,7 @@
 """Where the reference data is, and how its cases become observations."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -9,6 +10,8 @@ import pytest
 import torch
 
 from dreamzero_ros import Observation, Policy, Sampling
+from dreamzero_ros.runtime.batching import Batcher
+from dreamzero_ros.schema.options import ModelOptions
 
 ROOT = Path(__file__).resolve().parents[2]
 PORTABLE = ROOT / "test" / "portable"
@@ -61,6 +64,16 @@ class Case:
 
     def _frame(self, camera, number):
         return cv2.imread(str(self.folder / "frames" / f"{camera}_{number:03d}.png"))[..., ::-1]
+
+
+def load_policy(checkpoint=RANDOM_CHECKPOINT, device="cpu", **options):
+    """A policy of the test's own, which has not been warmed up."""
+    return Policy.from_options(ModelOptions(checkpoint=checkpoint, device=device, **options))
+
+
+def with_batching(policy, enabled):
+    """The same policy, with its passes batched or not."""
+    return replace(policy, batcher=Batcher(policy.networks.transformer, "auto", enabled))
 
 
 def assert_close(actual, expected, tolerance):

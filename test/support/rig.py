@@ -132,7 +132,7 @@ class Rig:
         return joint_state(self.now.ros, names, [*self.lie(self.position), *self.grippers.values()])
 
     def controller_state(self, arm: SimulatedArm) -> ControllerState:
-        reference = dict(zip(arm.names, arm.reference(self.time).tolist(), strict=True))
+        reference = dict(zip(arm.names, arm.setpoint(self.time).tolist(), strict=True))
         state = self.time, reference, arm.trajectory_stamp, arm.trajectory_time(self.time)
         fields = {"early": 2, "humble": 4, "jazzy": 5}[str(self.release)]
         return ControllerState(*(*state, arm.speed_scaling)[:fields])
@@ -140,7 +140,7 @@ class Rig:
     def tick(self) -> None:
         """Advance the cell by 10 ms, deliver what is due, and run the motion logic once."""
         times = self.time + np.arange(10) * (TICK // 10)
-        self.references.append(np.hstack([arm.reference(times) for arm in self.arms.values()]))
+        self.references.append(np.hstack([arm.setpoint(times) for arm in self.arms.values()]))
         self.time += TICK
         for arm in self.arms.values():
             arm.advance(self.time)

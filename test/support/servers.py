@@ -9,7 +9,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from websockets.sync.client import connect
 
+from dreamzero_ros import Policy, demo
 from dreamzero_ros.engine import wire
+from dreamzero_ros.serving.server import Server
 
 KEYS = [f"observation/{n}_left" for n in ("exterior_image_0", "exterior_image_1", "wrist_image")]
 
@@ -28,6 +30,18 @@ def in_thread(listening):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+@contextmanager
+def server_like_a_jetson():
+    """Gives the URL of our server with the demo's model, which claims 13.2 s for a chunk."""
+    policy = Policy.from_pretrained(demo.CHECKPOINT, "cpu")
+    server = Server(policy, policy.sampling)
+    server.warm_up((), 1)
+    assert server._service.metadata["chunk_seconds"] > 0
+    server._service.metadata["chunk_seconds"] = 13.2
+    with in_thread(server.listening("127.0.0.1", 0)) as url:
+        yield url
 
 
 def message(observation, **more):

@@ -1,6 +1,8 @@
 """`dreamzero bench` counts what torch counts, and the full-size model meets its budgets."""
 
 import json
+from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,13 +12,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from dreamzero_ros import Sampling
 from dreamzero_ros.cli import main
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.measure.sizes import skeleton
+from dreamzero_ros.measure.sizes import load_random, skeleton
+from dreamzero_ros.measure.stages import StageMeter, window_costs
 from dreamzero_ros.model.loading import stored_shapes
 from dreamzero_ros.model.memory import GIB, Footprint
-from dreamzero_ros.policy.loading import load_pipeline
-from dreamzero_ros.policy.warmup import blank_observation
+from dreamzero_ros.runtime.planning import RunPlan
+from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import MemoryPlan
-from support.reference import RANDOM_CHECKPOINT, REFERENCE, needs_shared
+from support.reference import RANDOM_CHECKPOINT, REFERENCE, load_policy, needs_shared
 
 
 def bench(folder, *options):
@@ -52,15 +55,16 @@ def test_the_14b_model_keeps_to_its_counted_budgets(quality, memory, tflop, gib,
 
 
 def test_the_14b_model_runs_a_window_with_the_right_shapes():
-    pipeline = skeleton("14b", torch.bfloat16)
-    del pipeline.networks.transformer.blocks[2:]  # They are all alike, and the meta device is slow.
-    engine = LocalEngine(pipeline, Sampling("mask4", video=True))
+    checkpoint = skeleton("14b", torch.bfloat16)
+    del checkpoint.networks.transformer.blocks[2:]  # They are alike, and the meta device is slow.
+    policy = load_random(checkpoint, torch.device("meta"), RunPlan())
+    engine = LocalEngine(policy, Sampling("mask4", video=True))
     chunks = [engine.infer(blank_observation(engine.embodiment), False) for _ in range(5)]
     assert [chunk.position for chunk in chunks] == [1, 3, 5, 7, 1]
     assert {(c.video_latents.shape, c.absolute.shape) for c in chunks} == {
         ((16, 2, 44, 80), (24, 8))
     }
-    assert engine.session._caches.branches[1].runner.branch.video[0].keys.shape == (
+    assert engine.session._episode.caches.branches[1].runner.cache.video[0].keys.shape == (
         1,
         9 * 880 + 25,
         40,
@@ -69,9 +73,9 @@ def test_the_14b_model_runs_a_window_with_the_right_shapes():
 
 
 def test_the_count_is_torchs_own_for_a_real_run(tmp_path):
-    engine = LocalEngine(load_pipeline(RANDOM_CHECKPOINT, "cpu"), Sampling("mask4"))
+    engine = LocalEngine(load_policy(), Sampling("mask4"))
     engine.infer(blank_observation(engine.embodiment), False)
-    engine.session._new_episode()
+    engine.session.new_episode()
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         for _ in range(4):
             engine.infer(blank_observation(engine.embodiment), False)
@@ -83,9 +87,32 @@ def test_the_count_is_torchs_own_for_a_real_run(tmp_path):
 
 def test_a_timed_run_reports_its_stages_and_its_comparisons(tmp_path, capsys):
     report = bench(tmp_path, "--size", "tiny")
+    stages = report["seconds_by_stage"]
     assert 0 < report["median_seconds"] <= report["worst_seconds"]
-    assert {"pictures", "video encoder", "cache pass", "denoising"} < set(
-        report["seconds_by_stage"]
-    )
+    assert {"pictures", "video encoder", "cache pass", "denoising"} < set(stages)
     assert report["matrix_tflop_per_second"] > 0
     assert "share of the matrix rate" in capsys.readouterr().out
+
+
+def test_a_stage_within_another_is_charged_once_and_a_pause_not_at_all(policy):
+    """On a meter that rises by one for each call of a network, so that every figure is known."""
+    calls = []
+    networks = policy.networks
+    meter = StageMeter(lambda: len(calls))
+    engine = LocalEngine(replace(policy, stage=meter.stage), Sampling("mask4", guidance=1))
+    block = networks.transformer.layers[0]
+    watched = (
+        networks.vae.autoencoder.encoder,
+        networks.image_encoder,
+        block.cross_attn.k_img,
+        block.cross_attn.k,
+        block.self_attn.qkv,
+    )
+    with ExitStack() as hooks:
+        for module in watched:
+            hooks.enter_context(module.register_forward_hook(lambda *_: calls.append(1)))
+        window, _ = window_costs(engine, meter, pauses=True)
+    nothing = {"pictures": 0, "other": 0}
+    passes = {"cache pass": 1, "denoising": 4}
+    assert window[0] == nothing | passes | {"image": 2, "text": 1, "video encoder": 3}
+    assert window[1] == nothing | passes | {"video encoder": 1}

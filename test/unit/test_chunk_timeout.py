@@ -5,13 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from dreamzero_ros import DreamZeroError, Sampling, demo
-from dreamzero_ros.engine.options import EngineOptions
-from dreamzero_ros.engine.remote import RemoteOptions
-from dreamzero_ros.serving.server import Server
+from dreamzero_ros import DreamZeroError
+from dreamzero_ros.engine.remote import RemoteModel
 from support.arms import armed
 from support.robots import profile
-from support.servers import in_thread
+from support.servers import server_like_a_jetson
 
 
 @pytest.mark.parametrize(
@@ -36,30 +34,11 @@ def test_only_a_time_out_that_was_set_too_short_is_refused():
 
 @pytest.fixture(scope="module")
 def slow_server():
-    """It says that its warm-up was as slow as a Jetson's."""
-    server = Server(EngineOptions(str(demo.CHECKPOINT), device="cpu").load(), Sampling())
-    server.warm_up((), 1)
-    assert server._service.metadata["chunk_seconds"] > 0
-    server._service.metadata["chunk_seconds"] = 13.2
-    with in_thread(server.listening("127.0.0.1", 0)) as url:
+    with server_like_a_jetson() as url:
         yield url
 
 
 @pytest.mark.parametrize(("follows", "timeout"), [(True, 27), (False, 20)])
 def test_a_call_to_a_server_has_that_deadline_too(slow_server, follows, timeout):
-    with closing(RemoteOptions(slow_server, timeout=20, timeout_follows=follows).open()) as engine:
+    with closing(RemoteModel(slow_server, timeout=20, timeout_follows=follows).open()) as engine:
         assert (engine.warm_up(), engine._link.timeout) == (13.2, timeout)
-
-
-def test_the_policy_node_tells_the_motion_node_or_refuses_to_start(slow_server):
-    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
-    from support.cell import Cell
-
-    with Cell(timeouts={}) as cell:
-        cell.start("policy-node", robot=cell.robot, server=slow_server)
-        cell.wait(lambda: "]: active" in cell.log, 120)
-        cell.start_motion()
-        cell.wait(lambda: "timeouts.chunk is now 27 s" in cell.log, 120)
-    with Cell(timeouts={"chunk": 10}) as cell:
-        assert cell.start("policy-node", robot=cell.robot, server=slow_server).wait(120) == 1
-        assert "set it to 27 in the profile" in cell.log

@@ -288,4 +288,4 @@ def test_the_description_is_read_in_the_background_and_only_at_rest():
     rig.run(0.5)
     rig.supervisor.describe(PANDA.urdf + " ")
     run_until(rig, lambda: jobs)
-    assert not rig.arm.reference(rig.time, 1).any()
+    assert not rig.arm.setpoint(rig.time, 1).any()

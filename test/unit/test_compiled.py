@@ -13,9 +13,13 @@ import torch
 
 from dreamzero_ros import Sampling
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.policy.loading import load_pipeline
-from dreamzero_ros.schema.runtime import Runtime
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close, needs_shared
+from support.reference import (
+    PORTABLE,
+    Case,
+    assert_close,
+    load_policy,
+    needs_shared,
+)
 
 CASE = Case("mask8", PORTABLE)
 
@@ -31,8 +35,8 @@ def caches(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def engine(caches):
-    pipeline = load_pipeline(RANDOM_CHECKPOINT, "cpu", runtime=Runtime(compile="blocks"))
-    engine = LocalEngine(pipeline, CASE.sampling())
+    policy = load_policy(compile="blocks")
+    engine = LocalEngine(policy, CASE.sampling())
     engine.warm_up()
     return engine
 
@@ -72,6 +76,7 @@ def test_compilation_that_was_asked_for_and_cannot_work_is_an_error(tmp_path):
 
 @needs_shared
 def test_a_real_recording_over_dds_gives_the_expected_first_chunk(caches):
+    """It is here and not in test/dds, so that its node finds the code compiled already."""
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
     from support.ros import World, blue_block, first_chunks
 

@@ -4,13 +4,14 @@ import pytest
 
 from dreamzero_ros import demo
 from dreamzero_ros.demo.scene import COLOURS, Scene
-from dreamzero_ros.engine.options import EngineOptions
+from dreamzero_ros.engine.choosing import LocalModel
+from dreamzero_ros.schema.options import ModelOptions
 from support.closed_loop import run_episode
 
 
 @pytest.fixture(scope="module")
 def engine():
-    return EngineOptions(str(demo.CHECKPOINT), device="cpu").open()
+    return LocalModel(ModelOptions(checkpoint=demo.CHECKPOINT, device="cpu")).open()
 
 
 def test_the_checkpoint_is_small_and_moves_no_hardware(engine):

@@ -12,10 +12,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from dreamzero_ros import Policy, Sampling
-from dreamzero_ros.policy.loading import load_pipeline
+from dreamzero_ros.policy.loading import read_checkpoint
 from dreamzero_ros.runtime import graphs
-from dreamzero_ros.schema.runtime import Runtime
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close
+from dreamzero_ros.runtime.pool import RunnerPool
+from dreamzero_ros.schema.options import ModelOptions
+from support.reference import (
+    PORTABLE,
+    RANDOM_CHECKPOINT,
+    Case,
+    assert_close,
+    load_policy,
+    with_batching,
+)
 
 CASE = Case("mask8", PORTABLE)
 GOLDEN = CASE.golden["actions"]
@@ -58,10 +66,15 @@ def tapes(monkeypatch):
 
 
 def taped_policy(memory="auto"):
-    pipeline = load_pipeline(RANDOM_CHECKPOINT, "cpu", runtime=Runtime(memory))
-    pipeline.plan, pipeline.batched = replace(pipeline.plan, compile="graphs"), False
-    pipeline.networks.transformer.compiled = True
-    return Policy(pipeline)
+    """A policy that records graphs, although nothing is compiled and there is no GPU."""
+    policy = with_batching(load_policy(memory=memory), False)
+    plan = replace(policy.plan, compile="graphs")
+    transformer = policy.networks.transformer
+    transformer.use_two_timesteps()
+    checkpoint = read_checkpoint(ModelOptions(checkpoint=RANDOM_CHECKPOINT, device="cpu"))
+    return replace(
+        policy, plan=plan, runners=RunnerPool(transformer, checkpoint.frame_tokens, plan)
+    )
 
 
 def actions(session):

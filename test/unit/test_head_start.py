@@ -7,13 +7,12 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks.request_latency import events
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.policy.loading import load_pipeline
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameDecoder
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close
+from support.reference import PORTABLE, Case, assert_close, load_policy
+from support.swaying_arm import events
 
 CASE = Case("nine-frames", PORTABLE)
 FIRST, SECOND = CASE.observation(0), CASE.observation(1)
@@ -22,12 +21,12 @@ FIRST, SECOND = CASE.observation(0), CASE.observation(1)
 @pytest.fixture
 def watched(monkeypatch):
     """An engine after its first chunk, and the work that it does on pictures from then on."""
-    pipeline, work = load_pipeline(RANDOM_CHECKPOINT, "cpu"), []
-    engine, stitch = LocalEngine(pipeline, CASE.sampling()), pipeline.stitcher.stitch
+    policy, work = load_policy(), []
+    engine, stitch = LocalEngine(policy, CASE.sampling()), policy.stitcher.stitch
     engine.infer(FIRST, True)
     engine.prepare()
-    monkeypatch.setattr(pipeline.stitcher, "stitch", lambda f: work.append("stitch") or stitch(f))
-    encoder = pipeline.networks.vae.autoencoder.encoder
+    monkeypatch.setattr(policy.stitcher, "stitch", lambda f: work.append("stitch") or stitch(f))
+    encoder = policy.networks.vae.autoencoder.encoder
     encoder.register_forward_hook(lambda *_: work.append("encode"))
     return engine, encoder, work
 

@@ -15,12 +15,14 @@ import torch
 from dreamzero_ros import DreamZeroError, Policy
 from dreamzero_ros.cli import main
 from dreamzero_ros.cli.common import model_parser
-from dreamzero_ros.engine.options import choose_engine
+from dreamzero_ros.engine.choosing import choose_model
 from dreamzero_ros.model import hub as downloads
 from dreamzero_ros.model.memory import GIB
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.runtime import planning
 from dreamzero_ros.runtime.card import Card
+from dreamzero_ros.schema.options import EngineOptions
+from dreamzero_ros.schema.parameters import from_values
 from support.reference import RANDOM_CHECKPOINT
 
 NAME = "owner/name"
@@ -128,7 +130,9 @@ def test_a_gpu_too_small_is_refused_before_the_download(hub, monkeypatch):
 
 
 def bare_options(robot, *flags):
-    return choose_engine(vars(model_parser().parse_args(flags)), load_profile(robot))
+    return choose_model(
+        from_values(EngineOptions, vars(model_parser().parse_args(flags))), load_profile(robot)
+    ).options
 
 
 @pytest.mark.parametrize("robot", ["droid", "fr3"])

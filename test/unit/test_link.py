@@ -89,7 +89,7 @@ def test_a_pause_holds_and_leaves_nothing_to_run(disarmed):
         rig.supervisor.stop("test")
         rig.run(0.03)
     rig.arm.scale_speed(0, rig.time)
-    paused_at = rig.arm.reference(rig.time)
+    paused_at = rig.arm.setpoint(rig.time)
     rig.run(12)
     if disarmed == "meanwhile":
         assert (rig.report.reason, rig.report.wanted_since) == (
@@ -101,7 +101,7 @@ def test_a_pause_holds_and_leaves_nothing_to_run(disarmed):
             rig.supervisor.arm(rig.now)
     rig.arm.scale_speed(1, rig.time)
     rig.run(1)
-    assert_close(rig.arm.reference(rig.time), paused_at, 0.011)  # One message was on its way.
+    assert_close(rig.arm.setpoint(rig.time), paused_at, 0.011)  # One message was on its way.
     assert rig.grips == []
     assert bool(rig.report.wanted_since) == (disarmed == "never")
 
@@ -112,11 +112,11 @@ def test_a_lost_hold_is_sent_again():
     rig.arm.scale_speed(0, rig.time)
     rig.run(0.5)
     rig.commands_lost = False
-    paused_at = rig.arm.reference(rig.time)
+    paused_at = rig.arm.setpoint(rig.time)
     rig.run(0.2)
     rig.arm.scale_speed(1, rig.time)
     rig.run(1)
-    assert_close(rig.arm.reference(rig.time), paused_at, 1e-12)
+    assert_close(rig.arm.setpoint(rig.time), paused_at, 1e-12)
 
 
 def test_a_pause_of_one_arm_stops_both():

@@ -66,7 +66,7 @@ def test_the_way_back_is_the_way_that_it_came():
     centre = HOME[:2] + np.array([0, 0.3])
     radii = np.linalg.norm(np.vstack(rig.references)[:, :2] - centre, axis=1)
     assert_close(radii, np.full(len(radii), 0.3), 0.015)
-    assert abs(rig.arm.reference(rig.time) - rig.arm.position).max() < 0.03
+    assert abs(rig.arm.setpoint(rig.time) - rig.arm.position).max() < 0.03
     check(rig)
 
 
@@ -85,14 +85,14 @@ def test_the_way_back_is_bounded():
 def test_easing_back_ends_at_any_new_doubt(cause):
     rig, policy = moving(mode="continuous")
     rig.arm.blocked = True
-    run_until(rig, lambda: rig.arm.reference(rig.time, 1)[0] < -0.1, policy)
+    run_until(rig, lambda: rig.arm.setpoint(rig.time, 1)[0] < -0.1, policy)
     if cause == "stop":
         rig.supervisor.stop("test")
     rig.joints_silent = cause == "silence"
     rig.lie = LIES["zeros"] if cause == "leap" else rig.lie
     rig.run(3)
     assert is_still(rig)
-    assert rig.arm.reference(rig.time)[0] - rig.arm.position[0] > 0.3
+    assert rig.arm.setpoint(rig.time)[0] - rig.arm.position[0] > 0.3
     assert "tracking error" in rig.report.reason
 
 

@@ -70,7 +70,7 @@ def run_until_blocked(thread):
 
 
 def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
-    engine = LocalEngine(policy._pipeline, Sampling(2))
+    engine = LocalEngine(policy, Sampling(2))
     case = Case("mask8", PORTABLE)
     events = []
     engine.infer(case.observation(0), True)
@@ -82,7 +82,7 @@ def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
         events.append("pass")
         return True
 
-    layer = policy._pipeline.networks.vae.autoencoder.decoder.conv_in
+    layer = policy.networks.vae.autoencoder.decoder.conv_in
     with layer.register_forward_hook(lambda *_: events.append("layer")):
         engine.infer(case.observation(1), False, wanted)
         decoding.join()
@@ -90,7 +90,7 @@ def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
 
 
 def test_no_layer_of_the_video_is_decoded_while_the_next_chunk_is_prepared(policy):
-    engine = LocalEngine(policy._pipeline, Sampling(2))
+    engine = LocalEngine(policy, Sampling(2))
     case = Case("mask8", PORTABLE)
     events = []
     engine.infer(case.observation(0), True)
@@ -101,7 +101,7 @@ def test_no_layer_of_the_video_is_decoded_while_the_next_chunk_is_prepared(polic
             run_until_blocked(decoding)
         events.append("encode")
 
-    autoencoder = policy._pipeline.networks.vae.autoencoder
+    autoencoder = policy.networks.vae.autoencoder
     with (
         autoencoder.encoder.register_forward_hook(encoding),
         autoencoder.decoder.conv_in.register_forward_hook(lambda *_: events.append("layer")),

@@ -37,7 +37,7 @@ def test_stop_and_go_observes_only_at_rest_and_ends_on_the_last_row():
     run_until(rig, lambda: rig.report.wanted_since)
     assert is_still(rig)
     assert rig.report.row == 23
-    assert_close(rig.arm.reference(rig.time), line(0.5)(0)[-1, :7], 2e-3)
+    assert_close(rig.arm.setpoint(rig.time), line(0.5)(0)[-1, :7], 2e-3)
     assert np.vstack(rig.references)[:, 0].max() < 0.5 * 23 / 15 + 5e-3
     assert policy.sequence == 1
 

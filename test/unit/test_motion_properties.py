@@ -13,8 +13,7 @@ from dreamzero_ros.motion.limits import STEP, Limits
 from dreamzero_ros.motion.timeline import FROZEN_STEPS, PLANNED_STEPS
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.options import ExecutionOptions
-from dreamzero_ros.schema.parameters import MODES
+from dreamzero_ros.schema.options import MODES, ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
 from dreamzero_ros.schema.time import SECOND
 from support.arms import URDF, check, is_still, line, run_until
@@ -189,7 +188,7 @@ def test_no_limit_is_exceeded_and_nothing_jumps(seed):
     rig.clock_error = 0
     mend(rig)
     run_until(rig, lambda: rig.supervisor.armed, lambda: rearm(rig), seconds=5)
-    before = rig.arm.reference(rig.time)
+    before = rig.arm.setpoint(rig.time)
     sequence = policy.sequence
     policy = ScriptedPolicy(rig, line(-0.3 * np.sign(before[0] or 1), start=before), 0)
     policy.sequence = sequence

@@ -8,7 +8,7 @@ import pytest
 
 from dreamzero_ros import DreamZeroError, Policy, Sampling
 from dreamzero_ros.cli import main
-from dreamzero_ros.policy.normalization import Normalizer
+from dreamzero_ros.policy.transforms import Normalizer
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema import Embodiment
 from support.recordings import generated, write
@@ -30,7 +30,7 @@ def renamed(tmp_path):
 def test_an_unknown_tag_needs_its_prompt_and_then_gives_the_goldens(renamed, policy):
     with pytest.raises(DreamZeroError, match="as `prompt` in the robot profile"):
         Policy.from_pretrained(renamed, "cpu")
-    prompt, layout = policy._pipeline.prompter.template, [[WRIST, WRIST], [LEFT, RIGHT]]
+    prompt, layout = policy.prompter.template, [[WRIST, WRIST], [LEFT, RIGHT]]
     own = Policy.from_pretrained(renamed, "cpu", prompt=prompt, layout=layout)
     assert_close(own.session().step(CASE.observation(0)).absolute, CASE.golden["actions"][0], 1e-4)
 

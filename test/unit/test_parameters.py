@@ -10,15 +10,17 @@ import yaml
 
 from dreamzero_ros import DreamZeroError
 from dreamzero_ros.cli.common import model_parser
-from dreamzero_ros.engine.options import choose_engine
-from dreamzero_ros.motion import execution
+from dreamzero_ros.engine.choosing import choose_model
 from dreamzero_ros.robot.loading import load_profile
-from dreamzero_ros.schema import launching, parameters
+from dreamzero_ros.schema import launching, options
 from dreamzero_ros.schema.launching import ARGUMENTS, OVERRIDE
+from dreamzero_ros.schema.parameters import from_values, parameters_of
 from support.reference import ROOT
 
-ALL = parameters.POLICY | parameters.MOTION
-FLAGS = parameters.MODEL | parameters.SERVER
+POLICY = parameters_of(options.PolicyNodeOptions)
+MOTION = parameters_of(options.MotionNodeOptions)
+ALL = POLICY | MOTION
+FLAGS = parameters_of(options.EngineOptions)
 PARAMETER_FILE = ROOT / "config" / "dreamzero.yaml"
 LAUNCH_FILE = ROOT / "launch" / "policy.launch.py"
 RELEASED_ARGUMENTS = (
@@ -41,7 +43,7 @@ def other_value(parameter):
 def test_each_parameter_is_a_launch_argument_that_reaches_its_nodes(name):
     value = other_value(ALL[name])
     given = launching.read_arguments({name: str(value), "execute": "true"})
-    for command, table in (("policy-node", parameters.POLICY), ("motion-node", parameters.MOTION)):
+    for command, table in (("policy-node", POLICY), ("motion-node", MOTION)):
         passed = launching.node_parameters(command, given)
         assert passed == ({OVERRIDE + name: value} if name in table else {})
         assert all(type(got) is type(ALL[name].default) for got in passed.values())
@@ -71,29 +73,40 @@ def test_the_flags_are_the_parameters_of_the_model_and_the_server():
     assert vars(model_parser().parse_args(flags)) == values
 
 
-@pytest.mark.parametrize("name", parameters.MODEL)
+@pytest.mark.parametrize("name", parameters_of(options.ModelOptions))
 def test_a_flag_and_its_parameter_have_the_same_effect_and_have_one(name):
     profile, value = load_profile("droid"), other_value(ALL[name])
     value = "int8" if name == "memory" else 0.5 if name == "video_final_noise" else value
     defaults = {key: parameter.default for key, parameter in FLAGS.items()} | {"checkpoint": "c"}
     flags = model_parser().parse_args(["--checkpoint=c", f"--{name.replace('_', '-')}={value}"])
-    by_parameter = choose_engine(defaults | {name: value}, profile)
-    by_flag = choose_engine(
-        {"device": "auto", "dtype": "auto"} | without_auto(vars(flags)), profile
-    )
-    assert by_flag == by_parameter != choose_engine(defaults, profile)
+
+    def model(values):
+        return choose_model(from_values(options.EngineOptions, values), profile)
+
+    assert model(vars(flags)) == model(defaults | {name: value}) != model(defaults)
 
 
-def without_auto(flags):
-    """A device or dtype that no flag gave is None, where the parameter says auto."""
-    return {k: v for k, v in flags.items() if v is not None or k not in ("device", "dtype")}
+def test_the_values_that_stand_for_none_in_ros_go_no_further():
+    defaults = {name: parameter.default for name, parameter in POLICY.items()}
+    typed = from_values(options.PolicyNodeOptions, defaults | {"video_final_noise": -0.5})
+    assert typed == options.PolicyNodeOptions()
+    assert {typed.checkpoint, typed.device, typed.guided_steps, typed.video_final_noise} == {None}
+
+
+def test_zero_is_a_value_and_not_a_missing_one():
+    typed = from_values(options.EngineOptions, {"video_final_noise": 0.0, "seed": 0, "guidance": 0})
+    sampling = typed.sampling
+    assert (sampling.video_final_noise, sampling.seed, sampling.guidance) == (0, 0, 0)
 
 
 def test_the_motion_node_has_the_declared_defaults_and_limits():
-    defaults = {name: parameter.default for name, parameter in parameters.EXECUTION.items()}
-    assert asdict(execution.ExecutionOptions()) == defaults | {"use_sim_time": False}
-    assert ALL["mode"].choices == execution.MODES
-    assert ALL["speed_scale"].range == (execution.MIN_SPEED_SCALE, 1)
+    defaults = {
+        name: parameter.default
+        for name, parameter in parameters_of(options.ExecutionOptions).items()
+    }
+    assert asdict(options.ExecutionOptions()) == defaults | {"use_sim_time": False}
+    assert ALL["mode"].choices == options.MODES
+    assert ALL["speed_scale"].range == (options.MIN_SPEED_SCALE, 1)
 
 
 def test_the_parameter_file_has_each_default_under_its_description():
@@ -177,33 +190,3 @@ def test_an_including_files_own_arguments_pass_in_silence_but_a_near_miss_does_n
     assert launching.read_arguments(theirs) == {"checkpoint": "/data/one"}
     (warning,) = launching.near_misses(theirs | {"speed_scal": "0.1"})
     assert warning.endswith("speed_scal; did you mean speed_scale?")
-
-
-def test_a_node_takes_the_shipped_file_and_an_argument_wins_over_any_section(tmp_path):
-    rclpy = pytest.importorskip("rclpy", reason="ROS 2 is not installed")
-    import ros  # noqa: F401  It keeps DDS on this machine.
-
-    from dreamzero_ros.nodes.support.parameters import declare, values
-
-    given = launching.read_arguments(
-        {"execute": "true", "speed_scale": "0.1", "guidance": "2", "use_sim_time": "true"}
-    )
-    own = {"speed_scale": 0.9, "guidance": 9.0, "use_sim_time": False, "robot": "fr3"}
-    for command, table in (("policy-node", parameters.POLICY), ("motion-node", parameters.MOTION)):
-        arguments = ["--ros-args", "--params-file", str(PARAMETER_FILE)]
-        for key, content in (("/node", own), ("/**", launching.node_parameters(command, given))):
-            file = tmp_path / f"{len(arguments)}.yaml"
-            file.write_text(yaml.safe_dump({key: {"ros__parameters": content}}))
-            arguments += ["--params-file", str(file)]
-        context = rclpy.Context()
-        context.init(args=arguments, initialize_logging=False)
-        node = rclpy.create_node("node", context=context)
-        try:
-            declare(node, table)
-            expected = {name: p.default for name, p in table.items()} | {"robot": "fr3"}
-            expected |= {name: given[name] for name in given if name in table}
-            assert values(node, table) == expected | {"use_sim_time": True}
-            assert node.get_clock().ros_time_is_active
-        finally:
-            node.destroy_node()
-            context.shutdown()

@@ -16,7 +16,8 @@ from dreamzero_ros.episodes.tf import fixed_transforms, moving_transforms
 from dreamzero_ros.episodes.writer import BagWriter
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.loading import load_profile
-from dreamzero_ros.schema.parameters import POLICY
+from dreamzero_ros.schema.options import PolicyNodeOptions
+from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.time import SECOND
 from support.recordings import assert_replays, described
 from support.reference import ROOT, assert_close
@@ -173,7 +174,9 @@ def test_fixed_joints_are_latched_and_a_bad_description_does_not_end_a_recording
 
     mount = '<joint name="mount" type="fixed"><parent link="table"/><child link="base"/>'
     mount += '<origin xyz="0 0 0.75"/></joint></robot>'
-    settings = {name: p.default for name, p in POLICY.items()} | {"record": str(tmp_path)}
+    settings = {name: p.default for name, p in parameters_of(PolicyNodeOptions).items()} | {
+        "record": str(tmp_path)
+    }
     profile = load_profile("demo")
     with ExitStack() as stack:
         recorder = Recorder(settings, profile, stack)

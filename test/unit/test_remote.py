@@ -1,6 +1,5 @@
 """Our client: with our server, and with stand-ins that answer as the two others were seen to."""
 
-import asyncio
 import json
 import time
 from contextlib import asynccontextmanager, closing, contextmanager
@@ -13,13 +12,15 @@ from websockets.asyncio.server import serve
 
 from dreamzero_ros import DreamZeroError, Observation, Sampling
 from dreamzero_ros.engine import link, remote, wire
-from dreamzero_ros.engine.options import choose_engine
-from dreamzero_ros.engine.remote import RemoteOptions
+from dreamzero_ros.engine.choosing import choose_model
+from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.schema.embodiment import Framing
+from dreamzero_ros.schema.options import EngineOptions
+from dreamzero_ros.schema.parameters import from_values, parameters_of
 from dreamzero_ros.serving.server import Server
 from support.reference import CAMERAS, PORTABLE, RANDOM_CHECKPOINT, Case, assert_close
 from support.robots import profile
-from support.servers import KEYS, in_thread
+from support.servers import KEYS, eventually, in_thread
 
 HANDSHAKE = {
     "image_resolution": [180, 320],
@@ -39,21 +40,26 @@ OBSERVATION = Observation(
     {"joint_position": np.arange(7), "gripper_position": 0.5},
     "pick it up",
 )
+LATE = object()
 
 
 @contextmanager
 def stand_in(*replies, route="", handshake=HANDSHAKE, **options):
-    """Gives our client and what it sent. A float among the replies is a pause."""
+    """Gives our client and what it sent. A reply that is `LATE` comes only with the next."""
     heard, replies = [], list(replies)
 
     async def converse(socket):
         await socket.send(wire.pack(handshake))
+        owes_a_reply = False
         async for data in socket:
             heard.append(data and wire.unpack(data))
             if data:
                 reply = replies.pop(0) if replies else ACTIONS
-                reply = await asyncio.sleep(reply, -ACTIONS) if isinstance(reply, float) else reply
-                await socket.send(reply if isinstance(reply, str) else wire.pack(reply))
+                if owes_a_reply:
+                    await socket.send(wire.pack(-ACTIONS))
+                owes_a_reply = reply is LATE
+                if not owes_a_reply:
+                    await socket.send(reply if isinstance(reply, str) else wire.pack(reply))
 
     @asynccontextmanager
     async def listening():
@@ -62,7 +68,7 @@ def stand_in(*replies, route="", handshake=HANDSHAKE, **options):
 
     with (
         in_thread(listening()) as url,
-        closing(RemoteOptions(url + route, **options).open()) as engine,
+        closing(RemoteModel(url + route, **options).open()) as engine,
     ):
         yield engine, heard
 
@@ -93,15 +99,18 @@ def test_what_another_server_is_sent():
         (json.dumps({"type": "error", "error": "No policy", "code": "x"}), "answered: No policy$"),
         (ACTIONS[:, :7], "no finite"),
         (ACTIONS * np.nan, "no finite"),
-        (1.5, "did not answer within 1 s"),
+        (LATE, "did not answer within 1 s"),
     ],
 )
 def test_a_bad_or_late_reply_is_an_error_and_a_new_episode_follows(reply, words, caplog):
     caplog.set_level("INFO", "dreamzero_ros")
-    with stand_in(ACTIONS, reply, timeout=1) as (engine, heard):
+    with stand_in(ACTIONS, reply) as (engine, heard):
         engine.infer(OBSERVATION, True)
+        engine._link.set_timeout(1 if reply is LATE else 60)
         with pytest.raises(DreamZeroError, match=words):
             engine.infer(OBSERVATION, False)
+        eventually(lambda: len(heard) == 2)
+        engine._link.set_timeout(60)
         chunk = engine.infer(OBSERVATION, False)
     assert_close(chunk.absolute, ACTIONS, 0)
     assert chunk.restarted
@@ -110,9 +119,8 @@ def test_a_bad_or_late_reply_is_an_error_and_a_new_episode_follows(reply, words,
 
 
 def test_after_an_abort_the_session_is_new_and_the_old_reply_is_never_read():
-    with stand_in(0.3) as (engine, heard):
+    with stand_in(LATE) as (engine, heard):
         assert engine.infer(OBSERVATION, True, lambda: not heard) is None
-        time.sleep(0.5)
         assert_close(engine.infer(OBSERVATION, False).absolute, ACTIONS, 0)
     assert heard[0]["session_id"] != heard[1]["session_id"]
 
@@ -120,18 +128,17 @@ def test_after_an_abort_the_session_is_new_and_the_old_reply_is_never_read():
 @pytest.fixture
 def slow_calls(monkeypatch):
     """A list of the seconds that the next calls take, on a simulated clock."""
-    seconds, clock, exchange = [], SimpleNamespace(now=0.0), link.Link._exchange
+    seconds, clock, exchange = [], SimpleNamespace(now=0.0), link.ServerLink._exchange
     simulated = SimpleNamespace(monotonic=lambda: clock.now, sleep=time.sleep)
 
     async def slowly(self, data):
         reply = await exchange(self, data)
-        await asyncio.sleep(0.05)  # For the caller to set its deadline first.
         clock.now += seconds.pop(0)
         return reply
 
     monkeypatch.setattr(link, "time", simulated)
     monkeypatch.setattr(remote, "time", simulated)
-    monkeypatch.setattr(link.Link, "_exchange", slowly)
+    monkeypatch.setattr(link.ServerLink, "_exchange", slowly)
     return seconds
 
 
@@ -168,7 +175,7 @@ def test_without_a_warm_up_the_first_calls_may_take_minutes_and_again_after_a_fa
 def test_vllm_omni_is_kept_from_timing_out(monkeypatch):
     monkeypatch.setattr(link, "_KEEP_ALIVE", 0.02)
     with stand_in(route=link.VLLM_ROUTE) as (_, heard), stand_in() as (_, by_the_reference):
-        time.sleep(0.5)
+        eventually(lambda: len(heard) >= 20)
     assert (set(heard), by_the_reference) == ({b""}, [])
 
 
@@ -187,10 +194,10 @@ def test_another_server_that_does_not_fit_is_refused(options, words):
 def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_later(policy):
     case, server = (
         Case("nine-frames", PORTABLE),
-        Server(policy._pipeline, Sampling("mask4"), "t" * 16),
+        Server(policy, Sampling("mask4"), "t" * 16),
     )
     with in_thread(server.listening("127.0.0.1", 0)) as url:
-        options = RemoteOptions(url, "t" * 16, 60, {"quality": "lossless"})
+        options = RemoteModel(url, "t" * 16, 60, {"quality": "lossless"})
         for changes, words in [
             ({"token": None}, "give its token in token_file"),
             ({"framing": Framing("do {instruction}")}, "another prompt"),
@@ -225,9 +232,7 @@ def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_late
     ],
 )
 def test_settings_that_cannot_take_effect_are_refused(changes, words):
-    parameters = pytest.importorskip(
-        "dreamzero_ros.nodes.support.parameters", reason="ROS 2 is not installed"
-    )
-    defaults = {name: parameter.default for name, parameter in parameters.POLICY.items()}
+    defaults = {name: parameter.default for name, parameter in parameters_of(EngineOptions).items()}
+    options = from_values(EngineOptions, defaults | {"server": "ws://127.0.0.1:8000"} | changes)
     with pytest.raises(DreamZeroError, match=words):
-        choose_engine(defaults | {"server": "ws://127.0.0.1:8000"} | changes, profile())
+        choose_model(options, profile())

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from dreamzero_ros import DreamZeroError, Policy, Request, Sampling, demo
-from dreamzero_ros.policy.noise import starting_noise
+from dreamzero_ros.policy.noise import drawn_noise
 from dreamzero_ros.policy.sampler import noise_levels
 from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close
 
@@ -28,13 +28,15 @@ def test_a_branch_that_was_not_used_catches_up(policy):
 
 
 def test_the_references_settings_spelt_out_give_the_goldens(policy):
-    pipeline = policy._pipeline
-    ids, negative = pipeline.prompter.token_ids(FIRST.instruction), pipeline.prompter.negative
+    ids, negative = policy.prompter.token_ids(FIRST.instruction), policy.prompter.negative
     noise = [
         part[0].numpy()
-        for part in starting_noise(Sampling(), None, pipeline.noise_shapes, policy.device)
+        for part in drawn_noise(Sampling.seed, "portable", policy.noise_shapes, policy.device)
     ]
-    forms = [([*ids, 0, 0], pipeline.text(negative)[0].numpy()), (pipeline.text(ids)[0], negative)]
+    forms = [
+        ([*ids, 0, 0], policy.texts.encode(negative)[0].numpy()),
+        (policy.texts.encode(ids)[0], negative),
+    ]
     for instruction, against in forms:
         sampling = Sampling(seed=1, negative_prompt=against)
         chunk = policy.session().step(replace(FIRST, instruction=instruction), sampling, noise)
@@ -99,7 +101,7 @@ def test_a_list_of_requests_shares_passes_and_a_failure_stays_alone():
 
     one, two, three, four = (policy.session() for _ in range(4))
     two.step(FIRST)
-    policy._pipeline.networks.transformer.register_forward_pre_hook(fail_for_the_third)
+    policy.networks.transformer.register_forward_pre_hook(fail_for_the_third)
     results = policy.step_many(
         [
             Request(one, FIRST),
@@ -116,12 +118,12 @@ def test_a_list_of_requests_shares_passes_and_a_failure_stays_alone():
 
 
 def test_sessions_are_bounded_and_reset_and_close_give_their_memory_back(policy, monkeypatch):
-    slots = policy._pipeline.slots
+    slots = policy.slots
     monkeypatch.setattr(slots, "capacity", len(slots) + 1)
     one, other = policy.session(QUICK), policy.session(QUICK)
     one.step(FIRST)
     cache = torch.multiprocessing.reductions.StorageWeakRef(
-        one._caches.branches[0].runner.branch.video[0].keys.untyped_storage()
+        one._episode.caches.branches[0].runner.cache.video[0].keys.untyped_storage()
     )
     monkeypatch.setattr(slots, "capacity", len(slots))
     with pytest.raises(DreamZeroError, match="all are in use"):

@@ -1,4 +1,4 @@
-"""Compiled, offloaded, quantized or on two processes, the model gives the reference's numbers."""
+"""Compiled, offloaded, quantized or on two processes, the model gives the goldens."""
 
 from dataclasses import replace
 
@@ -12,8 +12,10 @@ from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.quantization import quantize
 from dreamzero_ros.model.shards import list_tensors
 from dreamzero_ros.model.versions import torch_is_at_least
-from dreamzero_ros.policy.loading import load_pipeline
+from dreamzero_ros.policy.loading import read_checkpoint
 from dreamzero_ros.runtime.placement import install
+from dreamzero_ros.runtime.planning import RunPlan
+from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.runtime import WEIGHT_FORMATS
 from support.reference import (
     PORTABLE,
@@ -22,7 +24,9 @@ from support.reference import (
     Case,
     assert_close,
     check_case,
+    load_policy,
     rms,
+    with_batching,
 )
 
 CASE = Case("mask8", PORTABLE)
@@ -64,35 +68,34 @@ def test_a_row_of_zeros_among_the_weights_or_the_inputs_gives_the_bias(kind):
 @pytest.mark.parametrize("video", [True, False])
 @pytest.mark.parametrize("batched", [True, False])
 def test_guidance_keeps_the_goldens_batched_or_not(video, batched):
-    pipeline, batches = load_pipeline(RANDOM_CHECKPOINT, "cpu"), set()
-    pipeline.batched = batched
-    pipeline.networks.transformer.action_decoder.register_forward_pre_hook(
+    policy = with_batching(load_policy(), batched)
+    batches = set()
+    policy.networks.transformer.action_decoder.register_forward_pre_hook(
         lambda _, inputs: batches.add(len(inputs[0]))
     )
-    session = Policy(pipeline).session(CASE.sampling(video=video))
+    session = policy.session(CASE.sampling(video=video))
     session.step(replace(CASE.observation(1), instruction="something else"))
     assert_close([chunk.absolute for chunk in CASE.run(session)], CASE.golden["actions"], 1e-4)
     assert batches == ({1} if not batched else {2} if video else {1, 2})
 
 
 def test_two_processes_keep_the_goldens_and_a_dead_one_is_an_error():
-    pipeline = load_pipeline(RANDOM_CHECKPOINT, "cpu,cpu")
-    policy = Policy(pipeline)
+    policy = load_policy(device="cpu,cpu")
     session, other = policy.session(), policy.session()
     for index, chunk in enumerate(CASE.run(session)):
         assert_close(chunk.absolute, CASE.golden["actions"][index], 1e-4)
         next(other.steps(CASE.observation(1)))
     with pytest.raises(DreamZeroError, match="nothing to do at guidance 1"):
         policy.session(Sampling(guidance=1))
-    pipeline.peer.process.kill()
+    policy.runners.peer.process.kill()
     with pytest.raises(DreamZeroError, match="second GPU's process died"):
         session.step(CASE.observation(0))
 
 
 def test_a_second_gpu_holds_the_transformer_alone():
-    skeleton = load_pipeline(RANDOM_CHECKPOINT, "cpu", weights=False)
+    skeleton = read_checkpoint(ModelOptions(checkpoint=RANDOM_CHECKPOINT, device="cpu"))
     networks, tensors = skeleton.networks, list_tensors(RANDOM_CHECKPOINT)
-    install(networks, tensors, torch.device("cpu"), skeleton.plan, encoders=False)
+    install(networks, tensors, torch.device("cpu"), RunPlan(), encoders=False)
     held = {name.split(".")[0] for name, x in networks.named_parameters() if not x.is_meta}
     assert held == {"transformer"}
 
@@ -103,18 +106,18 @@ def test_video_that_runs_out_of_memory_is_refused_and_the_episode_goes_on(policy
 
     session = policy.session()
     session.step(CASE.observation(0))
-    hook = policy._pipeline.networks.vae.autoencoder.decoder.register_forward_hook(fail)
+    hook = policy.networks.vae.autoencoder.decoder.register_forward_hook(fail)
     with hook, pytest.raises(DreamZeroError, match="no room to decode"):
         session.decode_video()
     assert_close(session.step(CASE.observation(1)).absolute, CASE.golden["actions"][1], 1e-4)
 
 
 def test_a_known_instruction_is_not_encoded_again_and_grey_frames_wait_for_a_pause():
-    pipeline = load_pipeline(RANDOM_CHECKPOINT, "cpu")
-    engine, texts, frames = LocalEngine(pipeline, Sampling()), [], []
+    policy = load_policy()
+    engine, texts, frames = LocalEngine(policy, Sampling()), [], []
     engine.warm_up([CASE.observation(0).instruction])
-    pipeline.networks.text_encoder.register_forward_hook(lambda *_: texts.append(1))
-    pipeline.networks.vae.autoencoder.encoder.register_forward_hook(lambda *_: frames.append(1))
+    policy.networks.text_encoder.register_forward_hook(lambda *_: texts.append(1))
+    policy.networks.vae.autoencoder.encoder.register_forward_hook(lambda *_: frames.append(1))
     counts = []
     for work in (
         lambda: engine.infer(CASE.observation(0), True),
@@ -128,13 +131,13 @@ def test_a_known_instruction_is_not_encoded_again_and_grey_frames_wait_for_a_pau
 
 
 def test_the_branches_share_the_images_keys_and_the_first_blocks_self_attention():
-    pipeline, calls = load_pipeline(RANDOM_CHECKPOINT, "cpu"), []
-    pipeline.batched = False
-    first, second, _ = pipeline.networks.transformer.layers
+    policy = with_batching(load_policy(), False)
+    calls = []
+    first, second, _ = policy.networks.transformer.layers
     layers = {"image": first.cross_attn.k_img, "0": first.self_attn.o, "1": second.self_attn.o}
     for name, layer in layers.items():
         layer.register_forward_hook(lambda *_, name=name: calls.append(name))
-    Policy(pipeline).session().step(CASE.observation(0))
+    policy.session().step(CASE.observation(0))
     # Two prefills, and 8 + 7 denoising passes.
     assert [calls.count(name) for name in layers] == [1, 2 + 8, 2 + 15]
 

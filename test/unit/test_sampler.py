@@ -7,8 +7,7 @@ import torch
 from diffusers import UniPCMultistepScheduler
 
 from dreamzero_ros import DreamZeroError, Policy, Sampling
-from dreamzero_ros.policy.sampler import VideoAndActions, denoise, noise_levels
-from dreamzero_ros.policy.solver import solve, to_timesteps
+from dreamzero_ros.policy.sampler import VideoAndActions, denoise, noise_levels, solve, to_timesteps
 from support.reference import PORTABLE, Case, assert_close
 
 CASE = Case("mask8", PORTABLE)

@@ -7,7 +7,7 @@ import pytest
 
 from dreamzero_ros import DreamZeroError, Sampling
 from dreamzero_ros.engine.scheduler import MAX_DEADLINE, MAX_WAITING, Scheduler
-from support.reference import PORTABLE, Case, assert_close
+from support.reference import PORTABLE, Case, assert_close, with_batching
 
 CASE = Case("mask8", PORTABLE)
 FIRST, SECOND = CASE.observation(0), CASE.observation(1)
@@ -25,10 +25,9 @@ SETTINGS = [
 
 
 @pytest.fixture
-def scheduler(policy, monkeypatch):
+def scheduler(policy):
     """One chunk at a time, on a clock that the test moves."""
-    monkeypatch.setattr(policy._pipeline, "batched", False)
-    scheduler = Scheduler(policy._pipeline, lambda: scheduler.now)
+    scheduler = Scheduler(with_batching(policy, False), lambda: scheduler.now)
     scheduler.now = 0
     return scheduler
 
@@ -39,19 +38,21 @@ def finish(scheduler, future):
     return future.result()
 
 
-def test_eight_interleaved_sessions_equal_their_solo_runs(policy, scheduler):
+def test_eight_interleaved_sessions_equal_their_solo_runs(policy):
+    policy_alone = with_batching(policy, False)
     calls = [
         [replace(CASE.observation(i), instruction="move " * (1 + n)) for i in range(2 + n % 2)]
         for n in range(8)
     ]
     solo = []
     for sampling, observations in zip(SETTINGS, calls, strict=True):
-        session = policy.session(sampling)
+        session = policy_alone.session(sampling)
         solo.append([session.step(observation) for observation in observations])
 
-    policy._pipeline.batched, batches, aborts = True, [], 0
-    hook = policy._pipeline.networks.transformer.register_forward_pre_hook(
-        lambda _, inputs: batches.append((inputs[3], {place.position for place in inputs[4]}))
+    scheduler = Scheduler(with_batching(policy, True), lambda: 0)
+    batches, aborts = [], 0
+    hook = policy.networks.transformer.register_forward_pre_hook(
+        lambda _, inputs: batches.append((inputs[3], {part.start_frame for part in inputs[4]}))
     )
     sessions, generator = [policy.session(s) for s in SETTINGS], np.random.default_rng(0)
     chunks, futures, doomed = [[] for _ in calls], {}, dict.fromkeys(range(8), 2)
@@ -59,7 +60,7 @@ def test_eight_interleaved_sessions_equal_their_solo_runs(policy, scheduler):
         for n, session in enumerate(sessions):
             if n not in futures and len(chunks[n]) < len(calls[n]) and generator.random() < 0.6:
                 wrong = len(chunks[n]) == 1 and n in doomed  # Its pictures must leave no trace.
-                job = session._job(calls[n][0 if wrong else len(chunks[n])])
+                job = session.job(calls[n][0 if wrong else len(chunks[n])])
                 futures[n] = scheduler.submit(job, generator.random())
         scheduler.step()
         for n, future in list(futures.items()):
@@ -86,41 +87,39 @@ def test_eight_interleaved_sessions_equal_their_solo_runs(policy, scheduler):
 
 def test_no_pass_runs_after_an_abort(policy, scheduler):
     session, passes = policy.session(), []
-    future = scheduler.submit(session._job(FIRST), 1)
+    future = scheduler.submit(session.job(FIRST), 1)
     scheduler.step()
     scheduler.step()
-    with policy._pipeline.networks.transformer.head.register_forward_hook(
-        lambda *_: passes.append(1)
-    ):
+    with policy.networks.transformer.head.register_forward_hook(lambda *_: passes.append(1)):
         assert future.cancel()
         scheduler.step()
     assert passes == []
 
 
 def test_an_earlier_deadline_overtakes_a_chunk_that_has_begun(policy, scheduler):
-    slow = scheduler.submit(policy.session(Sampling(2))._job(FIRST), 5)
+    slow = scheduler.submit(policy.session(Sampling(2)).job(FIRST), 5)
     scheduler.step()
-    finish(scheduler, scheduler.submit(policy.session(Sampling(4))._job(FIRST), 1))
+    finish(scheduler, scheduler.submit(policy.session(Sampling(4)).job(FIRST), 1))
     assert not slow.done()
     assert finish(scheduler, slow).steps_ran == (0, 1)
 
 
 def test_a_client_that_is_always_urgent_starves_no_other(policy, scheduler):
     patient, greedy = (
-        scheduler.submit(policy.session(QUICK)._job(FIRST), 1e9),
+        scheduler.submit(policy.session(QUICK).job(FIRST), 1e9),
         policy.session(QUICK),
     )
     while not patient.done():
-        finish(scheduler, scheduler.submit(greedy._job(FIRST), -1e9))
+        finish(scheduler, scheduler.submit(greedy.job(FIRST), -1e9))
         assert scheduler.now <= MAX_DEADLINE
         scheduler.now += 20
 
 
 def test_a_newer_observation_replaces_a_waiting_one_and_not_a_running_one(policy, scheduler):
     session = policy.session()
-    running = scheduler.submit(session._job(FIRST), 1)
+    running = scheduler.submit(session.job(FIRST), 1)
     scheduler.step()
-    older, newer = (scheduler.submit(session._job(call), 0) for call in (FIRST, SECOND))
+    older, newer = (scheduler.submit(session.job(call), 0) for call in (FIRST, SECOND))
     with pytest.raises(DreamZeroError, match="newer observation replaced"):
         older.result(0)
     assert_close(finish(scheduler, newer).absolute, CASE.golden["actions"][1], 1e-4)
@@ -128,8 +127,8 @@ def test_a_newer_observation_replaces_a_waiting_one_and_not_a_running_one(policy
 
 
 def test_a_full_queue_refuses(policy, scheduler):
-    futures = [scheduler.submit(policy.session()._job(FIRST), 1) for _ in range(MAX_WAITING)]
+    futures = [scheduler.submit(policy.session().job(FIRST), 1) for _ in range(MAX_WAITING)]
     with pytest.raises(DreamZeroError, match="64 requests are waiting"):
-        scheduler.submit(policy.session()._job(FIRST), 1)
+        scheduler.submit(policy.session().job(FIRST), 1)
     futures[0].cancel()
-    assert finish(scheduler, scheduler.submit(policy.session(QUICK)._job(FIRST), 0)).restarted
+    assert finish(scheduler, scheduler.submit(policy.session(QUICK).job(FIRST), 0)).restarted

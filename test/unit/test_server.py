@@ -5,13 +5,13 @@ import os
 import socket
 import subprocess
 import threading
-import time
 from contextlib import contextmanager
 from dataclasses import replace
 
 import msgpack
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -20,9 +20,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from dreamzero_ros import Sampling
 from dreamzero_ros.cli import main
 from dreamzero_ros.engine import wire
-from dreamzero_ros.policy.loading import load_pipeline
+from dreamzero_ros.serving.conversation import Conversation
 from dreamzero_ros.serving.server import Server
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, ROOT, Case, assert_close
+from support.reference import PORTABLE, ROOT, Case, assert_close, load_policy
 from support.servers import KEYS, Client, eventually, get, in_thread, message
 
 CASE = Case("mask8", PORTABLE)
@@ -32,13 +32,13 @@ OPENPI = ROOT / ".venv" / "openpi" / "bin" / "python"
 
 
 @pytest.fixture(scope="module")
-def pipeline():
-    return load_pipeline(RANDOM_CHECKPOINT, "cpu")
+def policy():
+    return load_policy()
 
 
 @pytest.fixture(scope="module")
-def url(pipeline):
-    with in_thread(Server(pipeline, Sampling()).listening("127.0.0.1", 0)) as url:
+def url(policy):
+    with in_thread(Server(policy, Sampling()).listening("127.0.0.1", 0)) as url:
         yield url
 
 
@@ -53,19 +53,32 @@ def quick(index, **more):
 
 
 @contextmanager
-def held_in_a_pass(pipeline):
-    """Gives an event that is set once the model is in a denoising pass, which it cannot leave."""
+def held_in_a_pass(policy, messages):
+    """Gives an event that is set once the model is in a denoising pass.
+
+    The model stays there until the block has ended and the server has acted on so many messages.
+    """
     arrived, released = threading.Event(), threading.Event()
+    act, acted = Conversation._act, []
 
     def hold(*_):
         arrived.set()
         released.wait()
 
-    with pipeline.networks.transformer.register_forward_pre_hook(hold):
+    async def counted(conversation, content):
+        reply = await act(conversation, content)
+        acted.append(content)
+        return reply
+
+    with (
+        policy.networks.transformer.register_forward_pre_hook(hold),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(Conversation, "_act", counted)
         try:
             yield arrived
+            eventually(lambda: len(acted) == messages)
         finally:
-            time.sleep(0.3)  # For the server to read what was sent meanwhile.
             released.set()
 
 
@@ -110,9 +123,9 @@ def test_outputs_come_on_request(client):
     assert [reply[name].shape for name in names] == shapes
 
 
-def test_an_abort_and_a_newer_observation_leave_no_trace(pipeline, client):
+def test_an_abort_and_a_newer_observation_leave_no_trace(policy, client):
     client.call(quick(0))
-    with held_in_a_pass(pipeline) as arrived:
+    with held_in_a_pass(policy, messages=4) as arrived:
         client.send(message(CALLS[2]))
         assert arrived.wait(30)
         for content in ({"endpoint": "abort"}, message(CALLS[0]), message(CALLS[1])):
@@ -125,9 +138,9 @@ def test_an_abort_and_a_newer_observation_leave_no_trace(pipeline, client):
     assert_close(client.receive()["actions"], GOLDEN[1], 1e-4)
 
 
-def test_the_client_is_told_when_its_history_is_lost(pipeline, client):
+def test_the_client_is_told_when_its_history_is_lost(policy, client):
     client.call(quick(0))
-    with held_in_a_pass(pipeline) as arrived:
+    with held_in_a_pass(policy, messages=2) as arrived:
         client.send(message(CALLS[1], prompt="something else"))
         assert arrived.wait(30)
         client.send({"endpoint": "abort"})
@@ -147,35 +160,35 @@ def test_a_session_moves_to_another_connection_with_its_events(url, client):
 
 
 def test_a_full_server_refuses_and_a_dropped_client_frees_its_place(
-    url, pipeline, client, monkeypatch
+    url, policy, client, monkeypatch
 ):
-    eventually(lambda: len(pipeline.slots) == 0)
-    monkeypatch.setattr(pipeline.slots, "capacity", 1)
+    eventually(lambda: len(policy.slots) == 0)
+    monkeypatch.setattr(policy.slots, "capacity", 1)
     with Client(url) as other:
         other.call(quick(0))
         assert "room for 1 sessions" in client.call(quick(0))
         other.send(message(CALLS[1]))
         other.socket.socket.shutdown(socket.SHUT_RDWR)
-    eventually(lambda: len(pipeline.slots) == 0)
+    eventually(lambda: len(policy.slots) == 0)
     assert client.call(quick(0))["restarted"]
 
 
-def test_health_fails_when_inference_does_and_recovers_by_itself(url, pipeline, client):
+def test_health_fails_when_inference_does_and_recovers_by_itself(url, policy, client):
     assert "lacks observation/" in client.call({"prompt": "a"})
     assert get(url, "/healthz") == (200, "OK\n")
-    with pipeline.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
+    with policy.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
         assert "the server failed: ZeroDivisionError" in client.call(quick(0))
         assert get(url, "/healthz")[0] == 503
     eventually(lambda: get(url, "/healthz")[0] == 200)
 
 
 def test_health_recovers_while_all_slots_are_taken_and_the_history_stays(
-    url, pipeline, client, monkeypatch
+    url, policy, client, monkeypatch
 ):
-    eventually(lambda: len(pipeline.slots) == 0)
-    monkeypatch.setattr(pipeline.slots, "capacity", 1)
+    eventually(lambda: len(policy.slots) == 0)
+    monkeypatch.setattr(policy.slots, "capacity", 1)
     client.call(message(CALLS[0]))
-    with pipeline.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
+    with policy.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
         assert "the server failed" in client.call(message(CALLS[1]))
         assert get(url, "/healthz")[0] == 503
     eventually(lambda: get(url, "/healthz")[0] == 200)
@@ -185,8 +198,8 @@ def test_health_recovers_while_all_slots_are_taken_and_the_history_stays(
 
 
 def test_the_grey_pictures_are_encoded_between_requests_and_in_the_warm_ups_thread():
-    pipeline, threads = load_pipeline(RANDOM_CHECKPOINT, "cpu"), []
-    encoder, server = pipeline.networks.vae.autoencoder.encoder, Server(pipeline, Sampling(1))
+    policy, threads = load_policy(), []
+    encoder, server = policy.networks.vae.autoencoder.encoder, Server(policy, Sampling(1))
     encoder.register_forward_hook(lambda *_: threads.append(threading.current_thread()))
     server.warm_up((), 1)
     warming = len(threads)
@@ -198,15 +211,33 @@ def test_the_grey_pictures_are_encoded_between_requests_and_in_the_warm_ups_thre
     assert len(set(threads)) == 1
 
 
-def test_without_room_the_video_is_refused_and_never_the_chunk(pipeline, client, monkeypatch):
-    monkeypatch.setattr(pipeline, "plan", replace(pipeline.plan, sessions_beside_decoding=1))
-    client.call(message(CALLS[0]))
-    assert "serve with --max-sessions 1" in client.call(message(CALLS[1], outputs=["video"]))
-    assert_close(client.call(message(CALLS[1]))["actions"], GOLDEN[1], 1e-4)
+def test_without_room_the_video_is_refused_and_never_the_chunk(policy):
+    cramped = replace(policy, plan=replace(policy.plan, sessions_beside_decoding=1))
+    server = Server(cramped, Sampling())
+    with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
+        client.call(message(CALLS[0]))
+        assert "serve with --max-sessions 1" in client.call(message(CALLS[1], outputs=["video"]))
+        assert_close(client.call(message(CALLS[1]))["actions"], GOLDEN[1], 1e-4)
 
 
-def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(pipeline):
-    server = Server(pipeline, Sampling.for_quality("realtime"))
+def test_only_the_models_thread_copies_a_clients_noise_to_the_device(policy, client, monkeypatch):
+    """A copy on the event loop would wait for the GPU, and hold up every other client."""
+    noise = [np.full(shape, 0.25, np.float32) for shape in policy.noise_shapes]
+    copiers = []
+    to = torch.Tensor.to
+
+    def watched(tensor, *arguments, **options):
+        if tensor.numel() and bool((tensor == 0.25).all()):
+            copiers.append(threading.current_thread().name)
+        return to(tensor, *arguments, **options)
+
+    monkeypatch.setattr(torch.Tensor, "to", watched)
+    assert client.call(quick(0, noise=noise))["restarted"]
+    assert set(copiers) == {"model"}
+
+
+def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(policy):
+    server = Server(policy, Sampling.for_quality("realtime"))
     with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
         lossless = client.call(message(CALLS[0], sampling={"quality": "lossless"}))
         unguided = client.call(message(CALLS[1], sampling={"guidance": 1}, outputs=["steps_ran"]))
@@ -214,9 +245,9 @@ def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(pipelin
     assert list(unguided["steps_ran"]) == [0, 1, 6, 11]
 
 
-def test_a_token_guards_all_but_health_and_browsers_are_refused(pipeline, url):
+def test_a_token_guards_all_but_health_and_browsers_are_refused(policy, url):
     key = {"Authorization": "Api-Key secret"}
-    with in_thread(Server(pipeline, Sampling(), "secret").listening("127.0.0.1", 0)) as locked:
+    with in_thread(Server(policy, Sampling(), "secret").listening("127.0.0.1", 0)) as locked:
         wrong = ("Api-Key secre", "Bearer secre", "Bearer", "Basic secret", "secret")
         for headers in ({}, *({"Authorization": value} for value in wrong)):
             with pytest.raises(InvalidStatus, match="401"):
@@ -287,10 +318,9 @@ def test_malformed_and_oversized_messages_are_refused_while_another_client_carri
     keys = st.sampled_from(
         [*sound, "endpoint", "session_id", "noise", "outputs", "deadline", "seed"]
     )
-    # The missing state makes it wrong whatever the rest is, and is looked at last.
-    broken = st.builds(
-        lambda key, value: sound | {"observation/joint_position": None} | {key: value}, keys, junk
-    )
+    # One of the two missing states makes it wrong whatever is drawn, and they are looked at last.
+    stateless = sound | {"observation/joint_position": None, "observation/gripper_position": None}
+    broken = st.builds(lambda key, value: stateless | {key: value}, keys, junk)
     endpoints = st.sampled_from(["instruct", "import"])
     others = st.fixed_dictionaries(
         {"endpoint": endpoints, "prompt": junk, "after_chunks": st.floats()}

@@ -12,28 +12,26 @@ import pytest
 
 from dreamzero_ros import Observation, Sampling
 from dreamzero_ros.engine import wire
-from dreamzero_ros.policy import Session
-from dreamzero_ros.policy.loading import load_pipeline
 from dreamzero_ros.serving import histories
 from dreamzero_ros.serving.server import Server
-from support.reference import RANDOM_CHECKPOINT, assert_close
+from support.reference import assert_close, load_policy
 from support.servers import KEYS, Client, eventually, in_thread
 
 SAMPLING, TOKEN = Sampling(steps=1), "t" * 16
 
 
-@pytest.fixture(scope="module")
-def pipeline():
-    return load_pipeline(RANDOM_CHECKPOINT, "cpu")
+@pytest.fixture
+def policy():
+    return load_policy()
 
 
 @pytest.fixture
-def connect(pipeline, monkeypatch):
+def connect(policy, monkeypatch):
     """Starts a server with so many slots, and gives a function that connects to it."""
 
     def start(slots, **options):
-        monkeypatch.setattr(pipeline, "slots", type(pipeline.slots)(slots))
-        server = Server(pipeline, SAMPLING, TOKEN, **options)
+        monkeypatch.setattr(policy.slots, "capacity", slots)
+        server = Server(policy, SAMPLING, TOKEN, **options)
         url = stack.enter_context(in_thread(server.listening("127.0.0.1", 0)))
         headers = {"Authorization": f"Bearer {TOKEN}"}
         return lambda: stack.enter_context(Client(url, additional_headers=headers))
@@ -59,16 +57,16 @@ def request(robot, call, dtype=np.float32, **more):
 @pytest.fixture(scope="module")
 def solo():
     """A robot's actions at these calls of an episode, with a model to itself and no server."""
-    own = load_pipeline(RANDOM_CHECKPOINT, "cpu")
+    own = load_policy()
     views, states = (
-        wire.view_keys(own.transforms.embodiment),
-        wire.state_keys(own.transforms.embodiment),
+        wire.view_keys(own.embodiment),
+        wire.state_keys(own.embodiment),
     )
 
     @cache
     def run(robot, calls):
         actions = []
-        with Session(own, SAMPLING, None) as session:
+        with own.session(SAMPLING) as session:
             for sent in (request(robot, call) for call in calls):
                 images = {view: sent[key] for view, key in views.items()}
                 state = {name: sent[key] for name, key in states.items()}
@@ -90,15 +88,15 @@ def test_a_history_shows_in_the_actions(solo):
 
 
 @pytest.mark.parametrize("slots", [1, 2, 8])
-def test_each_of_robolabs_environments_equals_its_solo_run(connect, pipeline, solo, slots):
+def test_each_of_robolabs_environments_equals_its_solo_run(connect, policy, solo, slots):
     client = connect(slots)()
     rounds = [[client.call(request(robot, call)) for robot in range(3)] for call in range(3)]
     for robot, actions in enumerate(zip(*rounds, strict=True)):
         assert_close(actions, solo(robot, 0, 1, 2), 1e-4)
-    assert len(pipeline.slots) == min(slots, 3)
+    assert len(policy.slots) == min(slots, 3)
     ids = [f"robot {robot}" for robot in range(3)]
     assert client.call({"endpoint": "reset", "session_ids": ids}) == "reset successful"
-    assert len(pipeline.slots) == 0
+    assert len(policy.slots) == 0
     assert restarts(client, 0, 0)
 
 
@@ -139,23 +137,23 @@ def test_a_message_without_an_id_never_continues_another_history_after_a_reset(c
     assert restarts(client, 2, 0)
 
 
-def test_a_new_id_for_each_episode_holds_one_slot(connect, pipeline):
+def test_a_new_id_for_each_episode_holds_one_slot(connect, policy):
     new_client = connect(2)
     client, other = new_client(), new_client()
     for episode in range(3):
         client.send(request(episode, 0))
     assert [client.receive().shape for _ in range(3)] == [(24, 8)] * 3
-    assert len(pipeline.slots) == 1
+    assert len(policy.slots) == 1
     assert restarts(other, 0, 0)
 
 
-def test_all_slots_of_a_connection_go_with_it(connect, pipeline):
+def test_all_slots_of_a_connection_go_with_it(connect, policy):
     client = connect(2)()
     for robot in (0, 1, 0):
         client.call(request(robot, 0))
-    assert len(pipeline.slots) == 2
+    assert len(policy.slots) == 2
     client.socket.close()
-    eventually(lambda: len(pipeline.slots) == 0)
+    eventually(lambda: len(policy.slots) == 0)
 
 
 def test_export_import_and_instruct_go_by_id(connect, solo):
@@ -186,11 +184,11 @@ def test_parked_histories_are_bounded_and_a_loss_is_told_to_who_parked_most(conn
     assert restarts(greedy, 0, 1)
 
 
-def test_a_history_that_could_not_be_resumed_is_kept_for_the_next_try(connect, pipeline, solo):
+def test_a_history_that_could_not_be_resumed_is_kept_for_the_next_try(connect, policy, solo):
     client = connect(1)()
     for robot in range(2):
         client.call(request(robot, 0))
-    with pipeline.networks.image_encoder.register_forward_hook(lambda *_: 1 / 0):
+    with policy.networks.image_encoder.register_forward_hook(lambda *_: 1 / 0):
         assert "the server failed" in client.call(request(0, 1))
     for robot in range(2):
         assert_close(client.call(request(robot, 1)), solo(robot, 0, 1, 2)[1], 1e-4)

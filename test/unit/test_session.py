@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dreamzero_ros import DreamZeroError, Sampling
+from dreamzero_ros.policy.episode import History
 from support.reference import CAMERAS, PORTABLE, Case, assert_close
 
 CASE = Case("mask8", PORTABLE)
@@ -102,10 +103,11 @@ def with_view(picture):
 )
 def test_a_bad_observation_is_refused_and_nothing_is_lost(policy, observation, words):
     session = policy.session()
-    session._episode.window = window = object()
+    window = object()
+    session._episode.restore(History(window=window))
     with pytest.raises(DreamZeroError, match=words):
         session.step(observation)
-    assert session._episode.window is window
+    assert session._episode.history.window is window
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_a_paused_simulator_is_called_that_and_a_silent_driver_in_one_is_not(pau
 
 def report_reference(rig, offset=0.0, skew=0):
     rig.release = None
-    positions = dict(zip(ARM, rig.arm.reference(rig.time) + offset, strict=True))
+    positions = dict(zip(ARM, rig.arm.setpoint(rig.time) + offset, strict=True))
     state = ControllerState(rig.time + skew, positions)
     rig.supervisor.watchdog.add_controller("panda_arm_controller", state, rig.now)
 
@@ -224,7 +224,7 @@ def test_a_blocked_arm_is_eased_back_to_where_it_is(controller):
     rig.arm.blocked = True
     rig.run(4, policy)
     assert "tracking error: panda_joint1" in rig.report.reason
-    assert_close(rig.arm.reference(rig.time), rig.arm.position, 0.005)
+    assert_close(rig.arm.setpoint(rig.time), rig.arm.position, 0.005)
     assert is_still(rig)
     check(rig)
 

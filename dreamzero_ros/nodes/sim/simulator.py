@@ -137,7 +137,7 @@ class Simulator(Node):
     def _controller_state(self, now: int) -> Any:
         arm = self.arm
         state = ControllerStateMessage(joint_names=arm.names)
-        state.reference.positions = doubles(arm.reference(now))
+        state.reference.positions = doubles(arm.setpoint(now))
         state.reference.time_from_start = duration_message(arm.trajectory_time(now))
         state.feedback.time_from_start = duration_message(now - arm.trajectory_stamp)
         if hasattr(state, "speed_scaling_factor"):

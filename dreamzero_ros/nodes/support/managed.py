@@ -23,16 +23,22 @@ from dreamzero_ros.nodes.support.diagnostics import WARN, Diagnostics
 from dreamzero_ros.nodes.support.subscriptions import QUIET_PUBLISHER
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.heap import frozen_heap
+from dreamzero_ros.schema.parameters import parameters_of
 
 _WIND_DOWN_SECONDS = 4.0
 
 
 class ManagedNode(LifecycleNode):
-    """Subclasses register on `stack` how to undo each thing that they set up."""
+    """A lifecycle node whose set-up is undone for it.
 
-    def __init__(self, name: str, table: dict[str, parameters.Parameter]) -> None:
+    In `configure` and `activate`, a subclass registers on `stack` how to undo each thing that it
+    sets up. Cleaning up, deactivating and a transition that fails all unwind that stack.
+    """
+
+    def __init__(self, name: str, options: type | None = None) -> None:
+        """`options` is the dataclass that declares the node's parameters."""
         super().__init__(name)
-        self._table = table
+        self._table = parameters_of(options) if options else {}
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._configured: ExitStack | None = None
         self._active: ExitStack | None = None
@@ -40,7 +46,7 @@ class ManagedNode(LifecycleNode):
         self.crashed = False
         self.failure = ""
         """Why the last transition failed."""
-        parameters.declare(self, table)
+        parameters.declare(self, self._table)
         self.add_on_set_parameters_callback(self._only_while_unconfigured)
         self.diagnostics = Diagnostics(self)
         self.create_timer(0.5, self._report_unconfigured, clock=self._steady_clock)
@@ -49,7 +55,15 @@ class ManagedNode(LifecycleNode):
     def active(self) -> bool:
         return self._active is not None
 
-    def configure(self, settings: dict[str, Any], stack: ExitStack) -> None:
+    def parameter_values(self) -> dict[str, Any]:
+        """The parameters as ROS has them. `from_values` makes typed options of them."""
+        return parameters.values(self, self._table)
+
+    def interrupt(self) -> None:
+        """Have the node wind down in order, and the process end."""
+        self.interrupted = True
+
+    def configure(self, stack: ExitStack) -> None:
         raise NotImplementedError
 
     def activate(self, stack: ExitStack) -> None:
@@ -67,16 +81,18 @@ class ManagedNode(LifecycleNode):
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
+        """Treat an error in the body as a `crash`."""
         try:
             yield
         except Exception as error:
             self.crash(error)
 
     def now(self) -> int:
+        """The node's ROS time, in nanoseconds."""
         return int(self.get_clock().now().nanoseconds)
 
     def every(self, seconds: float, callback: Callable[[], None], stack: ExitStack) -> None:
-        """In steady time, so that it goes on when simulated time stands still."""
+        """Call `callback` periodically in steady time, which goes on when simulated time stands."""
         stack.callback(
             self.destroy_timer, self.create_timer(seconds, callback, clock=self._steady_clock)
         )
@@ -96,7 +112,7 @@ class ManagedNode(LifecycleNode):
         )
 
     def serve(self, kind: type, name: str, action: Callable[[], str], stack: ExitStack) -> None:
-        """A Trigger service. `action` returns its message, or refuses with a DreamZeroError."""
+        """Offer a Trigger service. `action` returns its message, or raises a DreamZeroError."""
 
         def respond(_: Any, response: Any) -> Any:
             try:
@@ -143,7 +159,7 @@ class ManagedNode(LifecycleNode):
 
     def _configure_and_freeze(self, stack: ExitStack) -> None:
         stack.callback(gc.collect)  # Last of all, so that cleaning up gives a model's memory back.
-        self.configure(parameters.values(self, self._table), stack)
+        self.configure(stack)
         gc.collect()
         stack.enter_context(frozen_heap())
 
@@ -169,12 +185,14 @@ class ManagedNode(LifecycleNode):
 
 
 def run(make_node: Callable[[], ManagedNode], arguments: Sequence[str]) -> int:
+    """Spin a node until it is interrupted, and wind it down. Returns the process's exit status."""
     # rclpy's own handlers would shut the context down before the last command is out.
     rclpy.init(args=[sys.argv[0], *arguments], signal_handler_options=SignalHandlerOptions.NO)
-    node, executor = make_node(), SingleThreadedExecutor()
+    node = make_node()
+    executor = SingleThreadedExecutor()
     executor.add_node(node)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: setattr(node, "interrupted", True))
+        signal.signal(number, lambda *_: node.interrupt())
     if node.get_parameter("autostart").value:
         transitions = (node.trigger_configure, node.trigger_activate)
         if not all(transition() == TransitionCallbackReturn.SUCCESS for transition in transitions):

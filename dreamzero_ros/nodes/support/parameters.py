@@ -1,4 +1,4 @@
-"""Declaring the settings of `schema.parameters` as ROS parameters."""
+"""Declaring the options of `schema.options` as ROS parameters."""
 
 from typing import Any
 
@@ -7,27 +7,32 @@ from rclpy.exceptions import ParameterException
 from rclpy.node import Node
 from rclpy.parameter import Parameter as RosParameter
 
+from dreamzero_ros.nodes.support.rclpy_internals import parameter_overrides
 from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.launching import OVERRIDE
-from dreamzero_ros.schema.parameters import MOTION, POLICY, Parameter
+from dreamzero_ros.schema.options import MotionNodeOptions, PolicyNodeOptions
+from dreamzero_ros.schema.parameters import Parameter, parameters_of
 
+_OF_EITHER_NODE = parameters_of(PolicyNodeOptions) | parameters_of(MotionNodeOptions)
 _FROM_ROS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 
 
 def declare(node: Node, parameters: dict[str, Parameter]) -> None:
-    given = node._parameter_overrides
+    """Declare these parameters, let launch arguments win over files, and refuse unknown names."""
+    given = parameter_overrides(node)
     for prefixed in [name for name in given if name.startswith(OVERRIDE)]:
         name = prefixed.removeprefix(OVERRIDE)
         given[name] = RosParameter(name, value=given.pop(prefixed).value)
         if node.has_parameter(name):  # rclpy has declared use_sim_time already.
             node.set_parameters([given[name]])
     # The other node's names are let through, because one file may address both as /**.
-    if unknown := [n for n in given if n not in POLICY | MOTION and not n.startswith(_FROM_ROS)]:
+    if unknown := [n for n in given if n not in _OF_EITHER_NODE and not n.startswith(_FROM_ROS)]:
         raise DreamZeroError(
             f"unknown parameter {listing(unknown)}; valid: {listing(parameters, 30)}"
         )
     for name, parameter in parameters.items():
-        default, limits = parameter.default, parameter.range
+        default = parameter.default
+        limits = parameter.range
         descriptor = ParameterDescriptor(description=parameter.help)
         if limits and isinstance(default, float):
             ends = {"from_value": float(limits[0]), "to_value": float(limits[1])}
@@ -45,4 +50,5 @@ def declare(node: Node, parameters: dict[str, Parameter]) -> None:
 
 
 def values(node: Node, parameters: dict[str, Parameter]) -> dict[str, Any]:
+    """The present value of each of these parameters, and of `use_sim_time`."""
     return {name: node.get_parameter(name).value for name in (*parameters, "use_sim_time")}

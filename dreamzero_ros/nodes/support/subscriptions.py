@@ -1,4 +1,4 @@
-"""Subscriptions that hear a publisher whatever its quality of service."""
+"""Subscriptions that hear a publisher whatever its QoS."""
 
 import math
 import time
@@ -8,6 +8,8 @@ from typing import Any
 from rclpy.callback_groups import CallbackGroup, ReentrantCallbackGroup
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from dreamzero_ros.nodes.support.rclpy_internals import take_message
 
 try:
     from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
@@ -21,12 +23,17 @@ QUIET_SUBSCRIPTION = SubscriptionEventCallbacks(use_default_callbacks=False)
 
 
 class _Unattended(ReentrantCallbackGroup):
+    """A callback group whose subscriptions the executor leaves alone, so that they are polled."""
+
     def can_execute(self, entity: object) -> bool:
         return False
 
 
 class AdaptiveQosSubscription:
-    """Reliable, which loses no large pictures, unless a publisher is best-effort."""
+    """A subscription whose QoS follows its publishers'.
+
+    It is reliable, which loses no large pictures, unless a publisher is best-effort.
+    """
 
     _group: CallbackGroup | None = None
 
@@ -53,7 +60,7 @@ class AdaptiveQosSubscription:
         self.refresh()
 
     def refresh(self, wanted: bool = True) -> None:
-        """Follow the publishers that there are now."""
+        """Follow the publishers that there are now, or unsubscribe while not `wanted`."""
         offers = [
             info.qos_profile for info in self._node.get_publishers_info_by_topic(self._resolved)
         ]
@@ -92,7 +99,10 @@ class AdaptiveQosSubscription:
 
 
 class PolledSubscription(AdaptiveQosSubscription):
-    """For fast topics. Waking the executor for each message at 1 kHz takes half a core."""
+    """A subscription that is read by `poll`, for fast topics.
+
+    Waking the executor for each message at 1 kHz would take half a core.
+    """
 
     _group = _Unattended()
 
@@ -100,8 +110,7 @@ class PolledSubscription(AdaptiveQosSubscription):
         """Run the callback for each message that is waiting, or until `seconds` have passed."""
         deadline = time.monotonic() + seconds
         for _ in range(self._depth if self._live else 0):
-            with self._live.handle:
-                taken = self._live.handle.take_message(self._kind, False)
+            taken = take_message(self._live)
             if taken is None:
                 return
             self._deliver(*taken)
@@ -113,7 +122,10 @@ class PolledSubscription(AdaptiveQosSubscription):
 
 
 class BestEffortSubscription(PolledSubscription):
-    """Best-effort, as ros2_control's are. The callback is also told when the message was sent."""
+    """A polled subscription that is always best-effort, as those of ros2_control are.
+
+    Its callback is also told when each message was sent.
+    """
 
     def _subscribe(self, qos: QoSProfile) -> Any:
         qos.reliability = ReliabilityPolicy.BEST_EFFORT

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Rotation(NamedTuple):
-    """Tokens × 1 × head size, after a batch axis if the rows are at different positions.
+    """RoPE's tables: tokens × 1 × head size, after a batch axis if its rows start at other frames.
 
     Both channels of a pair have its angle. The first one's sine is negated.
     """
@@ -25,19 +25,22 @@ def angles(positions: Tensor, channels: int) -> Tensor:
 
 
 def rotation(
-    head_dim: int, position: int, grid: tuple[int, int, int], actions: int, device: torch.device
+    head_dim: int, start_frame: int, grid: tuple[int, int, int], actions: int, device: torch.device
 ) -> Rotation:
-    """For a frames × rows × columns grid at `position`, then any actions and the state."""
+    """The tables for a frames × rows × columns grid at `start_frame`, then the actions and state.
+
+    `actions` is the number of action tokens, or 0 in a prefill.
+    """
     frames, rows, columns = grid
     spatial = 2 * (head_dim // 6)
     axes = (
-        angles(position + torch.arange(frames), head_dim - 2 * spatial)[:, None, None],
+        angles(start_frame + torch.arange(frames), head_dim - 2 * spatial)[:, None, None],
         angles(torch.arange(rows), spatial)[None, :, None],
         angles(torch.arange(columns), spatial)[None, None, :],
     )
     table = torch.cat([axis.expand(*grid, -1) for axis in axes], dim=-1).flatten(0, 2)
     if actions:
-        chunk = (position - 1) // frames
+        chunk = (start_frame - 1) // frames
         steps = torch.cat([chunk * actions + torch.arange(actions), torch.tensor([chunk])])
         table = torch.cat([table, angles(steps, head_dim)])
     cos = torch.stack([table.cos(), table.cos()], dim=-1)
@@ -46,6 +49,6 @@ def rotation(
 
 
 def rotate(x: Tensor, by: Rotation) -> Tensor:
-    """Turn each adjacent channel pair of batch × tokens × heads × head size."""
+    """Apply RoPE to batch × tokens × heads × head size, turning each adjacent pair of channels."""
     swapped = x.unflatten(-1, (-1, 2)).flip(-1).flatten(-2)
     return torch.addcmul(x * by.cos, swapped, by.sin).to(x.dtype)

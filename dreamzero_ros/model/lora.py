@@ -1,4 +1,4 @@
-"""Low-rank adapters, merged into their base while it is read."""
+"""LoRA adapters, which are merged into their base while it is read."""
 
 import pickle
 from functools import partial
@@ -14,7 +14,8 @@ from dreamzero_ros.model.shards import Stored, list_tensors
 from dreamzero_ros.schema.errors import CheckpointError
 
 _ADAPTED = TRANSFORMER + "base_model.model."
-_DOWN, _UP = ".lora_A.default.weight", ".lora_B.default.weight"
+_DOWN = ".lora_A.default.weight"
+_UP = ".lora_B.default.weight"
 _WAN_TRANSFORMER = "diffusion_pytorch_model"
 _WAN_PARTS = {TEXT: "models_t5_*.pth", CLIP: "models_clip_*.pth", VAE: "Wan2.*_VAE.pth"}
 
@@ -45,6 +46,7 @@ def complete_tensors(
 def _base_tensors(
     adapter: Path, base: str | Path | None, trained_from: str | None
 ) -> dict[str, Stored]:
+    """List the tensors of an adapter's base: a DreamZero checkpoint, or a Wan model's folder."""
     origin = f"the DreamZero checkpoint {trained_from}" if trained_from else "a Wan model"
     if base is None:
         raise CheckpointError(f"{adapter} is an adapter trained on {origin}; give that as base")
@@ -72,13 +74,16 @@ def _list_pth(path: Path) -> dict[str, Stored]:
 
 
 def _merge(tensors: dict[str, Stored], layer: str, config: Config) -> None:
+    """Replace a layer's weight and its two LoRA matrices by one tensor that is merged when read."""
     if config.lora_rank is None or config.lora_alpha is None:
         raise CheckpointError("the checkpoint has an adapter, but no lora_rank and lora_alpha")
     for key in (layer + _UP, layer + ".weight"):
         if key not in tensors:
             raise CheckpointError(f"the adapter's {layer + _DOWN} needs {key}, which is missing")
-    down, up = tensors.pop(layer + _DOWN), tensors.pop(layer + _UP)
-    weight, rank = tensors[layer + ".weight"], config.lora_rank
+    down = tensors.pop(layer + _DOWN)
+    up = tensors.pop(layer + _UP)
+    weight = tensors[layer + ".weight"]
+    rank = config.lora_rank
     if (up.shape, down.shape) != ((*weight.shape[:1], rank), (rank, *weight.shape[1:])):
         raise CheckpointError(
             f"the adapter of {layer} is {list(up.shape)} × {list(down.shape)}, which does not fit "
