@@ -12,7 +12,7 @@ def parameter_overrides(node: Node) -> dict[str, Parameter]:
 
     rclpy has no public way to list those that no declared parameter takes.
     """
-    return node._parameter_overrides
+    return node._parameter_overrides  # noqa: SLF001
 
 
 def take_message(subscription: Subscription) -> tuple[Any, dict[str, Any]] | None:
