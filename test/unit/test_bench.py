@@ -38,6 +38,7 @@ def test_the_sizes_are_the_real_ones(size):
     assert stored_shapes(networks) == used
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("quality", "memory", "tflop", "gib"),
     [("lossless", "offload", 875, 40), ("fast", "offload+int8+cache8", 460, 22)],
@@ -54,6 +55,7 @@ def test_the_14b_model_keeps_to_its_counted_budgets(quality, memory, tflop, gib,
     )
 
 
+@pytest.mark.heavy
 def test_the_14b_model_runs_a_window_with_the_right_shapes():
     checkpoint = skeleton("14b", torch.bfloat16)
     del checkpoint.networks.transformer.blocks[2:]  # They are alike, and the meta device is slow.
@@ -72,6 +74,7 @@ def test_the_14b_model_runs_a_window_with_the_right_shapes():
     )
 
 
+@pytest.mark.heavy
 def test_the_count_is_torchs_own_for_a_real_run(tmp_path):
     engine = LocalEngine(load_policy(), Sampling("mask4"))
     engine.infer(blank_observation(engine.embodiment), False)
@@ -85,6 +88,7 @@ def test_the_count_is_torchs_own_for_a_real_run(tmp_path):
     assert report["tflop_per_chunk"] == pytest.approx(counter.get_total_flops() / 4e12, rel=1e-3)
 
 
+@pytest.mark.heavy
 def test_a_timed_run_reports_its_stages_and_its_comparisons(tmp_path, capsys):
     report = bench(tmp_path, "--size", "tiny")
     stages = report["seconds_by_stage"]

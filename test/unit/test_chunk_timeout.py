@@ -12,6 +12,7 @@ from support.robots import profile
 from support.servers import server_like_a_jetson
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("timeouts", "warm_up", "timeout"),
     [({}, 13.2, 27), ({}, 0.5, 10), ({}, math.nan, 10), ({}, -1, 10), ({"chunk": 10}, 13.2, 10)],

@@ -47,6 +47,7 @@ def checking(robot, urdf=PANDA.urdf, srdf=""):
     return Limits.of(robot, Description(urdf) if urdf else None, srdf).collision_checking
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", cells.CELLS)
 def test_hostile_chunks_make_no_forbidden_contact_and_unchecked_they_do(name):
     cell = cells.CELLS[name]()
@@ -123,6 +124,7 @@ def test_gradients_and_levers_agree_with_the_distances():
         assert (abs(far - before) <= clearances.levers @ abs(0.3 * move) + 1e-4).all()
 
 
+@pytest.mark.heavy
 @needs_shared
 @pytest.mark.parametrize("controller", ["soft", "stiff"])
 @pytest.mark.parametrize(("name", "table"), [("blue_block", 0.0), ("green_towel", -0.15)])
@@ -145,6 +147,7 @@ def test_the_recorded_motion_is_neither_stopped_nor_changed(name, table, control
     assert_close(*paths, 0)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", TRIALS)
 def test_a_pick_and_place_puts_the_block_at_its_goal(name):
     distance, rig = run_trial(TRIALS[name])

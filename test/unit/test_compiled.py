@@ -21,6 +21,8 @@ from support.reference import (
     needs_shared,
 )
 
+pytestmark = pytest.mark.heavy
+
 CASE = Case("mask8", PORTABLE)
 
 

@@ -39,6 +39,7 @@ def evaluate(folder, *options, status=0):
     return json.loads((folder / "r.json").read_text()), Page(folder / "r.html")
 
 
+@pytest.mark.heavy
 def test_on_a_demo_recording_the_trained_model_beats_holding_still(tmp_path):
     options = ["--compare", "quality=fast", "--max-error-ratio", 0.25]
     summary, page = evaluate(tmp_path, RECORDING, "--checkpoint", demo.CHECKPOINT, *options)
@@ -51,6 +52,7 @@ def test_on_a_demo_recording_the_trained_model_beats_holding_still(tmp_path):
     assert kinds == {"The model's input", "The real video", "The predicted video"}
 
 
+@pytest.mark.heavy
 def test_a_comparison_leads_with_the_distance_from_lossless_and_says_why(tmp_path, capsys):
     options = ["--checkpoint", demo.CHECKPOINT, "--quality", "realtime"]
     summary, page = evaluate(tmp_path, RECORDING, *options, "--compare", "quality=lossless")
@@ -66,6 +68,7 @@ def test_a_comparison_leads_with_the_distance_from_lossless_and_says_why(tmp_pat
     assert [variant["distance_from_lossless"] for variant in summary["variants"]] == [None, None]
 
 
+@pytest.mark.heavy
 def test_commands_gaps_and_ranges_are_reported_and_text_stays_text(tmp_path):
     messages = generated(3.3)
     for topic, message in list(messages):
@@ -96,6 +99,7 @@ def test_commands_gaps_and_ranges_are_reported_and_text_stays_text(tmp_path):
     assert {source.partition(",")[0] for source in sources} == {"data:image/jpeg;base64"}
 
 
+@pytest.mark.heavy
 @needs_shared
 def test_the_errors_on_a_real_bag_are_those_of_the_references_actions(tmp_path):
     options = ["--checkpoint", CHECKPOINTS / "droid-tiny-lowres"]

@@ -35,24 +35,28 @@ def test_portable_case_matches(name, video):
     check_case(Case(name, PORTABLE), video=video)
 
 
+@pytest.mark.heavy
 @needs_shared
 @pytest.mark.parametrize("name", CASES)
 def test_case_matches(name):
     check_case(Case(name))
 
 
+@pytest.mark.heavy
 @needs_shared
 @pytest.mark.parametrize("name", ["short-mask5", "rollout-dynamic"])
 def test_actions_are_the_same_without_the_last_negative_pass(name):
     check_case(Case(name), video=False)
 
 
+@pytest.mark.heavy
 @needs_shared
 @pytest.mark.parametrize("base", ["wan-base-tiny", "droid-tiny"])
 def test_adapter_matches_on_either_form_of_its_base(base):
     check_case(Case("lora"), base=CHECKPOINTS / base)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("name", "folder"),
     [("mask8", PORTABLE), pytest.param("stages-lowres", REFERENCE, marks=needs_shared)],
@@ -64,6 +68,7 @@ def test_bfloat16_stays_within_the_smoke_bound(name, folder):
     assert np.sqrt(np.mean((actions - case.golden["actions_normalized"]) ** 2)) < 0.04
 
 
+@pytest.mark.heavy
 @needs_shared
 @torch.no_grad()
 def test_intermediates_match():

@@ -25,6 +25,8 @@ from support.reference import (
     with_batching,
 )
 
+pytestmark = pytest.mark.heavy
+
 CASE = Case("mask8", PORTABLE)
 GOLDEN = CASE.golden["actions"]
 

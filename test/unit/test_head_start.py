@@ -38,6 +38,7 @@ def first_frames(count, spoilt=None):
     return videos
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("spoilt", "stitched", "encoded"), [(None, 1, 1), (6, 2, 1), (4, 2, 3), (0, 2, 3)]
 )
@@ -54,6 +55,7 @@ def test_only_what_was_not_foreseen_is_left_and_a_wrong_guess_is_not_used(
     assert (work.count("stitch"), work.count("encode")) == (stitched, encoded)
 
 
+@pytest.mark.heavy
 def test_a_frame_that_differs_from_its_guess_by_one_bit_is_stitched_again(watched):
     engine, _, work = watched
     guess = first_frames(8)
@@ -73,6 +75,7 @@ def test_a_still_scene_is_encoded_only_once(watched):
     assert work.count("encode") == 3
 
 
+@pytest.mark.heavy
 def test_a_preparation_that_fails_loses_nothing(watched):
     engine, encoder, _ = watched
     engine.infer(FIRST, True)
@@ -94,6 +97,7 @@ def test_what_was_foreseen_for_one_instruction_does_not_reach_the_next(watched, 
     assert_close(engine.infer(other, False).absolute, expected, 1e-5)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("mode", "latency", "most"),
     [("stop_and_go", 0.5, 3), ("stop_and_go", 4, 3), ("continuous", 0.5, 9)],

@@ -26,6 +26,7 @@ def imported_by(statement):
     return subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
+@pytest.mark.heavy
 def test_the_nodes_and_the_command_line_import_no_torch():
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
     modules = imported_by(
@@ -34,6 +35,7 @@ def test_the_nodes_and_the_command_line_import_no_torch():
     assert "torch" not in modules
 
 
+@pytest.mark.heavy
 def test_the_policy_imports_no_ros():
     assert "rclpy" not in imported_by("from dreamzero_ros import Policy; import dreamzero_ros.cli")
 

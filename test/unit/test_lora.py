@@ -129,6 +129,7 @@ def test_one_layers_adapter_moves_the_actions_by_far_more_than_the_tolerance(
     assert abs(lacking - expected).max() > 10 * ACTIONS
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("infix", ["", ".base_layer"], ids=["older peft", "newer peft"])
 def test_an_adapter_saved_with_its_base_needs_no_other(
     base_weights, adapter_weights, expected, infix, tmp_path

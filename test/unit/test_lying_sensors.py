@@ -27,6 +27,7 @@ def travel(rig, since=0):
     return abs(np.diff(np.vstack(rig.references[since:]), axis=0)).sum(axis=0)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("seconds", [0.5, 5])
 @pytest.mark.parametrize("lie", LIES)
 def test_a_lie_about_an_arm_that_holds_is_a_fault_and_moves_nothing(lie, seconds):

@@ -223,6 +223,7 @@ def test_points_that_could_not_be_sent_in_time_leave_no_jump():
     assert is_still(rig)
 
 
+@pytest.mark.heavy
 @needs_shared
 @pytest.mark.parametrize("controller", ["soft", "stiff"])
 @pytest.mark.parametrize("name", ["blue_block", "green_towel"])

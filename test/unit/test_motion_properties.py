@@ -146,6 +146,7 @@ def draw_events(generator, names, ticks, most):
     return {int(generator.integers(ticks)): pick(generator, names) for _ in range(count)}
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("seed", range(60))
 def test_no_limit_is_exceeded_and_nothing_jumps(seed):
     generator = np.random.default_rng(seed)
@@ -196,6 +197,7 @@ def test_no_limit_is_exceeded_and_nothing_jumps(seed):
     check(rig)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("seed", range(15))
 def test_a_speed_slider_slows_the_arm_and_hardly_steps_its_reference(seed):
     generator = np.random.default_rng(seed)
@@ -217,6 +219,7 @@ def test_a_speed_slider_slows_the_arm_and_hardly_steps_its_reference(seed):
     assert rig.arm.largest_step < 1e-3
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("seed", range(5))
 def test_the_fingertip_never_leaves_its_box(seed, mode):

@@ -35,6 +35,7 @@ def test_an_unknown_tag_needs_its_prompt_and_then_gives_the_goldens(renamed, pol
     assert_close(own.session().step(CASE.observation(0)).absolute, CASE.golden["actions"][0], 1e-4)
 
 
+@pytest.mark.heavy
 def test_a_layout_places_the_views(renamed):
     def picture(layout):
         own = Policy.from_pretrained(renamed, "cpu", prompt="{instruction}", layout=layout)
@@ -49,6 +50,7 @@ def test_a_layout_places_the_views(renamed):
             picture(layout)
 
 
+@pytest.mark.heavy
 def test_a_profile_gives_the_prompt_and_another_horizon_and_rate_set_the_pace(renamed, tmp_path):
     def changed(content):
         if not isinstance(content, dict):

@@ -191,6 +191,7 @@ def test_another_server_that_does_not_fit_is_refused(options, words):
         pass
 
 
+@pytest.mark.heavy
 def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_later(policy):
     case, server = (
         Case("nine-frames", PORTABLE),

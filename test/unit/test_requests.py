@@ -56,6 +56,7 @@ def test_a_number_of_steps_is_its_sigmas_and_has_a_trajectory(policy):
     assert_close(noise_levels(0, Sampling(steps=16)), noise_levels(), 0)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("change", [{"seed": 2}, {"guidance": 2}, {"negative_prompt": "a cup"}])
 def test_a_setting_holds_for_its_request_alone(policy, change):
     session = policy.session(QUICK)
@@ -74,6 +75,7 @@ def test_an_instruction_in_no_known_form_is_refused(policy, instruction):
         policy.session().step(replace(FIRST, instruction=instruction))
 
 
+@pytest.mark.heavy
 def test_an_instruction_takes_effect_after_its_chunks_and_its_id_is_echoed(policy):
     session = policy.session(Sampling(steps=1))
     with pytest.raises(DreamZeroError, match="there is no instruction"):
@@ -145,6 +147,7 @@ def exported(policy):
     return session.export()
 
 
+@pytest.mark.heavy
 def test_an_imported_session_goes_on_with_its_settings_and_events(exported):
     session = Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu", memory="offload").import_session(
         exported

@@ -32,6 +32,7 @@ from support.reference import (
 CASE = Case("mask8", PORTABLE)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "options", [{"memory": "offload"}, {"attention": "math"}, {"attention": "flash"}], ids=str
 )
@@ -39,6 +40,7 @@ def test_a_lossless_option_keeps_the_goldens(options):
     check_case(CASE, **options)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("memory", ["cache8", "int8", "offload+fp8+cache8", "w8a8", "nvfp4"])
 def test_quantization_takes_effect_and_stays_near(memory):
     pytest.importorskip("torchao")
@@ -65,6 +67,7 @@ def test_a_row_of_zeros_among_the_weights_or_the_inputs_gives_the_bias(kind):
     assert_close(y[:, 3], layer.bias[3].expand(20), 1e-6)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("video", [True, False])
 @pytest.mark.parametrize("batched", [True, False])
 def test_guidance_keeps_the_goldens_batched_or_not(video, batched):
@@ -79,6 +82,7 @@ def test_guidance_keeps_the_goldens_batched_or_not(video, batched):
     assert batches == ({1} if not batched else {2} if video else {1, 2})
 
 
+@pytest.mark.heavy
 def test_two_processes_keep_the_goldens_and_a_dead_one_is_an_error():
     policy = load_policy(device="cpu,cpu")
     session, other = policy.session(), policy.session()
@@ -112,6 +116,7 @@ def test_video_that_runs_out_of_memory_is_refused_and_the_episode_goes_on(policy
     assert_close(session.step(CASE.observation(1)).absolute, CASE.golden["actions"][1], 1e-4)
 
 
+@pytest.mark.heavy
 def test_a_known_instruction_is_not_encoded_again_and_grey_frames_wait_for_a_pause():
     policy = load_policy()
     engine, texts, frames = LocalEngine(policy, Sampling()), [], []

@@ -68,6 +68,7 @@ def test_guiding_all_the_steps_that_matter_is_lossless_and_fewer_is_not(policy):
     assert abs(actions(6) - CASE.golden["actions"][0]).max() > 1e-4
 
 
+@pytest.mark.heavy
 def test_a_policys_quality_is_that_of_its_sessions_and_survives_an_export():
     policy = Policy.from_pretrained(CASE.checkpoint, "cpu", quality="realtime")
     session = policy.session()

@@ -38,6 +38,7 @@ def finish(scheduler, future):
     return future.result()
 
 
+@pytest.mark.heavy
 def test_eight_interleaved_sessions_equal_their_solo_runs(policy):
     policy_alone = with_batching(policy, False)
     calls = [
@@ -104,6 +105,7 @@ def test_an_earlier_deadline_overtakes_a_chunk_that_has_begun(policy, scheduler)
     assert finish(scheduler, slow).steps_ran == (0, 1)
 
 
+@pytest.mark.heavy
 def test_a_client_that_is_always_urgent_starves_no_other(policy, scheduler):
     patient, greedy = (
         scheduler.submit(policy.session(QUICK).job(FIRST), 1e9),

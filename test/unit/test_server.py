@@ -82,6 +82,7 @@ def held_in_a_pass(policy, messages):
             released.set()
 
 
+@pytest.mark.heavy
 @pytest.mark.skipif(not OPENPI.exists(), reason="`make test` has not installed openpi-client")
 def test_the_real_openpi_client_gets_the_golden_actions(url, tmp_path):
     for index, call in enumerate(CALLS):
@@ -107,6 +108,7 @@ def test_the_references_client_gets_its_handshake_a_bare_array_and_its_reset(cli
     assert client.call(quick(1))["restarted"]
 
 
+@pytest.mark.heavy
 def test_a_session_id_begins_an_episode_and_reaches_no_other_connection(url, client):
     client.call(quick(0, session_id="a"))
     with Client(url) as other:
@@ -147,6 +149,7 @@ def test_the_client_is_told_when_its_history_is_lost(policy, client):
     assert "no history now: the next chunk restarts" in client.receive()
 
 
+@pytest.mark.heavy
 def test_a_session_moves_to_another_connection_with_its_events(url, client):
     client.call(quick(0, session_id="a"))
     event = client.call({"endpoint": "instruct", "prompt": "next", "after_chunks": 1})
@@ -298,6 +301,7 @@ def test_a_refusal_names_its_cause(client, content, words):
     assert words in client.call(content)
 
 
+@pytest.mark.heavy
 def test_malformed_and_oversized_messages_are_refused_while_another_client_carries_on(url, client):
     scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.binary()
     numbers = arrays(

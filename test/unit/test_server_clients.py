@@ -82,11 +82,13 @@ def restarts(client, robot, call):
     return client.call(content)["restarted"]
 
 
+@pytest.mark.heavy
 def test_a_history_shows_in_the_actions(solo):
     """Or the tests below would pass with a restart at every call."""
     assert np.abs(solo(0, 0, 1, 2)[1] - solo(0, 1)[0]).max() > 1e-3
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("slots", [1, 2, 8])
 def test_each_of_robolabs_environments_equals_its_solo_run(connect, policy, solo, slots):
     client = connect(slots)()
@@ -100,6 +102,7 @@ def test_each_of_robolabs_environments_equals_its_solo_run(connect, policy, solo
     assert restarts(client, 0, 0)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("slots", [1, 8])
 def test_interleaved_requests_need_not_wait_for_their_replies(connect, solo, slots):
     client = connect(slots)()
@@ -110,6 +113,7 @@ def test_interleaved_requests_need_not_wait_for_their_replies(connect, solo, slo
             assert_close(client.receive(), solo(robot, 0, 1, 2)[call], 1e-4)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("reset", "restarted"),
     [
@@ -127,6 +131,7 @@ def test_a_reset_ends_the_histories_that_it_names(connect, reset, restarted):
     assert [restarts(client, robot, 1) for robot in range(3)] == restarted
 
 
+@pytest.mark.heavy
 def test_a_message_without_an_id_never_continues_another_history_after_a_reset(connect, solo):
     client = connect(2)()
     for robot, call in ((0, 0), (1, 0), (0, 1), (1, 1)):
@@ -137,6 +142,7 @@ def test_a_message_without_an_id_never_continues_another_history_after_a_reset(c
     assert restarts(client, 2, 0)
 
 
+@pytest.mark.heavy
 def test_a_new_id_for_each_episode_holds_one_slot(connect, policy):
     new_client = connect(2)
     client, other = new_client(), new_client()
@@ -147,6 +153,7 @@ def test_a_new_id_for_each_episode_holds_one_slot(connect, policy):
     assert restarts(other, 0, 0)
 
 
+@pytest.mark.heavy
 def test_all_slots_of_a_connection_go_with_it(connect, policy):
     client = connect(2)()
     for robot in (0, 1, 0):
@@ -156,6 +163,7 @@ def test_all_slots_of_a_connection_go_with_it(connect, policy):
     eventually(lambda: len(policy.slots) == 0)
 
 
+@pytest.mark.heavy
 def test_export_import_and_instruct_go_by_id(connect, solo):
     client = connect(1)()
     for robot in range(2):
@@ -169,6 +177,7 @@ def test_export_import_and_instruct_go_by_id(connect, solo):
     assert "instruction change is waiting" in client.call(request(0, 1))
 
 
+@pytest.mark.heavy
 def test_parked_histories_are_bounded_and_a_loss_is_told_to_who_parked_most(connect, monkeypatch):
     new_client = connect(2)
     modest, greedy = new_client(), new_client()
@@ -184,6 +193,7 @@ def test_parked_histories_are_bounded_and_a_loss_is_told_to_who_parked_most(conn
     assert restarts(greedy, 0, 1)
 
 
+@pytest.mark.heavy
 def test_a_history_that_could_not_be_resumed_is_kept_for_the_next_try(connect, policy, solo):
     client = connect(1)()
     for robot in range(2):

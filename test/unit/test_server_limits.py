@@ -114,6 +114,7 @@ def test_over_the_bound_the_client_that_holds_most_is_dropped(
     assert caplog.text.count("clients hold over 24 MiB, and it held the most") == 4
 
 
+@pytest.mark.heavy
 def test_a_client_that_is_far_ahead_is_not_read_until_it_has_been_answered(
     url, policy, connections, monkeypatch
 ):

@@ -64,6 +64,7 @@ def test_a_state_outside_the_training_range_is_reported(policy):
     )
 
 
+@pytest.mark.heavy
 def test_video_is_decoded_for_one_chunk_or_the_whole_rollout(policy):
     session = policy.session()
     with pytest.raises(DreamZeroError, match="no video yet"):
