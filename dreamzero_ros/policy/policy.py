@@ -58,6 +58,7 @@ class Policy:
     sampling: Sampling = field(default_factory=Sampling)
     """The settings of sessions that are given none."""
     stage: Stage = nullcontext
+    """It wraps each stage of a chunk, and does nothing unless the policy is being measured."""
 
     @classmethod
     def from_pretrained(

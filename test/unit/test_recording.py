@@ -174,9 +174,8 @@ def test_fixed_joints_are_latched_and_a_bad_description_does_not_end_a_recording
 
     mount = '<joint name="mount" type="fixed"><parent link="table"/><child link="base"/>'
     mount += '<origin xyz="0 0 0.75"/></joint></robot>'
-    settings = {name: p.default for name, p in parameters_of(PolicyNodeOptions).items()} | {
-        "record": str(tmp_path)
-    }
+    settings = {name: p.default for name, p in parameters_of(PolicyNodeOptions).items()}
+    settings["record"] = str(tmp_path)
     profile = load_profile("demo")
     with ExitStack() as stack:
         recorder = Recorder(settings, profile, stack)
