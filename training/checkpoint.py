@@ -14,7 +14,7 @@ from dreamzero_ros.model.image_encoder import ImageSizes
 from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.text_encoder import TextSizes
 from dreamzero_ros.model.vae import VaeSizes
-from dreamzero_ros.policy.experiment import read_transforms
+from dreamzero_ros.policy.experiment import Experiment
 from dreamzero_ros.policy.loading import Checkpoint
 from training import expert, language
 
@@ -40,7 +40,7 @@ def untrained(folder: Path) -> Checkpoint:
     text_sizes = TextSizes(tokenizer.get_vocab_size(), 32, 2, 16, feed_forward=32, layers=1)
     sizes = Sizes(text_sizes, ImageSizes(width=16, layers=2), VaeSizes(8, 8), robot_dim=128)
     networks = Networks(Config.read(folder), sizes).eval()
-    return Checkpoint(networks, read_transforms(folder, networks.config, None), tokenizer)
+    return Checkpoint(networks, Experiment(folder).transforms(networks.config, None), tokenizer)
 
 
 def save(networks: Networks, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Choosing an engine from the options: a model in this process, or a server."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -8,6 +9,7 @@ from dreamzero_ros.engine import Engine
 from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.engine.tokens import read_token
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.timeouts import Timeouts
 from dreamzero_ros.schema import DreamZeroError, Embodiment
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import listing
@@ -18,9 +20,11 @@ from dreamzero_ros.schema.options import (
     SamplingOptions,
 )
 from dreamzero_ros.schema.parameters import changed
+from dreamzero_ros.schema.training import TrainingData
 
 if TYPE_CHECKING:
     from dreamzero_ros.policy.loading import Checkpoint
+    from dreamzero_ros.policy.transforms import Transforms
 
 RELEASED_CHECKPOINT = "GEAR-Dreams/DreamZero-DROID"
 
@@ -64,9 +68,25 @@ class LocalModel:
 
     def describe(self) -> Embodiment:
         """What the model needs from a robot. It reads no weights, so a misfit is found early."""
-        from dreamzero_ros.policy.loading import read_embodiment
+        return self._transforms.embodiment
 
-        return read_embodiment(self.source, self.embodiment, self.options.revision)
+    def training_data(self) -> TrainingData:
+        return self._transforms.data
+
+    def lacks_prompt(self) -> bool:
+        """Whether training's sentence around an instruction is neither given nor known."""
+        from dreamzero_ros.policy.prompt import has_known_prompt
+
+        return self.framing.prompt is None and not has_known_prompt(self.describe().tag)
+
+    def with_prompt(self, prompt: str) -> "LocalModel":
+        return replace(self, framing=replace(self.framing, prompt=prompt))
+
+    @cached_property
+    def _transforms(self) -> "Transforms":
+        from dreamzero_ros.policy.loading import read_transforms
+
+        return read_transforms(self.source, self.embodiment, self.options.revision)
 
     def read(self, branches: int = 2) -> "Checkpoint":
         """The checkpoint, checked but not loaded."""
@@ -83,26 +103,34 @@ class LocalModel:
         return LocalEngine(policy, policy.sampling)
 
 
-def choose_model(options: EngineOptions, profile: Profile) -> LocalModel | RemoteModel:
-    """The model that `options` name. An option that cannot take effect there is refused."""
+def choose_model(
+    options: EngineOptions, profile: Profile | None, embodiment: str | None = None
+) -> LocalModel | RemoteModel:
+    """The model that `options` name, for a profile's robot or else for the tag `embodiment`.
+
+    An option that cannot take effect there is refused.
+    """
     if options.server is None:
         if options.token_file:
             raise DreamZeroError("token_file is for a server; give one, or leave it out")
-        return LocalModel.of(options, profile)
+        return LocalModel.of(options, profile, embodiment)
     _check_url(options.server)
     local = changed(options, LoadingOptions)
     if local.get("compile") == "none":  # That is true of this process, whatever the server does.
         del local["compile"]
+    if embodiment:
+        local["embodiment"] = embodiment
     if local:
         raise DreamZeroError(f"with a server, {listing(local)} cannot take effect; set it there")
     options.check()
+    timeouts = profile.timeouts if profile else Timeouts()
     return RemoteModel(
         url=options.server,
         token=read_token(options.token_file) if options.token_file else None,
-        timeout=profile.timeouts.chunk,
+        timeout=timeouts.chunk,
         sampling=changed(options, SamplingOptions),
-        framing=profile.framing,
-        timeout_follows=profile.timeouts.chunk_follows,
+        framing=profile.framing if profile else Framing(),
+        timeout_follows=timeouts.chunk_follows,
     )
 
 

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import ServerError, UnreachableError, listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, blank_observation
+from dreamzero_ros.schema.training import TrainingData
 
 _FOUR_OF_NINE = [0, 3, 5, 8]
 """Other servers take four frames. These are the nearest to those that NVIDIA's client sends."""
@@ -52,6 +53,18 @@ class RemoteModel:
         """Ask the server what its model needs from a robot."""
         with closing(self.open()) as engine:
             return engine.embodiment
+
+    def training_data(self) -> TrainingData:
+        """Nothing, because a server keeps its statistics to itself."""
+        return TrainingData()
+
+    def lacks_prompt(self) -> bool:
+        """Never, because a server does not start without one."""
+        return False
+
+    def with_prompt(self, prompt: str) -> "RemoteModel":
+        """The same server, which is then refused unless it uses this prompt."""
+        return replace(self, framing=replace(self.framing, prompt=prompt))
 
     def open(self) -> "RemoteEngine":
         return RemoteEngine(self)

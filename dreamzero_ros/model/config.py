@@ -9,6 +9,11 @@ from dreamzero_ros.model.files import parse, read_json
 
 _HEAD = ("action_head_cfg", "config")
 
+# Each bound is many times the released model's size. Beyond it, the file is damaged.
+Width = Annotated[int, Field(gt=0, le=1 << 16)]
+Count = Annotated[int, Field(gt=0, le=1024)]
+Side = Annotated[int, Field(gt=0, le=4096)]
+
 
 def _head(*path: str) -> AliasPath:
     return AliasPath(*_HEAD, *path)
@@ -17,20 +22,20 @@ def _head(*path: str) -> AliasPath:
 class Backbone(BaseModel):
     """`diffusion_model_cfg`, the DiT's sizes, under NVIDIA's names."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    dim: PositiveInt
-    ffn_dim: PositiveInt
-    num_heads: PositiveInt
-    num_layers: Annotated[int, Field(gt=0, le=1024)]
-    in_dim: PositiveInt
-    out_dim: PositiveInt
-    freq_dim: PositiveInt = 256
-    eps: float = 1e-6
+    dim: Width
+    ffn_dim: Width
+    num_heads: Count
+    num_layers: Count
+    in_dim: Count
+    out_dim: Count
+    freq_dim: Width = 256
+    eps: Annotated[float, Field(gt=0, lt=1)] = 1e-6
     frame_seqlen: PositiveInt | None = None
     max_chunk_size: Annotated[int, Field(ge=-1, le=64)] = 4
     num_frame_per_block: Literal[2] = 2
-    num_action_per_block: PositiveInt = 24
+    num_action_per_block: Count = 24
     num_state_per_block: Literal[1] = 1
     concat_first_frame_latent: bool = True
 
@@ -58,17 +63,17 @@ class Backbone(BaseModel):
 class Config(BaseModel):
     """The part of config.json that inference uses. Other sizes follow from tensor shapes."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     backbone: Backbone = Field(validation_alias=_head("diffusion_model_cfg"))
     num_frames: int = Field(33, ge=9, le=513, validation_alias=_head("num_frames"))
-    action_horizon: PositiveInt = Field(24, validation_alias=_head("action_horizon"))
-    action_dim: PositiveInt = Field(32, validation_alias=_head("action_dim"))
-    max_state_dim: PositiveInt = Field(64, validation_alias=_head("max_state_dim"))
-    lora_rank: PositiveInt | None = Field(None, validation_alias=_head("lora_rank"))
+    action_horizon: Count = Field(24, validation_alias=_head("action_horizon"))
+    action_dim: Count = Field(32, validation_alias=_head("action_dim"))
+    max_state_dim: Count = Field(64, validation_alias=_head("max_state_dim"))
+    lora_rank: Width | None = Field(None, validation_alias=_head("lora_rank"))
     lora_alpha: float | None = Field(None, validation_alias=_head("lora_alpha"))
-    video_height: PositiveInt | None = Field(None, validation_alias=_head("target_video_height"))
-    video_width: PositiveInt | None = Field(None, validation_alias=_head("target_video_width"))
+    video_height: Side | None = Field(None, validation_alias=_head("target_video_height"))
+    video_width: Side | None = Field(None, validation_alias=_head("target_video_width"))
     decoupled: bool = Field(False, validation_alias=_head("decouple_inference_noise"))
     final_noise: float = Field(0.8, validation_alias=_head("video_inference_final_noise"))
     tiled: Literal[False] = Field(False, validation_alias=_head("tiled"))

@@ -1,14 +1,14 @@
 """Finding a checkpoint's files, and saying what is wrong with one that cannot be read."""
 
-import json
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from dreamzero_ros.model.hub import download
+from dreamzero_ros.schema.documents import load_json, load_yaml
 from dreamzero_ros.schema.errors import CheckpointError, listing
 
 DESCRIPTION_FILES = ("config.json", "experiment_cfg/*", "tokenizer/*")
@@ -39,6 +39,27 @@ def locate(source: str | Path, files: Sequence[str], revision: str | None = None
     return download(source, files, revision)
 
 
+def is_saved_step(folder: Path) -> bool:
+    """Whether a folder is named as the trainer names the steps that it saves in a run's folder."""
+    return bool(re.fullmatch(r"checkpoint-[0-9]+", folder.name))
+
+
+def newest_step(folder: Path) -> Path:
+    """A training run's last complete checkpoint-N. Any other folder is returned as it is."""
+    steps = [path for path in folder.glob("checkpoint-*") if is_saved_step(path)]
+    if not steps or _is_complete(folder):
+        return folder
+    steps.sort(key=lambda path: int(path.name.removeprefix("checkpoint-")))
+    # If none is complete, reading the last one names the file that it lacks.
+    return next(filter(_is_complete, reversed(steps)), steps[-1])
+
+
+def _is_complete(folder: Path) -> bool:
+    """The trainer writes the shards' index after the shards."""
+    weights = ("model.safetensors", "model.safetensors.index.json")
+    return (folder / "config.json").exists() and any((folder / name).exists() for name in weights)
+
+
 def check_file(path: Path) -> None:
     """Refuse a file that is absent, or that Git LFS never filled."""
     try:
@@ -53,12 +74,11 @@ def check_file(path: Path) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return _read_mapping(path, json.loads)
+    return _read_mapping(path, load_json)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    return _read_mapping(path, lambda text: yaml.load(text, loader))
+    return _read_mapping(path, load_yaml)
 
 
 def _read_mapping(path: Path, load: Callable[[str], Any]) -> dict[str, Any]:
@@ -67,7 +87,7 @@ def _read_mapping(path: Path, load: Callable[[str], Any]) -> dict[str, Any]:
         raise CheckpointError(f"{path} is larger than {_MAX_TEXT_BYTES >> 20} MiB")
     try:
         content = load(path.read_text(encoding="utf-8-sig"))
-    except (ValueError, yaml.YAMLError) as error:
+    except ValueError as error:
         raise CheckpointError(f"{path} is malformed ({error}); download it again") from error
     if not isinstance(content, dict):
         raise CheckpointError(f"{path} holds no mapping; download it again")

@@ -8,16 +8,33 @@ import torch
 from torch import Tensor
 
 from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.files import WEIGHT_FILES, check_file, locate
+from dreamzero_ros.model.files import WEIGHT_FILES, check_file, locate, newest_step
 from dreamzero_ros.model.networks import CLIP, TEXT, TRANSFORMER, VAE
 from dreamzero_ros.model.shards import Stored, list_tensors
 from dreamzero_ros.schema.errors import CheckpointError
+
+BASE_TOKENIZERS = ("tokenizer", "google/umt5-xxl")
+"""Where a DreamZero checkpoint keeps its tokenizer, and where a Wan model does."""
 
 _ADAPTED = TRANSFORMER + "base_model.model."
 _DOWN = ".lora_A.default.weight"
 _UP = ".lora_B.default.weight"
 _WAN_TRANSFORMER = "diffusion_pytorch_model"
 _WAN_PARTS = {TEXT: "models_t5_*.pth", CLIP: "models_clip_*.pth", VAE: "Wan2.*_VAE.pth"}
+
+
+def is_adapter(folder: Path) -> bool:
+    """Whether a checkpoint holds only what LoRA training changed, and so needs a base."""
+    keys = list_tensors(folder)
+    adapted = any(key.endswith(_DOWN) for key in keys)
+    return adapted and not any(key.startswith((TEXT, VAE)) for key in keys)
+
+
+def locate_base(base: str | Path) -> Path:
+    """The folder of a DreamZero checkpoint or a Wan model, with its tokenizer if it has one."""
+    tokenizers = [f"{name}/tokenizer.json" for name in BASE_TOKENIZERS]
+    files = (*WEIGHT_FILES, f"{_WAN_TRANSFORMER}*", *_WAN_PARTS.values(), *tokenizers)
+    return newest_step(locate(base, files))
 
 
 def complete_tensors(
@@ -31,10 +48,7 @@ def complete_tensors(
         key.replace(_ADAPTED, TRANSFORMER).replace(".base_layer.", "."): stored
         for key, stored in list_tensors(folder).items()
     }
-    adapter_only = any(key.endswith(_DOWN) for key in tensors) and not any(
-        key.startswith((TEXT, VAE)) for key in tensors
-    )
-    if adapter_only:
+    if is_adapter(folder):
         tensors = _base_tensors(folder, base, trained_from) | tensors
     elif base is not None:
         raise CheckpointError(f"{folder} holds all its weights, so it takes no base; remove it")
@@ -50,7 +64,7 @@ def _base_tensors(
     origin = f"the DreamZero checkpoint {trained_from}" if trained_from else "a Wan model"
     if base is None:
         raise CheckpointError(f"{adapter} is an adapter trained on {origin}; give that as base")
-    folder = locate(base, (*WEIGHT_FILES, f"{_WAN_TRANSFORMER}*", *_WAN_PARTS.values()))
+    folder = locate_base(base)
     if not any(folder.glob(f"{_WAN_TRANSFORMER}*")):
         return list_tensors(folder)
     if trained_from:
@@ -58,6 +72,13 @@ def _base_tensors(
             f"{adapter} was trained on {origin}, but {base} is a Wan model; give the former as base"
         )
     tensors = {TRANSFORMER + k: v for k, v in list_tensors(folder, _WAN_TRANSFORMER).items()}
+    if not any(".k_img." in key for key in tensors):
+        # The trainer starts these layers at random, keeps them frozen, and does not save them.
+        raise CheckpointError(
+            f"{base} has no image attention, as with Wan2.2's 5B model, and {adapter} does not "
+            "hold those layers either; train with save_lora_only=false, or give as base the "
+            "DreamZero checkpoint that has them"
+        )
     for prefix, pattern in _WAN_PARTS.items():
         part = _list_pth(next(folder.glob(pattern), folder / pattern))
         tensors |= {prefix + k: v for k, v in part.items() if not k.startswith("textual.")}

@@ -1,105 +1,176 @@
-"""Reading from a checkpoint's experiment_cfg/ how its data was prepared in training."""
+"""Reading from a checkpoint's experiment_cfg/ how it was trained, and on what data."""
 
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+import numpy as np
+from pydantic import BaseModel, Field
 
-from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.files import parse, read_json, read_yaml
-from dreamzero_ros.policy.transforms import Normalizer, Transforms
+from dreamzero_ros.model.config import Config, Count
+from dreamzero_ros.model.files import is_saved_step, parse, read_json, read_yaml
+from dreamzero_ros.policy.recipes import RLINF_RECIPES, Recipe, gather
+from dreamzero_ros.policy.transforms import Normalizer, Transforms, statistics_pair
 from dreamzero_ros.schema import CheckpointError, Embodiment
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
+from dreamzero_ros.schema.training import TrainingData
 
-# The others convert types or augment, and change nothing at inference.
-_USED = ("VideoCrop", "VideoResize", "StateActionTransform", "ConcatTransform")
-_HARMLESS = (
-    "VideoToTensor",
-    "VideoToNumpy",
-    "VideoColorJitter",
-    "StateActionToTensor",
-    "VideoRandomGrayscale",
-    "VideoRandomPosterize",
-    "DreamTransform",
-)
+_PictureSide = Annotated[int, Field(gt=0, le=MAX_PICTURE_SIDE)]
 
 
-class _Training(BaseModel):
+class _TrainerSettings(BaseModel):
+    """What DreamZero's trainer puts in conf.yaml, and RLinf at the top level of config.json."""
+
+    relative_action: bool | None = None
+    relative_action_keys: list[str] | None = None
+    relative_action_per_horizon: Literal[False] | None = None
+    tokenizer_path: str | None = None
+
+
+class _Conf(_TrainerSettings):
     """The part of conf.yaml that inference needs."""
 
     transforms: dict[str, Any]
-    relative_action: bool = False
-    relative_action_keys: list[str] | None = None
-    relative_action_per_horizon: Literal[False] = False
     pretrained_model_path: str | None = None
+    dit_version: str | None = None
+    """The folder of the Wan model."""
+    output_dir: str | None = None
 
 
-class _TransformList(BaseModel):
-    """One embodiment's entry under `transforms` in conf.yaml."""
+class _RlinfConfig(_TrainerSettings):
+    """The top level of config.json. DreamZero's own trainer writes only the model's type there."""
 
-    transforms: list[dict[str, Any]]
-
-
-class _TransformSettings(BaseModel):
-    """The settings of all of one embodiment's transforms, gathered in one place."""
-
-    scale: Annotated[float, Field(gt=0, le=1)] = 1.0
-    height: PositiveInt
-    width: PositiveInt
-    normalization_modes: dict[str, str]
-    video_concat_order: Annotated[list[str], Field(min_length=1, max_length=9)]
-    state_concat_order: Annotated[list[str], Field(min_length=1)]
-    action_concat_order: Annotated[list[str], Field(min_length=1)]
+    kind: str | None = Field(None, alias="model_type")
+    embodiment_tag: str | None = None
 
 
 class _VideoModality(BaseModel):
     """A view in metadata.json. Its resolution is width and height."""
 
-    resolution: tuple[PositiveInt, PositiveInt]
-    fps: PositiveFloat
+    resolution: tuple[_PictureSide, _PictureSide]
+    fps: Annotated[float, Field(gt=0, le=1000)]
 
 
 class _VectorModality(BaseModel):
     """A state or action key in metadata.json."""
 
-    shape: tuple[PositiveInt]
+    shape: tuple[Count]
+    rotation_type: str | None = None
 
 
-def read_transforms(folder: Path, config: Config, tag: str | None) -> Transforms:
-    """The transforms of the embodiment `tag`, which may be None if the checkpoint has only one."""
-    conf = folder / "experiment_cfg" / "conf.yaml"
-    metadata = _RobotMetadata(folder / "experiment_cfg" / "metadata.json", tag)
-    training = parse(_Training, read_yaml(conf), str(conf))
-    settings = _gather(
-        training.transforms.get(metadata.tag), f"transforms.{metadata.tag} in {conf}"
-    )
-    views = [name.removeprefix("video.") for name in settings.video_concat_order]
-    videos = {view: metadata.video(view) for view in views}
-    modes = settings.normalization_modes
-    state = metadata.normalizers("state", settings.state_concat_order, modes)
-    action = metadata.normalizers("action", settings.action_concat_order, modes)
-    relative = (training.relative_action_keys or []) if training.relative_action else []
-    embodiment = Embodiment(
-        tag=metadata.tag,
-        views=tuple(views),
-        resolutions={view: video.resolution for view, video in videos.items()},
-        state_keys={key: len(normalizer.centre) for key, normalizer in state.items()},
-        action_keys={key: len(normalizer.centre) for key, normalizer in action.items()},
-        relative_keys=tuple(key for key in action if key in relative),
-        horizon=config.action_horizon,
-        rate=videos[views[0]].fps,
-        hardware_allowed=config.fit_for_hardware,
-    )
-    _check_sizes(embodiment, config)
-    return Transforms(
-        embodiment=embodiment,
-        crop_scale=settings.scale,
-        view_size=(settings.height, settings.width),
-        state=state,
-        action=action,
-        trained_from=training.pretrained_model_path,
-    )
+class Experiment:
+    """A checkpoint's account of its training."""
+
+    def __init__(self, folder: Path) -> None:
+        self._run = folder.resolve()
+        holder = folder
+        if is_saved_step(self._run):
+            self._run = self._run.parent
+            # The trainer writes these files into the run's folder, and copies them to each step.
+            if not (folder / "experiment_cfg").exists():
+                holder = self._run
+        self._config_path = folder / "config.json"
+        self._conf_path = holder / "experiment_cfg" / "conf.yaml"
+        self._metadata_path = holder / "experiment_cfg" / "metadata.json"
+        self._rlinf = parse(_RlinfConfig, read_json(self._config_path), str(self._config_path))
+        self._conf = None
+        if self._conf_path.exists() or not self._rlinf.embodiment_tag:
+            self._conf = parse(_Conf, read_yaml(self._conf_path), str(self._conf_path))
+
+    @property
+    def trained_from(self) -> str | None:
+        """The DreamZero checkpoint that training started from, if it was not a Wan model."""
+        return self._conf.pretrained_model_path if self._conf else None
+
+    def base_folder(self) -> Path | None:
+        """The weights that training started from, if they are still where the trainer read them."""
+        return self._find(self.trained_from or self._conf.dit_version) if self._conf else None
+
+    def tokenizer_folder(self) -> Path | None:
+        """Training's tokenizer, if it is still where the trainer read it."""
+        return self._find((self._conf or self._rlinf).tokenizer_path)
+
+    def transforms(self, config: Config, tag: str | None) -> Transforms:
+        """The transforms of the embodiment `tag`, which may be None if there is only one."""
+        metadata = _RobotMetadata(self._metadata_path, tag or self._rlinf.embodiment_tag)
+        recipe = self._recipe(metadata.tag)
+        views = [name.removeprefix("video.") for name in recipe.video_concat_order]
+        videos = {view: metadata.video(view) for view in views}
+        modes = recipe.normalization_modes
+        state = metadata.normalizers("state", recipe.state_concat_order, modes)
+        action = metadata.normalizers("action", recipe.action_concat_order, modes)
+        embodiment = Embodiment(
+            tag=metadata.tag,
+            views=tuple(views),
+            resolutions={view: video.resolution for view, video in videos.items()},
+            state_keys={key: len(normalizer.centre) for key, normalizer in state.items()},
+            action_keys={key: len(normalizer.centre) for key, normalizer in action.items()},
+            relative_keys=self._relative_keys(list(action), metadata),
+            horizon=config.action_horizon,
+            rate=videos[views[0]].fps,
+            hardware_allowed=config.fit_for_hardware,
+        )
+        _check_sizes(embodiment, config)
+        return Transforms(
+            embodiment=embodiment,
+            crop_scale=recipe.scale,
+            view_size=(recipe.height, recipe.width),
+            state=state,
+            action=action,
+            layout=[views] if recipe.side_by_side else None,
+            data=metadata.training_data(embodiment),
+        )
+
+    def _recipe(self, tag: str) -> Recipe:
+        # RLinf copies conf.yaml from the checkpoint that it began with, and does not follow it.
+        by_rlinf = self._rlinf.kind == "dreamzero" and tag in RLINF_RECIPES
+        if self._conf and not by_rlinf:
+            return gather(self._conf.transforms.get(tag), f"transforms.{tag} in {self._conf_path}")
+        if tag not in RLINF_RECIPES:
+            raise CheckpointError(
+                f"{self._config_path} is RLinf's, whose transforms are known only for "
+                f"{listing(RLINF_RECIPES)}; describe those of {tag} in experiment_cfg/conf.yaml"
+            )
+        return RLINF_RECIPES[tag]
+
+    def _relative_keys(self, actions: list[str], metadata: "_RobotMetadata") -> tuple[str, ...]:
+        """The actions that are offsets from the state. Where two files say so, they must agree."""
+        rlinf = self._rlinf
+        named = (rlinf.relative_action_keys or []) if rlinf.relative_action else []
+        by_config = tuple(key for key in actions if key in named)
+        if self._conf is None:
+            return by_config
+        keys = self._conf.relative_action_keys
+        if not self._conf.relative_action:
+            keys = []
+        elif keys is None:  # Training then takes each action that has a state, but no gripper's.
+            keys = [k for k in actions if "gripper" not in k.lower() and metadata.has_state(k)]
+        by_conf = tuple(key for key in actions if key in keys)
+        if rlinf.relative_action is not None and by_config != by_conf:
+            raise CheckpointError(
+                f"the relative actions are {listing(by_config)} by {self._config_path}, but "
+                f"{listing(by_conf)} by {self._conf_path}; set relative_action and "
+                "relative_action_keys in both as they were in training. If RLinf trained it, "
+                "delete conf.yaml, which is its base's"
+            )
+        return by_conf
+
+    def _find(self, named: str | None) -> Path | None:
+        """The folder that a path in the trainer's settings means, if it is on this computer."""
+        if not named:
+            return None
+        path = Path(named)
+        if not path.is_absolute():
+            # The trainer's working directory shows in where its own output has ended up.
+            output = Path(self._conf.output_dir or "").parts if self._conf else ()
+            if not output or self._run.parts[-len(output) :] != output:
+                return None
+            path = Path(*self._run.parts[: -len(output)]) / path
+        # Not Path.is_dir, which raises for a path in another user's home.
+        return path if path.is_absolute() and os.path.isdir(path) else None  # noqa: PTH112
 
 
 class _RobotMetadata:
@@ -113,6 +184,9 @@ class _RobotMetadata:
     def video(self, view: str) -> _VideoModality:
         return parse(_VideoModality, self._look_up("modalities", "video", view), str(self._path))
 
+    def has_state(self, key: str) -> bool:
+        return key in self._look_up("modalities", "state")
+
     def normalizers(
         self, kind: str, names: list[str], modes: Mapping[str, str]
     ) -> dict[str, Normalizer]:
@@ -121,11 +195,31 @@ class _RobotMetadata:
         for name in names:
             key = name.removeprefix(f"{kind}.")
             mode = modes.get(name)
-            modality = self._look_up("modalities", kind, key)
-            (size,) = parse(_VectorModality, modality, str(self._path)).shape
+            (size,) = self._vector(kind, key).shape
             statistics = {} if mode in (None, "binary") else self._look_up("statistics", kind, key)
             result[key] = Normalizer.from_statistics(name, size, mode, statistics)
         return result
+
+    def training_data(self, embodiment: Embodiment) -> TrainingData:
+        kinds = {"state": embodiment.state_keys, "action": embodiment.action_keys}
+        rotations = frozenset(
+            key for kind in kinds for key in kinds[kind] if self._vector(kind, key).rotation_type
+        )
+        state = self._ranges("state", embodiment.state_keys)
+        return TrainingData(state, self._ranges("action", embodiment.action_keys), rotations)
+
+    def _ranges(self, kind: str, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+        ranges = {}
+        for key, size in sizes.items():
+            with suppress(CheckpointError):  # A key that is not normalized needs no statistics.
+                statistics = self._look_up("statistics", kind, key)
+                for names in (("min", "max"), ("q01", "q99")):  # The later is preferred.
+                    if (pair := statistics_pair(statistics, names, size)) is not None:
+                        ranges[key] = pair
+        return ranges
+
+    def _vector(self, kind: str, key: str) -> _VectorModality:
+        return parse(_VectorModality, self._look_up("modalities", kind, key), str(self._path))
 
     def _look_up(self, *names: str) -> Any:
         found = self._robots
@@ -143,20 +237,6 @@ def _choose_tag(tag: str | None, robots: Mapping[str, Any], metadata: Path) -> s
         asked = "no embodiment was chosen" if tag is None else f"the embodiment is {tag!r}"
         raise CheckpointError(f"{asked}, but {metadata} offers: {listing(robots)}")
     return tag
-
-
-def _gather(entry: object, origin: str) -> _TransformSettings:
-    """Merge the settings of a list of transforms, and refuse any that inference cannot repeat."""
-    settings: dict[str, Any] = {}
-    modes: dict[str, Any] = {}
-    for transform in parse(_TransformList, entry, origin).transforms:
-        label = str(transform.get("_target_")).rpartition(".")[2]
-        if label in _USED and not transform.get("target_rotations"):
-            settings |= {key: value for key, value in transform.items() if value is not None}
-            modes |= transform.get("normalization_modes") or {}
-        elif label not in _HARMLESS:
-            raise CheckpointError(f"{origin} uses {label} in a way that is not supported")
-    return parse(_TransformSettings, settings | {"normalization_modes": modes}, origin)
 
 
 def _check_sizes(embodiment: Embodiment, config: Config) -> None:

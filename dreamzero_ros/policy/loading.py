@@ -1,5 +1,6 @@
 """Reading and checking a checkpoint, up to the point where its weights would be loaded."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,21 +10,23 @@ import torch
 from tokenizers import Tokenizer
 
 from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.files import DESCRIPTION_FILES, WEIGHT_FILES, locate
+from dreamzero_ros.model.files import DESCRIPTION_FILES, WEIGHT_FILES, locate, newest_step
 from dreamzero_ros.model.heads import PATCH
 from dreamzero_ros.model.loading import choose_devices, choose_dtype, fitting_skeleton, list_shapes
-from dreamzero_ros.model.lora import complete_tensors
+from dreamzero_ros.model.lora import BASE_TOKENIZERS, complete_tensors, is_adapter, locate_base
 from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.shards import Stored
-from dreamzero_ros.policy.experiment import read_transforms
+from dreamzero_ros.policy.experiment import Experiment
 from dreamzero_ros.policy.prompt import DEFAULT_TOKENIZER, Prompter, load_tokenizer
 from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.policy.views import Stitcher
 from dreamzero_ros.runtime.planning import RunPlan, check_runtime, make_plan
-from dreamzero_ros.schema import CheckpointError, Embodiment
+from dreamzero_ros.schema import CheckpointError
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.runtime import Runtime
+
+_log = logging.getLogger("dreamzero_ros")
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,13 @@ class Checkpoint:
         return make_plan(runtime, self.networks, self.stitcher.network_size, devices, branches)
 
 
-def read_embodiment(
+def read_transforms(
     checkpoint: str | Path, tag: str | None, revision: str | None = None
-) -> Embodiment:
-    """What a checkpoint needs from a robot. Its weights are not fetched."""
-    folder = locate(checkpoint, DESCRIPTION_FILES, revision)
-    return read_transforms(folder, Config.read(folder), tag).embodiment
+) -> Transforms:
+    """What a checkpoint needs from a robot, and its statistics. Its weights are not fetched."""
+    folder = newest_step(locate(checkpoint, DESCRIPTION_FILES, revision))
+    config = Config.read(folder)
+    return Experiment(folder).transforms(config, tag)
 
 
 def read_checkpoint(
@@ -108,20 +112,37 @@ def read_checkpoint(
     dtype = choose_dtype(options.dtype, devices[0])
     check_runtime(runtime, devices[0])
     source = options.checkpoint or ""
-    folder = locate(source, DESCRIPTION_FILES, options.revision)
+    on_hub = not Path(source).expanduser().is_dir()
+    given = locate(source, DESCRIPTION_FILES, options.revision)
+    folder = newest_step(given)
+    if folder != given:
+        _log.info(f"using {folder}, the run's last complete checkpoint")
     config = Config.read(folder)
-    transforms = read_transforms(folder, config, embodiment)
+    experiment = Experiment(folder)
+    transforms = experiment.transforms(config, embodiment)
     canvas_size = Stitcher(transforms, config.target_size, framing.layout).network_size
-    on_hub = folder != Path(source).expanduser()
     if on_hub and config.full_size:
         usual = Networks.skeleton(config, Sizes.usual(config), dtype)
         make_plan(runtime, usual, canvas_size, devices, branches)  # Raises if nothing would fit.
-    bundled = folder / "tokenizer"
-    default_tokenizer = bundled if bundled.is_dir() else DEFAULT_TOKENIZER
-    tokenizer = load_tokenizer(options.tokenizer or default_tokenizer)
+    tokenizer = load_tokenizer(options.tokenizer) if options.tokenizer else None
     if on_hub:  # The folder is named after its commit, which a branch may have left meanwhile.
         folder = locate(source, (*DESCRIPTION_FILES, *WEIGHT_FILES), revision=folder.name)
-    tensors = complete_tensors(folder, config, options.base, transforms.trained_from)
+    base = options.base
+    if base is None and is_adapter(folder) and (base := experiment.base_folder()):
+        _log.info(f"using {base} as base, which conf.yaml says that training started from")
+    tensors = complete_tensors(folder, config, base, experiment.trained_from)
+    tokenizer = tokenizer or load_tokenizer(_find_tokenizer(folder, experiment, base))
     networks = fitting_skeleton(config, list_shapes(tensors), dtype)
-    base = None if options.base is None else str(options.base)
+    base = None if base is None else str(base)
     return Checkpoint(networks, transforms, tokenizer, framing, tensors, folder, base)
+
+
+def _find_tokenizer(folder: Path, experiment: Experiment, base: str | Path | None) -> str | Path:
+    """The checkpoint's own tokenizer, or training's, or the base's, or else umT5's on the Hub."""
+    if (folder / "tokenizer").is_dir():
+        return folder / "tokenizer"
+    places = [experiment.tokenizer_folder()]
+    if base is not None:
+        places += [locate_base(base) / name for name in BASE_TOKENIZERS]
+    usable = (place for place in places if place and (place / "tokenizer.json").is_file())
+    return next(usable, DEFAULT_TOKENIZER)

@@ -43,6 +43,11 @@ def clean(text: str) -> str:
     return " ".join(html.unescape(html.unescape(ftfy.fix_text(text))).split())
 
 
+def has_known_prompt(tag: str) -> bool:
+    """Whether we know the sentence that training put around this embodiment's instructions."""
+    return tag in _PROMPTS["templates"]
+
+
 def load_tokenizer(source: str | Path) -> Tokenizer:
     """Load a tokenizer.json, given as a file, as its folder or as a Hugging Face id.
 
@@ -69,7 +74,7 @@ class Prompter:
     ) -> None:
         templates = _PROMPTS["templates"]
         vocabulary = sizes.vocabulary
-        if template is None and tag not in templates:
+        if template is None and not has_known_prompt(tag):
             raise CheckpointError(
                 f"no prompt is known for {tag!r}, only for {listing(templates)}; give the "
                 "template that it was trained with as `prompt` in the robot profile"

@@ -1,13 +1,15 @@
 """The state and the actions, between the training data's units and the DiT's range of ±1."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.errors import CheckpointError, InputError, listing
+from dreamzero_ros.schema.training import TrainingData
 
 _STATISTICS = {
     "q99": ("q01", "q99"),
@@ -15,6 +17,15 @@ _STATISTICS = {
     "mean_std": ("mean", "std"),
     "scale": ("min", "max"),
 }
+
+
+def statistics_pair(statistics: Any, names: Sequence[str], size: int) -> np.ndarray | None:
+    """Two of a key's statistics as 2 × `size`, or None unless they are there and finite."""
+    try:
+        pair = np.array([statistics[name] for name in names], float)
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return None
+    return pair if pair.shape == (2, size) and np.isfinite(pair).all() else None
 
 
 @dataclass(frozen=True)
@@ -35,12 +46,13 @@ class Normalizer:
         if mode not in _STATISTICS:
             known = listing([*_STATISTICS, "binary"])
             raise CheckpointError(f"{key} is normalized by {mode}; known: {known}")
-        first, second = (np.array(statistics.get(name, ()), float) for name in _STATISTICS[mode])
-        if not first.shape == second.shape == (size,) or not np.isfinite([first, second]).all():
+        pair = statistics_pair(statistics, _STATISTICS[mode], size)
+        if pair is None:
             raise CheckpointError(
                 f"metadata.json needs {size} finite values of {listing(_STATISTICS[mode])} for "
                 f"{key}"
             )
+        first, second = pair
         if mode == "mean_std":
             return cls(mode, first, second)
         if mode == "scale":
@@ -83,8 +95,9 @@ class Transforms:
     """Height and width of one view on the canvas."""
     state: Mapping[str, Normalizer]
     action: Mapping[str, Normalizer]
-    trained_from: str | None = None
-    """The DreamZero checkpoint that training started from, if it was not a Wan model."""
+    layout: Sequence[Sequence[str]] | None = None
+    """The rows of views on the canvas, if the trainer's differ from DreamZero's."""
+    data: TrainingData = field(default_factory=TrainingData)
 
     def checked_state(self, given: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """The state as float64 vectors. One that the model must not act on is refused."""

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from dreamzero_ros.model.device import to_device
 from dreamzero_ros.policy.transforms import Transforms
-from dreamzero_ros.schema import Embodiment, ProfileError
+from dreamzero_ros.schema import CheckpointError, Embodiment, ProfileError
 from dreamzero_ros.schema.embodiment import BLACK
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.pictures import fit
 
 Layout = Sequence[Sequence[str]]
+
+MAX_CANVAS_SIDE = 4096
 
 
 def _trained_layout(embodiment: Embodiment) -> Layout:
@@ -44,7 +46,8 @@ class Stitcher:
     ) -> None:
         self._recipe = transforms
         self._target_size = target_size
-        self.layout = [list(row) for row in layout or _trained_layout(transforms.embodiment)]
+        layout = layout or transforms.layout or _trained_layout(transforms.embodiment)
+        self.layout = [list(row) for row in layout]
         views = transforms.embodiment.views
         lengths = {len(row) for row in self.layout}
         shown = {cell for row in self.layout for cell in row} - {BLACK}
@@ -55,6 +58,11 @@ class Stitcher:
             )
         height, width = transforms.view_size
         self.canvas_size = (len(self.layout) * height, max(lengths) * width)
+        if max(self.canvas_size) > MAX_CANVAS_SIDE:
+            raise CheckpointError(
+                f"views of {width}×{height} make a canvas of over {MAX_CANVAS_SIDE} pixels a side; "
+                "check VideoResize in conf.yaml"
+            )
 
     @property
     def network_size(self) -> tuple[int, int]:

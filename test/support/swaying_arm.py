@@ -7,7 +7,7 @@ import numpy as np
 
 from dreamzero_ros import demo
 from dreamzero_ros.demo.scene import Scene
-from dreamzero_ros.policy.loading import read_embodiment
+from dreamzero_ros.policy.loading import read_transforms
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema.options import ExecutionOptions
@@ -27,7 +27,7 @@ def events(mode: str, latency: float, jpegs: list[bytes]) -> Iterator[Capture | 
     rig = Rig(
         profile, start, ExecutionOptions(mode, simulated=True), demo.DESCRIPTION.read_text()
     ).start()
-    embodiment = read_embodiment(demo.CHECKPOINT, None)
+    embodiment = read_transforms(demo.CHECKPOINT, None).embodiment
     observer, due = Observer(Binding(profile, embodiment), rig.notices.append), 0
     observer.instruct("sway", rig.time)
     while rig.supervisor.armed:

@@ -1,5 +1,7 @@
 """A LoRA checkpoint acts as the full one does whose weights these tests merge themselves."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -179,3 +181,18 @@ def test_half_of_a_layers_adapter_is_refused_with_the_missing_name(adapter_weigh
     others = {key: x for key, x in adapter_weights.items() if not key.endswith(missing)}
     with pytest.raises(DreamZeroError, match=f"{missing}, which is missing"):
         actions(write_adapter(tmp_path, others), base=base)
+
+
+def test_an_adapter_finds_the_base_and_the_tokenizer_that_conf_yaml_names(
+    base, adapter_weights, expected, tmp_path
+):
+    adapter = write_adapter(tmp_path, adapter_weights, pretrained_model_path=str(base))
+    shutil.rmtree(adapter / "tokenizer")
+    assert_close(actions(adapter), expected, ACTIONS)
+
+
+def test_a_base_without_image_attention_is_named_as_wan22(wan_base, adapter, tmp_path):
+    weights = shutil.copytree(wan_base, tmp_path / "base") / "diffusion_pytorch_model.safetensors"
+    save_file({k: x.clone() for k, x in load_file(weights).items() if "img" not in k}, weights)
+    with pytest.raises(DreamZeroError, match=r"Wan2\.2's 5B.*save_lora_only=false"):
+        actions(adapter, base=weights.parent)

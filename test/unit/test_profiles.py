@@ -25,9 +25,10 @@ def test_the_franka_profiles_fit_a_droid_checkpoint(name, policy):
 
 @needs_shared
 def test_the_yam_profile_fits_its_checkpoint():
-    from dreamzero_ros.policy.loading import read_embodiment
+    from dreamzero_ros.policy.loading import read_transforms
 
-    columns = Binding(load_profile("yam"), read_embodiment(CHECKPOINTS / "yam-tiny", None)).columns
+    embodiment = read_transforms(CHECKPOINTS / "yam-tiny", None).embodiment
+    columns = Binding(load_profile("yam"), embodiment).columns
     assert (len(columns), columns[6], columns[7]) == (14, "left_gripper", "right_joint1")
 
 
