@@ -52,6 +52,11 @@ def checked_rows(
     # A column that is no joint's position has an anchor of 0, and is left alone.
     anchored = [name for name, anchor in zip(names, chunk.anchor, strict=True) if anchor]
     unknown = [name for name in anchored if name not in profile.joint_names]
+    if missing and (others := dict.fromkeys(n.partition("[")[0] for n in names if "[" in n)):
+        raise InputError(
+            f"it has no position of {listing(missing)}; actions such as {listing(others)} are "
+            "published but not executed. Run `dreamzero doctor`"
+        )
     if missing or unknown:
         raise InputError(
             f"it is for other joints (missing: {listing(missing)}; unknown: {listing(unknown)}); "

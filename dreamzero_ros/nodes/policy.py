@@ -4,6 +4,7 @@ import time
 from collections import deque
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -84,6 +85,8 @@ class PolicyNode(ManagedNode):
             self.get_logger().warning(
                 "this checkpoint is for tests or the demo: it moves no hardware"
             )
+        if self._binding.remark:
+            self.get_logger().warning(self._binding.remark)
         self._chunks = self.publisher(ActionChunk, names.ACTION_CHUNK, stack)
         self._status = self.publisher(PolicyStatus, names.POLICY_STATUS, stack)
         self._telemetry = Telemetry(self, self._binding, recorder, stack)
@@ -99,7 +102,7 @@ class PolicyNode(ManagedNode):
         activity = f"{verb} {model.source}"
 
         def load() -> float:
-            self._binding = Binding(profile, model.describe())
+            self._binding = Binding(profile, model.describe(), model.training_data().rotations)
             self._engine = model.open()
             load_bridge()
             return self._engine.warm_up(profile.instructions)
@@ -280,6 +283,14 @@ class PolicyNode(ManagedNode):
         failing = self._engine_problem if observer.instruction else ""
         return observer.report(now, self._clock_problem(now) or failing)
 
+    def _status_report(self) -> PolicyReport:
+        """The report for the motion node, which refuses to arm while it has a problem."""
+        report = self._report()
+        if not (self.active and self._binding.problem):
+            return report
+        problems = filter(None, (self._binding.problem, report.problem))
+        return replace(report, problem="; ".join(problems))
+
     def _clock_problem(self, now: int) -> str:
         if now and not self._pauses.paused(now):
             return ""
@@ -287,7 +298,7 @@ class PolicyNode(ManagedNode):
 
     def _announce(self, always: bool = False) -> None:
         """Publish the status if it has changed, or `always` as a heartbeat."""
-        report = self._report()
+        report = self._status_report()
         if always or report != self._announced:
             self._announced = report
             self._status.publish(messages.policy_message(report, self.now()))
@@ -315,7 +326,8 @@ class PolicyNode(ManagedNode):
         self._look_ahead()
         problem = self._report().problem
         self._tasks.update(problem or self._observer.activity(), obstacle or self._engine_problem)
-        self._diagnose(problem, obstacle if silent else self._telemetry.problem)
+        warning = self._telemetry.problem or self._binding.problem
+        self._diagnose(problem, obstacle if silent else warning)
         self._draw(problem, obstacle)
 
     def _draw(self, problem: str, obstacle: str) -> None:

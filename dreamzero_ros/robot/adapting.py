@@ -57,6 +57,9 @@ def _prefixed(profile: Profile, prefixes: Mapping[str, str]) -> Profile:
         raise ProfileError(f"no name begins with {listing(sorted(unused))}; they are {names}")
     changes = {"arms": tuple(arms), "grippers": tuple(grippers), "joint_prefix": None}
     result = profile.model_copy(update=changes)
+    if profile.order:
+        order = {key: tuple(map(renamed, names)) for key, names in profile.order.items()}
+        result = result.model_copy(update={"order": order})
     if len(set(result.joint_names)) < len(profile.joint_names):
         raise ProfileError("it gives two joints one name; give each a prefix of its own")
     return result

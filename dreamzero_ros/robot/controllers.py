@@ -8,6 +8,7 @@ from dreamzero_ros.schema.errors import listing
 
 PARAMETERS = (
     "joints",
+    "interface_name",
     "interpolate_from_desired_state",
     "open_loop_control",
     "interpolation_method",
@@ -27,7 +28,10 @@ def parameter_problem(arm: Arm, parameters: Mapping[str, Any], distribution: str
         ours = listing(arm.joints)
         return f"{name} has the joints {listing(joints)}; make them the profile's: {ours}"
     if streamed:
-        return ""
+        interface = parameters["interface_name"] or "position"
+        if interface == "position":
+            return ""
+        return f"{name} would take positions as {interface}; name a position controller"
     switches = _desired_state_switches(distribution)
     if not any(parameters[switch] for switch in switches):
         return (

@@ -14,7 +14,8 @@ def _ros_name(name: str) -> str:
     return name
 
 
-def _no_bool(value: object) -> object:
+def no_bool(value: object) -> object:
+    """Refuse YAML's yes and no, which Python would take for 1 and 0."""
     if isinstance(value, bool):
         raise ValueError("give a number")
     return value
@@ -27,7 +28,7 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
 
 
 RosName = Annotated[str, AfterValidator(_ros_name)]
-Number = Annotated[float, BeforeValidator(_no_bool)]
+Number = Annotated[float, BeforeValidator(no_bool)]
 Positive = Annotated[Number, Field(gt=0)]
 Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
 
@@ -44,5 +45,5 @@ class Section(BaseModel):
             return content
         for key in content:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; valid: {listing(cls.model_fields, 20)}")
+                raise ValueError(f"unknown key {key!r}; valid: {listing(cls.model_fields, 24)}")
         return content

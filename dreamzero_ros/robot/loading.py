@@ -9,12 +9,21 @@ import yaml
 from pydantic import ValidationError
 
 from dreamzero_ros.robot.adapting import merged, with_final_names
+from dreamzero_ros.robot.mistakes import explain, place_of
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.documents import check_yaml_size, line_of
 from dreamzero_ros.schema.errors import ProfileError, listing
 
 SHIPPED = Path(__file__).with_name("profiles")
 
 _MAX_BYTES = 1 << 20
+_MAX_VALUES = 100_000
+_SENSING_KEYS = {
+    "arms": ("key", "action_key", "joints"),
+    "grippers": ("key", "action_key", "joint", "open", "closed", "model_open", "model_closed"),
+    "joints": ("scale", "offset"),
+}
+"""What an arm, a gripper and a joint need in order to be observed."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -33,8 +42,11 @@ def shipped_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
 
 
-def load_profile(robot: str | Path) -> Profile:
-    """Load a shipped profile by its name, or any other by its path."""
+def load_profile(robot: str | Path, sensing_only: bool = False) -> Profile:
+    """Load a shipped profile by its name, or any other by its path.
+
+    `sensing_only` leaves out the prompt and all that concerns motion, and so their mistakes too.
+    """
     path = SHIPPED / f"{robot}.yaml" if robot in shipped_names() else Path(robot).expanduser()
     try:
         with path.open("rb") as file:
@@ -46,7 +58,7 @@ def load_profile(robot: str | Path) -> Profile:
         ) from error
     if len(text) > _MAX_BYTES:
         raise ProfileError(f"{path} is larger than {_MAX_BYTES >> 20} MiB, so it is no profile")
-    return _with_srdf_beside(parse_profile(text, str(path)), path)
+    return _with_srdf_beside(parse_profile(text, str(path), sensing_only), path)
 
 
 def _with_srdf_beside(profile: Profile, path: Path) -> Profile:
@@ -58,24 +70,24 @@ def _with_srdf_beside(profile: Profile, path: Path) -> Profile:
     return profile.model_copy(update={"collisions": collisions})
 
 
-def parse_profile(text: str | bytes, origin: str) -> Profile:
+def parse_profile(text: str | bytes, origin: str, sensing_only: bool = False) -> Profile:
     """Parse and validate a profile's YAML. `origin` names it in the message of a ProfileError."""
     try:
+        check_yaml_size(text, _Loader, _MAX_VALUES)
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
-        raise ProfileError(f"{origin}, line {line}: {error.problem}{hint}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ProfileError(f"{origin}, line {line_of(error)}: {error.problem}{hint}") from None
+    except (yaml.YAMLError, ValueError) as error:
         raise ProfileError(f"{origin} is not YAML in UTF-8: {error}") from None
     if not isinstance(content, dict):
-        raise ProfileError(f"{origin} holds no keys; start from a copy of {SHIPPED / 'droid.yaml'}")
+        raise ProfileError(f"{origin} holds no keys; write one with `dreamzero init`")
     root = yaml.compose(text, _Loader)
     try:
         content = _extended(content)
     except ProfileError as error:
         raise ProfileError(f"{origin}, line {_line(root, ['extends'])}: {error}") from None
-    profile = _validated(content, root, origin)
+    profile = _validated(_sensing_part(content) if sensing_only else content, root, origin)
     try:
         return with_final_names(profile)
     except ProfileError as error:
@@ -96,6 +108,26 @@ def _extended(content: dict[Any, Any]) -> dict[Any, Any]:
     return merged(base, changes)
 
 
+def _sensing_part(content: dict[Any, Any]) -> dict[Any, Any]:
+    def only(kind: str, section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        kept = {key: value for key, value in section.items() if key in _SENSING_KEYS[kind]}
+        if isinstance(joints := kept.get("joints"), dict):
+            shared = section.get("limits")
+            kept["joints"] = {
+                name: only("joints", merged(shared, own or {})) for name, own in joints.items()
+            }
+        return kept
+
+    dropped = ("prompt", "controller", "lag", "collisions")
+    result = {key: value for key, value in content.items() if key not in dropped}
+    for kind in ("arms", "grippers"):
+        if isinstance(result.get(kind), list):
+            result[kind] = [only(kind, section) for section in result[kind]]
+    return result
+
+
 def _validated(content: dict[Any, Any], root: yaml.Node | None, origin: str) -> Profile:
     try:
         return Profile.model_validate(content)
@@ -104,10 +136,10 @@ def _validated(content: dict[Any, Any], root: yaml.Node | None, origin: str) -> 
         for problem in error.errors():
             if problem["type"] == "too_short" and problem["input"]:
                 continue  # Only because its items were refused, which is said already.
-            path = problem["loc"]
-            message = problem["msg"].removeprefix("Value error, ")
+            path = place_of(problem)
+            message = explain(problem)
             unknown = re.match(r"unknown key '(.*?)'", message)
-            line = _line(root, (*path, unknown[1]) if unknown else path)
+            line = _line(root, (*path, unknown[1]) if unknown else path or message.split()[:1])
             problems.append(f"line {line}: {'.'.join(map(str, path)) or 'profile'}: {message}")
         raise ProfileError(f"{origin}, " + "\n  ".join(problems[:8])) from None
 

@@ -1,12 +1,21 @@
-"""The sections of a profile that describe hardware: arms, grippers, and what surrounds them."""
+"""The sections of a profile that describe hardware: cameras, arms, grippers and obstacles."""
 
 import math
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from dreamzero_ros.robot.fields import Number, Positive, Range, RosName, Section
+from dreamzero_ros.robot.fields import Number, Positive, Range, RosName, Section, no_bool
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.pictures import Orientation
 
 MAX_BOXES = 32
 COLLISION_MARGIN = 0.01
@@ -19,6 +28,24 @@ def _off_as_text(value: object) -> object:
 
 
 _Switch = Annotated[Literal["auto", "required", "off"], BeforeValidator(_off_as_text)]
+
+
+def _in_one_turn(degrees: float) -> int:
+    if degrees not in range(-270, 271, 90):
+        raise ValueError("give 90, 180 or 270, in degrees clockwise")
+    return round(degrees) % 360
+
+
+class Camera(Section):
+    """A camera whose picture must be turned to look as it did in training."""
+
+    topic: RosName
+    rotate: Annotated[int, BeforeValidator(no_bool), AfterValidator(_in_one_turn)] = 0
+    mirror: bool = False
+
+    @property
+    def orientation(self) -> Orientation:
+        return Orientation(self.rotate, self.mirror)
 
 
 class Joint(Section):
@@ -98,16 +125,49 @@ class Collisions(Section):
         return self.check == "required" or bool(self.boxes)
 
 
+def _by_name(joints: list[Any]) -> dict[Any, Any] | list[Any]:
+    """A list of joints as a mapping. Each item is a name, or a name with its limits."""
+    named: dict[Any, Any] = {}
+    for item in joints:
+        entry = {item: None} if isinstance(item, str) else item
+        if not isinstance(entry, dict) or len(entry) != 1:
+            return joints
+        if repeated := entry.keys() & named.keys():
+            raise ValueError(f"{listing(repeated)} is repeated")
+        named |= entry
+    return named
+
+
 class Arm(Section):
     """A group of joints under one of the checkpoint's keys, and the controller that drives them."""
 
     key: str
+    action_key: str | None = None
+    limits: Annotated[Joint | None, Field(exclude=True)] = None
+    """What holds for each joint that does not say otherwise. Loading works it into `joints`."""
     joints: Annotated[dict[str, Joint], Field(min_length=1, max_length=64)]
     output: Literal["trajectory", "positions", "none"] = "none"
     controller_name: RosName | None = None
     tip_link: str | None = None
     tip_offset: tuple[Number, Number, Number] = (0, 0, 0)
     workspace: Workspace | None = None
+
+    @field_validator("joints", mode="before")
+    @classmethod
+    def _spelt_out(cls, joints: Any, info: ValidationInfo) -> Any:
+        """Take a list of names or names without values too, and give each joint the `limits`."""
+        if isinstance(joints, list):
+            joints = _by_name(joints)
+        if not isinstance(joints, dict):
+            return joints
+        joints = {name: {} if own is None else own for name, own in joints.items()}
+        limits = info.data.get("limits")
+        if limits is None or not all(isinstance(own, dict) for own in joints.values()):
+            return joints
+        shared = limits.model_dump(exclude_unset=True)
+        if unused := [key for key in shared if all(key in own for own in joints.values())]:
+            raise ValueError(f"each has its own {listing(unused)}, so `limits` has no effect")
+        return {name: shared | own for name, own in joints.items()}
 
     @model_validator(mode="after")
     def _can_be_driven(self) -> "Arm":
@@ -119,7 +179,10 @@ class Arm(Section):
             return self
         for name, joint in self.joints.items():
             if None in (joint.range, joint.velocity, joint.acceleration, joint.jerk):
-                raise ValueError(f"to be driven, {name} needs range, velocity, acceleration, jerk")
+                raise ValueError(
+                    f"to be driven, {name} needs range, velocity, acceleration and jerk; give "
+                    "them for each joint, or for all in the arm's `limits`"
+                )
             if self.output == "positions" and re.search(r"(panda|fr3|fp3|fer)\w*_joint", name):
                 raise ValueError(
                     "streamed positions trip a Franka's reflex; use output: trajectory"
@@ -134,6 +197,7 @@ class Gripper(Section):
     joint: str
     open: Number
     closed: Number
+    action_key: str | None = None
     model_open: Number = 0.0
     model_closed: Number = 1.0
     output: Literal["topic", "gripper_action", "parallel_gripper_action", "none"] = "none"

@@ -1,16 +1,18 @@
 """The robot profile's format. docs/profiles.md explains each key."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from dreamzero_ros.robot.fields import Number, RosName, Section
-from dreamzero_ros.robot.parts import Arm, Collisions, Gripper, Joint
+from dreamzero_ros.robot.parts import Arm, Camera, Collisions, Gripper, Joint
 from dreamzero_ros.robot.timeouts import MAX_CHUNK_TIMEOUT, Timeouts, timeout_for
 from dreamzero_ros.schema.embodiment import BLACK, Framing
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH, MAX_KEPT_INSTRUCTIONS
+from dreamzero_ros.schema.pictures import Orientation
 
 __all__ = [
     "DROID_LAG",
@@ -45,6 +47,14 @@ def _as_replacements(value: object) -> object:
     return {"": value} if isinstance(value, str) else value
 
 
+def _form_of(camera: object) -> str:
+    return "<settings>" if isinstance(camera, dict | Camera) else "<topic>"
+
+
+_TopicOrCamera = Annotated[
+    Annotated[RosName, Tag("<topic>")] | Annotated[Camera, Tag("<settings>")],
+    Discriminator(_form_of),
+]
 Instruction = Annotated[str, Field(min_length=1, max_length=MAX_INSTRUCTION_LENGTH)]
 _LayoutRow = Annotated[list[str], Field(min_length=1, max_length=4)]
 _Prefixes = Annotated[dict[str, str], BeforeValidator(_as_replacements), Field(max_length=64)]
@@ -58,7 +68,7 @@ class Profile(Section):
     prompt: Annotated[Instruction, AfterValidator(_template)] | None = None
     layout: Annotated[list[_LayoutRow], Field(min_length=1, max_length=4)] | None = None
     control_rate: Annotated[Number, Field(ge=1, le=1000)]
-    cameras: Annotated[dict[str, RosName], Field(min_length=1)]
+    cameras: Annotated[dict[str, _TopicOrCamera], Field(min_length=1)]
     check_cameras: bool = True
     joint_state_topics: Annotated[tuple[RosName, ...], Field(min_length=1)] = ("joint_states",)
     description_topic: RosName = "robot_description"
@@ -72,6 +82,7 @@ class Profile(Section):
     instructions: Annotated[tuple[Instruction, ...], Field(max_length=MAX_KEPT_INSTRUCTIONS)] = ()
     arms: Annotated[tuple[Arm, ...], Field(min_length=1)]
     grippers: tuple[Gripper, ...] = ()
+    order: dict[str, tuple[str, ...]] | None = None
     collisions: Collisions = Collisions()
 
     @model_validator(mode="after")
@@ -100,6 +111,17 @@ class Profile(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _order_is_whole(self) -> "Profile":
+        members = self._grouped(self._action_key) | self._grouped(lambda part: part.key)
+        for key, names in (self.order or {}).items():
+            if key not in members:
+                raise ValueError(f"order names the key {key}; the keys are {listing(members)}")
+            if sorted(names) != sorted(members[key]):
+                joints = listing(members[key], 64)
+                raise ValueError(f"order must name each joint of {key} once: {joints}")
+        return self
+
     @property
     def framing(self) -> Framing:
         """The prompt and the canvas's layout, where the profile overrides the embodiment's."""
@@ -108,10 +130,16 @@ class Profile(Section):
     @property
     def camera_topics(self) -> dict[str, str]:
         """For each view that is not black, its topic without `/compressed`."""
-        cameras = self.cameras.items()
+        topics = {view: getattr(camera, "topic", camera) for view, camera in self.cameras.items()}
         return {
-            view: topic.removesuffix("/compressed") for view, topic in cameras if topic != BLACK
+            view: str(topic).removesuffix("/compressed")
+            for view, topic in topics.items()
+            if topic != BLACK
         }
+
+    def orientation(self, view: str) -> Orientation:
+        camera = self.cameras[view]
+        return camera.orientation if isinstance(camera, Camera) else Orientation()
 
     @property
     def driven_arms(self) -> list[Arm]:
@@ -142,14 +170,38 @@ class Profile(Section):
 
     @property
     def keys(self) -> dict[str, dict[str, Joint]]:
-        """The joints under each state key, in order: those of arms, then those of grippers."""
-        keys: dict[str, dict[str, Joint]] = {}
-        for arm in self.arms:
-            keys.setdefault(arm.key, {}).update(arm.joints)
-        for gripper in self.grippers:
-            keys.setdefault(gripper.key, {})[gripper.joint] = gripper.units
-        return keys
+        """The joints under each state key, in the model's order."""
+        groups = self._grouped(lambda part: part.key)
+        return {key: self._ordered(key, joints) for key, joints in groups.items()}
+
+    @property
+    def action_keys(self) -> dict[str, dict[str, Joint]]:
+        """The joints under each action key. Without an `order`, theirs is that of the state."""
+        names = self.joint_names
+        return {
+            key: self._ordered(key, {name: joints[name] for name in names if name in joints})
+            for key, joints in self._grouped(self._action_key).items()
+        }
 
     @property
     def joint_names(self) -> list[str]:
         return [name for joints in self.keys.values() for name in joints]
+
+    def _action_key(self, part: Arm | Gripper) -> str:
+        """A part's own action key, or that of a part that shares its state key, or the latter."""
+        parts: tuple[Arm | Gripper, ...] = (part, *self.arms, *self.grippers)
+        given = (other.action_key for other in parts if other.key == part.key)
+        return next(filter(None, given), part.key)
+
+    def _grouped(self, key_of: Callable[[Arm | Gripper], str]) -> dict[str, dict[str, Joint]]:
+        """The joints under each key: those of arms, then those of grippers."""
+        groups: dict[str, dict[str, Joint]] = {}
+        for arm in self.arms:
+            groups.setdefault(key_of(arm), {}).update(arm.joints)
+        for gripper in self.grippers:
+            groups.setdefault(key_of(gripper), {})[gripper.joint] = gripper.units
+        return groups
+
+    def _ordered(self, key: str, joints: dict[str, Joint]) -> dict[str, Joint]:
+        names = (self.order or {}).get(key, ())
+        return {name: joints[name] for name in names if name in joints} | joints

@@ -1,11 +1,31 @@
-"""Bringing a camera's picture to the size of the training data."""
+"""Bringing a camera's picture to the orientation and the size of the training data."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 _ASPECT_TOLERANCE = 0.02
+_ROTATIONS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
+
+
+class Orientation(NamedTuple):
+    """How a camera's picture is turned before the model sees it."""
+
+    rotate: int = 0
+    """Degrees clockwise: 0, 90, 180 or 270."""
+    mirror: bool = False
+    """Whether left and right then change places."""
+
+    def apply(self, picture: np.ndarray) -> np.ndarray:
+        if self.rotate:
+            picture = cv2.rotate(picture, _ROTATIONS[self.rotate])
+        return cv2.flip(picture, 1) if self.mirror else picture
+
+    def size_of(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The width and height that a picture of this width and height will have."""
+        return (size[1], size[0]) if self.rotate in (90, 270) else size
 
 
 def same_aspect(size: Sequence[int], other: Sequence[int]) -> bool:

@@ -73,7 +73,7 @@ class FrameDecoder:
 
 def _decode(frame: Frame, size: tuple[int, int]) -> _Decoded:
     try:
-        picture = images.decode(frame.message)
+        picture = frame.orientation.apply(images.decode(frame.message))
     except InputError as error:
         raise FrameError(frame, error) from error
     height, width = picture.shape[:2]

@@ -1,8 +1,9 @@
 """Checking picture messages when they arrive, and decoding the few that are used."""
 
 import io
+import re
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,25 +14,49 @@ from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
 
 MAX_MESSAGE_BYTES = 64 << 20
 
-# Each encoding's bytes per pixel, and its conversion to RGB.
 # OpenCV names a Bayer pattern by its second row.
+_COLOURS = {
+    "rgb": (3, None),
+    "bgr": (3, cv2.COLOR_BGR2RGB),
+    "rgba": (4, cv2.COLOR_RGBA2RGB),
+    "bgra": (4, cv2.COLOR_BGRA2RGB),
+    "bayer_rggb": (1, cv2.COLOR_BayerBG2RGB),
+    "bayer_bggr": (1, cv2.COLOR_BayerRG2RGB),
+    "bayer_gbrg": (1, cv2.COLOR_BayerGR2RGB),
+    "bayer_grbg": (1, cv2.COLOR_BayerGB2RGB),
+}
+
+
+class _Encoding(NamedTuple):
+    """How an Image holds its pixels."""
+
+    channels: int
+    to_rgb: int | None
+    """OpenCV's conversion."""
+    sample_bytes: int = 1
+    rows: float = 1
+    """The buffer's rows for each of the picture's. It is more where colour follows brightness."""
+
+
 _ENCODINGS = {
-    "rgb8": (3, None),
-    "bgr8": (3, cv2.COLOR_BGR2RGB),
-    "rgba8": (4, cv2.COLOR_RGBA2RGB),
-    "bgra8": (4, cv2.COLOR_BGRA2RGB),
-    "mono8": (1, cv2.COLOR_GRAY2RGB),
-    "yuv422": (2, cv2.COLOR_YUV2RGB_UYVY),
-    "uyvy": (2, cv2.COLOR_YUV2RGB_UYVY),
-    "yuv422_yuy2": (2, cv2.COLOR_YUV2RGB_YUY2),
-    "yuyv": (2, cv2.COLOR_YUV2RGB_YUY2),
-    "bayer_rggb8": (1, cv2.COLOR_BayerBG2RGB),
-    "bayer_bggr8": (1, cv2.COLOR_BayerRG2RGB),
-    "bayer_gbrg8": (1, cv2.COLOR_BayerGR2RGB),
-    "bayer_grbg8": (1, cv2.COLOR_BayerGB2RGB),
+    **{f"{name}8": _Encoding(*colour) for name, colour in _COLOURS.items()},
+    "mono8": _Encoding(1, cv2.COLOR_GRAY2RGB),
+    "yuv422": _Encoding(2, cv2.COLOR_YUV2RGB_UYVY),
+    "uyvy": _Encoding(2, cv2.COLOR_YUV2RGB_UYVY),
+    "yuv422_yuy2": _Encoding(2, cv2.COLOR_YUV2RGB_YUY2),
+    "yuyv": _Encoding(2, cv2.COLOR_YUV2RGB_YUY2),
+    "nv12": _Encoding(1, cv2.COLOR_YUV2RGB_NV12, rows=1.5),
+    "nv21": _Encoding(1, cv2.COLOR_YUV2RGB_NV21, rows=1.5),
+    **{f"{name}16": _Encoding(*colour, sample_bytes=2) for name, colour in _COLOURS.items()},
 }
 _DEPTH_ENCODINGS = ("16uc1", "32fc1", "mono16")
 _IS_DEPTH = "it is a depth image; name the camera's colour topic in the profile"
+
+_FILE_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "JPEG2000", "PPM", "SUN", "GIF", "AVIF")
+"""What OpenCV decodes to 8 or 16 bits, by the names of Pillow, which reads the file's header."""
+_VIDEO_CODEC = re.compile(r"h\.?26[456]|hevc|x26[45]|avc|av1|vp[89]|mpeg|theora")
+_VIDEO_TYPES = ("CompressedVideo", "FFMPEGPacket", "theora_image_transport/msg/Packet")
+_NO_VIDEO = "which is not supported; publish single pictures, raw or as JPEG or PNG"
 
 _PNG_START = b"\x89PNG"
 _JPEG_START = b"\xff\xd8\xff"
@@ -56,8 +81,29 @@ def decode(message: Any) -> np.ndarray:
     else:
         pixels = _raw_pixels(message)
         encoding = message.encoding.lower()
-    conversion = _ENCODINGS[encoding][1]
+    conversion = _ENCODINGS[encoding].to_rgb
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+
+
+def why_grey(message: Any) -> str:
+    """For a valid message whose picture has no colour, say so. For any other, return ""."""
+    if not hasattr(message, "format"):
+        return "its picture is grey" if message.encoding.lower() == "mono8" else ""
+    source = _source_encoding(message)
+    try:
+        _, mode = _file_header(message)
+    except InputError:
+        return ""  # It is reported if the model needs it.
+    if source.startswith("bayer") or mode not in ("L", "LA", "1"):
+        return ""
+    if source in _ENCODINGS and source != "mono8":
+        return f"its picture is grey, although the camera's is {source}, in colour"
+    return "its picture is grey"
+
+
+def video_refusal(kind: str) -> str:
+    """For a message type that holds a video stream, say that it is not taken. Or return ""."""
+    return f"it is video, as {kind}, {_NO_VIDEO}" if kind.endswith(_VIDEO_TYPES) else ""
 
 
 def _check_size(width: int, height: int) -> None:
@@ -71,28 +117,45 @@ def _check_raw(message: Any) -> None:
     if encoding in _DEPTH_ENCODINGS:
         raise InputError(f"its encoding is {message.encoding}, so {_IS_DEPTH}")
     if encoding not in _ENCODINGS:
-        raise InputError(f"its encoding is {encoding[:32]!r}; publish {listing(_ENCODINGS, 20)}")
+        raise InputError(f"its encoding is {encoding[:32]!r}; publish {listing(_ENCODINGS, 24)}")
     _check_size(width, height)
-    pixel_bytes = _ENCODINGS[encoding][0]
-    if message.step < width * pixel_bytes or len(message.data) != message.step * height:
+    layout = _ENCODINGS[encoding]
+    if (layout.channels == 2 and width % 2) or (layout.rows > 1 and (width % 2 or height % 2)):
+        raise InputError(f"it is {width}×{height}, but {encoding} needs even sides")
+    step = _row_step(message)
+    row_bytes = width * layout.channels * layout.sample_bytes
+    if step < row_bytes or len(message.data) != step * height * layout.rows:
         raise InputError(
             "its buffer has the wrong length: "
             f"{len(message.data)} bytes in rows of {message.step}, "
             f"for {width}×{height} {encoding}; fix the publisher"
         )
-    if pixel_bytes == 2 and width % 2:
-        raise InputError(f"it is {width} wide, but {encoding} needs an even width")
+
+
+def _row_step(message: Any) -> int:
+    """The bytes from one row of the buffer to the next."""
+    rows = _ENCODINGS[message.encoding.lower()].rows
+    # For NV12, some drivers give the buffer's length divided by the picture's height.
+    if rows > 1 and message.step * message.height == len(message.data):
+        return int(message.step / rows)
+    return message.step
 
 
 def _check_compressed(message: Any) -> None:
-    if any(word in message.format.lower() for word in ("depth", *_DEPTH_ENCODINGS)):
+    described = message.format.lower()
+    if any(word in described for word in ("depth", *_DEPTH_ENCODINGS)):
         raise InputError(_IS_DEPTH)
     data = bytes(message.data)
-    if not data.startswith((_JPEG_START, _PNG_START)):
-        raise InputError("it is corrupt, or neither JPEG nor PNG; check the camera's driver")
-    # A decoder would fill the missing part with grey. Some cameras pad after the end marker.
-    if data.startswith(_JPEG_START) and data.rfind(_JPEG_END) <= data.rfind(_JPEG_SCAN):
-        raise InputError("its JPEG is corrupt: the end is missing; check the camera's link")
+    if data.startswith(_JPEG_START):
+        # A decoder would fill the missing part with grey. Some cameras pad after the end marker.
+        if data.rfind(_JPEG_END) <= data.rfind(_JPEG_SCAN):
+            raise InputError("its JPEG is corrupt: the end is missing; check the camera's link")
+    elif not data.startswith(_PNG_START):
+        if codec := _VIDEO_CODEC.search(described):
+            raise InputError(f"it is {codec[0]} video, {_NO_VIDEO}")
+        if data.startswith((b"\0\0\1", b"\0\0\0\1")):
+            raise InputError(f"it is H.264 or H.265 video, {_NO_VIDEO}")
+        _file_header(message)
 
 
 @cache
@@ -109,38 +172,54 @@ def load_bridge() -> Any:
 
 
 def _raw_pixels(message: Any) -> np.ndarray:
-    """Return an Image's pixels in its own encoding, without the padding of its rows."""
-    pixel_bytes = _ENCODINGS[message.encoding.lower()][0]
-    row_bytes = message.width * pixel_bytes
+    """Return an Image's pixels in its own encoding, in 8 bits and without the padding of rows."""
+    layout = _ENCODINGS[message.encoding.lower()]
+    row_bytes = message.width * layout.channels * layout.sample_bytes
     # cv_bridge only passes through: its builds crash in conversions, and fail on padded rows.
     plain = message.encoding in ("rgb8", "bgr8", "rgba8", "bgra8", "mono8")
     if plain and message.step == row_bytes and (bridge := load_bridge()):
         return bridge.imgmsg_to_cv2(message, "passthrough")
-    rows = np.frombuffer(message.data, np.uint8).reshape(message.height, message.step)
-    return rows[:, :row_bytes].reshape(message.height, message.width, pixel_bytes)
+    rows = np.frombuffer(message.data, np.uint8).reshape(-1, _row_step(message))[:, :row_bytes]
+    if layout.sample_bytes == 2:  # The upper byte of each sample.
+        rows = np.ascontiguousarray(rows[:, 0::2] if message.is_bigendian else rows[:, 1::2])
+    return rows.reshape(len(rows), message.width, layout.channels)
+
+
+def _source_encoding(message: Any) -> str:
+    """image_transport writes "rgb8; jpeg compressed bgr8": the camera's, then the file's."""
+    return message.format.lower().partition(";")[0]
+
+
+def _corrupt() -> InputError:
+    return InputError("it is corrupt, or no picture file; check the camera's driver and link")
+
+
+def _file_header(message: Any) -> tuple[tuple[int, int], str]:
+    """The size and Pillow's mode of a CompressedImage, which is not decoded for that."""
+    Image.init()
+    formats = [name for name in _FILE_FORMATS if name in Image.OPEN]
+    try:
+        with Image.open(io.BytesIO(message.data), formats=formats) as header:
+            return header.size, header.mode
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise _corrupt() from error
 
 
 def _decompress(message: Any) -> tuple[np.ndarray, str]:
-    """Return a CompressedImage's pixels, and the encoding that they are in."""
-    corrupt = InputError("it is corrupt and cannot be decoded; check the camera's link")
-    try:  # The header first, so that a few bytes cannot ask for gigabytes.
-        with Image.open(io.BytesIO(message.data), formats=("JPEG", "PNG")) as header:
-            size = header.size
-            mode = header.mode
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise corrupt from error
+    """Return a CompressedImage's pixels in 8 bits, and the encoding that they are in."""
+    size, mode = _file_header(message)  # First, so that a few bytes cannot ask for gigabytes.
     _check_size(*size)
-    if mode.startswith("I"):
+    source = _source_encoding(message)
+    wide = mode.startswith(("I", "F"))
+    mosaic = source.startswith("bayer") and source in _ENCODINGS and (wide or mode == "L")
+    if wide and not mosaic:
         raise InputError(_IS_DEPTH)
-    # image_transport writes "rgb8; jpeg compressed bgr8": the camera's encoding, then the file's.
-    source, _, stored = message.format.lower().partition(";")
-    mosaic = source.startswith("bayer") and source in _ENCODINGS and mode == "L"
     flags = cv2.IMREAD_GRAYSCALE if mosaic else cv2.IMREAD_COLOR
     pixels = cv2.imdecode(
         np.frombuffer(message.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION
     )
     if pixels is None:
-        raise corrupt
+        raise _corrupt()
     if mosaic:
         return pixels, source
-    return pixels, "rgb8" if "compressed rgb" in stored else "bgr8"
+    return pixels, "rgb8" if "compressed rgb" in message.format.lower() else "bgr8"

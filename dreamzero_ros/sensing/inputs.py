@@ -9,6 +9,7 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.stream import Stream
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.pictures import Orientation
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
 
@@ -24,6 +25,7 @@ class Frame(NamedTuple):
     topic: str
     stamp: int
     message: Any
+    orientation: Orientation = Orientation()
 
 
 class Inputs:
@@ -31,6 +33,9 @@ class Inputs:
 
     def __init__(self, profile: Profile, notify: Callable[[str], None]) -> None:
         self.timeout = nanoseconds(profile.timeouts.sensing)
+        self._notify = notify
+        self._grey: dict[str, bool] = {}
+        """Whether the first picture on each topic that has been used was grey."""
         self._clocks = Clocks(profile.stamps == "arrival", notify)
         self.joints = Joints(profile, self._clocks, profile.timeouts.sensing)
         self.cameras = {
@@ -50,27 +55,46 @@ class Inputs:
     def wants(self, topic: str, now: int) -> bool:
         """Whether messages on this camera topic are used.
 
-        A camera has a raw and a compressed topic. The first to deliver is used while it is fresh.
+        A camera has a raw and a compressed topic. The first to deliver is used while it is fresh,
+        unless it is grey and the other may not be.
         """
         camera = self.camera(topic)
-        return camera.name == topic or not camera.is_fresh(now)
+        if camera.name == topic or not camera.is_fresh(now):
+            return True
+        return self._grey.get(camera.name, False) and not self._grey.get(topic, False)
 
     def add_image(self, topic: str, message: Any, now: int, wanted: Sequence[int]) -> None:
         """Check and store a picture. Thinning spares the frames nearest to the `wanted` times."""
         if not self.wants(topic, now):
             return
         camera = self.camera(topic)
-        camera.rename(topic)
+        replaces_grey = camera.name != topic and camera.is_fresh(now)
         try:
             images.check(message)
+            if topic not in self._grey:
+                self._note_colour(topic, message)
         except InputError as error:
-            camera.refuse(str(error), now)
+            if not replaces_grey:
+                camera.rename(topic)
+                camera.refuse(str(error), now)
             return
+        if replaces_grey:
+            if self._grey[topic]:
+                return
+            self._notify(f"{topic} is in colour, so it is used in place of {camera.name}")
+            camera.clear()
+        camera.rename(topic)
         stamp = self._clocks.localize(topic, topic, stamp_of(message.header.stamp), now)
         camera.add(stamp, Frame(topic, stamp, message), now, self._clocks.is_foreign(topic))
         room = min(MAX_FRAMES_KEPT, MAX_BYTES_KEPT // len(message.data))
         while len(camera.stamps) > room and camera.thin(wanted):
             pass
+
+    def _note_colour(self, topic: str, message: Any) -> None:
+        grey = images.why_grey(message)
+        self._grey[topic] = bool(grey)
+        if grey:
+            self._notify(f"{topic}: {grey}; a model that was trained in colour needs colour")
 
     def are_fresh(self, now: int) -> bool:
         return all(stream.is_fresh(now) for stream in self.streams)
@@ -110,7 +134,8 @@ class Inputs:
         joint = self.streams[0]
         return joint.stamps[joint.nearest(moment)]
 
-    def frames(self, topic: str, times: Sequence[int]) -> list[Frame]:
-        """Return the camera's nearest frame to each of the `times`."""
+    def frames(self, topic: str, times: Sequence[int], orientation: Orientation) -> list[Frame]:
+        """Return the camera's nearest frame to each of the `times`, to be seen in `orientation`."""
         camera = self.cameras[topic]
-        return [camera.values[camera.nearest(time)] for time in times]
+        nearest = (camera.values[camera.nearest(time)] for time in times)
+        return [frame._replace(orientation=orientation) for frame in nearest]

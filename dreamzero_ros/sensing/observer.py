@@ -203,8 +203,10 @@ class Observer:
         return "waiting for the arm" if self._motion else "waiting until the next chunk is due"
 
     def _frames(self, times: list[int]) -> Frames:
-        cameras = self._profile.camera_topics.items()
-        return {view: self.inputs.frames(topic, times) for view, topic in cameras}
+        return {
+            view: self.inputs.frames(topic, times, self._profile.orientation(view))
+            for view, topic in self._profile.camera_topics.items()
+        }
 
     def _forget_calls(self) -> None:
         """Drop the pending capture, and make the next one restart the model."""

@@ -79,7 +79,7 @@ def test_a_recorded_profile_is_not_renamed_twice():
         ("fr3", "arms: [{joints: {fr3_jont1: {velocity: 1}}}]", "fr3_jont1 needs range"),
         ("fr3", "arms:\n  workspace: {floor: 0}", "line 3: arms: "),
         ("fr3", "timeouts:", "line 3: timeouts: "),
-        ("fr3", "lag: 0\ncameras:", "cameras: Field required"),
+        ("fr3", "lag: 0\ncameras:", "cameras: it is missing"),
     ],
 )
 def test_a_mistake_is_refused_with_its_line(name, text, words):

@@ -74,6 +74,53 @@ def test_png_is_lossless(kind):
     assert_close(decode(compressed(0, encoded(RGB), kind)), RGB, 0)
 
 
+@pytest.mark.parametrize("suffix", [".tiff", ".bmp", ".webp", ".ppm"])
+def test_other_lossless_files_give_the_same_pixels(suffix):
+    assert_close(
+        decode(compressed(0, encoded(RGB, suffix), f"bgr8; {suffix[1:]} compressed ")), RGB, 0
+    )
+
+
+@pytest.mark.parametrize("padding", [0, 4])
+@pytest.mark.parametrize(("encoding", "chroma"), [("nv12", (74, 178)), ("nv21", (178, 74))])
+def test_planar_yuv_keeps_its_colour(encoding, chroma, padding):
+    planes = np.vstack([np.full((18, 32), 136), np.tile(chroma, (9, 16))]).astype(np.uint8)
+    message = replace(image(0, planes, encoding, padding), height=18)
+    assert_close(decode(message), ORANGE, 2)
+    assert_close(decode(replace(message, step=len(message.data) // 18)), ORANGE, 2)
+
+
+@pytest.mark.parametrize("order", ["<u2", ">u2"])
+@pytest.mark.parametrize(
+    ("encoding", "pixels", "expected"),
+    [
+        ("rgb16", RGB, RGB),
+        ("bgra16", RGB[..., [2, 1, 0, 0]], RGB),
+        ("bayer_grbg16", mosaic("grbg"), ORANGE),
+    ],
+)
+def test_16_bits_give_their_upper_8_in_either_byte_order(encoding, pixels, expected, order):
+    wide = (pixels.astype(int) * 256 + 77).astype(order)
+    message = replace(image(0, wide, encoding, padding=3), is_bigendian=order == ">u2")
+    assert_close(decode(message), expected, 0)
+
+
+def test_16_bits_may_come_as_png():
+    assert_close(decode(compressed(0, encoded(RGB.astype("u2") * 257), "rgb16; png")), RGB, 0)
+    packed = encoded(mosaic("rggb").astype("u2") * 257)
+    assert_close(decode(compressed(0, packed, "bayer_rggb16; png compressed ")), ORANGE, 0)
+
+
+def test_grey_is_told_from_colour_and_from_a_mosaic():
+    grey = encoded(RGB[..., 0], ".jpg")
+    assert "yuv422_yuy2" in images.why_grey(
+        compressed(0, grey, "yuv422_yuy2; jpeg compressed mono8")
+    )
+    assert images.why_grey(compressed(0, grey)) == images.why_grey(image(0, RGB[..., 0], "mono8"))
+    assert not images.why_grey(compressed(0, grey, "bayer_rggb8; jpeg compressed "))
+    assert not images.why_grey(compressed(0, JPEG))
+
+
 def test_a_jpeg_may_be_padded_after_its_end():
     assert_close(decode(compressed(0, JPEG + bytes(99))), decode(compressed(0, JPEG)), 0)
 
@@ -85,7 +132,12 @@ def test_a_jpeg_may_be_padded_after_its_end():
         (image(0, np.zeros((18, 32), np.float32), "32FC1"), "depth image"),
         (compressed(0, bytes(12) + encoded(RGB), "16UC1; compressedDepth png"), "depth image"),
         (compressed(0, encoded(np.zeros((18, 32), np.uint16)), "png"), "depth image"),
-        (image(0, RGB, "nv21"), "'nv21'; publish rgb8"),
+        (image(0, RGB, "8UC3"), "'8uc3'; publish rgb8"),
+        (replace(image(0, RGB[..., 0], "nv12"), width=40), "wrong length"),
+        (replace(image(0, RGB[..., 0], "nv12"), height=13), "even sides"),
+        (compressed(0, b"\0\0\0\1\x67" + bytes(99), "h264"), "h264 video"),
+        (compressed(0, b"\0\0\0\1\x40" + bytes(99), ""), "H.264 or H.265 video"),
+        (compressed(0, b"\x12\0" + bytes(99), "AV1"), "av1 video"),
         (replace(image(0, RGB), height=19), "wrong length"),
         (replace(image(0, RGB), encoding="rgba8"), "wrong length"),
         (replace(image(0, RGB), width=0), "0×18"),

@@ -250,6 +250,33 @@ def test_a_looped_bag_starts_a_new_episode(simulated_time):
     assert again.episode_id != first.episode_id
 
 
+@pytest.mark.parametrize("twin", ["colour", "grey"])
+def test_a_grey_topic_is_reported_and_gives_way_to_its_twin_in_colour(twin):
+    robot = Robot()
+    inputs = robot.observer.inputs
+    packed = f"{TOPICS[0]}/compressed"
+    for now in range(START, START + 3 * TICK, TICK):
+        robot.observer.add(packed, compressed(now, encoded(PICTURE[..., 0])), now)
+        raw = image(now, PICTURE) if twin == "colour" else image(now, PICTURE[..., 0], "mono8")
+        robot.observer.add(TOPICS[0], raw, now)
+    used, unused = (TOPICS[0], packed) if twin == "colour" else (packed, TOPICS[0])
+    assert [frame.topic for frame in inputs.camera(packed).values] == [used] * 3
+    assert not inputs.wants(unused, now)
+    assert f"{packed}: its picture is grey" in robot.notices[0]
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("rotate", [0, 90, 180, 270, -90])
+def test_a_camera_is_turned_clockwise_and_then_mirrored(rotate, mirror):
+    upright = np.random.default_rng(0).integers(0, 256, (18, 32, 3), np.uint8)
+    mounted = np.rot90(upright[:, ::-1] if mirror else upright, rotate // 90)
+    cameras = dict(zip(CAMERAS, TOPICS, strict=True))
+    cameras[CAMERAS[0]] = {"topic": TOPICS[0], "rotate": rotate, "mirror": mirror}
+    robot = Robot(cameras=cameras)
+    (capture,) = robot.run(0.1, on(TOPICS[0], from_stamp(lambda stamp: image(stamp, mounted))))
+    assert_close(capture.observation().images[CAMERAS[0]][0], upright, 0)
+
+
 def test_a_camera_on_both_its_topics_is_read_from_one():
     robot = Robot()
     robot.run(0.1)

@@ -1,5 +1,6 @@
 """Robot profiles: what loads, what is refused, and the translation of units."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -66,6 +67,18 @@ def test_a_profile_loads_the_same_however_it_was_saved(saved):
         ("[-1.7628, 1.7628]", "[1.7628, -1.7628]", "[lowest, highest]"),
         ("camera/wrist/image_raw", "camera//wrist", "no ROS name"),
         ("version: 1", "version: 2", "update dreamzero_ros"),
+        ("[joint_states]", "joint_states", "`joint_state_topics: [joint_states]`"),
+        ("[-1.7628, 1.7628]", "1.7628", "square brackets; for example `range: [-3.1, 3.1]`"),
+        (
+            "{range: [-1.7628, 1.7628], velocity: 1.5, acceleration: 5, jerk: 125}",
+            "3",
+            "elbow_joint:",
+        ),
+        ("camera/wrist/image_raw", "{topic: wrist, rotate: 45}", "give 90, 180 or 270"),
+        ("camera/wrist/image_raw", "{rotate: 90}", "wrist_image_left.topic: it is missing"),
+        ("camera/wrist/image_raw", "[a, b]", "`wrist: camera/wrist/image_raw`"),
+        ("velocity: 1.8", "velocity: TODO", "replace TODO"),
+        ("control_rate: 15", "control_rate: 0", "give 1 or more"),
     ],
 )
 def test_a_mistake_is_refused_with_its_line(old, new, words):
@@ -73,6 +86,7 @@ def test_a_mistake_is_refused_with_its_line(old, new, words):
         parse_profile(TEXT.replace(old, new, 1), "mine.yaml")
     assert f"mine.yaml, line {line_of(old)}: " in str(caught.value)
     assert words in str(caught.value)
+    assert not re.search("Input should|instance of|Field required", str(caught.value))
 
 
 @pytest.mark.parametrize(
@@ -83,6 +97,10 @@ def test_a_mistake_is_refused_with_its_line(old, new, words):
         ({"arm": {"workspace": {"floor": 0}, "tip_link": None}}, "needs a tip_link"),
         ({"gripper": {"joint": ARM[0]}}, "named only once"),
         ({"controller": None}, "say `controller: soft`"),
+        ({"arm": {"limits": {"velocity": 1}}}, "each has its own velocity"),
+        ({"arm": {"joints": ["a", "b", "a"]}}, "a is repeated"),
+        ({"order": {"state": ARM}}, "the keys are joint_position, gripper_position"),
+        ({"order": {"joint_position": ARM[1:]}}, "each joint of joint_position once"),
     ],
 )
 def test_a_contradiction_is_refused(changes, words):
@@ -137,3 +155,25 @@ def test_a_profile_that_drives_nothing_can_be_stored_and_read_again():
     assert type(watching).model_validate_json(watching.model_dump_json()).arms == watching.arms
     with pytest.raises(ProfileError, match="collisions has no effect"):
         profile(arm={"output": "none", "controller_name": None}, collisions={"check": "required"})
+
+
+@pytest.mark.parametrize("joints", [ARM, dict.fromkeys(ARM), [{name: {}} for name in ARM]])
+def test_joints_may_be_bare_names_that_share_their_limits(joints):
+    limits = {"range": [-3, 3], "velocity": 1, "acceleration": 4, "jerk": 100}
+    shared = profile(arm={"joints": joints, "limits": limits})
+    assert shared.driven_joints == profile(arm={"joints": dict.fromkeys(ARM, limits)}).driven_joints
+    assert list(shared.driven_joints) == ARM
+
+
+def test_a_joints_own_limit_goes_before_the_arms():
+    joints = {"a": {"range": [0, 1], "velocity": 0.5}, "b": {"range": [0, 2]}}
+    limits = {"velocity": 2, "acceleration": 4, "jerk": 100}
+    mine = profile(arm={"joints": joints, "limits": limits})
+    assert [joint.velocity for joint in mine.driven_joints.values()] == [0.5, 2]
+    assert type(mine).model_validate_json(mine.model_dump_json()).keys == mine.keys
+
+
+def test_aliases_that_would_take_gigabytes_are_refused_in_one_line():
+    lines = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(9)]
+    with pytest.raises(ProfileError, match=r"^mine.yaml, line \d+: with its aliases.* values$"):
+        parse_profile("\n".join(["a0: &a0 [x]", *lines, "version: *a9"]), "mine.yaml")

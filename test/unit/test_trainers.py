@@ -123,7 +123,7 @@ def test_an_absurd_size_is_refused_in_one_line(name, edit, words, tmp_path):
     ("name", "text", "words"),
     [
         ("config.json", "[" * 200_000, "levels deep"),
-        (CONF, "[" * 200_000, "levels deep"),
+        (CONF, "[" * 200_000, "nest"),
         (CONF, ALIASES, "aliases"),
         (CONF, "a: &a [*a]", "aliases"),
     ],

@@ -8,8 +8,10 @@ from typing import Any
 from rclpy.callback_groups import CallbackGroup, ReentrantCallbackGroup
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image
 
 from dreamzero_ros.nodes.support.rclpy_internals import take_message
+from dreamzero_ros.sensing.topics import COMPRESSED_IMAGE
 
 try:
     from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
@@ -33,6 +35,7 @@ class AdaptiveQosSubscription:
     """A subscription whose QoS follows its publishers'.
 
     It is reliable, which loses no large pictures, unless a publisher is best-effort.
+    One for an Image takes a CompressedImage instead, if that is what its publishers send.
     """
 
     _group: CallbackGroup | None = None
@@ -49,6 +52,7 @@ class AdaptiveQosSubscription:
         """With `latched`, what was published before we came is heard too, once."""
         self._node = node
         self._kind = kind
+        self._takes_either_picture = kind is Image
         self._callback = callback
         self._depth = depth
         self.topic = topic
@@ -61,16 +65,18 @@ class AdaptiveQosSubscription:
 
     def refresh(self, wanted: bool = True) -> None:
         """Follow the publishers that there are now, or unsubscribe while not `wanted`."""
-        offers = [
-            info.qos_profile for info in self._node.get_publishers_info_by_topic(self._resolved)
-        ]
-        before = self._reliability
+        publishers = self._node.get_publishers_info_by_topic(self._resolved)
+        offers = [publisher.qos_profile for publisher in publishers]
+        before = self._reliability, self._kind
+        if publishers and self._takes_either_picture:
+            compressed = all(publisher.topic_type == COMPRESSED_IMAGE for publisher in publishers)
+            self._kind = CompressedImage if compressed else Image
         if offers:
             lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
             self._reliability = (
                 ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE
             )
-        if self._live and (not wanted or before != self._reliability):
+        if self._live and (not wanted or before != (self._reliability, self._kind)):
             self._node.destroy_subscription(self._live)
             self._live = None
         if wanted and not self._live:

@@ -1,0 +1,99 @@
+"""Saying what is wrong with a value in a profile, in its writer's words and with an example."""
+
+from collections.abc import Mapping
+from typing import Any
+
+TODO = "TODO"
+"""What `dreamzero init` writes for a value that only the user can know."""
+
+_A_JOINT = "elbow_joint: {range: [-3.1, 3.1], velocity: 1}"
+_A_CAMERA = "wrist: camera/wrist/image_raw"
+_EXAMPLES = {
+    "version": "version: 1",
+    "embodiment": "embodiment: oxe_droid",
+    "prompt": 'prompt: "A video shows that a robot {instruction}"',
+    "layout": "layout: [[top, left], [right, black]]",
+    "control_rate": "control_rate: 15",
+    "cameras": f"cameras: {{{_A_CAMERA}}}",
+    "topic": "topic: camera/wrist/image_raw",
+    "rotate": "rotate: 180",
+    "joint_state_topics": "joint_state_topics: [joint_states]",
+    "joint_prefix": "joint_prefix: left_",
+    "timeouts": "timeouts: {sensing: 1.0}",
+    "lag": "lag: 0.1",
+    "instructions": "instructions: [pick up the cup]",
+    "arms": "arms: [{key: joint_position, joints: [shoulder, elbow]}]",
+    "grippers": "grippers: [{key: gripper_position, joint: finger, open: 0, closed: 0.8}]",
+    "order": "order: {state: [shoulder, finger, elbow]}",
+    "key": "key: joint_position",
+    "action_key": "action_key: action",
+    "limits": "limits: {velocity: 1}",
+    "joints": "joints: [shoulder, elbow]",
+    "joint": "joint: finger_joint",
+    "open": "open: 0.0",
+    "closed": "closed: 0.8",
+    "range": "range: [-3.1, 3.1]",
+    "tip_offset": "tip_offset: [0, 0, 0.16]",
+    "workspace": "workspace: {floor: 0}",
+    "x": "x: [0.2, 0.8]",
+    "y": "y: [-0.4, 0.4]",
+    "z": "z: [0, 0.6]",
+    "collisions": "collisions: {check: required}",
+    "boxes": "boxes: {post: {x: [0.4, 0.5], y: [0, 0.1], z: [0, 1]}}",
+    "ignore": "ignore: [[wrist_link, camera_link]]",
+}
+_ENTRY_EXAMPLES = {"joints": _A_JOINT, "cameras": _A_CAMERA}
+"""For the mappings whose keys are the user's own names, an example of one entry."""
+
+_NUMBER = "give a valid number, with a point for decimals and no unit"
+_MAPPING = "give keys with their values"
+_LIST = "give a list in square brackets"
+_SWITCH = "give true or false"
+_WORDS = {
+    "missing": "it is missing",
+    "float_parsing": _NUMBER,
+    "float_type": _NUMBER,
+    "int_parsing": "give a whole number",
+    "int_type": "give a whole number",
+    "int_from_float": "give a whole number",
+    "finite_number": "give a finite number",
+    "greater_than": "give a number above {gt:g}",
+    "greater_than_equal": "give {ge:g} or more",
+    "less_than": "give a number below {lt:g}",
+    "less_than_equal": "give {le:g} or less",
+    "bool_parsing": _SWITCH,
+    "bool_type": _SWITCH,
+    "literal_error": "give {expected}",
+    "string_type": "give text, in quotes if it looks like a number or has a brace or a colon",
+    "string_too_short": "it is empty",
+    "string_too_long": "give at most {max_length} characters",
+    "dict_type": _MAPPING,
+    "model_type": _MAPPING,
+    "list_type": _LIST,
+    "tuple_type": _LIST,
+    "too_short": "give at least {min_length}",
+    "too_long": "give at most {max_length} values",
+}
+
+
+def place_of(problem: Mapping[str, Any]) -> tuple[str | int, ...]:
+    """The keys and indices that lead to one of pydantic's errors, without pydantic's own marks."""
+    return tuple(part for part in problem["loc"] if part not in ("<topic>", "<settings>", "[key]"))
+
+
+def explain(problem: Mapping[str, Any]) -> str:
+    """Reword one of pydantic's errors."""
+    if problem["input"] == TODO:
+        return f"replace {TODO} with your robot's value; the comment beside it says which"
+    if problem["type"] not in _WORDS:  # Our own checks have chosen their words.
+        return problem["msg"].removeprefix("Value error, ")
+    words = _WORDS[problem["type"]].format_map(problem.get("ctx", {}))
+    example = _example(place_of(problem))
+    return f"{words}; for example `{example}`" if example else words
+
+
+def _example(place: tuple[str | int, ...]) -> str:
+    *_, parent, key = ("", "", *(part for part in place if isinstance(part, str)))
+    if parent == "order":
+        return _EXAMPLES[parent]
+    return _ENTRY_EXAMPLES.get(parent) or _EXAMPLES.get(key, "")
