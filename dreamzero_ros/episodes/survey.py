@@ -103,7 +103,7 @@ class Survey:
             survey.add_topic(name, kind)
         sensors = {
             topic: kind
-            for topic, kind in input_topics(profile).items()
+            for topic, kind in input_topics(profile, bag.kind).items()
             if topic != INSTRUCTION and bag.kind(topic) == kind
         }
         for topic, message, now in bag.messages(sensors):

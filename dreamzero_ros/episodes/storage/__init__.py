@@ -1,0 +1,1 @@
+"""The files in which rosbag2 and rosbag keep messages."""
