@@ -38,10 +38,25 @@ def _add_flags(parser: argparse.ArgumentParser, table: dict[str, Parameter]) -> 
 
 
 def add_replay_options(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that `replay` and `evaluate` share."""
-    parser.add_argument("--instruction", help="in place of the bag's")
+    """Add the arguments that `replay` and `evaluate` share."""
+    parser.add_argument(
+        "sources",
+        nargs="+",
+        type=Path,
+        metavar="SOURCE",
+        help="a bag's folder, an .mcap or .db3 file, or the folder of a LeRobot data set",
+    )
+    parser.add_argument("--episodes", help="of a data set, as in 0,3,5-9; by default all")
+    parser.add_argument("--instruction", help="in place of the source's")
     add_robot_options(parser)
+    add_framing_options(parser)
     add_engine_options(parser)
+
+
+def add_framing_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags for what a profile would say about the checkpoint."""
+    parser.add_argument("--embodiment", help="which robot of a checkpoint that has several")
+    parser.add_argument("--prompt", help="training's sentence, with {instruction} in it")
 
 
 def model_parser(name: str | None = None) -> argparse.ArgumentParser:
@@ -59,20 +74,30 @@ def add_robot_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--namespace", default="", help="of the profile's topics")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a draft file that becomes `path` on success. An unusable path is refused at once."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+def check_writable(path: Path) -> None:
+    """Refuse a place where no file can be written, before the work that would fill it."""
     try:
         if path.exists() and not path.is_file():
             raise IsADirectoryError(0, "it is not a plain file")
-        draft.touch()
+        _draft_of(path).touch()
+        _draft_of(path).unlink()
     except OSError as error:
         raise DreamZeroError(
             f"cannot write {path} ({error.strerror}); choose another file"
         ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a draft file that becomes `path` on success. An unusable path is refused at once."""
+    check_writable(path)
+    draft = _draft_of(path)
     try:
         yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.part")

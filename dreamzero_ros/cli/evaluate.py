@@ -2,33 +2,31 @@
 
 import argparse
 import copy
-import gc
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dreamzero_ros.cli.common import (
     Commands,
+    add_framing_options,
     add_replay_options,
+    check_writable,
     model_parser,
     replacing,
 )
 from dreamzero_ros.schema import DreamZeroError
 
 if TYPE_CHECKING:
-    from dreamzero_ros.episodes.bag import Bag
-    from dreamzero_ros.evaluation.run import Run
-    from dreamzero_ros.evaluation.setup import Setup
+    from dreamzero_ros.episodes.source import Source
+    from dreamzero_ros.evaluation.judging import Variant
 
 THRESHOLD_MISSED = 3
 
 
 def add_to(commands: Commands) -> None:
-    parser = commands.add_parser("evaluate", help="compare the model with recordings, in a report")
-    parser.add_argument("bags", nargs="+", type=Path, metavar="BAG")
+    parser = commands.add_parser("evaluate", help="judge a checkpoint on bags or a data set")
     parser.add_argument(
         "--out", type=Path, default=Path("report.html"), help="the summary goes beside it, as .json"
     )
@@ -37,22 +35,28 @@ def add_to(commands: Commands) -> None:
         action="append",
         default=[],
         metavar="OPTION=VALUE",
-        help="also run with this model option changed, as in quality=fast; repeat to change more",
+        help="also run with an option changed, as in quality=fast or robot=FILE. Further options "
+        "change the same variant, and naming one again begins the next",
     )
     parser.add_argument(
         "--max-error-ratio",
         type=float,
         help=f"exit with {THRESHOLD_MISSED} above this share of the error of holding still",
     )
-    parser.add_argument("--commands", help="a JointState topic; by default joint_commands, if any")
+    parser.add_argument(
+        "--commands",
+        action="append",
+        default=[],
+        metavar="TOPIC",
+        help="of JointState, JointTrajectory or Float64MultiArray; by default joint_commands",
+    )
     add_replay_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.episodes.bag import Bag
-    from dreamzero_ros.evaluation.report import WHY_DISTANCE, page, summarize
-    from dreamzero_ros.evaluation.setup import Setup
+    from dreamzero_ros.episodes.opening import open_sources
+    from dreamzero_ros.evaluation.batch import refuse
 
     out = arguments.out
     limit = arguments.max_error_ratio
@@ -60,65 +64,97 @@ def run(arguments: argparse.Namespace) -> int:
         raise DreamZeroError(f"--out is {out}; give a name that ends in .html")
     if limit is not None and not limit > 0:
         raise DreamZeroError(f"--max-error-ratio is {limit}; give a number above 0")
+    check_writable(out)
+    check_writable(out.with_suffix(".json"))
+    summary = None
     with ExitStack() as stack:
-        html, data = (
-            stack.enter_context(replacing(out.with_suffix(s))) for s in (".html", ".json")
+        sources, problems = open_sources(
+            arguments.sources, arguments.namespace, arguments.episodes, stack
         )
-        bags = [stack.enter_context(Bag(path, arguments.namespace)) for path in arguments.bags]
-        setups = {}
-        for name, settings in _variants(arguments).items():
-            first, *others = (Setup.of(bag, vars(settings)) for bag in bags)
-            if any(other != first for other in others):
-                raise DreamZeroError(
-                    "the bags were recorded with different settings; give each alone"
-                )
-            setups[name] = first
-        if len(setups) == 2 and list(setups.values()).count(first) == 2:
-            raise DreamZeroError("--compare changes nothing; give another value")
-        variants = {name: _evaluate(setup, bags, arguments) for name, setup in setups.items()}
-        summary = summarize(variants, _lossless(setups))
-        html.write_text(page(variants, summary), "utf-8", "replace")
-        data.write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n")
-    for variant in summary["variants"]:
-        if (distance := variant["distance_from_lossless"]) is not None:
-            print(f"{variant['name']}: {distance:.3g} from lossless, as RMS in the robot's units")
-            print(WHY_DISTANCE)
+        variants = _variants(sources, arguments)
+        refuse([*problems, *(text for variant in variants for text in variant.problems())])
+        try:
+            for variant in variants:
+                variant.evaluate()
+        finally:  # What is finished is kept, whatever ends the run.
+            if any(variant.runs for variant in variants):
+                summary = _write(variants, out)
+                _print(summary, out)
+    if summary is None or summary["failures"]:
+        return 1
     ratios = [variant["error_ratio"] for variant in summary["variants"]]
-    for name, ratio in zip(variants, ratios, strict=True):
-        known = f"{ratio:.3g} × the error of holding still" if ratio is not None else ""
-        print(f"{name}: {known or 'the arm did not move, so there is nothing to compare with'}")
-    print(f"Wrote {out} and {out.with_suffix('.json')}")
     missed = limit is not None and any(ratio is None or ratio > limit for ratio in ratios)
     return THRESHOLD_MISSED if missed else 0
 
 
-def _variants(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
-    """The flags of each way to run the model, under its name in the report."""
-    variants = {arguments.checkpoint or arguments.server or "": arguments}
-    if arguments.compare:
-        parser = model_parser("dreamzero evaluate --compare")
-        pairs = (text.partition("=") for text in arguments.compare)
-        changes = [f"--{option.replace('_', '-')}={value}" for option, _, value in pairs]
-        variants[f"with {', '.join(arguments.compare)}"] = parser.parse_args(
-            changes, copy.copy(arguments)
-        )
+def _variants(sources: Sequence["Source"], arguments: argparse.Namespace) -> list["Variant"]:
+    from dreamzero_ros.engine.choosing import LocalModel
+    from dreamzero_ros.evaluation.batch import Batch
+    from dreamzero_ros.evaluation.judging import Variant
+    from dreamzero_ros.evaluation.report import MAX_VARIANTS
+    from dreamzero_ros.evaluation.setup import Setup
+
+    flags = _flags_of_variants(arguments)
+    if len(flags) > MAX_VARIANTS:
+        raise DreamZeroError(f"--compare gives {len(flags)} variants; {MAX_VARIANTS} is the most")
+    variants: list[Variant] = []
+    for name, own in flags:
+        setup = Setup.of(sources, vars(own))
+        if any(setup == variant.batch.setup for variant in variants):
+            raise DreamZeroError(f"--compare changes nothing {name}; give another value")
+        if variants and isinstance(setup.model, LocalModel):
+            setup.model.read(setup.model.branches)  # Its turn may come only after hours.
+        batch = Batch(sources, setup, arguments.instruction)
+        variants.append(Variant(name, batch, arguments.commands))
     return variants
 
 
-def _lossless(setups: Mapping[str, "Setup"]) -> str | None:
-    """If the variants run one model, the name of the one that approximates nothing."""
-    if len({setup.weights for setup in setups.values()}) > 1:
-        return None
-    return next((name for name, setup in setups.items() if setup.lossless), None)
+def _flags_of_variants(arguments: argparse.Namespace) -> list[tuple[str, argparse.Namespace]]:
+    """The flags of each way to run the model, with its name in the report."""
+    groups: list[dict[str, str]] = []
+    for text in arguments.compare:
+        option = text.partition("=")[0].replace("_", "-")
+        if not groups or option in groups[-1]:
+            groups.append({})
+        groups[-1][option] = text
+    parser = model_parser("dreamzero evaluate --compare")
+    parser.add_argument("--robot")
+    add_framing_options(parser)
+    variants = [(arguments.checkpoint or arguments.server or "", arguments)]
+    for group in groups:
+        changes = [f"--{option}={text.partition('=')[2]}" for option, text in group.items()]
+        name = f"with {', '.join(group.values())}"
+        variants.append((name, parser.parse_args(changes, copy.copy(arguments))))
+    return variants
 
 
-def _evaluate(setup: "Setup", bags: list["Bag"], arguments: argparse.Namespace) -> list["Run"]:
-    from dreamzero_ros.evaluation.run import Run
-    from dreamzero_ros.robot.binding import Binding
+def _write(variants: Sequence["Variant"], out: Path) -> dict[str, Any]:
+    """Write the summary and the page, and return the summary."""
+    from dreamzero_ros.evaluation.report import page, summarize
 
-    gc.collect()  # The model before this one must be gone first.
-    binding = Binding(setup.profile, setup.model.describe())
-    engine = cache(setup.model.open)
-    runs = [Run(bag, binding, engine, arguments.instruction, arguments.commands) for bag in bags]
-    engine().close()
-    return runs
+    summary = summarize(variants)
+    with replacing(out.with_suffix(".json")) as draft:
+        draft.write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n")
+    with replacing(out) as draft:
+        draft.write_text(page(variants, summary), "utf-8", "replace")
+    return summary
+
+
+def _print(summary: Mapping[str, Any], out: Path) -> None:
+    from dreamzero_ros.evaluation.report import WHY_DISTANCE
+
+    variants = summary["variants"]
+    distances = {each["name"]: each["distance_from_lossless"] for each in variants}
+    distances = {name: distance for name, distance in distances.items() if distance is not None}
+    for name, distance in distances.items():
+        print(f"{name}: {distance:.3g} from lossless, as RMS in the robot's units")
+    if distances:
+        print(WHY_DISTANCE)
+    for variant in variants:
+        if (ratio := variant["error_ratio"]) is not None:
+            print(f"{variant['name']}: {ratio:.3g} × the error of holding still")
+        else:
+            why = "the arm did not move, or no action is a position of its joints"
+            print(f"{variant['name']}: there is nothing to compare with, since {why}")
+    lacking = f"; unfinished sources: {len(summary['failures'])}" if summary["failures"] else ""
+    print(f"Wrote {out} and {out.with_suffix('.json')}{lacking}")

@@ -1,1 +1,1 @@
-"""Bags and our recordings, read and written without ROS."""
+"""Bags, LeRobot data sets and our recordings, read and written without ROS."""

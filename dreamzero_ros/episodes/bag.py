@@ -8,7 +8,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from dreamzero_ros.episodes.storage.file import StorageFile, Stored
+from dreamzero_ros.episodes.storage.file import Serialized, StorageFile
 from dreamzero_ros.episodes.storage.folder import open_files
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.sensing.topics import absolute_name
@@ -108,7 +108,9 @@ class Bag:
         return [files for _, files in lanes]
 
 
-def _read(files: list[StorageFile], names: Collection[str]) -> Iterator[tuple[Stored, StorageFile]]:
+def _read(
+    files: list[StorageFile], names: Collection[str]
+) -> Iterator[tuple[Serialized, StorageFile]]:
     for file in files:
         for stored in file.read({topic for topic in file.topics if _as_played(topic) in names}):
             yield stored, file

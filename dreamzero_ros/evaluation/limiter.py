@@ -38,7 +38,7 @@ class Limiter:
             "" if profile.driven_arms else "the profile drives no arm, so it has no limits"
         )
         if not urdf and any(arm.workspace for arm in profile.arms):
-            self.caveat = "the bag has no robot_description, so the workspace is not checked"
+            self.caveat = "there is no robot_description, so the workspace is not checked"
             arms = tuple(arm.model_copy(update={"workspace": None}) for arm in profile.arms)
             profile = profile.model_copy(update={"arms": arms})
         self._profile = profile

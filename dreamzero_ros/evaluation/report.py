@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from dreamzero_ros import __version__
+from dreamzero_ros.evaluation.judging import Variant
 from dreamzero_ros.evaluation.run import Run, error_ratio
 
 FORMAT_VERSION = 1
+
+MAX_VARIANTS = 8
+"""The page has a colour for each."""
 
 _MAX_POINTS = 2000
 WHY_DISTANCE = (
@@ -19,51 +23,97 @@ WHY_DISTANCE = (
 )
 
 
-def summarize(variants: Mapping[str, Sequence[Run]], lossless: str | None) -> dict[str, Any]:
-    """The report's JSON. A variant has a run for each bag, and `lossless` names the exact one."""
-    first = next(iter(variants.values()))
+class _Shown(NamedTuple):
+    """One variant's part of a source's section on the page."""
+
+    style: str
+    name: str
+    run: Run
+    result: Mapping[str, Any]
+
+
+def summarize(variants: Sequence[Variant]) -> dict[str, Any]:
+    """The report's JSON. A variant that has finished nothing appears only under `failures`."""
+    finished = [variant for variant in variants if variant.runs]
     summaries = []
-    for name, runs in variants.items():
-        bags = [
-            run.summary() | {"distance_from_first": run.distance(other)}
-            for run, other in zip(runs, first, strict=True)
-        ]
-        ratio = error_ratio(np.sum([run.squares() for run in runs], axis=0))
-        distance = None if lossless in (None, name) else _distance(runs, variants[str(lossless)])
+    for variant in finished:
+        bags = []
+        for index, run in variant.runs.items():
+            first = finished[0].runs.get(index)
+            bags.append(run.summary() | {"distance_from_first": first and run.distance(first)})
+        exact = _lossless_twin(variant, finished)
+        squares = np.sum([run.squares() for run in variant.runs.values()], axis=0)
         summaries.append(
-            {"name": name, "distance_from_lossless": distance, "error_ratio": ratio, "bags": bags}
+            {
+                "name": variant.name,
+                "distance_from_lossless": exact and _distance(variant.runs, exact.runs),
+                "error_ratio": error_ratio(squares),
+                "notices": variant.batch.remarks,
+                "bags": bags,
+            }
         )
-    return {"version": FORMAT_VERSION, "dreamzero_ros": __version__, "variants": summaries}
+    failures = [
+        {"variant": variant.name, "bag": failure.source, "why": failure.why}
+        for variant in variants
+        for failure in variant.batch.failures
+    ]
+    return {
+        "version": FORMAT_VERSION,
+        "dreamzero_ros": __version__,
+        "variants": summaries,
+        "failures": failures,
+    }
 
 
-def _distance(runs: Sequence[Run], others: Sequence[Run]) -> float | None:
-    """The RMS difference of two variants' targets, over the chunks of all bags."""
-    distances = [run.distance(other) for run, other in zip(runs, others, strict=True)]
-    if None in distances:
+def _lossless_twin(variant: Variant, variants: Sequence[Variant]) -> Variant | None:
+    """The first variant that runs the same model on the same robot, and approximates nothing."""
+    setup = variant.batch.setup
+    twins = (
+        other
+        for other in variants
+        if other.batch.setup.lossless
+        and other.batch.setup.weights == setup.weights
+        and other.batch.setup.profile == setup.profile
+        and other.batch.setup.model.framing == setup.model.framing
+    )
+    twin = next(twins, None)
+    return None if twin is variant else twin
+
+
+def _distance(runs: Mapping[int, Run], others: Mapping[int, Run]) -> float | None:
+    """The RMS difference of two variants' targets, over the sources that both have finished."""
+    common = [index for index in runs if index in others]
+    distances = [runs[index].distance(others[index]) for index in common]
+    if not common or None in distances:
         return None
-    chunks = [len(run.outcomes) for run in runs]
+    chunks = [len(runs[index].outcomes) for index in common]
     return float(np.sqrt(np.average(np.array(distances) ** 2, weights=chunks)))
 
 
-def page(variants: Mapping[str, Sequence[Run]], summary: Mapping[str, Any]) -> str:
+def page(variants: Sequence[Variant], summary: Mapping[str, Any]) -> str:
     """The report as one HTML page."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["number"] = lambda value: "–" if value is None else f"{value:.3g}"
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    bags = list(zip(*variants.values(), strict=True))
-    return template.render(summary, bags=bags, plot=_plot, why_distance=WHY_DISTANCE)
+    sections: dict[int, list[_Shown]] = {}
+    finished = [variant for variant in variants if variant.runs]
+    for number, (variant, own) in enumerate(zip(finished, summary["variants"], strict=True)):
+        for (index, run), result in zip(variant.runs.items(), own["bags"], strict=True):
+            sections.setdefault(index, []).append(_Shown(f"v{number}", variant.name, run, result))
+    ordered = [sections[index] for index in sorted(sections)]
+    return template.render(summary, sections=ordered, plot=_plot, why_distance=WHY_DISTANCE)
 
 
-def _plot(runs: Sequence[Run], joint: str) -> dict[str, Any]:
+def _plot(section: Sequence[_Shown], joint: str) -> dict[str, Any]:
     """SVG points within 1000 × 100: the recording, and each variant's chunks."""
-    series = runs[0].truth.series.get(joint, np.zeros((2, 0)))
+    series = section[0].run.series.get(joint, np.zeros((2, 0)))
     lines = [("recorded", series[:, :: 1 + series.shape[1] // _MAX_POINTS])]
-    for variant, run in enumerate(runs):
+    for style, _, run, _ in section:
         for outcome in run.outcomes if joint in run.joints else ():
             line = np.array([outcome.times, outcome.predicted[:, run.joints.index(joint)]])
-            lines.append((f"v{variant}", line[:, np.isfinite(outcome.times)]))
+            lines.append((style, line[:, np.isfinite(outcome.times)]))
     points = np.hstack([np.zeros((2, 0)), *(line for _, line in lines)])
     low, high = (points.min(axis=1), points.max(axis=1)) if points.size else np.zeros((2, 2))
     scaled = []

@@ -1,20 +1,17 @@
-"""One bag through one model: each chunk beside what the robot did."""
+"""One source through one model: each chunk beside what the robot did."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dreamzero_ros.engine import Engine
-from dreamzero_ros.episodes import recording
-from dreamzero_ros.episodes.bag import Bag
-from dreamzero_ros.episodes.survey import Survey
+from dreamzero_ros.episodes.truth import Truth
+from dreamzero_ros.evaluation.batch import Replay
 from dreamzero_ros.evaluation.film import Film
 from dreamzero_ros.evaluation.limiter import Limiter, Verdict
-from dreamzero_ros.evaluation.offline import replay_bag, warn
-from dreamzero_ros.evaluation.truth import Truth
+from dreamzero_ros.robot.actions import Quantity, names_a_gripper, names_a_step
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
@@ -30,6 +27,7 @@ class Outcome:
     times: np.ndarray
     predicted: np.ndarray
     anchor: np.ndarray
+    """What a robot that holds still would be told in every row."""
     real: np.ndarray
     """NaN where nothing was recorded."""
     jump: np.ndarray | None
@@ -40,36 +38,35 @@ class Outcome:
 
 
 class Run:
-    """Replays one bag through one model when it is made, and holds the outcome of each chunk."""
+    """Replays one source when it is made, and holds the outcome of each chunk."""
 
     def __init__(
-        self,
-        bag: Bag,
-        binding: Binding,
-        engine: Callable[[], Engine],
-        instruction: str | None,
-        commands: str | None,
+        self, replay: Replay, commands: Sequence[str], limiter: Limiter, illustrated: bool
     ) -> None:
-        profile = binding.profile
-        self.name = str(bag.path)
-        self.joints = [name for name in binding.columns if name in profile.joint_names]
-        self._columns = [binding.columns.index(name) for name in self.joints]
-        arms = {name: joint for arm in profile.arms for name, joint in arm.joints.items()}
-        # In units of each joint's max_jump, so that metres and radians can be added up.
-        self._weights = np.array([1 / arms[n].max_jump if n in arms else 0 for n in self.joints])
-        self.truth = Truth(bag, profile, commands)
+        """Only a run that is `illustrated` keeps what the report's plots and videos need."""
+        source = replay.source
+        binding = replay.binding
+        truth = source.truth(binding, commands, replay.notify)
+        self.name = source.name
+        self.recorded = source.settings is not None
+        self.illustrated = illustrated
+        self.series = truth.series if illustrated else {}
         self.film = Film()
+        self.notices = replay.notices
         self.outcomes = list[Outcome]()
-        urdfs = bag.messages(
-            dict.fromkeys([profile.description_topic, "robot_description"], recording.TEXT)
-        )
-        self._limiter = Limiter(profile, next((message.data for _, message, _ in urdfs), ""))
-        self.notices = [self._limiter.caveat] if self._limiter.caveat else []
-        self._survey = Survey.of(bag, profile)
-        replayed = replay_bag(bag, binding, engine, instruction, self._notify)
-        for index, (capture, observation, chunk) in enumerate(replayed):
-            self.outcomes.append(self._judge(capture, capture.answer(chunk, 0.0)))
-            self.film.add(index, observation, capture.restart, chunk.picture, engine())
+        known = {*binding.profile.joint_names, *truth.series}
+        self.joints = [name for name in binding.columns if name in known]
+        """The columns that are compared: joints, and any others that the source has values for."""
+        self._commanded = truth.commanded
+        self._columns = [binding.columns.index(name) for name in self.joints]
+        self._weights = _weights(binding, self.joints)
+        self._inputs = source.inputs(binding.profile)
+        if limiter.caveat:
+            self.notices.append(limiter.caveat)
+        for index, (capture, observation, chunk) in enumerate(replay.calls()):
+            self.outcomes.append(self._judge(capture, capture.answer(chunk, 0.0), truth, limiter))
+            if illustrated:
+                self.film.add(index, observation, capture.restart, chunk.picture, replay.engine)
 
     def squares(self, outcomes: Sequence[Outcome] | None = None) -> np.ndarray:
         """The arms' summed squared errors: the model's, and those of holding still."""
@@ -83,18 +80,15 @@ class Run:
         return _rms((ours - theirs)[..., self._weights > 0]) if same else None
 
     def summary(self) -> dict[str, Any]:
-        """This bag's part of the report's JSON."""
+        """This source's part of the report's JSON."""
         outcomes = self.outcomes
-        model, still = np.array(
-            [(o.predicted - o.real, o.anchor - o.real) for o in outcomes]
-        ).swapaxes(0, 1)
-        jumps = np.array([o.jump for o in outcomes if o.jump is not None]).reshape(
-            -1, len(self.joints)
-        )
+        model = np.array([o.predicted - o.real for o in outcomes])
+        still = np.array([o.anchor - o.real for o in outcomes])
+        jumps = np.array([o.jump for o in outcomes if o.jump is not None])
         outside = Counter(name for o in outcomes for name in o.chunk.outside_training)
         joints = {
             name: {
-                "compared_with": "commands" if name in self.truth.commanded else "measurements",
+                "compared_with": "commands" if name in self._commanded else "measurements",
                 "error": _rms(model[..., index]),
                 "error_holding_still": _rms(still[..., index]),
                 "largest_jump": float(abs(jumps[:, index]).max()) if len(jumps) else None,
@@ -109,7 +103,7 @@ class Run:
             "limited_chunks": sum(bool(o.verdict.limits) for o in outcomes),
             "joints": joints,
             "chunks": [self._chunk_summary(outcome) for outcome in outcomes],
-            "inputs": self._inputs(),
+            "inputs": self._inputs,
             "notices": self.notices,
         }
 
@@ -126,15 +120,9 @@ class Run:
             **vars(outcome.verdict),
         }
 
-    def _inputs(self) -> dict[str, dict[str, float | None]]:
-        survey = self._survey
-        return {
-            name: {"rate": t.rate, "longest_gap": t.longest_gap(survey.end), "delay": t.delay}
-            for name, t in (survey.cameras | survey.joints).items()
-        }
-
-    def _judge(self, capture: Capture, chunk: JointChunk) -> Outcome:
-        truth = self.truth
+    def _judge(
+        self, capture: Capture, chunk: JointChunk, truth: Truth, limiter: Limiter
+    ) -> Outcome:
         jump = None
         time = truth.seconds(chunk.stamp)
         times = truth.row_times(chunk)
@@ -142,15 +130,41 @@ class Run:
         if self.outcomes and self.outcomes[-1].chunk.episode_id == chunk.episode_id:
             last = self.outcomes[-1]
             jump = predicted[0] - last.predicted[np.flatnonzero(last.times <= time).max(initial=0)]
-        skew = max(abs(frames[-1].stamp - chunk.stamp) for frames in capture.frames.values())
-        real = np.transpose([truth.at(name, times) for name in self.joints])
-        anchor = chunk.anchor[self._columns]
-        verdict = self._limiter.judge(chunk)
-        return Outcome(chunk, time, times, predicted, anchor, real, jump, skew / SECOND, verdict)
+        skews = [abs(frames[-1].stamp - chunk.stamp) for frames in capture.frames.values()]
+        skew = max(skews, default=0) / SECOND
+        real = np.empty_like(predicted)
+        for index, name in enumerate(self.joints):
+            real[:, index] = truth.at(name, times)
+        # A pose or a position that is no part of the state holds still by keeping its first value.
+        held = _held_columns(capture.binding)
+        anchor = np.where(
+            [name in held for name in self.joints], real[0], chunk.anchor[self._columns]
+        )
+        return Outcome(
+            chunk, time, times, predicted, anchor, real, jump, skew, limiter.judge(chunk)
+        )
 
-    def _notify(self, text: str) -> None:
-        self.notices.append(text)
-        warn(text)
+
+def _weights(binding: Binding, columns: Sequence[str]) -> np.ndarray:
+    """How much each column counts. Where no action is an arm's joint, all count alike."""
+    arms = {name: joint for arm in binding.profile.arms for name, joint in arm.joints.items()}
+    if arms.keys().isdisjoint(columns):
+        grippers = {gripper.joint for gripper in binding.profile.grippers}
+        return np.array(
+            [name not in grippers and not names_a_gripper(name) for name in columns], float
+        )
+    # In units of each joint's max_jump, so that metres and radians can be added up.
+    return np.array([1 / arms[name].max_jump if name in arms else 0 for name in columns])
+
+
+def _held_columns(binding: Binding) -> set[str]:
+    """The columns that belong to no joint, and are not zero while the robot holds still."""
+    return {
+        f"{key}[{index}]"
+        for key, quantity in binding.other_actions.items()
+        if quantity is not Quantity.VELOCITY and not names_a_step(key)
+        for index in range(binding.embodiment.action_keys[key])
+    }
 
 
 def error_ratio(squares: np.ndarray) -> float | None:

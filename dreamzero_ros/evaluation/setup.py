@@ -1,25 +1,35 @@
-"""The profile and the model for a bag. A recording of ours brings its own settings."""
+"""The profile and the model for some sources. A recording of ours brings its own settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dreamzero_ros.engine.choosing import LocalModel, choose_model
 from dreamzero_ros.engine.remote import RemoteModel
-from dreamzero_ros.episodes.bag import Bag
-from dreamzero_ros.episodes.recording import read_settings
+from dreamzero_ros.episodes.lerobot.episode import DataSetEpisode
+from dreamzero_ros.episodes.lerobot.robot import profile_for
+from dreamzero_ros.episodes.recording import RecordedSettings
+from dreamzero_ros.episodes.source import Source
+from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import Sampling
+from dreamzero_ros.schema import DreamZeroError, Sampling
 from dreamzero_ros.schema.options import EngineOptions, NodeOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import from_values, parameters_of
 from dreamzero_ros.schema.runtime import MemoryPlan
 
+_BARE_PROMPT = "{instruction}"
+
 
 class Setup(NamedTuple):
-    """The robot and the model with which a bag is replayed."""
+    """The robot and the model with which sources are replayed."""
 
     profile: Profile
     model: LocalModel | RemoteModel
+    remark: str = ""
+    """What had to be assumed, for the user."""
+
+    def binding(self) -> Binding:
+        return Binding(self.profile, self.model.describe(), self.model.training_data().rotations)
 
     @property
     def weights(self) -> tuple[object, ...]:
@@ -40,16 +50,30 @@ class Setup(NamedTuple):
         return not quantized and options.attention != "sage" and options.sampling == exact
 
     @classmethod
-    def of(cls, bag: Bag, flags: Mapping[str, Any]) -> "Setup":
-        """The set-up from a command's flags, and from a recording for those that were left out.
+    def of(cls, sources: Sequence[Source], flags: Mapping[str, Any]) -> "Setup":
+        """The set-up from a command's flags, and from recordings for those that were left out.
 
         A checkpoint or a server is never taken from a file.
         """
-        recorded = read_settings(bag)
+        if flags["prompt"] is not None and _BARE_PROMPT not in flags["prompt"]:
+            raise DreamZeroError(f"--prompt must have {_BARE_PROMPT} where the instruction goes")
+        episodes = [source for source in sources if isinstance(source, DataSetEpisode)]
+        if len(episodes) == len(sources) and not flags["robot"]:
+            return cls._of_data_set(episodes[0], flags)
+        kinds = {repr(source.settings): source.settings for source in sources}
+        first, *others = (cls._of_robot(recorded, flags) for recorded in kinds.values())
+        if any(other != first for other in others):
+            raise DreamZeroError("the bags were recorded with different settings; give each alone")
+        return first
+
+    @classmethod
+    def _of_robot(cls, recorded: RecordedSettings | None, flags: Mapping[str, Any]) -> "Setup":
         if recorded and not flags["robot"]:
             profile = recorded.profile
         else:
             profile = load_profile(flags["robot"] or NodeOptions.robot)
+        given = {name: flags[name] for name in ("embodiment", "prompt") if flags[name]}
+        profile = profile.model_copy(update=given)
         values = dict(flags)
         names = set(parameters_of(SamplingOptions))
         if flags["quality"] or flags["steps"]:  # Either one replaces the whole schedule.
@@ -58,3 +82,19 @@ class Setup(NamedTuple):
             if recorded and values[name] is None:
                 values[name] = recorded.sampling.get(name)
         return cls(profile, choose_model(from_values(EngineOptions, values), profile))
+
+    @classmethod
+    def _of_data_set(cls, episode: DataSetEpisode, flags: Mapping[str, Any]) -> "Setup":
+        model = choose_model(from_values(EngineOptions, flags), None, flags["embodiment"])
+        remark = ""
+        if flags["prompt"]:
+            model = model.with_prompt(flags["prompt"])
+        elif model.lacks_prompt():
+            model = model.with_prompt(_BARE_PROMPT)
+            remark = (
+                "no checkpoint stores the sentence that training put around each task, so the "
+                "tasks are given bare, and the model may do worse than it can; give that sentence "
+                f'as --prompt "… {_BARE_PROMPT} …"'
+            )
+        profile = profile_for(episode.data_set, model.describe(), model.training_data())
+        return cls(profile, model, remark)

@@ -10,6 +10,7 @@ _POSE = {"eef", "tcp", "cartesian", "xyz", "quat", "quaternion", "rpy", "euler",
 _PERHAPS_POSE = {"pose", "ee", "effector", "rotation", "orientation"}
 """Some data sets use these words for a hand's joints."""
 _JOINTS = {"joint", "joints", "qpos", "gripper", "finger", "fingers"}
+_GRIPPER = {"gripper", "grippers", "grip", "finger", "fingers", "knuckle", "jaw", "claw"}
 
 
 class Quantity(Enum):
@@ -27,6 +28,20 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"rot6d|[A-Z]?[a-z]+|[A-Z]+|[0-9]+", name)]
 
 
+def names_a_gripper(name: str) -> bool:
+    return not _GRIPPER.isdisjoint(words_of(name))
+
+
+def names_a_step(key: str) -> bool:
+    """Whether an action key is a change from row to row, be it of joints or of a pose."""
+    return not _STEP.isdisjoint(words_of(key))
+
+
+def side_of(name: str) -> str:
+    """Return "left" or "right", whichever a name has first, or else ""."""
+    return next((word for word in words_of(name) if word in ("left", "right")), "")
+
+
 def quantity_of(key: str, size: int, is_state: bool, vouched: bool = False) -> Quantity:
     """What a key of `size` values holds.
 
@@ -41,6 +56,6 @@ def quantity_of(key: str, size: int, is_state: bool, vouched: bool = False) -> Q
     if size >= 3 and words & pose_words and not words & _JOINTS:
         return Quantity.POSE
     # A state is never a step, so there the word is a name, as that of a delta robot.
-    if words & _STEP and not is_state:
+    if names_a_step(key) and not is_state:
         return Quantity.STEP
     return Quantity.POSITION

@@ -89,6 +89,14 @@ class Binding:
             for key in self.embodiment.state_keys
         }
 
+    def positions(self, state: Mapping[str, np.ndarray]) -> dict[str, float]:
+        """The robot's joint positions, from the model's state."""
+        return {
+            name: float((value - joint.offset) / joint.scale)
+            for key, joints in self._keys.items()
+            for (name, joint), value in zip(joints.items(), state[key], strict=True)
+        }
+
     def to_robot(self, actions: np.ndarray) -> np.ndarray:
         """Convert actions, whose last axis is `columns`, from the model's units to the robot's."""
         return (actions - self._offset) / self._scale

@@ -16,7 +16,7 @@ _BIG_ENDIAN_CDR = b"\0\0"
 _LITTLE_ENDIAN_CDR = b"\0\1"
 
 
-class Stored(NamedTuple):
+class Serialized(NamedTuple):
     """One serialized message."""
 
     time: int
@@ -43,14 +43,14 @@ class StorageFile(ABC):
         self._stores: dict[str, Typestore] = {}
 
     @abstractmethod
-    def read(self, topics: Collection[str]) -> Iterator[Stored]:
+    def read(self, topics: Collection[str]) -> Iterator[Serialized]:
         """Yield the messages of these topics, in the order of their times."""
 
     @abstractmethod
     def close(self) -> None:
         """Release the file."""
 
-    def decode(self, stored: Stored) -> Any:
+    def decode(self, stored: Serialized) -> Any:
         """Deserialize a message. One that is malformed may raise any error."""
         data = stored.data
         if data.startswith(_ZSTD_MAGIC):

@@ -14,7 +14,7 @@ from mcap.opcode import Opcode
 from mcap.records import Channel, Chunk, McapRecord, Message, Schema
 from mcap.stream_reader import breakup_chunk
 
-from dreamzero_ros.episodes.storage.file import StorageFile, Stored, full_type_name
+from dreamzero_ros.episodes.storage.file import Serialized, StorageFile, full_type_name
 from dreamzero_ros.schema.time import SECOND
 
 _MAGIC = b"\x89MCAP0\r\n"
@@ -64,7 +64,7 @@ class McapFile(StorageFile):
     def close(self) -> None:
         self._file.close()
 
-    def read(self, topics: Collection[str]) -> Iterator[Stored]:
+    def read(self, topics: Collection[str]) -> Iterator[Serialized]:
         wanted = {number for number, channel in self._channels.items() if channel.topic in topics}
         pieces = (piece for piece in self._pieces if piece.channels & wanted)
         unread = deque(sorted(pieces, key=lambda piece: piece.start))
@@ -79,7 +79,7 @@ class McapFile(StorageFile):
             if heap:
                 time, _, _, message = heapq.heappop(heap)
                 channel = self._channels[message.channel_id]
-                yield Stored(time, channel.topic, self._kind_of(channel), message.data)
+                yield Serialized(time, channel.topic, self._kind_of(channel), message.data)
 
     def _survey(self) -> None:
         """Find the pieces, the topics and the span, and say what is missing."""

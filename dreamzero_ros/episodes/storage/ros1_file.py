@@ -6,7 +6,7 @@ from typing import Any
 
 from rosbags.highlevel import AnyReader
 
-from dreamzero_ros.episodes.storage.file import StorageFile, Stored
+from dreamzero_ros.episodes.storage.file import Serialized, StorageFile
 
 
 class Ros1File(StorageFile):
@@ -23,15 +23,15 @@ class Ros1File(StorageFile):
     def close(self) -> None:
         self._reader.close()
 
-    def read(self, topics: Collection[str]) -> Iterator[Stored]:
+    def read(self, topics: Collection[str]) -> Iterator[Serialized]:
         connections = [each for each in self._reader.connections if each.topic in topics]
         if not connections:  # rosbags would take an empty list to mean all topics.
             return
         try:
             for connection, time, data in self._reader.messages(connections):
-                yield Stored(time, connection.topic, connection.msgtype, data)
+                yield Serialized(time, connection.topic, connection.msgtype, data)
         except Exception as error:  # Damage surfaces as any error of the library.
             self._warn(f"is damaged ({error}), and is read only up to there")
 
-    def decode(self, stored: Stored) -> Any:
+    def decode(self, stored: Serialized) -> Any:
         return self._reader.deserialize(stored.data, stored.kind)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamzero_ros.episodes.storage.file import StorageFile, Stored, full_type_name
+from dreamzero_ros.episodes.storage.file import Serialized, StorageFile, full_type_name
 
 _LOGS = ("-wal", "-journal")
 _LONGEST_LEAP = 1 << 32
@@ -47,7 +47,7 @@ class SqliteFile(StorageFile):
     def close(self) -> None:
         self._database.close()
 
-    def read(self, topics: Collection[str]) -> Iterator[Stored]:
+    def read(self, topics: Collection[str]) -> Iterator[Serialized]:
         wanted = [number for number, (name, _) in self._topics.items() if name in topics]
         for index in np.flatnonzero(np.isin(self._topic_ids, wanted)):
             topic, kind = self._topics[self._topic_ids[index]]
@@ -56,7 +56,7 @@ class SqliteFile(StorageFile):
                 query = "SELECT CAST(data AS BLOB) FROM messages WHERE id = ?"
                 for (found,) in self._database.execute(query, (int(self._ids[index]),)):
                     data = found or b""
-            yield Stored(int(self._times[index]), topic, kind, data)
+            yield Serialized(int(self._times[index]), topic, kind, data)
 
     def _list_messages(self) -> np.ndarray:
         """Return the ids, the topics' ids and the times of all messages, ordered by time.

@@ -1,0 +1,134 @@
+"""Writing LeRobot data sets, laid out as those that the `lerobot` package wrote."""
+
+import json
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from support.checkpoints import INSTRUCTION, drawn_image, drawn_state
+from support.robots import encoded
+
+LOSSLESS = ("libx264rgb", "rgb24", {"crf": "0", "preset": "ultrafast", "g": "10"})
+H264 = ("libx264", "yuv420p", {"crf": "10", "g": "10"})
+AV1 = ("libsvtav1", "yuv420p", {"crf": "10", "g": "2", "preset": "12"})
+PNG = None
+"""In place of a codec: the pictures are in the table."""
+
+
+@dataclass
+class Take:
+    """One episode's rows."""
+
+    pictures: dict
+    """For each view, a picture for each row."""
+    state: np.ndarray
+    action: np.ndarray
+    tasks: list
+
+
+def drawn_take(robot, rows=30, first=0):
+    """Return the observations of `drawn_observation`. Each action is the state of the next row."""
+    steps = range(first, first + rows + 1)
+    state = np.array([np.hstack(list(drawn_state(robot, step).values())) for step in steps])
+    pictures = {view: [drawn_image(view, step) for step in steps[:-1]] for view in robot.views}
+    return Take(pictures, state[:-1], state[1:], [INSTRUCTION] * rows)
+
+
+def write_data_set(folder, takes, version="v2.1", codec=LOSSLESS, fps=15, names=None):
+    """`names` are those of the state's values."""
+    tasks = list(dict.fromkeys(task for take in takes for task in take.tasks))
+    tables = [_table(take, index, tasks, fps, codec) for index, take in enumerate(takes)]
+    videos = {
+        f"observation.images.{view}": [take.pictures[view] for take in takes]
+        for view in takes[0].pictures
+    }
+    features = {
+        name: {"dtype": "video" if codec else "image", "shape": clips[0][0].shape}
+        for name, clips in videos.items()
+    }
+    for name, values in (("observation.state", takes[0].state), ("action", takes[0].action)):
+        features[name] = {"dtype": "float32", "shape": values.shape[1:], "names": names}
+    write = _write_shared_files if version == "v3.0" else _write_own_files
+    paths = write(folder, tables, videos if codec else {}, tasks, codec, fps)
+    info = {"codebase_version": version, "fps": fps, "chunks_size": 1000, "features": features}
+    write_json(folder / "meta/info.json", info | paths)
+    return folder
+
+
+def write_json(path, content):
+    _place(path).write_text(json.dumps(content))
+
+
+def _place(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _table(take, index, tasks, fps, codec):
+    rows = np.arange(len(take.state))
+    columns = {
+        "observation.state": list(take.state.astype(np.float32)),
+        "action": list(take.action.astype(np.float32)),
+        "timestamp": (rows / fps).astype(np.float32),
+        "frame_index": rows,
+        "episode_index": np.full(len(rows), index),
+        "task_index": [tasks.index(task) for task in take.tasks],
+    }
+    for view, pictures in take.pictures.items() if codec is PNG else ():
+        entries = [{"bytes": bytes(encoded(each)), "path": "frame.png"} for each in pictures]
+        columns[f"observation.images.{view}"] = entries
+    return pa.table(columns)
+
+
+def _write_own_files(folder, tables, videos, tasks, codec, fps):
+    for index, table in enumerate(tables):
+        pq.write_table(table, _place(folder / f"data/chunk-000/episode_{index:06d}.parquet"))
+        for name, clips in videos.items():
+            path = folder / f"videos/chunk-000/{name}/episode_{index:06d}.mp4"
+            _write_video(path, clips[index], codec, fps)
+    lines = {
+        "episodes": [{"episode_index": i, "length": len(table)} for i, table in enumerate(tables)],
+        "tasks": [{"task_index": index, "task": task} for index, task in enumerate(tasks)],
+    }
+    for name, entries in lines.items():
+        _place(folder / f"meta/{name}.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    return {
+        "data_path": "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",
+        "video_path": "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
+    }
+
+
+def _write_shared_files(folder, tables, videos, tasks, codec, fps):
+    """The row groups end within episodes, as they do in a converted data set."""
+    first = "chunk-000/file-000"
+    pq.write_table(pa.concat_tables(tables), _place(folder / f"data/{first}.parquet"), 50)
+    lengths = [len(table) for table in tables]
+    episodes = {"episode_index": list(range(len(tables))), "length": lengths}
+    for prefix in ("data", *(f"videos/{name}" for name in videos)):
+        episodes[f"{prefix}/chunk_index"] = episodes[f"{prefix}/file_index"] = [0] * len(tables)
+    for name, clips in videos.items():
+        pictures = [picture for clip in clips for picture in clip]
+        _write_video(folder / f"videos/{name}/{first}.mp4", pictures, codec, fps)
+        episodes[f"videos/{name}/from_timestamp"] = np.cumsum([0, *lengths[:-1]]) / fps
+    pq.write_table(pa.table(episodes), _place(folder / f"meta/episodes/{first}.parquet"))
+    texts = {"task_index": list(range(len(tasks))), "__index_level_0__": tasks}
+    pq.write_table(pa.table(texts), folder / "meta/tasks.parquet")
+    return {
+        "data_path": "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet",
+        "video_path": "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4",
+    }
+
+
+def _write_video(path, pictures, codec, fps):
+    name, pixel_format, options = codec
+    with av.open(str(_place(path)), "w") as container:
+        stream = container.add_stream(name, Fraction(fps), options=options)
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.pix_fmt = pixel_format
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        container.mux(stream.encode())
