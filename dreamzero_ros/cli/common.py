@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,6 +73,34 @@ def add_robot_options(parser: argparse.ArgumentParser) -> None:
         "--robot", help=f"{robot.description}; by default a recording's own, or {robot.default}"
     )
     parser.add_argument("--namespace", default="", help="of the profile's topics")
+
+
+def add_listening_options(parser: argparse.ArgumentParser) -> None:
+    """Add the choice between a live robot and a bag of it."""
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--bag", type=Path, help="read this in place of the live topics")
+    source.add_argument("--seconds", type=float, default=3, help="how long to listen: 1 to 600")
+
+
+def check_listening_options(arguments: argparse.Namespace) -> None:
+    if not 1 <= arguments.seconds <= 600:
+        raise DreamZeroError(f"--seconds is {arguments.seconds:g}; give 1 to 600")
+    if arguments.bag and arguments.ros_arguments[1:]:
+        raise DreamZeroError("--ros-args have no effect on a bag; leave them out")
+    if not re.fullmatch(r"/?([A-Za-z_]\w*(/|$))*", arguments.namespace, re.ASCII):
+        raise DreamZeroError("--namespace may have letters, digits, _ and single slashes")
+
+
+def node_arguments(arguments: argparse.Namespace) -> list[str]:
+    """The ROS arguments of a node that listens in `--namespace`."""
+    namespace = arguments.namespace.strip("/")
+    moved = ["--ros-args", "-r", f"__ns:=/{namespace}"] if namespace else []
+    return [*moved, *arguments.ros_arguments]
+
+
+def printable(text: str) -> str:
+    """Text from a robot or a file, without anything that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def check_writable(path: Path) -> None:

@@ -1,21 +1,24 @@
 """`dreamzero doctor`."""
 
 import argparse
-import re
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import (
     Commands,
     add_engine_options,
+    add_listening_options,
     add_robot_options,
+    check_listening_options,
+    node_arguments,
+    printable,
 )
 from dreamzero_ros.doctor import Finding
-from dreamzero_ros.schema import DreamZeroError, Embodiment
+from dreamzero_ros.schema import DreamZeroError, ProfileError
 from dreamzero_ros.schema.options import EngineOptions, NodeOptions
 from dreamzero_ros.schema.parameters import from_values, parameters_of
 
 if TYPE_CHECKING:
+    from dreamzero_ros.doctor.model import ModelCheck
     from dreamzero_ros.robot.profile import Profile
 
 
@@ -25,37 +28,50 @@ def add_to(commands: Commands) -> None:
         help="check a set-up without moving anything",
         description="It exits with 1 if it finds a fault. Remappings go after --ros-args.",
     )
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("--bag", type=Path, help="check this in place of the live topics")
-    source.add_argument("--seconds", type=float, default=3, help="how long to listen: 1 to 600")
+    add_listening_options(parser)
     add_robot_options(parser)
     add_engine_options(parser)
     parser.set_defaults(run=run, takes_ros_arguments=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.doctor.model import check_model
+    from dreamzero_ros.doctor.model import ModelCheck, check_model, check_prompt
     from dreamzero_ros.engine.choosing import choose_model
-    from dreamzero_ros.robot.loading import load_profile
 
-    if not 1 <= arguments.seconds <= 600:
-        raise DreamZeroError(f"--seconds is {arguments.seconds:g}; give 1 to 600")
-    if arguments.bag and arguments.ros_arguments[1:]:
-        raise DreamZeroError("--ros-args have no effect on a bag; leave them out")
-    if not re.fullmatch(r"/?([A-Za-z_]\w*(/|$))*", arguments.namespace, re.ASCII):
-        raise DreamZeroError("--namespace may have letters, digits, _ and single slashes")
-    profile = load_profile(arguments.robot or NodeOptions.robot)
-    embodiment = None
-    findings = [Finding("note", "model", "not checked; give --checkpoint or --server")]
+    check_listening_options(arguments)
+    profile, findings = _read_profile(arguments.robot or NodeOptions.robot)
+    whole = not findings
+    checked = ModelCheck([Finding("note", "model", "not checked; give --checkpoint or --server")])
     options = from_values(EngineOptions, vars(arguments))
     if _asks_for_a_model(arguments):
-        findings, embodiment = check_model(choose_model(options, profile), profile)
+        model = choose_model(options, profile)
+        checked = check_model(model, profile)
+        if whole and checked.embodiment:
+            checked.findings.extend(check_prompt(model))
+    findings += checked.findings
     _print(findings)
-    robot = _check_robot(arguments, profile, embodiment)
+    robot = _check_robot(arguments, profile, checked) if profile else []
     _print(robot)
     faults = sum(finding.level == "fault" for finding in (*findings, *robot))
     print(f"Faults found: {faults}" if faults else "No fault was found.")
     return 1 if faults else 0
+
+
+def _read_profile(robot: str) -> tuple["Profile | None", list[Finding]]:
+    """Load a profile or, if it has mistakes, as much of it as the other checks need."""
+    from dreamzero_ros.robot.loading import load_profile
+
+    try:
+        return load_profile(robot), []
+    except ProfileError as error:
+        findings = [Finding("fault", "profile", line.strip()) for line in str(error).splitlines()]
+    try:
+        profile = load_profile(robot, sensing_only=True)
+    except ProfileError:
+        text = "the robot is not checked until these are corrected"
+        return None, [*findings, Finding("note", "profile", text)]
+    text = "its prompt, limits and outputs are not checked until these are corrected"
+    return profile, [*findings, Finding("note", "profile", text)]
 
 
 def _asks_for_a_model(arguments: argparse.Namespace) -> bool:
@@ -67,8 +83,9 @@ def _asks_for_a_model(arguments: argparse.Namespace) -> bool:
 
 
 def _check_robot(
-    arguments: argparse.Namespace, profile: "Profile", embodiment: Embodiment | None
+    arguments: argparse.Namespace, profile: "Profile", checked: "ModelCheck"
 ) -> list[Finding]:
+    from dreamzero_ros.doctor.joints import check_limits, check_statistics
     from dreamzero_ros.doctor.topics import check_topics
     from dreamzero_ros.episodes.bag import Bag
     from dreamzero_ros.episodes.recording import SETTINGS
@@ -84,13 +101,15 @@ def _check_robot(
     else:
         from dreamzero_ros.nodes.doctor import listen
 
-        moved = ["--ros-args", "-r", f"__ns:=/{namespace}"] if namespace else []
-        ros_arguments = [*moved, *arguments.ros_arguments]
-        survey, others, namespace = listen(profile, arguments.seconds, ros_arguments)
-    return check_topics(survey, embodiment, namespace) + others
+        survey, others, namespace = listen(profile, arguments.seconds, node_arguments(arguments))
+    findings = check_topics(survey, checked.embodiment, namespace)
+    findings += check_limits(survey)
+    if checked.binding:
+        findings += check_statistics(survey, checked.binding, checked.training)
+    return findings + others
 
 
 def _print(findings: list[Finding]) -> None:
     for level, subject, text in findings:
         line = f"{level.upper() if level == 'fault' else level:5}  {subject}: {text}"
-        print("".join(c if c.isprintable() else " " for c in line), flush=True)
+        print(printable(line), flush=True)

@@ -1,6 +1,8 @@
 """Whether the checkpoint is whole, fits the profile and fits the device."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from dreamzero_ros.doctor import Finding
 from dreamzero_ros.engine.choosing import LocalModel
@@ -8,31 +10,80 @@ from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import CheckpointError, DreamZeroError, Embodiment, ProfileError
+from dreamzero_ros.schema.training import TrainingData
 
 
-def check_model(
-    model: LocalModel | RemoteModel, profile: Profile
-) -> tuple[list[Finding], Embodiment | None]:
-    """Returns the findings, and what the model needs from a robot if the profile fits that."""
-    findings: list[Finding] = []
-    subject = model.source
+class ModelCheck(NamedTuple):
+    """The findings about a model, and what is known of it for the checks that follow."""
+
+    findings: list[Finding]
+    embodiment: Embodiment | None = None
+    binding: Binding | None = None
+    """None if the profile does not fit."""
+    training: TrainingData = TrainingData()
+
+
+def check_model(model: LocalModel | RemoteModel, profile: Profile | None) -> ModelCheck:
+    """Check all that can be checked. `profile` is None if it could not be read."""
     try:
         embodiment = model.describe()
-        findings += _check_weights(model) if isinstance(model, LocalModel) else []
-        subject = "profile"
-        fitting = Binding(profile, embodiment).embodiment
+        training = model.training_data()
     except DreamZeroError as error:
-        return [*findings, Finding("fault", subject, str(error))], None
-    findings.append(Finding("ok", subject, f"it fits {model.source}, for {embodiment.tag}"))
+        return ModelCheck([Finding("fault", model.source, str(error))])
+    findings: list[Finding] = []
+    if isinstance(model, LocalModel):
+        try:
+            # A missing prompt must not hide what else is wrong with the checkpoint.
+            prompted = model.with_prompt("{instruction}") if model.lacks_prompt() else model
+            findings += _check_weights(prompted)
+        except DreamZeroError as error:
+            findings.append(Finding("fault", model.source, str(error)))
+    if not embodiment.hardware_allowed:
+        text = "it was made for tests or the demo; use another to move hardware"
+        findings.append(Finding("note", model.source, text))
+    if profile is None:
+        return ModelCheck(findings, embodiment)
+    binding = None
+    try:
+        binding = Binding(profile, embodiment, training.rotations)
+        findings += _check_fit(binding, model.source)
+    except ProfileError as error:
+        findings.append(Finding("fault", "profile", str(error)))
     if profile.control_rate != embodiment.rate:
         text = (
             f"control_rate is {profile.control_rate:g} Hz; set it to training's {embodiment.rate:g}"
         )
-        findings.append(Finding("note", subject, text))
-    if not embodiment.hardware_allowed:
-        text = "it was made for tests or the demo; use another to move hardware"
-        findings.append(Finding("note", model.source, text))
-    return findings, fitting
+        findings.append(Finding("note", "profile", text))
+    return ModelCheck(findings, embodiment, binding, training)
+
+
+def check_prompt(model: LocalModel | RemoteModel) -> Iterator[Finding]:
+    """Say so if the profile lacks a prompt that it needs. The model must have been described."""
+    if model.lacks_prompt():
+        text = (
+            f"no prompt is known for {model.describe().tag}, and no checkpoint stores it; copy the "
+            'sentence from your training code, as in `prompt: "A video shows that a robot '
+            '{instruction}"`'
+        )
+        yield Finding("fault", "profile", text)
+
+
+def _check_fit(binding: Binding, source: str) -> Iterator[Finding]:
+    profile = binding.profile
+    if binding.problem:
+        yield Finding("fault", "profile", binding.problem)
+        return
+    yield Finding("ok", "profile", f"it fits {source}, for {binding.embodiment.tag}")
+    if binding.remark:
+        yield Finding("note", "profile", binding.remark)
+    arms = Counter(arm.key for arm in profile.arms)
+    for key in sorted({gripper.key for gripper in profile.grippers} - set(profile.order or ())):
+        if arms[key] > 1:
+            text = (
+                f"`{key}` is taken as all arms and then all grippers; if the data has each gripper "
+                "after its arm, as ALOHA's does, give that as `order`"
+            )
+            yield Finding("note", "profile", text)
 
 
 def _check_weights(model: LocalModel) -> Iterator[Finding]:

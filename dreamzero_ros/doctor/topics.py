@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 from dreamzero_ros.doctor import Finding, Level
 from dreamzero_ros.episodes.survey import Survey, Track
@@ -10,6 +11,7 @@ from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.pictures import same_aspect
+from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.topics import absolute_name, input_topics
 
 _USUAL_HORIZON = 24
@@ -36,17 +38,23 @@ def check_topics(survey: Survey, embodiment: Embodiment | None, namespace: str) 
 
 
 def _check_types(survey: Survey, namespace: str) -> Iterator[Finding]:
-    for topic, kind in input_topics(survey.profile).items():
-        found = survey.types.get(absolute_name(topic, namespace), kind)
+    def kind_of(topic: str) -> str | None:
+        return survey.types.get(absolute_name(topic, namespace))
+
+    for topic, kind in input_topics(survey.profile, kind_of).items():
+        found = kind_of(topic) or kind
         if found != kind:
-            yield Finding("fault", topic, f"its type is {found}; publish {kind}")
+            text = images.video_refusal(found) or f"its type is {found}; publish {kind}"
+            yield Finding("fault", topic, text)
 
 
 def _check_cameras(survey: Survey, embodiment: Embodiment | None) -> Iterator[Finding]:
     for view, topic in survey.profile.camera_topics.items():
         heard = [name for name in (topic, f"{topic}/compressed") if name in survey.cameras]
         for name in heard:
-            findings = _check_camera(survey, name, view, embodiment)
+            findings = chain(
+                _check_camera(survey, name, view, embodiment), _check_colour(survey, name, heard)
+            )
             yield from _or_ok(name, survey.cameras[name], findings)
         if not heard:
             others = listing(name for name, kind in survey.types.items() if kind.endswith("Image"))
@@ -91,11 +99,32 @@ def _check_camera(
     if topic in survey.best_effort and track.raw_bytes > _SHARED_MEMORY_BYTES:
         fix = "publish reliably, or use config/fastdds_large_images.xml (docs/install.md)"
         yield Finding("note", topic, f"it is best-effort, which loses large pictures; {fix}")
-    if embodiment and track.size:
-        size = embodiment.resolutions[view]
-        if not same_aspect(track.size, size):
-            text = "it will be cropped to the shape of training's {}×{}; give the camera that shape"
-            yield Finding("note", topic, text.format(*size))
+    size = embodiment.resolutions.get(view) if embodiment else None
+    if size and track.size:
+        seen = profile.orientation(view).size_of(track.size)
+        if not same_aspect(seen, size):
+            fix = "give the camera that shape"
+            if same_aspect(seen[::-1], size):
+                fix = "it would fit if turned by a quarter, with `rotate` in the profile"
+            text = f"it will be cropped to the shape of training's {size[0]}×{size[1]}; {fix}"
+            yield Finding("note", topic, text)
+
+
+def _check_colour(survey: Survey, topic: str, twins: list[str]) -> Iterator[Finding]:
+    """Judge a camera's colour. `twins` are its raw and its compressed topic, as far as heard."""
+    grey = survey.cameras[topic].grey
+    if not grey:
+        return
+    coloured = [
+        name for name in twins if survey.cameras[name].size and not survey.cameras[name].grey
+    ]
+    if coloured:
+        yield Finding("note", topic, f"{grey}, so {coloured[0]} is used")
+    elif grey == images.GREY:
+        fix = "unless training's was too, name a colour topic in the profile"
+        yield Finding("note", topic, f"{grey}; {fix}")
+    else:
+        yield Finding("fault", topic, f"{grey}; publish or record its raw topic")
 
 
 def _check_joint(survey: Survey, name: str, part: Joint | Gripper) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from typing import Any
 from dreamzero_ros.episodes.storage.file import Serialized, StorageFile
 from dreamzero_ros.episodes.storage.folder import open_files
 from dreamzero_ros.schema import InputError
-from dreamzero_ros.sensing.topics import absolute_name
+from dreamzero_ros.sensing.topics import TEXT, absolute_name
 
 
 class Bag:
@@ -90,6 +90,11 @@ class Bag:
                 continue
             last[name] = stored.time
             yield names[name], message, stored.time
+
+    def first_text(self, topic: str) -> str:
+        """Return the text of a topic's first message, or "" if it is no topic of strings."""
+        types = {topic: TEXT} if self.kind(topic) == TEXT else {}
+        return next((message.data for _, message, _ in self.messages(types)), "")
 
     def _lanes(self, names: Collection[str]) -> list[list[StorageFile]]:
         """Group the files that share any of these topics, and so follow one another.

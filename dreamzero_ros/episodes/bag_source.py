@@ -21,7 +21,7 @@ from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.topics import INSTRUCTION, TEXT, input_topics
+from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
 
 
 class BagSource:
@@ -64,8 +64,8 @@ class BagSource:
         return self._with_progress(truth) if self.settings else truth
 
     def urdf(self, profile: Profile) -> str:
-        topics = dict.fromkeys([profile.description_topic, "robot_description"], TEXT)
-        return next((message.data for _, message, _ in self._bag.messages(topics)), "")
+        bag = self._bag
+        return bag.first_text(profile.description_topic) or bag.first_text("robot_description")
 
     def inputs(self, profile: Profile) -> dict[str, dict[str, float | None]]:
         survey = Survey.of(self._bag, profile)

@@ -14,13 +14,11 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.time import SECOND, stamp_of
-from dreamzero_ros.sensing.topics import JOINT_STATE
+from dreamzero_ros.sensing.topics import JOINT_STATE, JOINT_TRAJECTORY, NUMBERS
 
 DEFAULT_TOPIC = "joint_commands"
 
-_TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
-_ARRAY = "std_msgs/msg/Float64MultiArray"
-_KINDS = (JOINT_STATE, _TRAJECTORY, _ARRAY)
+_KINDS = (JOINT_STATE, JOINT_TRAJECTORY, NUMBERS)
 _FURTHEST_START = 60.0
 """A trajectory whose stamp is more seconds away than this was stamped on some other clock."""
 _AS_GOOD = 1.5
@@ -63,9 +61,9 @@ class JointHistory:
                 self._add_state(measured, topic, message, now)
             if topics.get(topic) == JOINT_STATE:
                 self._add_state(told[topic], topic, message, now)
-            elif topics.get(topic) == _TRAJECTORY:
+            elif topics.get(topic) == JOINT_TRAJECTORY:
                 self._add_trajectory(told[topic], message, now)
-            elif topics.get(topic) == _ARRAY:
+            elif topics.get(topic) == NUMBERS:
                 arrays[topic].append((self._seconds(now), message.data))
         self.measured = _series(measured)
         self.commanded: dict[str, np.ndarray] = {}

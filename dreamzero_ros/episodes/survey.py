@@ -30,6 +30,8 @@ class Track:
     """The first complaint that the camera was frozen or black, even if it has recovered."""
     size: tuple[int, int] | None = None
     """The width and height of the camera's first picture."""
+    grey: str = ""
+    """Why the camera's first picture counts as grey, if it does."""
     raw_bytes: int = 0
     """The size of the camera's last picture, or 0 if that was compressed."""
     lowest: float = math.inf
@@ -44,7 +46,10 @@ class Track:
     def add_picture(self, message: Any) -> None:
         """Note a picture's size. Raises `InputError` for one that is malformed."""
         images.check(message)
-        self.size = self.size or images.decode(message).shape[1::-1]
+        if self.size is None:
+            height, width, _ = images.decode(message).shape
+            self.size = width, height
+            self.grey = images.why_grey(message)
         self.raw_bytes = 0 if hasattr(message, "format") else len(message.data)
 
     def add_position(self, position: float) -> None:
@@ -94,6 +99,8 @@ class Survey:
         """The message type of every topic that exists, by its absolute name."""
         self.best_effort: set[str] = set()
         """The profile's topics that have a publisher with best-effort QoS."""
+        self.urdf = ""
+        """The robot's description, if one was published."""
 
     @classmethod
     def of(cls, bag: Bag, profile: Profile) -> "Survey":
@@ -108,11 +115,15 @@ class Survey:
         }
         for topic, message, now in bag.messages(sensors):
             survey.add(topic, message, now)
+        survey.add_urdf(bag.first_text(profile.description_topic))
         return survey
 
     def add_topic(self, name: str, kind: str) -> None:
         """Note that a topic with this absolute name and message type exists."""
         self.types[name] = kind
+
+    def add_urdf(self, urdf: str) -> None:
+        self.urdf = urdf
 
     def add_best_effort(self, topic: str) -> None:
         """Note that one of the profile's topics has a publisher with best-effort QoS."""

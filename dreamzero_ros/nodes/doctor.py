@@ -10,6 +10,7 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image, JointState
+from std_msgs.msg import String
 
 from dreamzero_ros.doctor import Finding
 from dreamzero_ros.episodes.survey import Survey
@@ -95,11 +96,18 @@ class _Listener:
             for topic, kind in input_topics(profile).items()
             if kind in _KINDS
         ]
+        self._inputs.append(
+            AdaptiveQosSubscription(
+                node, String, profile.description_topic, self._describe, 1, latched=True
+            )
+        )
         for subscription in self._inputs:
             stack.callback(subscription.close)
 
     def start_over(self) -> None:
+        urdf = self.survey.urdf
         self.survey = Survey(self.survey.profile)
+        self.survey.add_urdf(urdf)
 
     def heard_all(self) -> bool:
         survey = self.survey
@@ -124,6 +132,9 @@ class _Listener:
                 self.survey.add_topic(name, offer.topic_type)
                 if name in ours and offer.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT:
                     self.survey.add_best_effort(ours[name])
+
+    def _describe(self, message: String) -> None:
+        self.survey.add_urdf(message.data)
 
     def _hear(self, topic: str, message: Any) -> None:
         self.survey.add(topic, message, self._node.now())

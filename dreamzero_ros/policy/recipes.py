@@ -35,7 +35,7 @@ class Recipe(BaseModel):
     """Whether the views lie in one row of the canvas, in place of DreamZero's grid."""
 
 
-class _Step(BaseModel, extra="allow"):
+class _TransformStep(BaseModel, extra="allow"):
     """One transform in conf.yaml."""
 
     target: str = Field("", alias="_target_")
@@ -46,7 +46,7 @@ class _Step(BaseModel, extra="allow"):
 class _Steps(BaseModel):
     """One embodiment's entry under `transforms` in conf.yaml."""
 
-    transforms: list[_Step]
+    transforms: list[_TransformStep]
 
 
 def gather(entry: object, origin: str) -> Recipe:

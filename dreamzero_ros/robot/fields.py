@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from dreamzero_ros.robot.mistakes import TODO
 from dreamzero_ros.schema.errors import listing
 
 
 def _ros_name(name: str) -> str:
-    if not re.fullmatch(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", name, re.ASCII):
+    if name == TODO or not re.fullmatch(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", name, re.ASCII):
         raise ValueError(f"{name!r} is no ROS name; use letters, digits, _ and single slashes")
     return name
 

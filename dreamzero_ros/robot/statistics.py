@@ -1,11 +1,21 @@
 """What a checkpoint's statistics say about a robot's joints."""
 
+import math
+
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from dreamzero_ros.robot.actions import Quantity, quantity_of, side_of
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.training import TrainingData
 
+MOST_RADIANS = 2 * math.pi + 0.1
+"""No joint with end stops reports more than this, if it reports radians."""
+
+_NEARLY = 0.03
+"""A value counts as within a range if it misses by less than this share of the range's width."""
+_LEAST_WIDTH = 0.1
+"""A joint that hardly moved in training is given this share of the widest joint's range."""
 _ALIKE = 0.5
 """The ranges of a position and of its commands share at least this much, in the median."""
 
@@ -47,3 +57,40 @@ def are_unlike(training: TrainingData, state_key: str, action_key: str) -> bool:
     whole = np.maximum(state[1], action[1]) - np.minimum(state[0], action[0])
     moving = whole > 1e-3
     return bool(moving.any() and np.median(common[moving] / whole[moving]) < _ALIKE)
+
+
+def gaps(seen: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """How far the positions that were `seen` stay from the `trained` ranges, in their widths.
+
+    Each is 2 × joints: the lowest values and the highest. The result has a row for each place in
+    the model and a column for each joint. It is 0 where the joint came into that place's range.
+    """
+    widths = trained[1] - trained[0]
+    widths = np.maximum(widths, max(_LEAST_WIDTH * widths.max(), 1e-6))
+    apart = np.maximum(trained[0][:, None] - seen[1], seen[0] - trained[1][:, None])
+    shares = apart / widths[:, None]
+    return np.where(shares > _NEARLY, shares, 0)
+
+
+def best_order(seen: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """For each place in the model, the joint that fits it. As few joints as possible are moved."""
+    outside = gaps(seen, trained) > 0
+    moved = 1 - np.eye(*outside.shape)
+    _, joints = linear_sum_assignment(outside + moved / (len(moved) + 1))
+    return joints
+
+
+def contradicts_order(seen: np.ndarray, trained: np.ndarray) -> bool:
+    """Whether several joints are always outside their ranges, and another order cures that.
+
+    One joint proves nothing, since a robot may be parked where it never was in training.
+    """
+    outside = gaps(seen, trained) > 0
+    left = outside[np.arange(len(outside)), best_order(seen, trained)].sum()
+    cured = outside.diagonal().sum() - left
+    return bool(cured >= 2 and cured > 2 * left)
+
+
+def exceeds_radians(ranges: np.ndarray) -> bool:
+    """Whether at least half of some joints' ranges, 2 × joints, are too large for radians."""
+    return bool((abs(ranges).max(axis=0) > MOST_RADIANS).mean() >= 0.5)

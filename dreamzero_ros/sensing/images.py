@@ -38,6 +38,9 @@ class _Encoding(NamedTuple):
     """The buffer's rows for each of the picture's. It is more where colour follows brightness."""
 
 
+GREY = "its picture is grey"
+"""What `why_grey` says unless the camera is known to have colour."""
+
 _ENCODINGS = {
     **{f"{name}8": _Encoding(*colour) for name, colour in _COLOURS.items()},
     "mono8": _Encoding(1, cv2.COLOR_GRAY2RGB),
@@ -88,7 +91,7 @@ def decode(message: Any) -> np.ndarray:
 def why_grey(message: Any) -> str:
     """For a valid message whose picture has no colour, say so. For any other, return ""."""
     if not hasattr(message, "format"):
-        return "its picture is grey" if message.encoding.lower() == "mono8" else ""
+        return GREY if message.encoding.lower() == "mono8" else ""
     source = _source_encoding(message)
     try:
         _, mode = _file_header(message)
@@ -97,8 +100,8 @@ def why_grey(message: Any) -> str:
     if source.startswith("bayer") or mode not in ("L", "LA", "1"):
         return ""
     if source in _ENCODINGS and source != "mono8":
-        return f"its picture is grey, although the camera's is {source}, in colour"
-    return "its picture is grey"
+        return f"{GREY}, although the camera's is {source}, in colour"
+    return GREY
 
 
 def video_refusal(kind: str) -> str:

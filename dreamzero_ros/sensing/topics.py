@@ -8,6 +8,8 @@ INSTRUCTION = "instruction"
 
 TEXT = "std_msgs/msg/String"
 JOINT_STATE = "sensor_msgs/msg/JointState"
+JOINT_TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
+NUMBERS = "std_msgs/msg/Float64MultiArray"
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 PICTURES = (IMAGE, COMPRESSED_IMAGE)

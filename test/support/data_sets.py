@@ -96,9 +96,11 @@ def _write_own_files(folder, tables, videos, tasks, codec, fps):
     }
     for name, entries in lines.items():
         _place(folder / f"meta/{name}.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    chunk = "chunk-{episode_chunk:03d}"
+    episode = "episode_{episode_index:06d}"
     return {
-        "data_path": "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",
-        "video_path": "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
+        "data_path": f"data/{chunk}/{episode}.parquet",
+        "video_path": f"videos/{chunk}/{{video_key}}/{episode}.mp4",
     }
 
 

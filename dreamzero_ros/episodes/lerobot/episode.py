@@ -14,6 +14,7 @@ from dreamzero_ros.episodes.lerobot.mapping import Span, find_cameras, find_span
 from dreamzero_ros.episodes.lerobot.video import Video
 from dreamzero_ros.episodes.source import Calls, Notify
 from dreamzero_ros.episodes.truth import Truth
+from dreamzero_ros.robot.actions import words_of
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError, Observation
@@ -26,7 +27,7 @@ from dreamzero_ros.sensing.capture import Capture
 _ROUNDING = 1e-6
 """The seconds by which a row's time may lie outside the episode, and still be in it."""
 
-_TASK_WORDS = ("task", "language", "instruction")
+_TASK_WORDS = {"task", "language", "instruction"}
 
 _Camera = Callable[[int], np.ndarray]
 """Gives a row's picture. The rows that it is asked for never go back."""
@@ -134,11 +135,10 @@ class DataSetEpisode:
 
     def _task_columns(self) -> list[str]:
         """The columns that may hold the instruction, with those that training reads first."""
-        annotations = self.data_set.modality.annotation.items()
-        named = [part.original_key or f"annotation.{key}" for key, part in annotations]
+        parts = self.data_set.modality.annotation
         # A data set may annotate other things too, such as whether an episode is valid.
-        about_tasks = [name for name in named if any(w in name for w in _TASK_WORDS)]
-        return [*(about_tasks or named), "task_index"]
+        keys = [key for key in parts if not _TASK_WORDS.isdisjoint(words_of(key))] or list(parts)
+        return [*(parts[key].original_key or f"annotation.{key}" for key in keys), "task_index"]
 
     def _instructions(self, table: pa.Table) -> list[str]:
         """Each row's instruction, from the first column that has any. It holds texts or indices."""

@@ -1,0 +1,94 @@
+"""`dreamzero init`."""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dreamzero_ros.cli.common import (
+    Commands,
+    add_framing_options,
+    add_listening_options,
+    check_listening_options,
+    check_writable,
+    node_arguments,
+    printable,
+    replacing,
+)
+from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.options import EngineOptions
+from dreamzero_ros.schema.parameters import from_values, parameters_of
+
+if TYPE_CHECKING:
+    from dreamzero_ros.drafting.inventory import Inventory
+
+_MODEL_FLAGS = ("checkpoint", "revision", "server", "token_file")
+"""Those of a model's options that bear on what it needs from a robot."""
+
+
+def add_to(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "init",
+        help="write a robot profile, without moving anything",
+        description="It marks what it is unsure of, and asks if there is a terminal.",
+    )
+    parser.add_argument("--out", type=Path, default=Path("robot.yaml"), help="the file to write")
+    for name in _MODEL_FLAGS:
+        described = parameters_of(EngineOptions)[name].description
+        parser.add_argument(f"--{name.replace('_', '-')}", help=described)
+    add_framing_options(parser)
+    add_listening_options(parser)
+    parser.add_argument("--namespace", default="", help="in which the robot's topics are")
+    parser.set_defaults(run=run, takes_ros_arguments=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.drafting.draft import Draft
+    from dreamzero_ros.engine.choosing import choose_model
+
+    out = arguments.out
+    check_listening_options(arguments)
+    if out.exists():
+        raise DreamZeroError(f"{out} exists, and may hold your limits; give another --out")
+    check_writable(out)
+    if arguments.prompt is not None and "{instruction}" not in arguments.prompt:
+        raise DreamZeroError("--prompt must have {instruction} where the instruction goes")
+    flags = dict.fromkeys(parameters_of(EngineOptions)) | vars(arguments)
+    model = choose_model(from_values(EngineOptions, flags), None, arguments.embodiment)
+    embodiment = model.describe()
+    prompt = arguments.prompt or ("" if model.lacks_prompt() else None)
+    sheet = Draft(embodiment, model.training_data(), _inventory(arguments), _ask, prompt).sheet
+    with replacing(out) as draft:
+        draft.write_text(sheet.text, "utf-8")
+    for point in sheet.open_points:
+        print(printable(point))
+    doctor = ["dreamzero", "doctor", "--robot", str(out)]
+    for name in (*_MODEL_FLAGS, "bag", "namespace"):
+        doctor += [f"--{name.replace('_', '-')}", str(flags[name])] if flags[name] else []
+    print(f"Wrote {out}. Next: {shlex.join(doctor)}")
+    return 0
+
+
+def _inventory(arguments: argparse.Namespace) -> "Inventory":
+    if not arguments.bag:
+        from dreamzero_ros.nodes.inventory import take_inventory
+
+        return take_inventory(arguments.seconds, node_arguments(arguments))
+    from dreamzero_ros.drafting.inventory import Inventory
+    from dreamzero_ros.episodes.bag import Bag
+
+    with Bag(arguments.bag, arguments.namespace) as bag:
+        inventory = Inventory.of(bag)
+    for warning in bag.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    return inventory
+
+
+def _ask(question: str) -> str:
+    if not (sys.stdin and sys.stdin.isatty()):
+        return ""
+    try:
+        return input(f"{question} (Enter to decide later): ").strip()
+    except EOFError:
+        return ""

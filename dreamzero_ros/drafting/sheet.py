@@ -1,0 +1,78 @@
+"""A profile's text, with a comment beside whatever is unsure or unknown."""
+
+import math
+import textwrap
+from collections.abc import Callable
+
+import yaml
+
+from dreamzero_ros.robot.mistakes import TODO
+
+CHECK = "CHECK"
+
+Ask = Callable[[str], str]
+"""Puts a question to the user. The answer is "" if there is none, or nobody to ask."""
+
+_WIDTH = 100
+
+
+class Sheet:
+    """Lines of YAML. Names from a robot may be any text, so they never pass into it unquoted."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self.open_points: list[str] = []
+        """Each value that is to be filled in or checked, with the number of its line."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+    def blank(self) -> None:
+        self._lines.append("")
+
+    def comment(self, text: str, indent: int = 0) -> None:
+        plain = "".join(letter if letter.isprintable() else " " for letter in text)
+        lines = textwrap.wrap(plain, _WIDTH - indent - 2, break_long_words=False)
+        self._lines += [f"{' ' * indent}# {line}" for line in lines]
+
+    def heading(self, key: str, indent: int = 0) -> None:
+        self._lines.append(f"{' ' * indent}{key}:")
+
+    def entry(
+        self, key: str, value: object, indent: int = 0, doubt: str = "", first: bool = False
+    ) -> None:
+        """Write one key. `doubt` says what the user must do. The `first` key begins a list's item."""
+        if doubt:
+            unknown = TODO in (value.values() if isinstance(value, dict) else [value])
+            mark = TODO if unknown else CHECK
+            self.comment(f"{mark}: {doubt}", indent)
+            self.open_points.append(f"{mark}, line {len(self._lines) + 1}, {key}: {doubt}")
+        margin = " " * (indent - 2) + "- " if first else " " * indent
+        self._lines.append(f"{margin}{_flow(key)}: {_flow(value)}")
+
+
+def ask_number(ask: Ask, question: str) -> float | None:
+    """Ask until the answer is a number, or empty."""
+    while answer := ask(question):
+        try:
+            if math.isfinite(number := float(answer)):
+                return number
+        except ValueError:
+            pass
+        question = "Give a number, with a point for decimals and no unit"
+    return None
+
+
+def _flow(value: object) -> str:
+    """A value as YAML on one line."""
+    multiline = isinstance(value, str) and not value.isprintable()
+    text = yaml.safe_dump(
+        [value],
+        default_flow_style=True,
+        default_style='"' if multiline else None,
+        width=math.inf,
+        sort_keys=False,
+        allow_unicode=True,
+    )
+    return text.strip()[1:-1]
