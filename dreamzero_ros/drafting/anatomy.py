@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 from dreamzero_ros.drafting.inventory import Inventory
@@ -14,6 +15,8 @@ from dreamzero_ros.robot.profile import Gripper, Profile
 
 _SHORTEST_TELLING_NAME = 12
 """A shipped gripper whose joint has a shorter name, such as `gripper`, could be anyone's."""
+_FINGER = re.compile(r"(left|right)_((inner|outer)_)?(knuckle|finger).*")
+"""In `robotiq_85_left_knuckle_joint`, the side is a finger's, and not the robot's."""
 
 
 class Limb(NamedTuple):
@@ -25,10 +28,7 @@ class Limb(NamedTuple):
 
     @property
     def side(self) -> str:
-        # In `robotiq_85_left_knuckle_joint`, the side is a finger's, and not the robot's.
-        return side_of(
-            re.sub(r"(left|right)_(\w+_)?(knuckle|finger)(_joint)?$", "", self.joints[0])
-        )
+        return side_of(_FINGER.sub("", self.joints[0]))
 
 
 def limbs_of(inventory: Inventory, description: Description | None) -> list[Limb]:
@@ -48,6 +48,7 @@ def limbs_of(inventory: Inventory, description: Description | None) -> list[Limb
     fingers = [name for name in moving if names_a_gripper(name) or name in commanded]
     others = [name for name in moving if name not in fingers]
     arms = _chains([name for name in others if name in stated], description) if description else []
+    arms = [part for arm in arms for part in _by_controllers(arm, inventory)]
     arms += _by_names([name for name in others if name not in stated], inventory)
     # A gripper reports each of its fingers' joints, and one of them stands for all.
     grippers: dict[tuple[str, tuple[str, ...]], Limb] = {}
@@ -83,6 +84,15 @@ def _chains(names: Sequence[str], description: Description) -> list[Limb]:
         starts += children[chain[-1]]
         chains.append(Limb(tuple(chain)))
     return chains
+
+
+def _by_controllers(arm: Limb, inventory: Inventory) -> list[Limb]:
+    """Cut a chain where its controller changes, as it does between a rail and the arm on it."""
+
+    def controllers_of(joint: str) -> list[str]:
+        return [each.name for each in inventory.controllers if joint in each.joints]
+
+    return [Limb(tuple(joints)) for _, joints in groupby(arm.joints, controllers_of)]
 
 
 def _by_names(names: Sequence[str], inventory: Inventory) -> list[Limb]:

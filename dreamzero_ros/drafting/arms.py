@@ -82,7 +82,7 @@ def write_arm(
     if shared:
         sheet.entry("limits", shared, 4, "; ".join(doubts))
     if not any(joints.values()):
-        sheet.entry("joints", list(joints), 4)
+        sheet.names("joints", list(joints), 4)
         return
     sheet.comment("The URDF's ranges, a little narrower, and half of its velocities.", 4)
     sheet.heading("joints", 4)

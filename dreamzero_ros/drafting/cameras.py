@@ -36,8 +36,10 @@ class _Match(NamedTuple):
 def write_cameras(sheet: Sheet, inventory: Inventory, embodiment: Embodiment, ask: Ask) -> None:
     cameras = _cameras(inventory)
     matches = _matches(embodiment, cameras)
-    sheet.comment("Each view that the checkpoint was trained with, and its topic. A camera that is")
-    sheet.comment("mounted otherwise than in training is `{topic: …, rotate: 180, mirror: true}`.")
+    sheet.comment(
+        "Each view that the checkpoint was trained with, and its topic. A camera that is mounted "
+        "otherwise than in training is `{topic: TOPIC, rotate: 180, mirror: true}`."
+    )
     sheet.heading("cameras")
     for view in embodiment.views:
         match = matches.get(view)

@@ -122,7 +122,7 @@ class Draft:
             self.sheet.comment("The order in which the model takes the joints of a key.")
             self.sheet.heading("order")
         for fit in unusual:
-            self.sheet.entry(fit.key, list(fit.order), 2, fit.doubt)
+            self.sheet.names(fit.key, fit.order, 2, fit.doubt)
 
     def _write_grippers(self, driven: bool) -> None:
         sheet = self.sheet

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import yaml
 
@@ -37,19 +37,27 @@ class Sheet:
         self._lines += [f"{' ' * indent}# {line}" for line in lines]
 
     def heading(self, key: str, indent: int = 0) -> None:
-        self._lines.append(f"{' ' * indent}{key}:")
+        self._lines.append(f"{' ' * indent}{_flow(key)}:")
+
+    def names(self, key: str, names: Sequence[str], indent: int, doubt: str = "") -> None:
+        """Write a list with a name on each line, so that they are easy to reorder."""
+        self._mark(CHECK, key, doubt, indent)
+        self.heading(key, indent)
+        self._lines += [f"{' ' * indent}  - {_flow(name)}" for name in names]
 
     def entry(
         self, key: str, value: object, indent: int = 0, doubt: str = "", first: bool = False
     ) -> None:
-        """Write one key. `doubt` says what the user must do. The `first` key begins a list's item."""
-        if doubt:
-            unknown = TODO in (value.values() if isinstance(value, dict) else [value])
-            mark = TODO if unknown else CHECK
-            self.comment(f"{mark}: {doubt}", indent)
-            self.open_points.append(f"{mark}, line {len(self._lines) + 1}, {key}: {doubt}")
+        """Write a key. `doubt` says what the user must do. The `first` key begins a list item."""
+        unknown = TODO in (value.values() if isinstance(value, dict) else [value])
+        self._mark(TODO if unknown else CHECK, key, doubt, indent)
         margin = " " * (indent - 2) + "- " if first else " " * indent
         self._lines.append(f"{margin}{_flow(key)}: {_flow(value)}")
+
+    def _mark(self, mark: str, key: str, doubt: str, indent: int) -> None:
+        if doubt:
+            self.comment(f"{mark}: {doubt}", indent)
+            self.open_points.append(f"{mark}, line {len(self._lines) + 1}, {key}: {doubt}")
 
 
 def ask_number(ask: Ask, question: str) -> float | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 
 from dreamzero_ros.robot.adapting import merged, with_final_names
 from dreamzero_ros.robot.mistakes import explain, place_of
+from dreamzero_ros.robot.parts import joints_by_name
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.documents import check_yaml_size, line_of
 from dreamzero_ros.schema.errors import ProfileError, listing
@@ -113,7 +115,11 @@ def _sensing_part(content: dict[Any, Any]) -> dict[Any, Any]:
         if not isinstance(section, dict):
             return section
         kept = {key: value for key, value in section.items() if key in _SENSING_KEYS[kind]}
-        if isinstance(joints := kept.get("joints"), dict):
+        joints = kept.get("joints")
+        if isinstance(joints, list):
+            with suppress(ValueError):  # Validation says what is wrong with it.
+                joints = joints_by_name(joints)
+        if isinstance(joints, dict):
             shared = section.get("limits")
             kept["joints"] = {
                 name: only("joints", merged(shared, own or {})) for name, own in joints.items()

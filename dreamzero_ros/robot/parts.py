@@ -125,7 +125,7 @@ class Collisions(Section):
         return self.check == "required" or bool(self.boxes)
 
 
-def _by_name(joints: list[Any]) -> dict[Any, Any] | list[Any]:
+def joints_by_name(joints: list[Any]) -> dict[Any, Any] | list[Any]:
     """A list of joints as a mapping. Each item is a name, or a name with its limits."""
     named: dict[Any, Any] = {}
     for item in joints:
@@ -157,7 +157,7 @@ class Arm(Section):
     def _spelt_out(cls, joints: Any, info: ValidationInfo) -> Any:
         """Take a list of names or names without values too, and give each joint the `limits`."""
         if isinstance(joints, list):
-            joints = _by_name(joints)
+            joints = joints_by_name(joints)
         if not isinstance(joints, dict):
             return joints
         joints = {name: {} if own is None else own for name, own in joints.items()}

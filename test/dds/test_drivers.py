@@ -12,13 +12,12 @@ from rosgraph_msgs.msg import Clock
 from support.doctor import examine
 from support.drivers import (
     FRANKA_START,
-    UR_JOINTS,
-    UR_START,
     FrankaHand,
     Lab,
     Robotiq,
     franka_joints,
 )
+from support.robots import UR_JOINTS, UR_START
 
 NODE = "dreamzero_motion"
 CLOSED = 0.7929

@@ -12,12 +12,12 @@ import yaml
 
 from dreamzero_ros.robot.loading import SHIPPED, parse_profile
 from dreamzero_ros.robot.profile import Profile
+from support.robots import UR_JOINTS
 
 SHARE = Path(str(distribution("example-robot-data").locate_file("cmeel.prefix/share")))
 ROBOTS = SHARE / "example-robot-data/robots"
 
 PANDA_HOME = [0.0, -0.2, 0.0, -2.2, 0.0, 2.0, 0.785]
-_UR_JOINTS = ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
 _SHELF = {"x": [0.3, 0.7], "y": [0.3, 0.34], "z": [0.0, 0.5]}
 _POLE = {"x": [-0.36, -0.34], "y": [-0.21, -0.19], "z": [0.0, 1.2]}
 
@@ -66,7 +66,7 @@ def ur5() -> Cell:
     """A UR5 without a gripper, in the Panda's surroundings."""
     content = panda().content
     limits = {"range": [-3.14, 3.14], "velocity": 1.5, "acceleration": 5, "jerk": 125}
-    joints = {f"{name}_joint": dict(limits) for name in _UR_JOINTS}
+    joints = {name: dict(limits) for name in UR_JOINTS}
     content["arms"][0] |= {"joints": joints, "tip_link": "tool0", "tip_offset": [0, 0, 0.05]}
     content["grippers"] = []
     home = np.array([-0.3, -1.6, 1.7, -1.7, -1.57, 0.0])

@@ -11,6 +11,7 @@ from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from rclpy.action import ActionServer
 from rclpy.node import Node
 from sensor_msgs.msg import JointState
+from std_msgs.msg import Float64MultiArray
 
 from dreamzero_ros.nodes.sim.simulator import Simulator
 from dreamzero_ros.nodes.support.messages import chunk_message, stamped
@@ -20,11 +21,6 @@ from support.robots import KNUCKLE, profile
 from support.ros import MotionWorld
 
 FRANKA_START = [0.0, -0.63, 0.0, -2.51, 0.0, 1.88, 0.0]
-UR_START = [0.0, -1.57, 1.57, -1.57, -1.57, 0.0]
-UR_JOINTS = [
-    f"{name}_joint"
-    for name in ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
-]
 
 
 def franka_joints(robot_type):
@@ -151,7 +147,8 @@ class Robotiq(_Gripper):
 class Lab(MotionWorld):
     """A motion node with a user's profile, and the test in the place of the policy."""
 
-    def __init__(self, extends, **changes):
+    def __init__(self, extends, policy=True, **changes):
+        """Without `policy`, that place is left to a real policy node."""
         super().__init__()
         # The drivers share this process, which a busy computer may hold up.
         patient = {"timeouts": {"joint_states": 2, "policy": 5, "chunk": 600}}
@@ -160,6 +157,8 @@ class Lab(MotionWorld):
             yaml.safe_dump({"version": 1, "extends": extends} | patient | changes)
         )
         self.profile = load_profile(self.robot)
+        if not policy:
+            return
         heartbeat = self.node.create_publisher(PolicyStatus, "dreamzero/policy_status", 10)
         task = PolicyStatus(episode_id=1, instruction="a task")
         self.node.create_timer(0.1, lambda: heartbeat.publish(task))
@@ -178,10 +177,17 @@ class Lab(MotionWorld):
         self.manager.states = {controller: "active", "robotiq_gripper_controller": "active"}
         self.arm = self.simulator.arm
 
+    def add_forward_controller(self, name, joints, interface):
+        """Add a forward controller that moves nothing."""
+        node = self.add(Node(name, namespace=self.drivers))
+        node.declare_parameter("joints", joints)
+        node.declare_parameter("interface_name", interface)
+        node.create_subscription(Float64MultiArray, "~/commands", lambda _: None, 1)
+
     def start_motion(self):
         self.start("motion-node", robot=self.robot)
 
-    def refusal(self, words):
+    def refusal(self, words, seconds=30):
         """Wait until arming is refused with these words, and fail if it is ever allowed."""
 
         def refused():
@@ -189,7 +195,7 @@ class Lab(MotionWorld):
             assert not reply.success
             return words in reply.message
 
-        self.wait(refused, every=0.1)
+        self.wait(refused, seconds, every=0.1)
 
     def send_chunk(self, gripper, grip):
         """Send the gripper to `grip` at once, and turn the first joint at 0.15 rad/s.

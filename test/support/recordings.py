@@ -39,6 +39,24 @@ def generated(seconds):
     return messages
 
 
+def array(values):
+    layout = STORE.types["std_msgs/msg/MultiArrayLayout"]([], 0)
+    return STORE.types["std_msgs/msg/Float64MultiArray"](layout, np.array(values, float))
+
+
+def trajectory(start, rows, period, joints=ARM):
+    """Return a JointTrajectory whose first row is due one `period` after the stamp `start`."""
+    none = np.zeros(0)
+    points = []
+    for index, row in enumerate(rows, 1):
+        due = divmod(round(index * period * SECOND), SECOND)
+        duration = STORE.types["builtin_interfaces/msg/Duration"](*due)
+        point = STORE.types["trajectory_msgs/msg/JointTrajectoryPoint"]
+        points.append(point(np.array(row), none, none, none, duration))
+    header = joint_state(start, [], []).header
+    return STORE.types["trajectory_msgs/msg/JointTrajectory"](header, list(joints), points)
+
+
 def stamp(message):
     """Return a message's stamp in nanoseconds, or `START` if it has no header."""
     return stamp_of(message.header.stamp) if hasattr(message, "header") else START

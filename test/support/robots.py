@@ -11,6 +11,11 @@ from support.rig import TYPES, header
 
 HOME = np.array([0.0, -0.2, 0.0, -2.2, 0.0, 2.0, 0.0])
 ARM = [f"panda_joint{number}" for number in range(1, 8)]
+UR_JOINTS = [
+    f"{name}_joint"
+    for name in ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
+]
+UR_START = [0.0, -1.57, 1.57, -1.57, -1.57, 0.0]
 KNUCKLE = "robotiq_85_left_knuckle_joint"
 TOPICS = [f"camera/{name}/image_raw" for name in ("exterior_1", "exterior_2", "wrist")]
 KEYS = {"joint_position": 7, "gripper_position": 1}

@@ -10,7 +10,7 @@ from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.episodes.bag_source import BagSource
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.time import SECOND
-from support.recordings import STORE, generated, stamp, write
+from support.recordings import array, generated, stamp, trajectory, write
 from support.reference import assert_close
 from support.rig import START, joint_state
 from support.robots import ARM, DROID, HOME, KNUCKLE, profile, text
@@ -19,27 +19,6 @@ BINDING = Binding(profile(), DROID)
 STEPS = np.arange(15)
 TOLD = HOME + STEPS[:, None] / 500 + 0.01
 """A little ahead of the positions in `generated`."""
-
-
-def make(kind, *fields):
-    return STORE.types[kind](*fields)
-
-
-def array(values):
-    layout = make("std_msgs/msg/MultiArrayLayout", [], 0)
-    return make("std_msgs/msg/Float64MultiArray", layout, np.array(values, float))
-
-
-def trajectory(start, rows, period):
-    none = np.zeros(0)
-    points = []
-    for index, row in enumerate(rows, 1):
-        due = make(
-            "builtin_interfaces/msg/Duration", *divmod(round(index * period * SECOND), SECOND)
-        )
-        points.append(make("trajectory_msgs/msg/JointTrajectoryPoint", row, none, none, none, due))
-    header = joint_state(start, [], []).header
-    return make("trajectory_msgs/msg/JointTrajectory", header, list(ARM), points)
 
 
 def at(step):

@@ -1,0 +1,215 @@
+"""`dreamzero init` writes what it can know, marks what it cannot, and makes up no limit."""
+
+import sys
+
+import numpy as np
+import pytest
+import yaml
+
+from dreamzero_ros import DreamZeroError
+from dreamzero_ros.cli import main
+from dreamzero_ros.robot.loading import load_profile
+from support.fine_tunes import (
+    GRIP,
+    PACKED,
+    POSITIONS,
+    PROMPT,
+    SMALL,
+    STATE,
+    UR_POSE,
+    fine_tune,
+    ur_bag,
+)
+from support.recordings import trajectory
+from support.reference import BAGS, CHECKPOINTS, assert_close, needs_shared
+from support.rig import START, image, joint_state
+from support.robots import KNUCKLE, UR_JOINTS, UR_START, text
+
+LETTERS = ["f", "b", "e", "a", "d", "c"]
+"""Names from base to hand that no shipped profile has, and that sort into another order."""
+
+
+def init(folder, bag, checkpoint, *options):
+    """Return the profile's path, or None if the command fails."""
+    out = folder / "robot.yaml"
+    arguments = ["init", "--bag", bag, "--checkpoint", checkpoint, "--out", out, *options]
+    return None if main([str(each) for each in arguments]) else out
+
+
+def drafted(folder, state=STATE, action=None, views=("base", "wrist"), **robot):
+    """Return the profile for a robot and a fine-tune, as far as it senses, and its text."""
+    checkpoint = fine_tune(folder / "model", state, action, views)
+    out = init(folder, ur_bag(folder / "bag", **robot), checkpoint, "--prompt", PROMPT)
+    return load_profile(out, sensing_only=True), " ".join(out.read_text().replace("#", "").split())
+
+
+def urdf(names, more=""):
+    """A chain of these joints, which turn by ±3 at 2 rad/s. The last has no end stops."""
+    joints = [
+        f'<joint name="{name}" type="{"continuous" if name == names[-1] else "revolute"}">'
+        f'<parent link="link{index}"/><child link="link{index + 1}"/>'
+        '<limit lower="-3" upper="3" velocity="2" effort="1"/></joint>'
+        for index, name in enumerate(names)
+    ]
+    return ("robot_description", text(f'<robot name="r">{"".join(joints[::-1])}{more}</robot>'))
+
+
+def controlled(names):
+    return ("arm/joint_trajectory", trajectory(START, [UR_START], 1, names))
+
+
+@pytest.mark.heavy
+@needs_shared
+@pytest.mark.parametrize("name", ["blue_block", "green_towel"])
+def test_a_real_bags_profile_replays_it_to_the_expected_actions(name, tmp_path):
+    checkpoint = CHECKPOINTS / "droid-tiny-lowres"
+    robot = init(tmp_path, BAGS / name, checkpoint)
+    out = tmp_path / "out.npz"
+    arguments = ["replay", BAGS / name, "--checkpoint", checkpoint, "--robot", robot, "--out", out]
+    assert main([str(each) for each in arguments]) == 0
+    assert_close(np.load(out)["actions"], np.load(BAGS / f"{name}.expected.npz")["actions"], 1e-4)
+
+
+@pytest.mark.parametrize("prefix", ["", "my_"])
+def test_a_known_arm_gets_its_order_and_its_grippers_ends_from_its_names(prefix, tmp_path):
+    pose = {prefix + name: value for name, value in UR_POSE.items()}
+    pose[f"{prefix}robotiq_85_right_knuckle_joint"] = -0.3
+    told = ("joint_commands", joint_state(START, ["other"], [0]))
+    profile, _ = drafted(tmp_path, pose=pose, more=[told])
+    assert profile.joint_names == [prefix + name for name in UR_POSE]
+    assert (profile.grippers[0].open, profile.grippers[0].closed) == (0, 0.7929)
+    assert (profile.control_rate, profile.joint_state_topics) == (15, ("joint_states",))
+
+
+def test_limits_are_the_urdfs_with_a_margin_and_the_rest_must_be_filled_in(tmp_path):
+    pose = dict(zip([*LETTERS, KNUCKLE], UR_POSE.values(), strict=True))
+    profile, written = drafted(tmp_path, pose=pose, more=[urdf(LETTERS), controlled(LETTERS)])
+    assert profile.joint_names[:6] == LETTERS
+    assert "limits: {range: TODO, acceleration: TODO, jerk: TODO}" in written
+    path = tmp_path / "robot.yaml"
+    with pytest.raises(DreamZeroError, match="replace TODO"):
+        load_profile(path)
+    known = "{range: [-9, 9], acceleration: 1, jerk: 30}"
+    path.write_text(
+        path.read_text().replace("{range: TODO, acceleration: TODO, jerk: TODO}", known)
+    )
+    (arm,) = load_profile(path).driven_arms
+    assert (arm.controller_name, arm.tip_link) == ("arm", "link6")
+    assert [joint.range for joint in arm.joints.values()] == [(-2.985, 2.985)] * 5 + [(-9, 9)]
+    assert {joint.velocity for joint in arm.joints.values()} == {1}
+
+
+def test_a_rail_under_the_arm_is_left_out(tmp_path):
+    more = [urdf(["rail", *UR_JOINTS]), controlled(UR_JOINTS)]
+    profile, _ = drafted(tmp_path, pose=UR_POSE | {"rail": 0}, more=more)
+    assert profile.joint_names == list(UR_POSE)
+
+
+def test_the_statistics_overrule_the_urdfs_order_and_that_is_marked(tmp_path):
+    alphabetical = POSITIONS[:, np.argsort(UR_JOINTS)]
+    pose = UR_POSE | {"shoulder_pan_joint": -0.5}
+    profile, written = drafted(tmp_path, STATE | {"joint_pos": alphabetical}, pose=pose)
+    assert profile.joint_names[:6] == sorted(UR_JOINTS)
+    assert "CHECK: only in this order" in written
+
+
+def test_data_in_degrees_gets_a_scale_and_a_gripper_its_own_range(tmp_path):
+    profile, written = drafted(
+        tmp_path, {"joint_pos": np.degrees(POSITIONS), "gripper": 100 * GRIP}
+    )
+    assert {joint.scale for joint in profile.arms[0].joints.values()} == {57.29578}
+    assert profile.grippers[0].model_closed == 100
+    assert "CHECK: the statistics suggest that one side has degrees" in written
+
+
+@pytest.mark.parametrize(
+    ("columns", "order"),
+    [([0, 1, 2, 0, 1, 2], "a1 a2 g b1 b2 h"), ([0, 1, 0, 1, 2, 2], "a1 a2 b1 b2 g h")],
+    ids=["ALOHA's", "grippers last"],
+)
+def test_the_statistics_tell_how_two_arms_are_packed(columns, order, tmp_path):
+    names = {"a1": "left_j1", "a2": "left_j2", "b1": "right_j1", "b2": "right_j2"}
+    names |= {"g": f"left_{KNUCKLE}", "h": f"right_{KNUCKLE}"}
+    ranges = np.hstack([POSITIONS[:, :2], GRIP])[:, columns]
+    pose = {name: -1.5 if name.endswith("2") else 0.2 for name in names.values()}
+    profile, _ = drafted(tmp_path, {"state": ranges}, {"action": ranges}, pose=pose)
+    assert list(profile.action_keys["action"]) == [names[short] for short in order.split()]
+
+
+@pytest.mark.parametrize(
+    ("state", "action"),
+    [(STATE, {"joint_vel": SMALL}), ({"state": PACKED}, {"action": np.hstack([SMALL, GRIP])})],
+)
+def test_an_action_that_is_no_position_gets_no_output(state, action, tmp_path):
+    _, written = drafted(tmp_path, state, action, more=[controlled(UR_JOINTS)])
+    assert "published but not executed" in written
+    assert "output:" not in written
+    assert "action_key" not in written
+
+
+def test_an_unknown_grippers_ends_come_from_the_urdf_or_are_left_open(tmp_path):
+    pose = dict(zip([*UR_JOINTS, "finger"], [*UR_START, 0.01], strict=True))
+    finger = (
+        '<joint name="finger" type="prismatic"><parent link="link6"/><child link="tip"/>'
+        '<limit lower="0" upper="0.04" velocity="1" effort="1"/></joint>'
+    )
+    state = STATE | {"gripper_pos": 0.04 * GRIP}
+    profile, _ = drafted(tmp_path / "a", state, pose=pose, more=[urdf(UR_JOINTS, finger)])
+    assert (profile.grippers[0].open, profile.grippers[0].units.scale) == (0.04, 1)
+    with pytest.raises(DreamZeroError, match="open: replace TODO"):
+        drafted(tmp_path / "b", pose=pose)
+
+
+def test_cameras_are_matched_by_their_words_and_colour_is_preferred(tmp_path):
+    views = ("cam_high", "cam_left_wrist", "cam_right_wrist")
+    topics = ["overhead/color/image_raw", "left_hand/color/image_raw", "right_hand/image_color"]
+    others = [
+        ("overhead/depth/image_raw", image(START, np.ones((9, 16), "u2"), "16UC1")),
+        ("right_hand/image_raw", image(START, np.ones((9, 16), "u1"), "mono8")),
+    ]
+    cameras = [*topics[::-1], "overhead/color/image_rect"]
+    profile, written = drafted(tmp_path, views=views, cameras=cameras, more=others)
+    assert list(profile.camera_topics.values()) == topics
+    assert "which camera" not in written
+
+
+def test_cameras_that_cannot_be_told_apart_are_marked_and_a_missing_one_is_left_open(tmp_path):
+    _, written = drafted(tmp_path / "a", cameras=["usb0/image_raw", "usb1/image_raw"])
+    assert written.count("CHECK: the names do not tell which camera") == 2
+    with pytest.raises(DreamZeroError, match=r"cameras\.base: replace TODO"):
+        drafted(tmp_path / "b", cameras=["wrist/image_raw"])
+
+
+def test_on_a_terminal_it_asks_until_the_answers_can_be_used(tmp_path, monkeypatch):
+    answers = iter(["no place for the task", PROMPT, "7", "2", "1", "2,5", "-1", "2.5", "9", "60"])
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", lambda _: next(answers))
+    more = [urdf([*UR_JOINTS, "spare"]), controlled(UR_JOINTS)]
+    bag = ur_bag(tmp_path / "bag", cameras=["usb0/image_raw", "usb1/image_raw"], more=more)
+    profile = load_profile(init(tmp_path, bag, fine_tune(tmp_path / "model")))
+    assert (profile.prompt, profile.cameras["base"]) == (PROMPT, "usb1/image_raw")
+    assert {(j.acceleration, j.jerk) for j in profile.driven_joints.values()} == {(2.5, 60)}
+
+
+def test_a_robots_names_stay_text(tmp_path):
+    names = ["yes", "1.5", "a: b", "#c", "d\nversion: 2", "[e"]
+    pose = dict(zip([*names, KNUCKLE], UR_POSE.values(), strict=True))
+    profile, _ = drafted(tmp_path, pose=pose)
+    assert sorted(profile.joint_names) == sorted(pose)
+    assert yaml.safe_load((tmp_path / "robot.yaml").read_text())["version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [({"eef_pose": POSITIONS}, "an end-effector pose"), ({"arm": PACKED[:, :4]}, "has 4 values")],
+)
+def test_a_checkpoint_for_another_robot_is_refused(state, words, tmp_path, capsys):
+    assert init(tmp_path, ur_bag(tmp_path / "bag"), fine_tune(tmp_path / "model", state)) is None
+    assert words in capsys.readouterr().err
+    assert not (tmp_path / "robot.yaml").exists()
+
+
+def test_a_profile_is_never_overwritten(tmp_path):
+    (tmp_path / "robot.yaml").write_text("mine")
+    assert init(tmp_path, ur_bag(tmp_path / "bag"), fine_tune(tmp_path / "model")) is None
+    assert (tmp_path / "robot.yaml").read_text() == "mine"
