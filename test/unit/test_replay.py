@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.cli import main
-from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing import images
 from support.recordings import generated, read, write
 from support.reference import BAGS, CHECKPOINTS, RANDOM_CHECKPOINT, assert_close, needs_shared
@@ -133,6 +133,21 @@ def test_other_forms_of_a_bag_give_the_same(form, plain, tmp_path):
         plain["actions"],
         0,
     )
+
+
+@pytest.mark.heavy
+def test_a_grey_twin_is_not_used_although_it_comes_first(plain, tmp_path, capsys):
+    messages = []
+    for topic, message in generated(1.7):
+        if topic.endswith("/compressed"):
+            rgb, stamp = images.decode(message), stamp_of(message.header.stamp)
+            messages.append((topic, compressed(stamp, encoded(rgb[..., 0], ".jpg"))))
+            messages.append((topic.removesuffix("/compressed"), image(stamp, rgb)))
+        else:
+            messages.append((topic, message))
+    result = replay(write(tmp_path / "bag", messages), tmp_path, checkpoint=RANDOM_CHECKPOINT)
+    assert_close(result["actions"], plain["actions"], 0)
+    assert "is grey, so camera/wrist/image_raw is used" in capsys.readouterr().err
 
 
 def test_a_gap_is_reported_and_starts_a_new_episode(tmp_path, capsys):
