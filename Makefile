@@ -6,16 +6,16 @@ GPU_PYTHON ?= .venv-gpu/bin/python
 # The environment is made only if it is the one that is used.
 GPU_SETUP = $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/.installed)
 
-.PHONY: demo test test-quick test-gpu test-null-gpu setup lint clean
+.PHONY: demo test test-quick test-gpu test-null-gpu setup setup-controllers lint clean
 
 demo: setup
 	.venv/bin/dreamzero demo
 
-test: setup .venv/.test-interfaces .venv/openpi/.installed
+test: setup-controllers .venv/openpi/.installed
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile
 
 # The unit tests, without those that take seconds each.
-test-quick: setup .venv/.test-interfaces
+test-quick: setup-controllers
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile \
 	  -m 'not heavy and not slow' test/unit
 
@@ -30,6 +30,9 @@ test-null-gpu: setup $(GPU_SETUP)
 	GPU_PYTHON=$(GPU_PYTHON) OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 -m null_gpu test/null_gpu
 
 setup: .venv/.installed
+
+# With the types that are needed to talk to ros2_control's controllers.
+setup-controllers: setup .venv/.test-interfaces
 
 lint: setup
 	.venv/bin/ruff check .
@@ -64,7 +67,7 @@ unexport PYTHONDONTWRITEBYTECODE
 	@touch $@
 
 .venv/.test-interfaces: .venv/.dependencies $(shell find test/support/interfaces -type f)
-	@echo "Generating the types of ros2_control that the tests need."
+	@echo "Generating the types of ros2_control that we use."
 	test/support/interfaces/install .venv
 	@touch $@
 

@@ -114,7 +114,7 @@ class World(ExitStack):
 
     def _newest_diagnostic(self, node):
         statuses = (status for array in reversed(self._diagnostics) for status in array.status)
-        return next((status for status in statuses if status.name.endswith(f"/{node}")), None)
+        return next((status for status in statuses if status.name.split("/")[-1] == node), None)
 
     def _spin(self, seconds):
         deadline = time.monotonic() + seconds

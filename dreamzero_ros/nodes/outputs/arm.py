@@ -22,7 +22,10 @@ try:
 except ImportError:
     ControllerStateMessage = None
 
-NO_CONTROL_MSGS = "control_msgs is not installed; run `apt install ros-$ROS_DISTRO-control-msgs`"
+NO_CONTROL_MSGS = (
+    "control_msgs is not installed; run `apt install ros-$ROS_DISTRO-control-msgs`, or in a "
+    "clone's .venv, `make setup-controllers`"
+)
 
 _LIFESPAN = Duration(seconds=0.1)
 """The QoS lifespan of a command, after which DDS no longer delivers it."""
