@@ -17,7 +17,7 @@ from support.data_sets import H264, drawn_take, write_data_set
 
 FEW = 20
 MANY = 10 * FEW
-ROWS = 150
+ROWS = 30
 
 
 def evaluate(data_set: Path, checkpoint: Path) -> tuple[float, float]:

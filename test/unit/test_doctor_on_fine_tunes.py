@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import yaml
+from rosbags.typesys import get_types_from_msg
 
 from dreamzero_ros.cli import main
 from support.doctor import faults
@@ -20,6 +21,7 @@ from support.fine_tunes import (
     fine_tune,
     ur_bag,
 )
+from support.recordings import STORE
 from support.rig import START, image
 from support.robots import KNUCKLE, UR_JOINTS, compressed, text
 
@@ -121,3 +123,10 @@ def test_a_colour_cameras_grey_picture_is_reported(with_raw, finding, tmp_path, 
     said = examine(tmp_path, capsys, robot={"cameras": ["camera/base/image_raw"], "more": more})
     assert re.search(finding, said)
     assert len(faults(said)) == (not with_raw)
+
+
+def test_a_camera_that_sends_video_is_named_as_such(tmp_path, capsys):
+    kind = "foxglove_msgs/msg/CompressedVideo"
+    STORE.register(get_types_from_msg("string format", kind))
+    robot = {"cameras": ["camera/base/image_raw"], "more": [(WRIST, STORE.types[kind]("h264"))]}
+    assert f"it is video, as {kind}" in examine(tmp_path, capsys, robot=robot)

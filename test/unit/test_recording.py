@@ -9,6 +9,7 @@ from mcap.reader import make_reader
 from rosbags.rosbag2 import Reader
 
 from dreamzero_ros import DreamZeroError, demo
+from dreamzero_ros.cli import main
 from dreamzero_ros.episodes import recording
 from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.episodes.metadata import Topic
@@ -21,6 +22,7 @@ from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.time import SECOND
 from support.recordings import assert_replays, described
 from support.reference import ROOT, assert_close
+from support.robots import profile_text
 from support.servers import eventually
 
 RECORDING = ROOT / "test" / "formats" / "recording-1.mcap"
@@ -48,6 +50,15 @@ def test_a_recording_of_format_1_without_chunks_is_read_up_to_a_cut(tmp_path):
     (tmp_path / "cut.mcap").write_bytes(content[: content.rindex(b'{"moment"')])
     with Bag(tmp_path) as bag:
         assert len(list(bag.messages({recording.OBSERVATION: recording.TEXT}))) == 1
+
+
+def test_a_recordings_pictures_are_not_turned_again(tmp_path, capsys):
+    turned = {"topic": "camera/wrist/image_raw", "rotate": 180}
+    cameras = load_profile("demo").cameras | {"wrist": turned}
+    (tmp_path / "robot.yaml").write_text(profile_text("demo", cameras=cameras))
+    options = ["--checkpoint", demo.CHECKPOINT, "--robot", tmp_path / "robot.yaml"]
+    assert main(["replay", *map(str, [RECORDING, *options, "--out", tmp_path / "out.npz"])]) == 1
+    assert "another rotate or mirror cannot take effect" in capsys.readouterr().err
 
 
 def test_a_recording_of_a_later_format_is_refused(tmp_path):
