@@ -5,7 +5,7 @@
 The model is tiny, so that it hides as little as possible of what the reading costs.
 """
 
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,18 +19,28 @@ FEW = 20
 MANY = 10 * FEW
 ROWS = 30
 
+# A child's `ru_maxrss` starts at its parent's peak, and this process has written the videos.
+MEASURED_COMMAND = """
+import pathlib, sys
+from dreamzero_ros.cli import main
+status = main(sys.argv[1:])
+print(pathlib.Path("/proc/self/status").read_text())
+sys.exit(status)
+"""
+
 
 def evaluate(data_set: Path, checkpoint: Path) -> tuple[float, float]:
     """Return the seconds that the command takes, and its peak memory in MiB."""
-    command = [sys.executable, "-m", "dreamzero_ros", "evaluate", str(data_set)]
+    command = [sys.executable, "-c", MEASURED_COMMAND, "evaluate", str(data_set)]
     command += ["--checkpoint", str(checkpoint), "--quality", "realtime"]
     command += ["--out", str(data_set.with_suffix(".html"))]
     began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"this failed: {' '.join(command)}")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    process = subprocess.run(command, capture_output=True, text=True, check=False)
+    seconds = time.perf_counter() - began
+    if process.returncode:
+        sys.exit(process.stderr)
+    [peak] = re.findall(r"VmHWM:\s*(\d+) kB", process.stdout)
+    return seconds, int(peak) / 1024
 
 
 def main() -> None:
