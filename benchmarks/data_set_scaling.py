@@ -2,7 +2,8 @@
 
     python -m benchmarks.data_set_scaling
 
-The model is tiny, so that it hides as little as possible of what the reading costs.
+The first tenth of a run is compared with the whole of it, because the allocator makes the peaks of
+two runs differ by over 10 %. The model is tiny, so that it hides little of what the reading costs.
 """
 
 import re
@@ -11,55 +12,59 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from support.checkpoints import DROID, write_checkpoint
 from support.data_sets import H264, drawn_take, write_data_set
 
-FEW = 20
-MANY = 10 * FEW
+EPISODES = 200
 ROWS = 30
-
-# A child's `ru_maxrss` starts at its parent's peak, and this process has written the videos.
-MEASURED_COMMAND = """
-import pathlib, sys
-from dreamzero_ros.cli import main
-status = main(sys.argv[1:])
-print(pathlib.Path("/proc/self/status").read_text())
-sys.exit(status)
-"""
+PROGRESS = re.compile(r"([\d.]+)/([\d.]+) s ")
 
 
-def evaluate(data_set: Path, checkpoint: Path) -> tuple[float, float]:
-    """Return the seconds that the command takes, and its peak memory in MiB."""
-    command = [sys.executable, "-c", MEASURED_COMMAND, "evaluate", str(data_set)]
+class Reading(NamedTuple):
+    """Where a run was when it drew its progress bar."""
+
+    share_done: float
+    seconds: float
+    peak_mib: float
+
+
+def evaluate(data_set: Path, checkpoint: Path) -> list[Reading]:
+    command = [sys.executable, "-m", "dreamzero_ros", "evaluate", str(data_set)]
     command += ["--checkpoint", str(checkpoint), "--quality", "realtime"]
     command += ["--out", str(data_set.with_suffix(".html"))]
-    began = time.perf_counter()
-    process = subprocess.run(command, capture_output=True, text=True, check=False)
-    seconds = time.perf_counter() - began
+    readings = []
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        for line in process.stderr:
+            if progress := PROGRESS.search(line):
+                share = float(progress[1]) / float(progress[2])
+                readings.append(Reading(share, time.perf_counter(), peak_mib(process.pid)))
     if process.returncode:
-        sys.exit(process.stderr)
-    [peak] = re.findall(r"VmHWM:\s*(\d+) kB", process.stdout)
-    return seconds, int(peak) / 1024
+        sys.exit(f"this failed: {' '.join(command)}")
+    return readings
+
+
+def peak_mib(process_id: int) -> float:
+    [kib] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process_id}/status").read_text())
+    return int(kib) / 1024
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         checkpoint = write_checkpoint(folder / "checkpoint")
-        take = drawn_take(DROID, ROWS)
+        takes = [drawn_take(DROID, ROWS)] * EPISODES
         for version in ("v2.1", "v3.0"):
-            results = []
-            for count in (FEW, MANY):
-                data_set = write_data_set(
-                    folder / version / str(count), [take] * count, version, H264
-                )
-                seconds, memory = evaluate(data_set, checkpoint)
-                print(f"{version}, {count} episodes: {seconds:.1f} s, {memory:.0f} MiB", flush=True)
-                results.append((seconds, memory))
-            (few_seconds, few_memory), (seconds, memory) = results
+            data_set = write_data_set(folder / version / "data", takes, version, H264)
+            first, *readings, last = evaluate(data_set, checkpoint)
+            tenth = next(reading for reading in readings if reading.share_done >= 0.1)
+            times = (last.seconds - first.seconds) / (tenth.seconds - first.seconds)
+            memory = last.peak_mib / tenth.peak_mib
             print(
-                f"{version}: time × {seconds / few_seconds:.2f}, memory × {memory / few_memory:.3f}"
+                f"{version}, ten times the episodes: time × {times:.1f}, "
+                f"peak memory × {memory:.3f}, to {last.peak_mib:.0f} MiB",
+                flush=True,
             )
 
 
