@@ -72,13 +72,26 @@ def _with_srdf_beside(profile: Profile, path: Path) -> Profile:
     return profile.model_copy(update={"collisions": collisions})
 
 
+def _hint(problem: str, text: str | bytes) -> str:
+    """Name what pasting leaves in a file, which YAML's own message does not."""
+    content = text.encode() if isinstance(text, str) else text
+    if r"\t" in problem:
+        return "; use spaces, not tabs"
+    if b"```" in content:
+        return "; remove the lines with ```, which are Markdown's"
+    for number, line in enumerate(content.splitlines(), 1):
+        if "\N{NO-BREAK SPACE}".encode() in line:
+            return f"; line {number} has a no-break space (U+00A0), so type a plain one there"
+    return ""
+
+
 def parse_profile(text: str | bytes, origin: str, sensing_only: bool = False) -> Profile:
     """Parse and validate a profile's YAML. `origin` names it in the message of a ProfileError."""
     try:
         check_yaml_size(text, _Loader, _MAX_VALUES)
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        hint = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
+        hint = _hint(str(error.problem), text)
         raise ProfileError(f"{origin}, line {line_of(error)}: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ProfileError(f"{origin} is not YAML in UTF-8: {error}") from None

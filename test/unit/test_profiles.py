@@ -59,6 +59,7 @@ def test_a_profile_loads_the_same_however_it_was_saved(saved):
         ),
         ("    closed:", "    close:", "unknown key 'close'; valid: key, joint, open, closed"),
         ("  wrist_image_left", "\twrist_image_left", "use spaces, not tabs"),
+        ("version: 1", "```yaml\nversion: 1", "remove the lines with ```"),
         ("panda_joint3", "panda_joint2", "panda_joint2 is repeated"),
         ("controller: stiff", "controller: hard", "'soft' or 'stiff'"),
         ("0.7929", "0,7929", "valid number"),
@@ -177,3 +178,9 @@ def test_aliases_that_would_take_gigabytes_are_refused_in_one_line():
     lines = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(9)]
     with pytest.raises(ProfileError, match=r"^mine.yaml, line \d+: with its aliases.* values$"):
         parse_profile("\n".join(["a0: &a0 [x]", *lines, "version: *a9"]), "mine.yaml")
+
+
+def test_a_no_break_space_is_named_with_its_own_line():
+    pasted = TEXT.replace("version: 1", "version:\N{NO-BREAK SPACE}1")
+    with pytest.raises(ProfileError, match=f"line {line_of('version: 1')} has a no-break space"):
+        parse_profile(pasted, "mine.yaml")

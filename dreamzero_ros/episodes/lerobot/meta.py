@@ -98,4 +98,4 @@ def _parse(text: bytes, kind: type[Model], place: str) -> Model:
             f"{place} is not as LeRobot writes it: {where}: {problem['msg']}"
         ) from None
     except ValueError as error:
-        raise InputError(f"{place} is not JSON ({error}); copy the data set again") from None
+        raise InputError(f"{place} is not JSON ({error}); correct it, or copy it again") from None
