@@ -233,7 +233,7 @@ def test_the_profile_exempts_pairs():
         ({"boxes": {"shelf": {"x": [1, 0], "y": [0, 1], "z": [0, 1]}}}, "lowest, highest"),
         ({"check": "off", "ignore": [["a", "b"]]}, "no effect"),
         ({"check": "off", "margin": 0.02}, "no effect"),
-        ({"margin": 10}, "less than or equal to 0.1"),
+        ({"margin": 10}, "margin: give 0.1 or less"),
     ],
 )
 def test_a_mistake_is_refused_with_its_cause(collisions, words):
