@@ -25,12 +25,13 @@ from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
+USUAL_DELAY = nanoseconds(0.003)
+"""The time that a message is assumed to take until that has been measured."""
+
 _PAST_STEPS = (USUAL_PAST_STEPS, 6, 7, 8, 9, 4, 3, 2, 1, 0)
 """How many steps back a trajectory may begin. The first that gives it a unique stamp is taken."""
 _SAME_STAMP = nanoseconds(0.005)
 """Times that are this close count as the same, because a controller's cycle jitters."""
-_USUAL_DELAY = nanoseconds(0.003)
-"""The time that a message is assumed to take until that has been measured."""
 _SAME_CLOCK = nanoseconds(0.25)
 """A controller's state whose stamp is further than this from our clock is ignored."""
 _MOST_LOSSES = 3
@@ -63,7 +64,7 @@ class TrajectoryLink:
             Recipient(name, columns, self._outbox, clock)
             for name, columns in columns_of(profile).items()
         ]
-        self._delays = deque([_USUAL_DELAY], maxlen=5)
+        self._delays = deque([USUAL_DELAY], maxlen=5)
         """How long the last messages took to arrive."""
         self._leads = deque([0], maxlen=16)
         """By how much the controllers' last stamps were ahead of our clock."""

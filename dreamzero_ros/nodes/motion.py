@@ -11,7 +11,8 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.motion.link import columns_of
+from dreamzero_ros.motion.execution import Commands
+from dreamzero_ros.motion.link import USUAL_DELAY, columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.watchdog import SECOND_POLICY_NODE
@@ -251,15 +252,32 @@ class MotionNode(ManagedNode):
         if in_charge and (goal := self._rivals.goal()):
             self._supervisor.yield_to(goal)
         commands = self._supervisor.tick(now)
-        outgoing = [(arm, message) for arm in self._arms if (message := arm.message(commands))]
-        if commands.deadline and self.now() + _SENDING_TIME > commands.deadline:
-            self._supervisor.unsent()
-        else:
-            for arm, message in outgoing:
-                arm.publish(message)
+        self._command_arms(commands)
         for gripper, position in commands.grips:
             self._grippers[gripper.joint].send(position)
         self._report(now)
+
+    def _command_arms(self, commands: Commands) -> None:
+        outgoing = [(arm, message) for arm in self._arms if (message := arm.message(commands))]
+        if commands.deadline and self.now() + _SENDING_TIME > commands.deadline:
+            self._supervisor.unsent()
+            return
+        for arm, message in outgoing:
+            arm.publish(message)
+        if commands.deadline:
+            self._warn_if_overdue(commands.deadline)
+
+    def _warn_if_overdue(self, deadline: int) -> None:
+        """Tell of a trajectory that the operating system held up after it was found to be in time.
+
+        Each is logged, without throttling, so that a jolt of the arm can be matched to its cause.
+        """
+        overdue = self.now() + USUAL_DELAY - deadline
+        if overdue > 0:
+            self.get_logger().warning(
+                f"a trajectory left up to {1000 * overdue / SECOND:.1f} ms too late, so the "
+                "setpoint may have jumped; keep a core free for the motion node"
+            )
 
     def _report(self, now: Now) -> None:
         supervisor = self._supervisor

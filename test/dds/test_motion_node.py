@@ -15,7 +15,7 @@ from visualization_msgs.msg import MarkerArray
 
 from dreamzero_ros.nodes.support.subscriptions import LATCHED
 from support.arms import URDF
-from support.cell import Scripted
+from support.cell import MILLISECOND, Scripted
 from support.reference import assert_close
 
 NODE = "dreamzero_motion"
@@ -33,6 +33,23 @@ def faulty(node, *arguments):
 
 setattr(MotionNode, sys.argv[1], faulty)
 sys.exit(run(MotionNode, sys.argv[2:]))
+"""
+HELD_UP_AT_FIRST = """
+import sys
+import time
+from dreamzero_ros.nodes.support.managed import run
+from dreamzero_ros.nodes.motion import MotionNode
+from dreamzero_ros.nodes.outputs.arm import ArmOutput
+
+prompt = ArmOutput.publish
+
+def held_up(output, message):
+    ArmOutput.publish = prompt
+    time.sleep(0.08)  # A trajectory's deadline is at most 60 ms away.
+    prompt(output, message)
+
+ArmOutput.publish = held_up
+sys.exit(run(MotionNode, sys.argv[1:]))
 """
 
 
@@ -97,6 +114,20 @@ def test_an_exception_in_a_callback_brakes_a_forward_controller_before_the_node_
         assert steps.max() > 2e-3
         assert steps[-3:].max() < 1e-4
         assert steps.sum() < 0.4
+
+
+def test_a_trajectory_that_is_held_up_while_it_is_sent_is_warned_of():
+    with Scripted() as cell, (cell.folder / "log").open("a") as log:
+        options = "--ros-args", "-p", f"robot:={cell.robot}", "-r", f"__ns:={cell.namespace}"
+        command = [sys.executable, "-c", HELD_UP_AT_FIRST, *options, "-p", "simulated:=true"]
+        cell.callback(subprocess.Popen(command, stderr=log).kill)
+        cell.send_chunk()
+        overdue = cell.wait(cell.overdue)
+        cell.call("dreamzero/stop")
+        cell.wait_for_rest()
+        assert overdue[0] >= 20 * MILLISECOND
+        assert cell.arm.largest_step > 1e-6
+        cell.check_curve()  # But for that delay, the curve is sound.
 
 
 def test_a_large_description_delays_arming_and_causes_no_fault():

@@ -1,5 +1,7 @@
 """A work cell of real processes: the simulated arm, the motion node, and a policy."""
 
+import re
+from bisect import bisect
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +27,8 @@ from support.robots import profile_text
 from support.ros import MotionWorld
 
 MILLISECOND = SECOND // 1000
+
+_OVERDUE_WARNING = re.compile(r"\[(\d+)\.(\d{9})\].*a trajectory left up to ([\d.]+) ms too late")
 
 
 def end_of(trajectory):
@@ -122,12 +126,30 @@ class Cell(MotionWorld):
         pictures = self.simulator.pictures
         self.wait(lambda: self.simulator.pictures is not pictures)
 
-    def check_curve(self):
-        """Check that the trajectories sent so far keep the limits, and that none was rejected.
+    def overdue(self):
+        """Return the nanoseconds by which the motion node says it was late, by index in `sent`."""
+        times = [time for time, _ in self.sent]
+        overdue = {}
+        for seconds, nanoseconds, milliseconds in _OVERDUE_WARNING.findall(self.log):
+            sent_before = bisect(times, int(seconds) * SECOND + int(nanoseconds))
+            if sent_before:
+                overdue[sent_before - 1] = round(float(milliseconds) * MILLISECOND)
+        return overdue
 
-        Each counts from when it was sent, because this process is no real-time controller.
+    def _arrival_times(self):
+        """Return when each trajectory would have reached a controller on a real-time system.
+
+        That is just after it was sent, less any hold-up that the motion node has warned of.
         """
         times = [time + MILLISECOND for time, _ in self.sent]
+        for index, overdue in self.overdue().items():
+            first_point = stamp_of(self.sent[index][1].header.stamp)
+            times[index] = max(times[index] - overdue, first_point, *times[:index])
+        return times
+
+    def check_curve(self):
+        """Check that the trajectories sent so far keep the limits, and that none was rejected."""
+        times = self._arrival_times()
         controller = SimulatedArm(self.arm.names, self.scene.start, times[0] - SECOND)
         samples = []
         grid = np.arange(times[0] - 50 * MILLISECOND, times[-1] + SECOND, MILLISECOND)
