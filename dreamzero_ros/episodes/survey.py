@@ -8,8 +8,9 @@ import numpy as np
 
 from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.stream import Stream
 from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.time import SECOND, stamp_of
+from dreamzero_ros.schema.time import SECOND, nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.health import CameraHealth
 from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
@@ -88,6 +89,8 @@ class Survey:
         self._profile_joints = set(profile.joint_names)
         self._health = CameraHealth(profile)
         self._positions: dict[str, float] = {}
+        self._poses = Stream[dict[str, float]]("poses", nanoseconds(profile.timeouts.sensing))
+        """The recent values of `_positions`, by their time of arrival."""
         self.profile = profile
         self.end = 0
         """When the last message arrived."""
@@ -134,6 +137,8 @@ class Survey:
         self.end = max(self.end, now)
         if hasattr(message, "position"):
             tracks = self._add_joints(message)
+            self._poses.add(now, dict(self._positions), now)
+            self._poses.forget(now - self._poses.timeout)
         else:
             tracks = [self._add_picture(topic, message, now)]
         for track in tracks:
@@ -143,11 +148,20 @@ class Survey:
         track = self.cameras.setdefault(topic, Track())
         try:
             track.add_picture(message)
-            self._health.add(topic, message, self._positions, now, self._recorded)
+            positions = self._positions_when_taken(message, now)
+            self._health.add(topic, message, positions, now, self._recorded)
             track.add_problem(self._health.problems.get(topic, ""))
         except InputError as error:
             track.refuse(str(error))
         return track
+
+    def _positions_when_taken(self, picture: Any, now: int) -> dict[str, float]:
+        """Return the pose at a picture's stamp, or the newest pose if that stamp is of no use."""
+        stamp = stamp_of(picture.header.stamp)
+        usable = self.profile.stamps != "arrival" and now - stamp <= self._poses.timeout
+        if not (usable and self._poses.stamps):
+            return self._positions
+        return self._poses.values[self._poses.nearest(stamp)]
 
     def _add_joints(self, message: Any) -> list[Track]:
         """Return the tracks of the profile's joints that the message names."""

@@ -33,7 +33,7 @@ class _Summary(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """A picture that was chosen for checking, and where the arm was at that time."""
+    """A picture that was chosen for checking, and where the arm was when it was taken."""
 
     time: int
     message: Any
@@ -65,8 +65,9 @@ class CameraHealth:
     def add(
         self, topic: str, message: Any, positions: Mapping[str, float], now: int, wait: bool = False
     ) -> None:
-        """Take a camera's newest valid message, with those joint positions that are known.
+        """Take a camera's newest valid message, with the known joint positions at its stamp.
 
+        Newer positions would make a late camera look frozen whenever the arm moves off.
         While the last picture is still being decoded this one is skipped, unless we may `wait`.
         """
         if not self._enabled:

@@ -179,13 +179,13 @@ class Observer:
         """Look for a frozen or black camera, which `report` then names. Call it often."""
         if not self._profile.driven_arms:
             return
-        latest = self.inputs.joints.latest(now)
-        if not latest:
+        if not self.inputs.joints.latest(now):
             return
-        _, positions = latest
         for topic, camera in self.inputs.cameras.items():
             if camera.values:
-                self._health.add(topic, camera.values[-1].message, positions, now, wait)
+                frame = camera.values[-1]
+                positions = self.inputs.joints.at(frame.stamp)
+                self._health.add(topic, frame.message, positions, now, wait)
 
     def report(self, now: int, other_problem: str = "") -> PolicyReport:
         """Make the policy's status. `other_problem` is named in place of any stale inputs."""

@@ -93,3 +93,35 @@ def test_the_doctor_finds_it_in_a_bag_also_after_it_has_recovered(picture, words
     (fault,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("FAULT"))
     assert WRIST in fault
     assert words in fault
+
+
+def late_camera(latency):
+    """Yield the topic, message and arrival of each input, as an arm rests and then moves off.
+
+    The cameras have no noise, like a decoded video stream, and deliver `latency` nanoseconds late.
+    """
+
+    def travel(time):
+        return max(0, time - START - 2 * SECOND) / SECOND
+
+    for now in range(START, START + 4 * SECOND, SECOND // 10):
+        yield "joint_states", joint_state(now, [*ARM, KNUCKLE], [*HOME + travel(now) / 2, 0]), now
+        taken = now - latency
+        for topic in TOPICS:
+            yield topic, image(taken, noise(round(10 * travel(taken)))), now
+
+
+LATENCY = 4 * SECOND // 10
+
+
+def test_a_late_picture_is_compared_with_the_pose_at_which_it_was_taken():
+    observer = Observer(Binding(profile(), DROID), print)
+    for topic, message, now in late_camera(LATENCY):
+        observer.add(topic, message, now)
+        observer.check_cameras(now, wait=True)
+        assert "repeats" not in observer.report(now).problem
+
+
+def test_the_doctor_does_not_take_a_late_camera_for_a_frozen_one(tmp_path, capsys):
+    bag = write(tmp_path / "bag", late_camera(LATENCY))
+    assert main(["doctor", "--bag", str(bag)]) == 0, capsys.readouterr().out
