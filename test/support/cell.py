@@ -50,6 +50,7 @@ class Cell(MotionWorld):
         self.limits = Limits.of(self.profile, Description(URDF))
         self.covered = set()
         """The views whose pictures are black."""
+        self._noise = np.random.default_rng(0)
         self.simulator = self.add(
             Simulator(self.profile, self.scene.start, self._photograph, urdf, self.namespace)
         )
@@ -60,8 +61,13 @@ class Cell(MotionWorld):
         self.heartbeats = self.listen(PolicyStatus, "dreamzero/policy_status")
 
     def _photograph(self, positions):
-        black = dict.fromkeys(self.covered, np.zeros((8, 8, 3), np.uint8))
-        return photograph(self.scene, positions) | black
+        pictures = photograph(self.scene, positions)
+        if self.profile.check_cameras:
+            # That check expects a sensor's noise. Without any, the jump in `set_moving` can fall
+            # between a picture and its nearest joint state, and the camera looks frozen.
+            for picture in pictures.values():
+                picture[0] ^= self._noise.integers(0, 2, picture[0].shape, np.uint8)
+        return pictures | dict.fromkeys(self.covered, np.zeros((8, 8, 3), np.uint8))
 
     def start_motion(self, **settings):
         self.motion = self.start(
