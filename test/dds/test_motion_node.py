@@ -1,8 +1,5 @@
 """The motion node among others: rivals, a large description, its own errors, and RViz."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -20,25 +17,19 @@ from support.reference import assert_close
 
 NODE = "dreamzero_motion"
 WITH_A_BUG = """
-import sys
-from dreamzero_ros.nodes.support.managed import run
 from dreamzero_ros.nodes.motion import MotionNode
 
-sound = getattr(MotionNode, sys.argv[1])
+sound = MotionNode.{callback}
 
 def faulty(node, *arguments):
     if node._reported and node._reported.row > 4:
         raise RuntimeError("a planted bug")
     sound(node, *arguments)
 
-setattr(MotionNode, sys.argv[1], faulty)
-sys.exit(run(MotionNode, sys.argv[2:]))
+MotionNode.{callback} = faulty
 """
 HELD_UP_AT_FIRST = """
-import sys
 import time
-from dreamzero_ros.nodes.support.managed import run
-from dreamzero_ros.nodes.motion import MotionNode
 from dreamzero_ros.nodes.outputs.arm import ArmOutput
 
 prompt = ArmOutput.publish
@@ -49,7 +40,6 @@ def held_up(output, message):
     prompt(output, message)
 
 ArmOutput.publish = held_up
-sys.exit(run(MotionNode, sys.argv[1:]))
 """
 
 
@@ -99,9 +89,8 @@ def test_someones_goal_is_a_fault_is_not_overridden_and_refuses_arming():
 def test_an_exception_in_a_callback_brakes_a_forward_controller_before_the_node_ends(callback):
     with Scripted(arm={"output": "positions"}) as cell:
         streamed = cell.listen(Float64MultiArray, "arm_controller/commands")
-        options = "--ros-args", "-p", f"robot:={cell.robot}", "-r", f"__ns:={cell.namespace}"
-        node = subprocess.Popen([sys.executable, "-c", WITH_A_BUG, callback, *options])
-        cell.callback(node.kill)
+        patch = WITH_A_BUG.format(callback=callback)
+        node = cell.start_patched(patch, "motion-node", robot=cell.robot)
         cell.send_chunk()
         cell.wait(lambda: node.poll() is not None)
         cell.wait(
@@ -117,10 +106,8 @@ def test_an_exception_in_a_callback_brakes_a_forward_controller_before_the_node_
 
 
 def test_a_trajectory_that_is_held_up_while_it_is_sent_is_warned_of():
-    with Scripted() as cell, (cell.folder / "log").open("a") as log:
-        options = "--ros-args", "-p", f"robot:={cell.robot}", "-r", f"__ns:={cell.namespace}"
-        command = [sys.executable, "-c", HELD_UP_AT_FIRST, *options, "-p", "simulated:=true"]
-        cell.callback(subprocess.Popen(command, stderr=log).kill)
+    with Scripted() as cell:
+        cell.start_patched(HELD_UP_AT_FIRST, "motion-node", robot=cell.robot, simulated=True)
         cell.send_chunk()
         overdue = cell.wait(cell.overdue)
         cell.call("dreamzero/stop")

@@ -191,12 +191,12 @@ def shared():
 
 
 @pytest.fixture
-def live(shared):
+def live(shared, request):
     """A running node that other tests may have used, with sound drivers and no chunk heard."""
-    world = shared.get()
-    world.drain()
-    world.chunks.clear()
-    yield world
+    with shared.lent_to(request) as world:
+        world.drain()
+        world.chunks.clear()
+        yield world
     world.tamper = {}
     if world.process.poll() is not None:
         shared.discard()

@@ -36,10 +36,10 @@ def shared():
 
 
 @pytest.fixture
-def cell(shared):
+def cell(shared, request):
     """A cell that other tests may have used. Both of its nodes run."""
-    cell = shared.get()
-    yield cell
+    with shared.lent_to(request) as cell:
+        yield cell
     if cell.policy.poll() is not None or cell.motion.poll() is not None:
         shared.discard()
 

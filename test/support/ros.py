@@ -1,10 +1,13 @@
 """A test's own place on DDS: a node to talk to our processes, confined to this machine."""
 
+import json
 import os
+import subprocess
+import sys
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -65,11 +68,27 @@ class World(ExitStack):
 
     def start(self, command, **settings):
         """Run `dreamzero COMMAND` as a process until the world ends. Its output goes to `log`."""
-        log = self.enter_context((self.folder / "log").open("a"))
-        options = {"stdout": log, "stderr": log, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+        namespace = "-r", f"__ns:={self.namespace}"
         return self.enter_context(
-            node_process(command, settings, "-r", f"__ns:={self.namespace}", **options)
+            node_process(command, settings, *namespace, **self._process_options())
         )
+
+    def start_patched(self, patch, command, **settings):
+        """Like `start`, but the process first runs the Python code in `patch`, to plant a fault."""
+        script = f"{patch}\nfrom dreamzero_ros.cli import main\nraise SystemExit(main())"
+        line = [sys.executable, "-c", script, command, "--ros-args"]
+        line += ["-r", f"__ns:={self.namespace}"]
+        for name, value in settings.items():
+            line += ["-p", f"{name}:={json.dumps(value, default=str)}"]
+        process = self.enter_context(subprocess.Popen(line, **self._process_options()))
+        self.callback(process.kill)
+        return process
+
+    def _process_options(self):
+        log = self.enter_context((self.folder / "log").open("a"))
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        environment.pop("RCUTILS_CONSOLE_OUTPUT_FORMAT", None)  # Tests read the default format.
+        return {"stdout": log, "stderr": log, "env": environment}
 
     @property
     def log(self):
@@ -248,6 +267,14 @@ class SharedWorld(ExitStack):
         if self._world is None:
             self._world = self.enter_context(self._open_world())
         return self._world
+
+    @contextmanager
+    def lent_to(self, request):
+        """Give the world to a fixture's test. If that fails, the next test gets a new world."""
+        failures = request.session.testsfailed
+        yield self.get()
+        if request.session.testsfailed > failures:
+            self.discard()
 
     def discard(self):
         """End the world, so that `get` starts a new one."""
