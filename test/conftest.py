@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -21,3 +23,17 @@ def policy():
     from support.reference import RANDOM_CHECKPOINT
 
     return Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu")
+
+
+@pytest.fixture(autouse=True)
+def unchanged_scheduling():
+    """Fail a test that leaves this process with real-time priority, as SVT-AV1 does for root.
+
+    All later tests and their processes would inherit it, and starve the other worker's nodes.
+    """
+    scheduler = os.sched_getscheduler(0)
+    priority = os.sched_getparam(0)
+    yield
+    if os.sched_getscheduler(0) != scheduler:
+        os.sched_setscheduler(0, scheduler, priority)
+        pytest.fail("the test changed the scheduling policy of its process")

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -14,9 +15,14 @@ from support.robots import encoded
 
 LOSSLESS = ("libx264rgb", "rgb24", {"crf": "0", "preset": "ultrafast", "g": "10"})
 H264 = ("libx264", "yuv420p", {"crf": "10", "g": "10"})
-AV1 = ("libsvtav1", "yuv420p", {"crf": "10", "g": "2", "preset": "12"})
 PNG = None
 """In place of a codec: the pictures are in the table."""
+
+COLOURS_IN_AV1 = Path(__file__).with_name("colours_av1.mp4")
+"""The top view of the test of lossy video, from libsvtav1 with `crf=10`, `g=2` and `preset=12`.
+
+It is stored because that encoder gives its caller real-time priority when it runs as root.
+"""
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """A LeRobot data set gives the model what training gave it, or an error that names the cause."""
 
 import json
+import shutil
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -16,7 +17,15 @@ from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.training import TrainingData
 from support.checkpoints import CAMERA_SIZE, INSTRUCTION, Robot, drawn_observation
-from support.data_sets import AV1, H264, LOSSLESS, PNG, drawn_take, write_data_set, write_json
+from support.data_sets import (
+    COLOURS_IN_AV1,
+    H264,
+    LOSSLESS,
+    PNG,
+    drawn_take,
+    write_data_set,
+    write_json,
+)
 from support.reference import assert_close
 
 KEYS = {"arm": 3, "gripper": 1}
@@ -60,12 +69,15 @@ def test_each_call_has_the_frames_and_the_state_of_training(version, codec, tmp_
             assert_close(observation.state[key], expected.state[key], 1e-7)
 
 
-@pytest.mark.parametrize("codec", [H264, AV1], ids=["h264", "av1"])
+@pytest.mark.parametrize("codec", ["h264", "av1"])
 def test_lossy_video_gives_the_right_frames_in_the_right_colours(codec, tmp_path):
     take = drawn_take(ROBOT)
     colours = [(8 * row, 240 - 8 * row, 30) for row in range(30)]
     take.pictures["top"] = [np.full((*CAMERA_SIZE, 3), colour, np.uint8) for colour in colours]
-    folder = write_data_set(tmp_path, [drawn_take(ROBOT, 13), take], "v3.0", codec)
+    folder = write_data_set(tmp_path, [drawn_take(ROBOT, 13), take], "v3.0", H264)
+    if codec == "av1":
+        (path,) = folder.glob("videos/*.top/*/*.mp4")
+        shutil.copy(COLOURS_IN_AV1, path)
     video = calls(folder)[1][1].images["top"]
     assert_close(video.mean(axis=(1, 2)), colours[:25:3], 3)
 
