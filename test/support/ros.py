@@ -14,7 +14,7 @@ import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from dreamzero_ros.action import ExecuteInstruction
-from dreamzero_ros.msg import ActionChunk, MotionStatus
+from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
 from lifecycle_msgs.srv import ChangeState, GetState
 from rclpy.action import ActionClient
 from rclpy.executors import SingleThreadedExecutor
@@ -234,6 +234,15 @@ class World(ExitStack):
             self._spin((stamp(message) - first) / SECOND - (time.monotonic() - began))
             before_each(stamp(message))
             self.publish(topic, message)
+            if topic == "instruction":
+                # The node observes only what comes after it, and topics can overtake each other.
+                paused = time.monotonic()
+                self._wait_for_instruction(message.data)
+                began += time.monotonic() - paused
+
+    def _wait_for_instruction(self, text):
+        heartbeats = self.listen(PolicyStatus, "dreamzero/policy_status")
+        self.wait(lambda: heartbeats and heartbeats[-1].instruction == text)
 
 
 class MotionWorld(World):
