@@ -1,6 +1,5 @@
 """A test's own place on DDS: a node to talk to our processes, confined to this machine."""
 
-import json
 import os
 import subprocess
 import sys
@@ -23,7 +22,7 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.nodes.support.processes import node_process
+from dreamzero_ros.nodes.support.processes import node_arguments, node_process
 from dreamzero_ros.schema.heap import frozen_heap
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from support.recordings import STORE, read, stamp
@@ -76,10 +75,8 @@ class World(ExitStack):
     def start_patched(self, patch, command, **settings):
         """Like `start`, but the process first runs the Python code in `patch`, to plant a fault."""
         script = f"{patch}\nfrom dreamzero_ros.cli import main\nraise SystemExit(main())"
-        line = [sys.executable, "-c", script, command, "--ros-args"]
-        line += ["-r", f"__ns:={self.namespace}"]
-        for name, value in settings.items():
-            line += ["-p", f"{name}:={json.dumps(value, default=str)}"]
+        arguments = node_arguments(settings, "-r", f"__ns:={self.namespace}")
+        line = [sys.executable, "-c", script, command, *arguments]
         process = self.enter_context(subprocess.Popen(line, **self._process_options()))
         self.callback(process.kill)
         return process

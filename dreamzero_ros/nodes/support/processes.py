@@ -9,6 +9,14 @@ from contextlib import contextmanager
 from typing import Any
 
 
+def node_arguments(settings: Mapping[str, object], *ros_arguments: str) -> list[str]:
+    """Return the end of a node's command line, which gives it `settings` as its ROS parameters."""
+    arguments = ["--ros-args", *ros_arguments]
+    for name, value in settings.items():
+        arguments += ["-p", f"{name}:={json.dumps(value, default=str)}"]
+    return arguments
+
+
 @contextmanager
 def node_process(
     command: str, settings: Mapping[str, object], *ros_arguments: str, **options: Any
@@ -17,9 +25,7 @@ def node_process(
 
     Leaving the block interrupts the node, and kills it if it has not ended after 15 seconds.
     """
-    arguments = ["--ros-args", *ros_arguments]
-    for name, value in settings.items():
-        arguments += ["-p", f"{name}:={json.dumps(value, default=str)}"]
+    arguments = node_arguments(settings, *ros_arguments)
     process = subprocess.Popen(
         [sys.executable, "-m", "dreamzero_ros", command, *arguments], **options
     )
