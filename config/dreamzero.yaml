@@ -63,6 +63,9 @@
     # Noise that is the same on every device, or NVIDIA's: portable, reference
     noise_source: portable
 
+    # Views that the model sees as black, or all
+    black_views: ""
+
     # --- A server in place of the model ---
 
     # ws://HOST:PORT of a server, in place of a checkpoint
@@ -78,6 +81,12 @@
 
     # MiB at which a recording ends
     record_limit: 4096
+
+    # Record the cameras at the control rate, and not at 5 Hz
+    record_cameras: false
+
+    # What to record of the prediction: none, pictures, latents
+    record_video: none
 
     # --- The motion node ---
 

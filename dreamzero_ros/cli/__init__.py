@@ -7,7 +7,20 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from dreamzero_ros import __version__
-from dreamzero_ros.cli import bench, demo, doctor, evaluate, init, nodes, replay, serve
+from dreamzero_ros.cli import (
+    bench,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    init,
+    nodes,
+    replay,
+    review,
+    serve,
+    sim,
+    trials,
+)
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.log import logging_to
 
@@ -33,7 +46,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="dreamzero", description="DreamZero on a ROS 2 robot.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (demo, evaluate, init, doctor, replay, serve, bench, nodes):
+    for module in (
+        demo,
+        evaluate,
+        init,
+        doctor,
+        sim,
+        trials,
+        review,
+        export,
+        replay,
+        serve,
+        bench,
+        nodes,
+    ):
         module.add_to(commands)
     parser.set_defaults(ros_arguments=given[split:])
     arguments = parser.parse_args(given[:split])

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dreamzero_ros.cli.common import Commands, add_model_options, replacing
+from dreamzero_ros.cli.common import Commands, add_model_options
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.files import replacing
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.sampling import QUALITIES

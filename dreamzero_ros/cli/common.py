@@ -1,10 +1,7 @@
 """Options and file handling that several commands share."""
 
 import argparse
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -87,7 +84,11 @@ def check_listening_options(arguments: argparse.Namespace) -> None:
         raise DreamZeroError(f"--seconds is {arguments.seconds:g}; give 1 to 600")
     if arguments.bag and arguments.ros_arguments[1:]:
         raise DreamZeroError("--ros-args have no effect on a bag; leave them out")
-    if not re.fullmatch(r"/?([A-Za-z_]\w*(/|$))*", arguments.namespace, re.ASCII):
+    check_namespace(arguments.namespace)
+
+
+def check_namespace(namespace: str) -> None:
+    if not re.fullmatch(r"/?([A-Za-z_]\w*(/|$))*", namespace, re.ASCII):
         raise DreamZeroError("--namespace may have letters, digits, _ and single slashes")
 
 
@@ -96,37 +97,3 @@ def node_arguments(arguments: argparse.Namespace) -> list[str]:
     namespace = arguments.namespace.strip("/")
     moved = ["--ros-args", "-r", f"__ns:=/{namespace}"] if namespace else []
     return [*moved, *arguments.ros_arguments]
-
-
-def printable(text: str) -> str:
-    """Text from a robot or a file, without anything that a terminal would act on."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def check_writable(path: Path) -> None:
-    """Refuse a place where no file can be written, before the work that would fill it."""
-    try:
-        if path.exists() and not path.is_file():
-            raise IsADirectoryError(0, "it is not a plain file")
-        _draft_of(path).touch()
-        _draft_of(path).unlink()
-    except OSError as error:
-        raise DreamZeroError(
-            f"cannot write {path} ({error.strerror}); choose another file"
-        ) from error
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a draft file that becomes `path` on success. An unusable path is refused at once."""
-    check_writable(path)
-    draft = _draft_of(path)
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{os.getpid()}.part")

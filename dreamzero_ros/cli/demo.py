@@ -2,16 +2,16 @@
 
 import argparse
 import os
-import re
 import signal
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 from dreamzero_ros import demo
-from dreamzero_ros.cli.common import Commands, replacing
+from dreamzero_ros.cli.common import Commands
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.files import replacing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
 
 
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         isolate()
 
     from dreamzero_ros.demo.film import DemoFilm
-    from dreamzero_ros.demo.scene import COLOURS, Scene
+    from dreamzero_ros.demo.scene import COLOURS, Scene, named_colours
     from dreamzero_ros.nodes.sim.demo import run_episode
     from dreamzero_ros.nodes.sim.simulator import CAMERA_RATE
 
@@ -47,8 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
             "more"
         )
     print("This is a small model of a toy task, not NVIDIA's. Starting the nodes...", flush=True)
-    # Only to judge the outcome. The model gets the text as it is.
-    named = [colour for colour in COLOURS if re.search(rf"\b{colour}\b", instruction.lower())]
+    named = named_colours(instruction)
     if len(named) != 1:
         print(f"The model was taught to go to exactly one of {listing(COLOURS)}. Expect a guess.")
     film = DemoFilm(instruction, CAMERA_RATE)

@@ -10,12 +10,12 @@ from dreamzero_ros.cli.common import (
     add_robot_options,
     check_listening_options,
     node_arguments,
-    printable,
 )
 from dreamzero_ros.doctor import Finding
 from dreamzero_ros.schema import DreamZeroError, ProfileError
 from dreamzero_ros.schema.options import EngineOptions, NodeOptions
 from dreamzero_ros.schema.parameters import from_values, parameters_of
+from dreamzero_ros.schema.text import printable
 
 if TYPE_CHECKING:
     from dreamzero_ros.doctor.model import ModelCheck

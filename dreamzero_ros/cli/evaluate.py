@@ -8,15 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dreamzero_ros.cli.common import (
-    Commands,
-    add_framing_options,
-    add_replay_options,
-    check_writable,
-    model_parser,
-    replacing,
-)
+from dreamzero_ros.cli.common import Commands, add_framing_options, add_replay_options, model_parser
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from dreamzero_ros.episodes.source import Source

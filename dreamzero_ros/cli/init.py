@@ -11,14 +11,13 @@ from dreamzero_ros.cli.common import (
     add_framing_options,
     add_listening_options,
     check_listening_options,
-    check_writable,
     node_arguments,
-    printable,
-    replacing,
 )
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.files import check_writable, replacing
 from dreamzero_ros.schema.options import EngineOptions
 from dreamzero_ros.schema.parameters import from_values, parameters_of
+from dreamzero_ros.schema.text import printable
 
 if TYPE_CHECKING:
     from dreamzero_ros.drafting.inventory import Inventory

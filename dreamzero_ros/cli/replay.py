@@ -4,8 +4,9 @@ import argparse
 from contextlib import ExitStack
 from pathlib import Path
 
-from dreamzero_ros.cli.common import Commands, add_replay_options, check_writable, replacing
+from dreamzero_ros.cli.common import Commands, add_replay_options
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.files import check_writable, replacing
 
 
 def add_to(commands: Commands) -> None:

@@ -3,6 +3,7 @@
 Lengths are in metres, and angles in radians. The arm's base is at the origin.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,11 @@ _BLOCK_SPACING = 0.12
 _HOME = np.array([-2.1, 1.95, 0.0])
 _HOME_SPREAD = np.array([0.1, 0.1, 0.0])
 """How far from `_HOME` each joint may start."""
+
+
+def named_colours(instruction: str) -> list[str]:
+    """The colours that an instruction names. It is only for judging: the model gets the text."""
+    return [colour for colour in COLOURS if re.search(rf"\b{colour}\b", instruction.lower())]
 
 
 def elbow_and_tip(joints: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dreamzero_ros.schema import Chunk, Embodiment, Observation
 from dreamzero_ros.schema.chunk import RemoteChunk
+from dreamzero_ros.schema.options import SamplingOptions
 
 
 class Engine(Protocol):
@@ -22,6 +23,9 @@ class Engine(Protocol):
         """
         ...
 
+    def set_sampling(self, options: SamplingOptions) -> None:
+        """Sample otherwise from the next chunk on, which must restart."""
+
     def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
         """Use a pause to shorten the next chunk, whose images may begin with `expected`."""
 
@@ -36,6 +40,10 @@ class Engine(Protocol):
 
     def video_decoder(self) -> Callable[[], np.ndarray] | None:
         """A function that decodes the last chunk's predicted video in any thread, or None."""
+        ...
+
+    def video_latents(self) -> Callable[[], np.ndarray] | None:
+        """A function that gives the latent frames which the last chunk added, or None."""
         ...
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:

@@ -66,6 +66,24 @@ class LocalModel:
         """How many CFG branches a robot with these options needs."""
         return 1 if self.options.guidance == 1 else 2
 
+    def check_change(self, options: ModelOptions) -> None:
+        """Refuse sampling for which this model would have been loaded otherwise on a GPU."""
+        from dreamzero_ros.model.loading import choose_devices
+
+        loaded = self.options
+        if choose_devices(loaded.device)[0].type != "cuda":
+            return
+        if self.branches == 1 and options.guidance != 1:
+            raise DreamZeroError(
+                "the GPU's memory was planned without guidance; start with it, and turn it off"
+            )
+        left_open = "auto" in (loaded.memory, loaded.attention)
+        if left_open and options.runtime.realtime != loaded.runtime.realtime:
+            raise DreamZeroError(
+                "quality realtime also chooses the weights' format and the attention kernel, on "
+                "loading; start with memory and attention set, or use a second server"
+            )
+
     def describe(self) -> Embodiment:
         """What the model needs from a robot. It reads no weights, so a misfit is found early."""
         return self._transforms.embodiment

@@ -18,6 +18,7 @@ from dreamzero_ros.policy.predicted_video import PredictedVideo
 from dreamzero_ros.schema import Chunk, Observation, Sampling
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.schema.observation import blank_observation
+from dreamzero_ros.schema.options import SamplingOptions
 
 _log = logging.getLogger("dreamzero_ros")
 
@@ -44,6 +45,12 @@ class LocalEngine:
         for instruction in instructions:
             policy.texts.encode(policy.prompter.token_ids(instruction))
         return seconds
+
+    def set_sampling(self, options: SamplingOptions) -> None:
+        if options.sampling != self.session.sampling:
+            session = self.policy.session(options.sampling)  # It may refuse.
+            self.session.close()
+            self.session = session
 
     def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
         videos = expected or {}
@@ -73,6 +80,9 @@ class LocalEngine:
         if not self.policy.plan.sessions_beside_decoding:
             return _refuse_to_decode
         return partial(_decode_while, self._idle, self._video)
+
+    def video_latents(self) -> Callable[[], np.ndarray] | None:
+        return self._video.newest_latents if self._video else None
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
         return self.policy.stitcher.stitch(pictures)

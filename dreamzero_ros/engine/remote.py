@@ -19,6 +19,8 @@ from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import ServerError, UnreachableError, listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, blank_observation
+from dreamzero_ros.schema.options import SamplingOptions
+from dreamzero_ros.schema.parameters import changed
 from dreamzero_ros.schema.training import TrainingData
 
 _FOUR_OF_NINE = [0, 3, 5, 8]
@@ -119,11 +121,20 @@ class RemoteEngine:
         _log.info(f"warmed up: the slowest chunk took {slowest:.2f} s")
         return slowest
 
+    def set_sampling(self, options: SamplingOptions) -> None:
+        sampling = changed(options, SamplingOptions)
+        if sampling and not self._link.ours:
+            raise ServerError(f"{self._link.url} cannot be told {listing(sampling)}")
+        self._model = replace(self._model, sampling=sampling)
+
     def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
         """Do nothing, because preparing is up to the server."""
 
     def video_decoder(self) -> None:
         """There is none, because asking for the video would delay the chunk."""
+
+    def video_latents(self) -> None:
+        """There are none, for the same reason."""
 
     def stitch(self, pictures: Mapping[str, np.ndarray]) -> None:
         """There is no canvas, because only the server knows how to make one."""

@@ -108,37 +108,11 @@ class BagSource:
         if capture is None:
             raise InputError(f"{self.name} holds no call of the model; record with an instruction")
 
-    def _topics_in_colour(self, profile: Profile, notify: Notify) -> dict[str, str]:
-        """The topics that the policy reads, without a grey one whose twin is in colour.
-
-        A live node has made that choice long before its first call. A bag's first call may come
-        before the twin's first picture.
-        """
-        topics = input_topics(profile, self._bag.kind)
-        for camera in dict.fromkeys(profile.camera_topics.values()):
-            twins = (camera, f"{camera}/compressed")
-            if not all(map(self._bag.has, twins)):
-                continue
-            is_grey = {twin: self._starts_grey(twin, topics[twin]) for twin in twins}
-            for grey, coloured in permutations(twins):
-                if is_grey[grey] is True and is_grey[coloured] is False:
-                    notify(f"{grey} is grey, so {coloured} is used, which is in colour")
-                    del topics[grey]
-        return topics
-
-    def _starts_grey(self, topic: str, kind: str) -> bool | None:
-        """Whether a topic's first picture is grey. It is None if there is no usable one."""
-        for _, message, _ in islice(self._bag.messages({topic: kind}), 1):
-            with suppress(InputError):
-                images.check(message)
-                return bool(images.why_grey(message))
-        return None
-
     def _sensed(self, binding: Binding, instruction: str | None, notify: Notify) -> Calls:
         """The captures that the policy node would have made of a bag's messages."""
         bag = self._bag
         observer = Observer(binding, notify)
-        topics = self._topics_in_colour(binding.profile, notify)
+        topics = topics_in_colour(bag, binding.profile, notify)
         playback = Playback(bag, binding.profile)
         if playback.speed != 1:
             notify(f"the robot's clock ran at {playback.speed:.2g} × real time, and is followed")
@@ -180,3 +154,31 @@ class BagSource:
             raise InputError(
                 f"{self.name} gave no observation: {cause}. Its topics: {listing(bag.topics, 20)}"
             )
+
+
+def topics_in_colour(bag: Bag, profile: Profile, notify: Notify) -> dict[str, str]:
+    """The topics that the policy reads, without a grey one whose twin is in colour.
+
+    A live node has made that choice long before its first call. A bag's first call may come
+    before the twin's first picture.
+    """
+    topics = input_topics(profile, bag.kind)
+    for camera in dict.fromkeys(profile.camera_topics.values()):
+        twins = (camera, f"{camera}/compressed")
+        if not all(map(bag.has, twins)):
+            continue
+        is_grey = {twin: _starts_grey(bag, twin, topics[twin]) for twin in twins}
+        for grey, coloured in permutations(twins):
+            if is_grey[grey] is True and is_grey[coloured] is False:
+                notify(f"{grey} is grey, so {coloured} is used, which is in colour")
+                del topics[grey]
+    return topics
+
+
+def _starts_grey(bag: Bag, topic: str, kind: str) -> bool | None:
+    """Whether a topic's first picture is grey. It is None if there is no usable one."""
+    for _, message, _ in islice(bag.messages({topic: kind}), 1):
+        with suppress(InputError):
+            images.check(message)
+            return bool(images.why_grey(message))
+    return None

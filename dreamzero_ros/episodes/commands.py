@@ -65,13 +65,13 @@ class JointHistory:
                 self._add_trajectory(told[topic], message, now)
             elif topics.get(topic) == NUMBERS:
                 arrays[topic].append((self._seconds(now), message.data))
-        self.measured = _series(measured)
+        self.measured = series_of(measured)
         self.commanded: dict[str, np.ndarray] = {}
         for topic in topics:
             found = self._named_by_fit(topic, arrays[topic]) if arrays[topic] else told[topic]
             if not found:
                 self._cannot_use(topic, "holds no positions of the profile's joints")
-            self.commanded |= _series(found)
+            self.commanded |= series_of(found)
 
     def _command_topics(self) -> dict[str, str]:
         topics = {}
@@ -88,7 +88,7 @@ class JointHistory:
     def _cannot_use(self, topic: str, why: str) -> None:
         if self._named:
             raise InputError(f"{topic} in {self._bag.path} {why}; correct --commands")
-        self._notify(f"{topic} {why}, so the model is compared with the measurements")
+        self._notify(f"{topic} {why}, so the measurements stand in for it")
 
     def _seconds(self, time: int) -> float:
         return (time - self._origin) / SECOND
@@ -162,6 +162,6 @@ class JointHistory:
         return [names[index] for index in best] if distances[columns, best].max() <= 1 else []
 
 
-def _series(samples: Mapping[str, list[tuple[float, float]]]) -> dict[str, np.ndarray]:
+def series_of(samples: Mapping[str, list[tuple[float, float]]]) -> dict[str, np.ndarray]:
     """Sort each joint's samples by time. Of two at one time, the later counts."""
     return {name: np.transpose(sorted(dict(own).items())) for name, own in samples.items() if own}

@@ -1,4 +1,4 @@
-"""The format of `record:=DIR`, and reading its observations. docs/evaluation.md describes it."""
+"""The format of `record:=DIR`, and reading its observations. docs/recordings.md describes it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
@@ -10,16 +10,29 @@ from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.options import PolicyNodeOptions, SamplingOptions
+from dreamzero_ros.schema.parameters import changed
+from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.inputs import Frame
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks some topics, and the `settings` of each call."""
+AFTERMATH = 2 * SECOND
+"""For how long the cameras are recorded after a task has ended."""
 
 SETTINGS = "/dreamzero/recording/settings"
 FRAMES = "/dreamzero/recording/frames/compressed"
 OBSERVATION = "/dreamzero/recording/observation"
 JOINTS = "/dreamzero/recording/joint_states"
+CAMERAS = "/dreamzero/recording/cameras/compressed"
+PREDICTED = "/dreamzero/recording/predicted/compressed"
+LATENTS = "/dreamzero/recording/latents"
+SETPOINTS = "/dreamzero/setpoints"
+GRIPPER_GOALS = "/dreamzero/gripper_goals"
+TRIAL = "/dreamzero/trial"
+POLICY_STATUS = "/dreamzero/policy_status"
 ACTION_CHUNK = "/dreamzero/action_chunk"
 MOTION_STATUS = "/dreamzero/motion_status"
 DESCRIPTION = "/robot_description"
@@ -27,7 +40,7 @@ TF = "/tf"
 TF_STATIC = "/tf_static"
 
 TEXT = "std_msgs/msg/String"
-"""The message type of `SETTINGS` and `OBSERVATION`, which both hold JSON."""
+"""The message type of `SETTINGS`, `OBSERVATION` and `TRIAL`, which all hold JSON."""
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -45,7 +58,7 @@ class RecordedSettings(_Versioned):
     """The version of this package."""
     profile: Profile
     sampling: dict[str, str | int | float]
-    """The sampling options that were not at their defaults. Replay uses them."""
+    """The sampling options that were not at their defaults at the start."""
     parameters: dict[str, str | bool | int | float]
     """All of the node's parameters, for a person to read."""
 
@@ -65,22 +78,31 @@ class Observed(BaseModel):
     positions: dict[str, float]
     frames: Annotated[dict[str, list[int]], Field(min_length=1)]
     """The stamps of each view's pictures."""
+    settings: dict[str, str | int | float] | None = None
 
     @classmethod
-    def of(cls, capture: Capture) -> "Observed":
+    def of(cls, capture: Capture, options: PolicyNodeOptions) -> "Observed":
         values = {field.name: getattr(capture, field.name) for field in fields(capture)}
         stamps = {view: [frame.stamp for frame in part] for view, part in capture.frames.items()}
-        return cls.model_validate(values | {"frames": stamps})
+        others = {"server": options.server, "black_views": options.black_views}
+        settings = changed(options, SamplingOptions)
+        settings |= {name: value for name, value in others.items() if value}
+        return cls.model_validate(values | {"frames": stamps, "settings": settings})
+
+
+def chunk_name(episode_id: int, sequence: int) -> str:
+    """What a predicted picture has as its `frame_id`."""
+    return f"{episode_id}:{sequence}"
 
 
 def read_settings(bag: Bag) -> RecordedSettings | None:
     """Return a recording's settings, or None for a bag that is not one of our recordings."""
     found = []
     for _, message, _ in bag.messages({SETTINGS: TEXT}):
-        version = _parse(_Versioned, message, bag).version
-        if version != FORMAT_VERSION:
+        version = parse_json(_Versioned, message, bag).version
+        if not 1 <= version <= FORMAT_VERSION:
             raise InputError(f"{bag.path} has format version {version}; update dreamzero_ros")
-        found.append(_parse(RecordedSettings, message, bag))
+        found.append(parse_json(RecordedSettings, message, bag))
     if any((s.profile, s.sampling) != (found[0].profile, found[0].sampling) for s in found):
         raise InputError(f"{bag.path} holds runs with different settings; give one of its files")
     return found[0] if found else None
@@ -96,7 +118,7 @@ def read_captures(bag: Bag, binding: Binding) -> Iterator[Capture]:
             pictures.append(message)
             continue
         if topic == OBSERVATION:
-            observed = _parse(Observed, message, bag)
+            observed = parse_json(Observed, message, bag)
             frames = _frames(observed, pictures, binding.profile, bag)
             yield Capture(binding, frames=frames, **observed.model_dump(exclude={"frames"}))
         pictures = []
@@ -118,7 +140,8 @@ def _frames(
     return frames
 
 
-def _parse(kind: type[Model], message: Any, bag: Bag) -> Model:
+def parse_json(kind: type[Model], message: Any, bag: Bag) -> Model:
+    """Read the JSON in one of a recording's text messages."""
     try:
         return kind.model_validate_json(message.data)
     except ValidationError as error:

@@ -38,6 +38,7 @@ class _Item(NamedTuple):
     time: int
     make: Callable[[], list[Entry]]
     size: int
+    flush: bool
 
 
 class BagWriter:
@@ -76,18 +77,20 @@ class BagWriter:
         self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
         self._thread.start()
 
-    def add(self, time: int, make: Callable[[], list[Entry]], size: int = 0) -> None:
+    def add(
+        self, time: int, make: Callable[[], list[Entry]], size: int = 0, flush: bool = False
+    ) -> None:
         """Queue the messages that `make` returns, to be logged at `time`. This never waits.
 
-        `make` runs in the thread, and holds `size` bytes of memory until then. Messages with a
-        size go to the disk at once, and the others with the next flush.
+        `make` runs in the thread, and holds `size` bytes of memory until then. With `flush`, the
+        messages go to the disk at once, and not within half a second.
         """
         waiting = self._bytes_queued - self._bytes_done + size
         if self._queue.qsize() >= _MAX_WAITING or waiting > _MAX_WAITING_BYTES:
             self.problem = self.problem or "the disk is too slow"
         if not self.problem:
             self._bytes_queued += size
-            self._queue.put(_Item(time, make, size))
+            self._queue.put(_Item(time, make, size, flush))
 
     def close(self) -> None:
         """Write what is queued and finish the file, waiting at most three seconds for that."""
@@ -100,7 +103,7 @@ class BagWriter:
             while not self.problem and (item := self._next_item()):
                 self._write(item.time, item.make())
                 self._bytes_done += item.size
-                if item.size:
+                if item.flush:
                     self._flush()
             self._writer.finish()
             self._file.flush()

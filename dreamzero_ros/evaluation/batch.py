@@ -59,10 +59,21 @@ class Replay:
             self.source.calls(self.binding, self._batch.instruction, self.notify)
         ) as calls:
             for capture, observation in calls:
+                if capture.restart and self._batch.setup.sampling_flags:
+                    self._sample_as_recorded(capture)
                 chunk = self.engine.infer(observation, capture.restart)
                 assert chunk is not None
                 yield Answered(capture, observation, chunk)
                 self._progress.update(min(period, end - self._progress.n))
+
+    def _sample_as_recorded(self, capture: Capture) -> None:
+        """A recording's settings may change between episodes. Version 1 has only the first."""
+        first = self.source.settings.sampling if self.source.settings else {}
+        recorded = first if capture.settings is None else capture.settings
+        sampling = self._batch.setup.sampling_for(recorded)
+        self.engine.set_sampling(sampling)
+        if sampling != self._batch.setup.sampling_for(first):
+            self.notify("the sampling settings changed during the recording, and are followed")
 
 
 class Batch:

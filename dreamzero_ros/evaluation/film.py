@@ -1,13 +1,12 @@
 """A few chunks' predicted video beside what the cameras saw next, as JPEG strips."""
 
-import base64
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-import cv2
 import numpy as np
 
 from dreamzero_ros.engine import Engine
+from dreamzero_ros.evaluation.pages import at_width, jpeg_url
 from dreamzero_ros.schema import Observation
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
@@ -19,7 +18,7 @@ _WIDTH = 280
 
 @dataclass(frozen=True)
 class Strip:
-    """What the model saw for one chunk, what it predicted, and what came. Each is a base64 JPEG."""
+    """What the model saw for one chunk, what it predicted, and what came. Each is a data URL."""
 
     seen: str | None
     predicted: str | None
@@ -65,8 +64,4 @@ class Film:
 def _jpeg(pictures: list[np.ndarray]) -> str | None:
     if not pictures:
         return None
-    size = (_WIDTH, round(_WIDTH * pictures[0].shape[0] / pictures[0].shape[1]))
-    row = np.hstack(
-        [cv2.resize(picture, size, interpolation=cv2.INTER_AREA) for picture in pictures]
-    )
-    return base64.b64encode(cv2.imencode(".jpg", row[..., ::-1])[1].tobytes()).decode()
+    return jpeg_url(np.hstack([at_width(picture, _WIDTH) for picture in pictures]))

@@ -1,22 +1,32 @@
 """The JSON summary, and the HTML page that shows it."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 
 from dreamzero_ros import __version__
+from dreamzero_ros.evaluation import plots
 from dreamzero_ros.evaluation.judging import Variant
+from dreamzero_ros.evaluation.pages import render
+from dreamzero_ros.evaluation.plots import Panel, Pen
 from dreamzero_ros.evaluation.run import Run, error_ratio
 
 FORMAT_VERSION = 1
 
-MAX_VARIANTS = 8
-"""The page has a colour for each."""
+_PENS = (
+    Pen("#0969da", 2.2),
+    Pen("#e16f24", 1.6, (3, 2)),
+    Pen("#1a7f37", 1.4, (1, 2)),
+    Pen("#8250df", 1.2, (7, 4)),
+    Pen("#bf3989", 1.2, (5, 2, 1, 2)),
+    Pen("#9a6700", 1.0, (2, 5)),
+    Pen("#1b7c83", 1.0, (10, 8)),
+    Pen("#1c2128", 1.0, (1, 7)),
+)
+"""Each is thinner or more broken than those that it is drawn over, which then still show."""
+MAX_VARIANTS = len(_PENS)
 
-_MAX_POINTS = 2000
 WHY_DISTANCE = (
     "Judge a faster setting by that distance. The error against a recording rewards too few steps, "
     "whose blurred average motion is near to any recording and does worse on a robot."
@@ -26,7 +36,7 @@ WHY_DISTANCE = (
 class _Shown(NamedTuple):
     """One variant's part of a source's section on the page."""
 
-    style: str
+    pen: Pen
     name: str
     run: Run
     result: Mapping[str, Any]
@@ -92,37 +102,34 @@ def _distance(runs: Mapping[int, Run], others: Mapping[int, Run]) -> float | Non
 
 def page(variants: Sequence[Variant], summary: Mapping[str, Any]) -> str:
     """The report as one HTML page."""
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["number"] = lambda value: "–" if value is None else f"{value:.3g}"
-    template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     sections: dict[int, list[_Shown]] = {}
     finished = [variant for variant in variants if variant.runs]
-    for number, (variant, own) in enumerate(zip(finished, summary["variants"], strict=True)):
+    for pen, variant, own in zip(_PENS, finished, summary["variants"], strict=False):
         for (index, run), result in zip(variant.runs.items(), own["bags"], strict=True):
-            sections.setdefault(index, []).append(_Shown(f"v{number}", variant.name, run, result))
-    ordered = [sections[index] for index in sorted(sections)]
-    return template.render(summary, sections=ordered, plot=_plot, why_distance=WHY_DISTANCE)
+            sections.setdefault(index, []).append(_Shown(pen, variant.name, run, result))
+    return render(
+        "report.html",
+        **summary,
+        sections=[sections[index] for index in sorted(sections)],
+        setups=[variant.batch.setup for variant in finished],
+        pens=_PENS,
+        measured=plots.MEASURED,
+        plot=_plot,
+        why_distance=WHY_DISTANCE,
+    )
 
 
-def _plot(section: Sequence[_Shown], joint: str) -> dict[str, Any]:
-    """SVG points within 1000 × 100: the recording, and each variant's chunks."""
-    series = section[0].run.series.get(joint, np.zeros((2, 0)))
-    lines = [("recorded", series[:, :: 1 + series.shape[1] // _MAX_POINTS])]
-    for style, _, run, _ in section:
-        for outcome in run.outcomes if joint in run.joints else ():
-            line = np.array([outcome.times, outcome.predicted[:, run.joints.index(joint)]])
-            lines.append((style, line[:, np.isfinite(outcome.times)]))
-    points = np.hstack([np.zeros((2, 0)), *(line for _, line in lines)])
-    low, high = (points.min(axis=1), points.max(axis=1)) if points.size else np.zeros((2, 2))
-    scaled = []
-    for style, line in lines:
-        x, y = (line - low[:, None]) / np.maximum(high - low, 1e-9)[:, None]
-        scaled.append(
-            (
-                style,
-                " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(1000 * x, 100 - 100 * y, strict=True)),
-            )
-        )
-    return {"lines": scaled, "low": low, "high": high}
+def _plot(section: Sequence[_Shown]) -> str:
+    """Each joint as it was recorded, under each variant's chunks."""
+    first = section[0].run
+    panels = {}
+    for joint in first.joints:
+        series = first.series.get(joint, np.zeros((2, 0)))
+        curves = [(plots.MEASURED, plots.broken_at_gaps(series, first.longest_gap))]
+        for pen, _, run, _ in section:
+            if joint in run.joints:
+                column = run.joints.index(joint)
+                chunks = (np.array([o.times, o.predicted[:, column]]) for o in run.outcomes)
+                curves.append((pen, plots.joined(chunks)))
+        panels[joint] = Panel(first.units[joint], curves)
+    return plots.plot(panels)

@@ -11,11 +11,17 @@ from dreamzero_ros.episodes.truth import Truth
 from dreamzero_ros.evaluation.batch import Replay
 from dreamzero_ros.evaluation.film import Film
 from dreamzero_ros.evaluation.limiter import Limiter, Verdict
+from dreamzero_ros.evaluation.plots import units_of
 from dreamzero_ros.robot.actions import Quantity, names_a_gripper, names_a_step
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.capture import Capture
+
+_LEAST_COMPARED = 0.25
+"""With a smaller share of a chunk's rows known, the arm had no time to move."""
+_LEAST_MOVE = 1 / 25
+"""In units of `max_jump`, the distance within which two positions count as the same."""
 
 
 @dataclass(frozen=True)
@@ -51,15 +57,18 @@ class Run:
         self.recorded = source.settings is not None
         self.illustrated = illustrated
         self.series = truth.series if illustrated else {}
+        self.longest_gap = truth.longest_gap
         self.film = Film()
         self.notices = replay.notices
         self.outcomes = list[Outcome]()
         known = {*binding.profile.joint_names, *truth.series}
         self.joints = [name for name in binding.columns if name in known]
         """The columns that are compared: joints, and any others that the source has values for."""
+        self.units = units_of(self.joints, source.urdf(binding.profile) if illustrated else "")
         self._commanded = truth.commanded
         self._columns = [binding.columns.index(name) for name in self.joints]
         self._weights = _weights(binding, self.joints)
+        self._arm_joints = {name for arm in binding.profile.arms for name in arm.joints}
         self._inputs = source.inputs(binding.profile)
         if limiter.caveat:
             self.notices.append(limiter.caveat)
@@ -72,6 +81,16 @@ class Run:
         """The arms' summed squared errors: the model's, and those of holding still."""
         errors = [(o.predicted - o.real, o.anchor - o.real) for o in outcomes or self.outcomes]
         return np.nansum((np.array(errors) * self._weights) ** 2, axis=(0, 2, 3))
+
+    def ratio_doubt(self, outcome: Outcome) -> str:
+        """Why one chunk's error ratio says nothing about the model, or ""."""
+        counting = self._weights > 0
+        moves = ((outcome.anchor - outcome.real) * self._weights)[:, counting]
+        compared = np.isfinite(moves).any(axis=1)
+        if compared.mean() < _LEAST_COMPARED:
+            return f"only {compared.sum() * outcome.chunk.step_period:.1f} s to compare"
+        is_arm = not self._arm_joints.isdisjoint(self.joints)
+        return "the arm stood still" if is_arm and np.nanmax(abs(moves)) < _LEAST_MOVE else ""
 
     def distance(self, other: "Run") -> float | None:
         """The RMS difference of the arms' targets in two runs, if they can be compared."""

@@ -13,8 +13,8 @@ from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, Sampling
-from dreamzero_ros.schema.options import EngineOptions, NodeOptions, SamplingOptions
-from dreamzero_ros.schema.parameters import from_values, parameters_of
+from dreamzero_ros.schema.options import EngineOptions, ModelOptions, NodeOptions, SamplingOptions
+from dreamzero_ros.schema.parameters import changed, from_values, parameters_of
 from dreamzero_ros.schema.runtime import MemoryPlan
 
 _BARE_PROMPT = "{instruction}"
@@ -27,9 +27,27 @@ class Setup(NamedTuple):
     model: LocalModel | RemoteModel
     remark: str = ""
     """What had to be assumed, for the user."""
+    sampling_flags: Mapping[str, Any] | None = None
+    """For recordings, the flags that take the place of what each call was recorded with."""
 
     def binding(self) -> Binding:
         return Binding(self.profile, self.model.describe(), self.model.training_data().rotations)
+
+    def sampling_for(self, recorded: Mapping[str, Any]) -> SamplingOptions:
+        """How to sample a call that was recorded with these settings."""
+        return from_values(SamplingOptions, _or_recorded(self.sampling_flags or {}, recorded))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How the model is run, for a reader. A server decides what is not named."""
+        if isinstance(self.model, RemoteModel):
+            return {"server": self.model.url, **self.model.sampling}
+        options = self.model.options
+        sampling = options.sampling
+        usual = {"steps": sampling.steps, "guidance": sampling.guidance, "seed": sampling.seed}
+        others = {"guided_steps": sampling.guided_steps, "prompt": self.model.framing.prompt}
+        given = changed(options, ModelOptions) | usual | others
+        return {name: value for name, value in given.items() if value is not None}
 
     @property
     def weights(self) -> tuple[object, ...]:
@@ -62,9 +80,9 @@ class Setup(NamedTuple):
             return cls._of_data_set(episodes[0], flags)
         kinds = {repr(source.settings): source.settings for source in sources}
         first, *others = (cls._of_robot(recorded, flags) for recorded in kinds.values())
-        if any(other != first for other in others):
+        if any((other.profile, other.model) != (first.profile, first.model) for other in others):
             raise DreamZeroError("the bags were recorded with different settings; give each alone")
-        return first
+        return next((each for each in others if each.sampling_flags), first)
 
     @classmethod
     def _of_robot(cls, recorded: RecordedSettings | None, flags: Mapping[str, Any]) -> "Setup":
@@ -74,14 +92,10 @@ class Setup(NamedTuple):
             profile = load_profile(flags["robot"] or NodeOptions.robot)
         given = {name: flags[name] for name in ("embodiment", "prompt") if flags[name]}
         profile = profile.model_copy(update=given)
-        values = dict(flags)
-        names = set(parameters_of(SamplingOptions))
-        if flags["quality"] or flags["steps"]:  # Either one replaces the whole schedule.
-            names -= {"quality", "steps"}
-        for name in names:
-            if recorded and values[name] is None:
-                values[name] = recorded.sampling.get(name)
-        return cls(profile, choose_model(from_values(EngineOptions, values), profile))
+        sampling = {name: flags[name] for name in parameters_of(SamplingOptions)}
+        values = {**flags, **_or_recorded(sampling, recorded.sampling if recorded else {})}
+        model = choose_model(from_values(EngineOptions, values), profile)
+        return cls(profile, model, sampling_flags=sampling if recorded else None)
 
     @classmethod
     def _of_data_set(cls, episode: DataSetEpisode, flags: Mapping[str, Any]) -> "Setup":
@@ -98,3 +112,12 @@ class Setup(NamedTuple):
             )
         profile = profile_for(episode.data_set, model.describe(), model.training_data())
         return cls(profile, model, remark)
+
+
+def _or_recorded(flags: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """The sampling flags, with a recording's settings for those that were left out."""
+    names = set(parameters_of(SamplingOptions))
+    if flags.get("quality") or flags.get("steps"):  # Either one replaces the whole schedule.
+        names -= {"quality", "steps"}
+    given = {name: value for name, value in flags.items() if value is not None}
+    return {name: recorded[name] for name in names & recorded.keys()} | given

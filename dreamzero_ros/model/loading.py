@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.networks import TRANSFORMER, Networks, Shapes, Sizes
+from dreamzero_ros.model.networks import TRANSFORMER, VAE, Networks, Shapes, Sizes
 from dreamzero_ros.model.offloading import offload, offloadable
 from dreamzero_ros.model.quantization import quantizable, quantize
 from dreamzero_ros.model.shards import Stored
@@ -125,6 +125,13 @@ def fill(
                 quantize(layer, weight, str(plan.weights))
             layer.weight = nn.Parameter(layer.weight.clone(), requires_grad=False)
     return torch.tensor([value for key in sorted(samples) for value in samples[key]])
+
+
+def fill_vae(networks: Networks, tensors: Mapping[str, Stored], device: torch.device) -> None:
+    """Load the VAE alone, which is all that decoding latents needs."""
+    networks.vae.to_empty(device=device)
+    for key, (weight,) in networks.vae.stored().items():
+        weight.copy_(tensors[VAE + key].read())
 
 
 @contextmanager

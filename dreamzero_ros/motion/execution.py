@@ -1,6 +1,6 @@
 """The arm's motion from one arming until the rest after its stop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from dreamzero_ros.motion.controller import ControllerState, CurveClock
 from dreamzero_ros.motion.gripper import GripperLogic
-from dreamzero_ros.motion.grips import find_grips
+from dreamzero_ros.motion.grips import Grip, find_grips
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.link import TrajectoryLink
 from dreamzero_ros.motion.pacing import Pacing
@@ -79,7 +79,7 @@ class Execution:
         self.pacing = Pacing(options.mode == "continuous", notify)
         self._trail = Trail(limits, np.array(profile.tracking_limits))
         self.plan: Plan | None = None
-        """The plan of the chunk that is being run."""
+        """The plan of the chunk that is being run, or of the way home."""
         self._retreat: Plan | None = None
         """The plan that eases a blocked arm back."""
         self.waiting_for: list[str] = []
@@ -122,6 +122,10 @@ class Execution:
 
     def at_rest(self, now: Now) -> bool:
         return not (self.plan or self._retreat) and self.link.at_rest(now.ros)
+
+    def has_settled(self, now: Now) -> bool:
+        """Whether the setpoint rests, and a soft arm has had the time to reach it."""
+        return self.at_rest(now) and self.link.at_rest(now.ros - self._settling)
 
     def without_headway_for(self, now: Now) -> int:
         """Nanoseconds for which a chunk has moved neither row nor arm. Call it on every tick."""
@@ -168,6 +172,13 @@ class Execution:
         )
         self.plan = Plan(self.limits, path, grips, self._origin)
         self._ask_at = self.pacing.row_to_ask_at(path, self.timeline.delay)
+
+    def go_along(self, path: JointPath, grips: Sequence[Grip], now: Now) -> Plan:
+        """Follow a path that is no chunk's. Call it only when the setpoint is at rest."""
+        self.brake()
+        self._origin = self.timeline.last_frozen(self.link.curve_time(now.ros)).progress
+        self.plan = Plan(self.limits, path, grips, self._origin)
+        return self.plan
 
     def brake(self) -> None:
         """Drop the plan with the grips that are still to come, so that a stop moves no gripper."""
@@ -216,9 +227,8 @@ class Execution:
     def ask_if_due(self, now: Now) -> None:
         """Ask for the next chunk once the arm has settled, or has reached the row to ask at."""
         early = self._ask_at is not None and self.row(now) >= self._ask_at
-        settled = self.at_rest(now) and self.link.at_rest(now.ros - self._settling)
         ready = not (self.waiting_for or self.link.paused)
-        if not self.pacing.wanted_since and ready and (early or settled):
+        if not self.pacing.wanted_since and ready and (early or self.has_settled(now)):
             self.pacing.want(now.ros)
             self.wanted_steady = now.steady
         self.pacing.note_progress(now.ros, self.progress(now))

@@ -8,6 +8,7 @@ from dreamzero_ros.motion.arming import Described, LimitsLoader, starting_positi
 from dreamzero_ros.motion.chunks import check_plausible, checked_rows, why_outdated
 from dreamzero_ros.motion.execution import Commands, Execution
 from dreamzero_ros.motion.gripper import GoalResult, GripperLogic
+from dreamzero_ros.motion.homing import Homing
 from dreamzero_ros.motion.limits import Wall
 from dreamzero_ros.motion.reporting import LateTicks, LimitNotices, armed_state
 from dreamzero_ros.motion.ticks import LATE_TICK, Interval, Now
@@ -45,6 +46,8 @@ class Supervisor:
         self._described: Described | None = None
         self.execution: Execution | None = None
         """The motion since the last arming. It stays after a stop, to brake and to hold."""
+        self._homing: Homing | None = None
+        """The last request to go home, also after its end."""
         self.armed = False
         self._faulted = False
         self._reason = "not armed yet"
@@ -102,6 +105,12 @@ class Supervisor:
             self._chunk_timeout = timeout
             self._notify(f"timeouts.chunk is now {timeout:g} s, to suit the model's warm-up")
 
+    def set_options(self, options: ExecutionOptions) -> None:
+        """Use other options from the next arming on."""
+        if self.armed:
+            raise DreamZeroError("the robot is armed; stop it first")
+        self._options = options
+
     def arm(self, now: Now) -> None:
         """Allow motion from where the arm is, or raise DreamZeroError with the reason."""
         if self.armed:
@@ -134,8 +143,18 @@ class Supervisor:
         self._faulted = False
         self._blocked = False
 
+    def go_home(self, now: Now) -> Homing:
+        """Send the arm home, or raise DreamZeroError. The result tells later how that ended."""
+        if not self.armed or self.execution is None:
+            raise DreamZeroError("the robot is not armed; arm it first")
+        if self._homing is None or self._homing.ended:
+            self._homing = Homing(self._profile, self.execution, self._options.speed_scale, now)
+        return self._homing
+
     def stop(self, reason: str) -> None:
         """Brake, hold and disarm. An earlier fault keeps its reason."""
+        if self._homing:
+            self._homing.give_up(reason)
         if self.execution:
             self.execution.brake()
         if not self._faulted:
@@ -170,7 +189,11 @@ class Supervisor:
         self.watchdog.add_policy(report, now)
         if report.episode_id != self._policy.episode_id:
             self._sequence = -1
-        if self.armed and self.execution and _ids(report) != _ids(self._policy):
+        if self._homing and self._homing.under_way and report.instruction:
+            self._homing.give_up("the policy was given an instruction on the way")
+        # Arming begins a new episode, of which we may hear only on the way home.
+        interrupts = _ids(report) != _ids(self._policy) and not self._homeward
+        if self.armed and self.execution and interrupts:
             self.execution.brake()
         self._policy = report
 
@@ -199,6 +222,8 @@ class Supervisor:
         self._last_tick = now
         self.watchdog.note_time(now)
         self._check_clocks(interval, now)
+        if (lapse := self.watchdog.take_lapse(now)) and self.armed:
+            self.fault(lapse)
         if not self.armed and self.at_rest(now):
             self._load_description()
         execution = self.execution
@@ -226,6 +251,8 @@ class Supervisor:
             self._blocked = False
             setpoint = execution.setpoint(now)
             execution.ease_back(self.watchdog.readings.measured_near(setpoint), now)
+        if self._homing:
+            self._homing.advance(self._policy.instruction, now)
         if self.armed and self._policy.instruction:
             execution.ask_if_due(now)
         commands = execution.commands(now)
@@ -243,7 +270,10 @@ class Supervisor:
 
     def report(self, now: Now) -> MotionReport:
         execution = self.execution
-        if self.armed and execution is not None:
+        if self._homeward:
+            state = MotionState.MOVING
+            reason = "going home"
+        elif self.armed and execution is not None:
             state, reason = armed_state(execution, self._policy.instruction, now)
         elif self._faulted:
             state = MotionState.FAULT
@@ -265,6 +295,10 @@ class Supervisor:
             limited_chunks=self._limit_notices.limited_chunks,
             refused_chunks=self.refused_chunks,
         )
+
+    @property
+    def _homeward(self) -> bool:
+        return self._homing is not None and self._homing.under_way
 
     def _grippers(self) -> Sequence[GripperLogic]:
         return self.execution.grippers if self.execution else ()

@@ -41,6 +41,7 @@ class Watchdog:
         self._pause_shows_after = nanoseconds(profile.timeouts.joint_states / 2)
         self._clock_moved = Now(0, 0)
         """When ROS time was last seen to change."""
+        self._kept_alive_at: int | None = None
 
     def note_time(self, now: Now) -> None:
         """Note whether the ROS clock runs. Call it on every tick."""
@@ -61,6 +62,18 @@ class Watchdog:
         if episode and episode in self._episodes:
             self._returns.append(now.steady)
         self._episodes.append(episode)
+
+    def keep_alive(self, now: Now) -> None:
+        """Take the heartbeat of a program that wants the arm stopped if it dies."""
+        self._kept_alive_at = now.steady
+
+    def take_lapse(self, now: Now) -> str:
+        """Say, once, that such a program has fallen silent. After that none is expected."""
+        timeout = nanoseconds(self._profile.timeouts.policy)
+        if self._kept_alive_at is None or now.steady - self._kept_alive_at <= timeout:
+            return ""
+        self._kept_alive_at = None
+        return "the program that called keep_alive, such as `dreamzero trials`, is dead or silent"
 
     def add_controller(self, name: str, state: ControllerState, now: Now) -> None:
         """Take a controller's state. Without a finite setpoint for each joint it is ignored."""

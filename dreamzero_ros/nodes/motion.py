@@ -1,6 +1,7 @@
 """The motion node: action chunks in, limited controller commands out. It never imports torch."""
 
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,12 +13,15 @@ from std_msgs.msg import Bool, Float64, String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros.motion.execution import Commands
+from dreamzero_ros.motion.homing import Homing
 from dreamzero_ros.motion.link import USUAL_DELAY, columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.watchdog import SECOND_POLICY_NODE
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from dreamzero_ros.nodes.home import HomeService
 from dreamzero_ros.nodes.outputs.arm import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
+from dreamzero_ros.nodes.outputs.echo import CommandEcho
 from dreamzero_ros.nodes.outputs.grippers import open_gripper
 from dreamzero_ros.nodes.outputs.rivals import Rivals
 from dreamzero_ros.nodes.support import messages, names
@@ -29,7 +33,7 @@ from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.options import MotionNodeOptions
+from dreamzero_ros.schema.options import MOTION_SETTINGS, MotionNodeOptions
 from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.reports import MotionReport, MotionState
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
@@ -48,8 +52,11 @@ _ONE_INSTANT = SECOND // 2000
 class MotionNode(ManagedNode):
     """Connects the `Supervisor` to ROS: it passes the inputs in, and sends the commands out."""
 
+    adjustable = MOTION_SETTINGS
+
     def __init__(self) -> None:
-        super().__init__("dreamzero_motion", MotionNodeOptions)
+        super().__init__(names.MOTION_NODE, MotionNodeOptions)
+        self._home = HomeService(self, self._go_home)
         self._supervisor: Supervisor
         self._stop_held = False
         self._reported: MotionReport | None = None
@@ -88,7 +95,9 @@ class MotionNode(ManagedNode):
         self.subscribe(PolicyStatus, names.POLICY_STATUS, self._on_policy, stack)
         self.subscribe(ActionChunk, names.ACTION_CHUNK, self._on_chunk, stack)
         self._status = self.publisher(MotionStatus, names.MOTION_STATUS, stack)
+        self._echo = CommandEcho(self, stack)
         self.serve(Trigger, names.ARM, self._arm, stack)
+        self.serve(Trigger, names.KEEP_ALIVE, self._keep_alive, stack)
         self.serve(Trigger, names.STOP, partial(self._stop, "a stop was requested"), stack)
         self.every(_TICK, self._tick, stack)
         self.every(_GRAPH_TICK, self._watch_graph, stack)
@@ -124,6 +133,11 @@ class MotionNode(ManagedNode):
         self.get_logger().info(
             f"active and disarmed; call {self.resolve_service_name(names.ARM)} to arm"
         )
+
+    def adjust(self, values: Mapping[str, Any]) -> None:
+        options = from_values(MotionNodeOptions, values)
+        self._supervisor.set_options(options)
+        self._options = options
 
     def busy(self) -> bool:
         return hasattr(self, "_supervisor") and not self._supervisor.at_rest(self._now())
@@ -181,6 +195,15 @@ class MotionNode(ManagedNode):
                 self.diagnostics.warn(warning)
         self._tick()
         return "armed"
+
+    def _go_home(self) -> Homing:
+        if not self.active:
+            raise DreamZeroError("the motion node is not active")
+        return self._supervisor.go_home(self._now())
+
+    def _keep_alive(self) -> str:
+        self._supervisor.watchdog.keep_alive(self._now())
+        return "the arm will stop unless this is called again within timeouts.policy"
 
     def _with_names(self, reason: str) -> str:
         """Add to a reason who the rival nodes are, which only the ROS graph knows."""
@@ -255,7 +278,9 @@ class MotionNode(ManagedNode):
         self._command_arms(commands)
         for gripper, position in commands.grips:
             self._grippers[gripper.joint].send(position)
+            self._echo.gripper_goal(gripper.joint, position, now)
         self._report(now)
+        self._home.update()
 
     def _command_arms(self, commands: Commands) -> None:
         outgoing = [(arm, message) for arm in self._arms if (message := arm.message(commands))]
@@ -294,6 +319,8 @@ class MotionNode(ManagedNode):
         reason = self._with_names(report.reason)
         self._rivals.note_own_status(report.stamp)
         self._status.publish(messages.motion_message(replace(report, reason=reason)))
+        if supervisor.execution and (supervisor.armed or not supervisor.at_rest(now)):
+            self._echo.setpoints(supervisor.execution, now)
         if last and report.state.armed != last.state.armed:
             self.get_logger().warning("armed" if report.state.armed else f"stopped: {reason}")
         level = {MotionState.FAULT: ERROR, MotionState.DISARMED: WARN}.get(report.state, OK)

@@ -1,44 +1,35 @@
 """The policy node: sensors and an instruction in, action chunks out."""
 
 import time
-from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 from sensor_msgs.msg import CompressedImage, Image, JointState
-from std_msgs.msg import Float64, String
+from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.engine.choosing import choose_model
-from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from dreamzero_ros.msg import ActionChunk, MotionStatus
+from dreamzero_ros.nodes.settings import RETRY_AFTER, LiveSettings
+from dreamzero_ros.nodes.status import StatusReporter
 from dreamzero_ros.nodes.support import messages, names
-from dreamzero_ros.nodes.support.diagnostics import DISCOVERY_SECONDS, ERROR, OK, WARN
+from dreamzero_ros.nodes.support.diagnostics import WARN
 from dreamzero_ros.nodes.support.managed import ManagedNode
-from dreamzero_ros.nodes.support.subscriptions import (
-    LATCHED,
-    AdaptiveQosSubscription,
-    PolledSubscription,
-)
-from dreamzero_ros.nodes.support.worker import Worker
+from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription, PolledSubscription
 from dreamzero_ros.nodes.tasks import Tasks
 from dreamzero_ros.nodes.telemetry import Telemetry, start_recorder
-from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
-from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
 from dreamzero_ros.schema.chunk import RemoteChunk
-from dreamzero_ros.schema.errors import UnreachableError
-from dreamzero_ros.schema.options import PolicyNodeOptions
+from dreamzero_ros.schema.options import POLICY_SETTINGS, PolicyNodeOptions
 from dreamzero_ros.schema.parameters import from_values
-from dreamzero_ros.schema.reports import MotionReport, PolicyReport
+from dreamzero_ros.schema.reports import APPLYING_SETTINGS, MotionReport, PolicyReport
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR
 from dreamzero_ros.sensing.capture import Capture
-from dreamzero_ros.sensing.decoding import FrameDecoder, FrameError, Frames
-from dreamzero_ros.sensing.images import load_bridge
+from dreamzero_ros.sensing.decoding import FrameError, Frames
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.pauses import PauseDetector
 from dreamzero_ros.sensing.topics import INSTRUCTION
@@ -47,40 +38,31 @@ from dreamzero_ros.sensing.topics import INSTRUCTION
 _TICK = 0.1
 _SENSOR_TICK = 0.01
 _MOTION_SILENT_AFTER = 1.5
-_RETRY_AFTER = 1.0
-_COMPLAINT_LASTS = 3.0
 _PAUSED_AFTER = 1.0
 
 
 class PolicyNode(ManagedNode):
     """Feeds the sensors to an `Observer`, and has a worker thread compute each capture's chunk."""
 
+    adjustable = POLICY_SETTINGS
+
     def __init__(self) -> None:
-        super().__init__("dreamzero", PolicyNodeOptions)
+        super().__init__(names.POLICY_NODE, PolicyNodeOptions)
         self._tasks = Tasks(self, self._instruct)
         self._motion: MotionReport | None = None
-        self._motion_heard = self._retry_at = self._complaint_until = 0.0
-        self._engine_problem = self._complaint = ""
-        self._announced: PolicyReport | None = None
+        self._motion_heard = self._retry_at = 0.0
+        self._engine_problem = ""
         self._prepared: list[int] | None = None
         """The stamps of the frames that the engine was last given ahead of a capture."""
-        self._latencies = deque[float](maxlen=64)
 
     def configure(self, stack: ExitStack) -> None:
         options = from_values(PolicyNodeOptions, self.parameter_values())
         profile = load_profile(options.robot)
         recorder = start_recorder(self, options, profile, stack)
         stack.enter_context(self.diagnostics.python_log())
-        self._worker = Worker(self, "inference")
-        with ExitStack() as undo:
-            undo.callback(self._worker.close)
-            warm_up = self._open_engine(options, profile)
-            stack.callback(delattr, self, "_engine")
-            stack.callback(self._engine.close)
-            stack.push(undo.pop_all())  # The worker ends before the engine that it uses.
-        profile.timeouts.check_chunk(warm_up)
-        self.publisher(Float64, names.CHUNK_SECONDS, stack, LATCHED).publish(Float64(data=warm_up))
-        self._decoder = FrameDecoder(self._binding.embodiment)
+        self._settings = LiveSettings(self, options, profile, stack)
+        self._worker = self._settings.worker
+        self._binding = self._settings.binding
         if not self._binding.embodiment.hardware_allowed:
             self.get_logger().warning(
                 "this checkpoint is for tests or the demo: it moves no hardware"
@@ -88,37 +70,18 @@ class PolicyNode(ManagedNode):
         if self._binding.remark:
             self.get_logger().warning(self._binding.remark)
         self._chunks = self.publisher(ActionChunk, names.ACTION_CHUNK, stack)
-        self._status = self.publisher(PolicyStatus, names.POLICY_STATUS, stack)
+        self._status = StatusReporter(self, stack)
         self._telemetry = Telemetry(self, self._binding, recorder, stack)
         self.every(_TICK, self._tick, stack)
 
-    def _open_engine(self, options: PolicyNodeOptions, profile: Profile) -> float:
-        """Load or connect, and warm up. Returns the seconds of the warm-up's slowest chunk.
-
-        It waits for a server for as long as that takes.
-        """
-        model = choose_model(options, profile)
-        verb = "connecting to" if options.server else "loading and warming up"
-        activity = f"{verb} {model.source}"
-
-        def load() -> float:
-            self._binding = Binding(profile, model.describe(), model.training_data().rotations)
-            self._engine = model.open()
-            load_bridge()
-            return self._engine.warm_up(profile.instructions)
-
-        def meanwhile() -> None:
-            self.diagnostics.update(WARN, activity)
-            if self.interrupted:
-                raise DreamZeroError("interrupted while loading")
-
-        self.get_logger().info(activity)
-        while True:
-            try:
-                return self._worker.wait_for(load, meanwhile)
-            except UnreachableError as error:
-                self.diagnostics.warn(activity := str(error))
-                self._worker.wait_for(partial(time.sleep, _RETRY_AFTER), meanwhile)
+    def adjust(self, values: Mapping[str, Any]) -> None:
+        if self.active and self._observer.instruction:
+            raise DreamZeroError("an episode is running; end it with an empty instruction first")
+        self._settings.change(from_values(PolicyNodeOptions, values))
+        if self.active:
+            self._observer.reset()
+        self._announce()
+        self._settings.update(self._announce)
 
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
@@ -142,7 +105,7 @@ class PolicyNode(ManagedNode):
         self.subscribe(MotionStatus, names.MOTION_STATUS, self._on_motion, stack)
         self.serve(Trigger, names.RESET, self._reset, stack)
         self._pauses = PauseDetector(round(_PAUSED_AFTER / _TICK))
-        self._discovery_ends = time.monotonic() + DISCOVERY_SECONDS
+        self._status.allow_for_discovery()
         self._tasks.enable()
         stack.callback(self._go_idle)
         self.get_logger().info("active")
@@ -169,7 +132,7 @@ class PolicyNode(ManagedNode):
         try:
             self._observer.instruct(text, self.now())
         except InputError as error:
-            self._complain(f"{INSTRUCTION}: {error}")
+            self._status.complain(f"{INSTRUCTION}: {error}")
         if self._observer.instruction != before:
             self._engine_problem = ""  # A new task gets a try of its own.
             self.get_logger().info(f"instruction: {self._observer.instruction!r}")
@@ -186,19 +149,21 @@ class PolicyNode(ManagedNode):
         for subscription in self._cameras:
             subscription.poll(_SENSOR_TICK)
         self._observe()
-        self._telemetry.on_joints(self._observer.inputs)
+        self._telemetry.on_sensors(self._observer)
 
     def _on_motion(self, message: MotionStatus) -> None:
         self._motion = messages.motion_from(message)
         self._motion_heard = time.monotonic()
         self._observer.follow(self._motion)
+        self._tasks.follow(self._motion, self._observer.instruction_id)
         self._announce()
         self._observe()
         self._telemetry.on_motion(message)
 
     def _observe(self) -> None:
         """Start the next chunk, if one is due and the worker is free."""
-        ready = self.active and self._worker.idle and time.monotonic() >= self._retry_at
+        free = self._worker.idle and not self._settings.problem
+        ready = self.active and free and time.monotonic() >= self._retry_at
         now = self.now() if ready else 0  # Simulated time is 0 until /clock is heard.
         if now and (capture := self._observer.poll(now)):
             self._announce()
@@ -209,8 +174,8 @@ class PolicyNode(ManagedNode):
         self, capture: Capture, observer: Observer
     ) -> tuple[Observation, Chunk | RemoteChunk | None]:
         """Decode a capture and compute its chunk, in the worker's thread."""
-        observation = capture.observation(self._decoder)
-        chunk = self._engine.infer(
+        observation = capture.observation(self._settings.decoder)
+        chunk = self._settings.engine.infer(
             observation, capture.restart, lambda: observer.pending is capture
         )
         return observation, chunk
@@ -220,10 +185,10 @@ class PolicyNode(ManagedNode):
         if isinstance(error := future.exception(), Exception):
             self._observer.fail(capture, error)
             if isinstance(error, FrameError):
-                self._complain(str(error))
+                self._status.complain(str(error))
             else:
                 self._engine_problem = f"inference failed: {error or type(error).__name__}"
-                self._retry_at = time.monotonic() + _RETRY_AFTER
+                self._retry_at = time.monotonic() + RETRY_AFTER
         else:
             observation, chunk = future.result()
             if chunk and self._observer.complete(capture):
@@ -241,10 +206,12 @@ class PolicyNode(ManagedNode):
         message = messages.chunk_message(joint_chunk)
         self._chunks.publish(message)
         self._engine_problem = ""
-        self._latencies.append(seconds)
-        self._tasks.count_chunk()
-        self._telemetry.on_pictures(chunk.picture, capture.stamp, self._engine.video_decoder())
-        self._telemetry.on_chunk(capture, observation, joint_chunk, message)
+        self._status.latencies.append(seconds)
+        self._tasks.count_chunk(self._motion is None and self._chunks.get_subscription_count() > 0)
+        engine = self._settings.engine
+        options = self._settings.options
+        self._telemetry.on_pictures(capture, chunk.picture, engine)
+        self._telemetry.on_chunk(capture, observation, joint_chunk, message, options, engine)
         if outside := joint_chunk.outside_training:
             self.diagnostics.warn(f"outside the training range: {', '.join(outside)}")
 
@@ -262,18 +229,13 @@ class PolicyNode(ManagedNode):
         """Decode the expected frames and hand them to the engine, in the worker's thread."""
         videos = None
         with suppress(FrameError):  # If that frame is really used, its capture reports it.
-            videos = self._decoder.videos(frames) if frames else None
-        self._engine.prepare(videos)
+            videos = self._settings.decoder.videos(frames) if frames else None
+        self._settings.engine.prepare(videos)
 
     def _preparation_finished(self, future: Future[None]) -> None:
         if error := future.exception():  # The chunk does that work itself, and can fail properly.
-            self._complain(f"preparing the next chunk failed: {error!r}")
+            self._status.complain(f"preparing the next chunk failed: {error!r}")
         self._observe()
-
-    def _complain(self, text: str) -> None:
-        """Show a passing trouble on the diagnostics for a few seconds."""
-        self._complaint = text
-        self._complaint_until = time.monotonic() + _COMPLAINT_LASTS
 
     def _report(self) -> PolicyReport:
         if not self.active:
@@ -281,7 +243,10 @@ class PolicyNode(ManagedNode):
         observer = self._observer
         now = self.now()
         failing = self._engine_problem if observer.instruction else ""
-        return observer.report(now, self._clock_problem(now) or failing)
+        unready = self._settings.problem
+        if unready == APPLYING_SETTINGS and self._motion and self._motion.state.armed:
+            unready = ""  # That delays arming, but is no fault of a robot that holds still.
+        return observer.report(now, unready or self._clock_problem(now) or failing)
 
     def _status_report(self) -> PolicyReport:
         """The report for the motion node, which refuses to arm while it has a problem."""
@@ -298,64 +263,45 @@ class PolicyNode(ManagedNode):
 
     def _announce(self, always: bool = False) -> None:
         """Publish the status if it has changed, or `always` as a heartbeat."""
-        report = self._status_report()
-        if always or report != self._announced:
-            self._announced = report
-            self._status.publish(messages.policy_message(report, self.now()))
+        if news := self._status.announce(self._status_report(), always):
+            self._telemetry.on_status(news)
+
+    def _motion_is_silent(self) -> bool:
+        silent_for = time.monotonic() - self._motion_heard
+        return self._motion is not None and silent_for > _MOTION_SILENT_AFTER
 
     def _tick(self) -> None:
+        self._settings.update(self._announce)
         self._announce(always=True)
         if not self.active:
             self.diagnostics.update(WARN, "inactive")
             return
+        observer = self._observer
         self._pauses.tick(self.now())
         for subscription in self._others:
             subscription.refresh()
         for subscription in self._cameras:
-            subscription.refresh(self._observer.inputs.wants(subscription.topic, self.now()))
-        self._observer.check_cameras(self.now())
-        motion = self._motion
-        obstacle = ""
-        silent = motion and time.monotonic() - self._motion_heard > _MOTION_SILENT_AFTER
-        if silent:
-            self._observer.follow(None)
-            obstacle = "the motion node is dead or silent, so nothing is executed"
-        elif motion and not motion.state.armed:
-            obstacle = f"the motion node is disarmed: {motion.reason}"
+            subscription.refresh(observer.inputs.wants(subscription.topic, self.now()))
+        observer.check_cameras(self.now())
+        silence = ""
+        if self._motion_is_silent():
+            observer.follow(None)
+            silence = "the motion node is dead or silent, so nothing is executed"
         self._observe()
         self._look_ahead()
         problem = self._report().problem
-        self._tasks.update(problem or self._observer.activity(), obstacle or self._engine_problem)
-        warning = self._telemetry.problem or self._binding.problem
-        self._diagnose(problem, obstacle if silent else warning)
-        self._draw(problem, obstacle)
+        motion = None if silence else self._motion
+        self._tasks.update(problem or observer.activity(), silence or self._engine_problem, motion)
+        warning = silence or self._telemetry.problem or self._binding.problem
+        self._status.diagnose(observer, problem, warning)
+        self._draw(problem, silence)
 
-    def _draw(self, problem: str, obstacle: str) -> None:
+    def _draw(self, problem: str, silence: str) -> None:
         observer = self._observer
-        motion = self._motion
         lines = [observer.instruction or "no instruction", problem or observer.activity()]
-        lines += [obstacle or motion.state.name.lower()] if motion else []
-        lines += [f"latency {self._latencies[-1]:.2f} s"] if self._latencies else []
+        if motion := self._motion:
+            disarmed = "" if motion.state.armed else f"the motion node is disarmed: {motion.reason}"
+            lines.append(silence or disarmed or motion.state.name.lower())
+        if latencies := self._status.latencies:
+            lines.append(f"latency {latencies[-1]:.2f} s")
         self._telemetry.draw(observer, lines)
-
-    def _is_discovering(self) -> bool:
-        """Whether some input has not been heard yet, and may still be on its way."""
-        unheard = any(not s.stamps and not s.refusal for s in self._observer.inputs.streams)
-        if not unheard:
-            self._discovery_ends = 0.0
-        return time.monotonic() < self._discovery_ends
-
-    def _diagnose(self, problem: str, warning: str) -> None:
-        complaint = self._complaint if time.monotonic() < self._complaint_until else ""
-        trouble = "; ".join(
-            filter(None, [problem, warning, complaint, *self._observer.inputs.refusals(self.now())])
-        )
-        discovering = self._is_discovering()
-        if trouble and not discovering:
-            self.diagnostics.warn(trouble)
-        values: dict[str, object] = {"instruction": self._observer.instruction}
-        if self._latencies:
-            values["median latency (s)"] = f"{np.median(self._latencies):.3f}"
-            values["worst latency (s)"] = f"{max(self._latencies):.3f}"
-        level = ERROR if problem and not discovering else WARN if trouble else OK
-        self.diagnostics.update(level, trouble or self._observer.activity(), values)

@@ -11,11 +11,16 @@ from rclpy.task import Future
 from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.nodes.support import names
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
+from dreamzero_ros.schema.reports import MotionReport, MotionState
 from dreamzero_ros.schema.time import SECOND
 
 MAX_TIME_LIMIT = 86400.0
 
+TIME_IS_UP = "the time limit was reached"
+
 _FEEDBACK_EVERY = 0.2
+_ARMING_HEARD_WITHIN = 1.5
+"""The most seconds that a new goal waits for a status of the motion node that is newer than it."""
 
 
 class _Task:
@@ -26,10 +31,15 @@ class _Task:
         self.started = started
         self.ended = Future()
         self.chunks = 0
+        self.executed = False
+        """Whether a robot has begun one of its chunks, as far as we can tell."""
+        self._accepted_at = time.monotonic()
         self._reported_at = 0.0
 
-    def count_chunk(self) -> None:
-        self.chunks += 1
+    def is_disarmed_by(self, motion: MotionReport) -> bool:
+        """A status from before the goal says nothing, since the robot may have been armed since."""
+        overdue = time.monotonic() - self._accepted_at > _ARMING_HEARD_WITHIN
+        return not motion.state.armed and (motion.stamp > self.started or overdue)
 
     def report(self, elapsed: float, activity: str) -> None:
         """Publish feedback, unless the last was a moment ago."""
@@ -66,23 +76,36 @@ class Tasks:
         self._enabled = False
         self.abort("the node was deactivated")
 
-    def count_chunk(self) -> None:
+    def count_chunk(self, taken_elsewhere: bool) -> None:
+        """Note a chunk. `taken_elsewhere` says that some executor other than ours may run it."""
         if self._task:
-            self._task.count_chunk()
+            self._task.chunks += 1
+            self._task.executed |= taken_elsewhere
 
-    def update(self, activity: str, obstacle: str) -> None:
+    def follow(self, motion: MotionReport, instruction_id: int) -> None:
+        """Take a status of the motion node, and the id of the instruction that is in force."""
+        task = self._task
+        if task and task.chunks and motion.instruction_id == instruction_id:
+            task.executed |= motion.state == MotionState.MOVING
+
+    def update(self, activity: str, obstacle: str, motion: MotionReport | None) -> None:
         """End the goal if due, or send feedback. `obstacle` says why the arm cannot move."""
         if (task := self._task) is None:
             return
         elapsed = (self._node.get_clock().now().nanoseconds - task.started) / SECOND
         if task.handle.is_cancel_requested:
             self._end("canceled", "canceled")
+        elif motion and task.is_disarmed_by(motion):
+            self._end("abort", f"the motion node is disarmed: {motion.reason}")
         elif obstacle or elapsed < 0:
             self._end("abort", obstacle or "the clock jumped back")
-        elif elapsed >= task.handle.request.time_limit:
-            self._end("succeed", "the time limit was reached")
-        else:
+        elif elapsed < task.handle.request.time_limit:
             task.report(elapsed, activity)
+        elif task.executed:
+            self._end("succeed", TIME_IS_UP)
+        else:
+            cause = activity if motion or not task.chunks else "no motion node is running"
+            self._end("abort", f"{TIME_IS_UP}, and no chunk was executed: {cause}")
         if self._task is None:
             self._instruct("")
 

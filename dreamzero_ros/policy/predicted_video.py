@@ -33,6 +33,15 @@ class PredictedVideo:
         count = PICTURES_PER_LATENT * window[-1].shape[2]
         return self._decode(window)[-count:]
 
+    def newest_latents(self) -> np.ndarray:
+        """The newest chunk's prediction, as channels × frames × height × width.
+
+        After a restart, the window's first frame comes before it.
+        """
+        window = self.windows[-1]
+        newest = window if len(window) == 2 else window[-1:]
+        return torch.cat(newest, dim=2)[0].float().cpu().numpy()
+
     def decode_all(self) -> np.ndarray:
         """The pictures of every window, as T×H×W×3 uint8 RGB."""
         return np.concatenate([self._decode(window) for window in self.windows])

@@ -1,6 +1,7 @@
 """What a URDF says about joints and their limits, and which links an SRDF lets touch."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -59,6 +60,17 @@ class Description:
                     "choose a link that is fixed to the hand, and give a tip_offset"
                 )
         return Chain(joints, offset, names)
+
+
+def read_urdf(path: Path) -> str:
+    """The text of a URDF file, in whatever encoding it declares. Raises if it is no URDF."""
+    try:
+        urdf = ElementTree.tostring(ElementTree.parse(path).getroot(), "unicode")
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise ProfileError(f"{path} is no URDF ({error})") from error
+    if "xacro" in urdf.partition(">")[0]:
+        raise ProfileError(f"{path} has xacro's macros; give the output of `xacro {path}`")
+    return Description(urdf).urdf
 
 
 def disabled_pairs(srdf: str | bytes, origin: str) -> set[frozenset[str]]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dreamzero_ros.schema.forms import Place, place_of, reworded
+
 TODO = "TODO"
 """What `dreamzero init` writes for a value that only the user can know."""
 
@@ -45,54 +47,15 @@ _EXAMPLES = {
 _ENTRY_EXAMPLES = {"joints": _A_JOINT, "cameras": _A_CAMERA}
 """For the mappings whose keys are the user's own names, an example of one entry."""
 
-_NUMBER = "give a valid number, with a point for decimals and no unit"
-_MAPPING = "give keys with their values"
-_LIST = "give a list in square brackets"
-_SWITCH = "give true or false"
-_WORDS = {
-    "missing": "it is missing",
-    "float_parsing": _NUMBER,
-    "float_type": _NUMBER,
-    "int_parsing": "give a whole number",
-    "int_type": "give a whole number",
-    "int_from_float": "give a whole number",
-    "finite_number": "give a finite number",
-    "greater_than": "give a number above {gt:g}",
-    "greater_than_equal": "give {ge:g} or more",
-    "less_than": "give a number below {lt:g}",
-    "less_than_equal": "give {le:g} or less",
-    "bool_parsing": _SWITCH,
-    "bool_type": _SWITCH,
-    "literal_error": "give {expected}",
-    "string_type": "give text, in quotes if it looks like a number or has a brace or a colon",
-    "string_too_short": "it is empty",
-    "string_too_long": "give at most {max_length} characters",
-    "dict_type": _MAPPING,
-    "model_type": _MAPPING,
-    "list_type": _LIST,
-    "tuple_type": _LIST,
-    "too_short": "give at least {min_length}",
-    "too_long": "give at most {max_length} values",
-}
-
-
-def place_of(problem: Mapping[str, Any]) -> tuple[str | int, ...]:
-    """The keys and indices that lead to one of pydantic's errors, without pydantic's own marks."""
-    return tuple(part for part in problem["loc"] if part not in ("<topic>", "<settings>", "[key]"))
-
 
 def explain(problem: Mapping[str, Any]) -> str:
     """Reword one of pydantic's errors."""
     if problem["input"] == TODO:
         return f"replace {TODO} with your robot's value; the comment beside it says which"
-    if problem["type"] not in _WORDS:  # Our own checks have chosen their words.
-        return problem["msg"].removeprefix("Value error, ")
-    words = _WORDS[problem["type"]].format_map(problem.get("ctx", {}))
-    example = _example(place_of(problem))
-    return f"{words}; for example `{example}`" if example else words
+    return reworded(problem, _example(place_of(problem)))
 
 
-def _example(place: tuple[str | int, ...]) -> str:
+def _example(place: Place) -> str:
     *_, parent, key = ("", "", *(part for part in place if isinstance(part, str)))
     if parent == "order":
         return _EXAMPLES[parent]

@@ -61,6 +61,7 @@ class Joint(Section):
     tracking_error: Positive | None = None
     margin: Annotated[Number, Field(ge=0)] | None = None
     limit_deceleration: Positive | None = None
+    home: Number | None = None
 
     @model_validator(mode="after")
     def _usable(self) -> "Joint":
@@ -209,6 +210,7 @@ class Gripper(Section):
     max_effort: Annotated[Number, Field(ge=0)] = 0.0
     slow: bool | None = None
     max_offset: Annotated[Number, Field(ge=0.005, le=1)] = 0.03
+    home: Literal["open", "closed"] | None = None
 
     @model_validator(mode="after")
     def _can_be_driven(self) -> "Gripper":
@@ -233,6 +235,11 @@ class Gripper(Section):
     def widest(self) -> float:
         """The most open position that is ever commanded."""
         return self.open if self.open_command is None else self.open_command
+
+    @property
+    def home_position(self) -> float:
+        """Where its joint is at home, if it has a `home`."""
+        return self.closed if self.home == "closed" else self.open
 
     def closure(self, position: Any) -> Any:
         """Convert a position of its joint, or an array of them, to 0 for open and 1 for closed."""

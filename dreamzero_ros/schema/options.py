@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dreamzero_ros.schema.errors import DreamZeroError, listing
-from dreamzero_ros.schema.parameters import changed, option, optional
+from dreamzero_ros.schema.parameters import changed, option, optional, parameters_of
 from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES, Runtime
 from dreamzero_ros.schema.sampling import (
     MAX_FINAL_NOISE,
@@ -24,6 +24,7 @@ from dreamzero_ros.schema.sampling import (
 
 MODES = ("stop_and_go", "continuous")
 MIN_SPEED_SCALE = 0.05
+RECORDED_VIDEO = ("none", "pictures", "latents")
 
 
 @dataclass(frozen=True)
@@ -119,11 +120,20 @@ class EngineOptions(ModelOptions):
 
 
 @dataclass(frozen=True)
-class PolicyNodeOptions(EngineOptions, NodeOptions):
-    """The parameters of the policy node."""
+class RecordingOptions:
+    """What the policy node records."""
 
     record: str | None = optional("A folder in which to record the model's calls and the motion")
     record_limit: int = option(4096, "MiB at which a recording ends", (1, 1 << 24))
+    record_cameras: bool = option(False, "Record the cameras at the control rate, and not at 5 Hz")
+    record_video: str = option("none", "What to record of the prediction", choices=RECORDED_VIDEO)
+
+
+@dataclass(frozen=True)
+class PolicyNodeOptions(RecordingOptions, EngineOptions, NodeOptions):
+    """The parameters of the policy node."""
+
+    black_views: str | None = optional("Views that the model sees as black, or all")
 
 
 @dataclass(frozen=True)
@@ -146,3 +156,9 @@ class ExecutionOptions:
 @dataclass(frozen=True)
 class MotionNodeOptions(ExecutionOptions, NodeOptions):
     """The parameters of the motion node."""
+
+
+POLICY_SETTINGS = (*parameters_of(SamplingOptions), "server", "token_file", "black_views")
+"""The policy node's parameters that may change between two episodes."""
+MOTION_SETTINGS = ("mode", "speed_scale")
+"""The motion node's parameters that may change while it is disarmed."""

@@ -5,6 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
+APPLYING_SETTINGS = "it is applying new settings"
+"""The policy node's problem from a change of its parameters until it is ready with them."""
+
 
 @dataclass(frozen=True)
 class JointChunk:

@@ -8,6 +8,7 @@ import numpy as np
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema import Observation
 from dreamzero_ros.schema.chunk import Chunk, RemoteChunk
+from dreamzero_ros.schema.parameters import Value
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.sensing.decoding import FrameDecoder, Frames
 
@@ -34,6 +35,8 @@ class Capture:
     positions: Mapping[str, float]
     """Each joint's position at `moment`, in the robot's units."""
     frames: Frames
+    settings: Mapping[str, Value] | None = None
+    """For a call from a recording, the changeable parameters that were not at their defaults."""
     notices: set[str] = field(default_factory=set)
     """Remarks for the user, such as that a picture was cropped. `observation` adds them."""
 

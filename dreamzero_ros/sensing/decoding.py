@@ -1,12 +1,13 @@
 """Decoding the chosen messages, each only once, into pictures at the size of training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dreamzero_ros.schema import Embodiment, InputError
+from dreamzero_ros.schema import DreamZeroError, Embodiment, InputError
+from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.pictures import fit, same_aspect
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.inputs import Frame
@@ -41,8 +42,10 @@ class FrameDecoder:
     It keeps the pictures of its last call, so frames may be decoded ahead of their capture.
     """
 
-    def __init__(self, embodiment: Embodiment) -> None:
+    def __init__(self, embodiment: Embodiment, black: Collection[str] = ()) -> None:
+        """The views in `black` are shown to the model as black, whatever their cameras see."""
         self._sizes = embodiment.resolutions
+        self._black = black
         self._known: dict[tuple[str, int], _Decoded] = {}
 
     @property
@@ -55,6 +58,8 @@ class FrameDecoder:
 
         Raises `FrameError` for a frame that is corrupt.
         """
+        count = len(next(iter(frames.values())))
+        frames = {view: part for view, part in frames.items() if view not in self._black}
         wanted = {(view, id(f.message)): f for view, part in frames.items() for f in part}
         pending = {
             key: _THREADS.submit(_decode, frame, self._sizes[key[0]])
@@ -62,13 +67,27 @@ class FrameDecoder:
             if key not in self._known
         }
         self._known = {key: self._known.get(key) or pending[key].result() for key in wanted}
-        count = len(next(iter(frames.values())))
         videos = {}
         for view, (width, height) in self._sizes.items():
             videos[view] = np.zeros((count, height, width, 3), np.uint8)
             for index, frame in enumerate(frames.get(view, ())):
                 videos[view][index] = self._known[view, id(frame.message)].picture
         return videos
+
+
+def black_views(text: str | None, views: Collection[str]) -> list[str]:
+    """The views that the parameter `black_views` names."""
+    named = (text or "").replace(",", " ").split()
+    if named == ["all"]:
+        return list(views)
+    if not set(named) <= set(views):
+        raise DreamZeroError(f"black_views is {text!r}; give all, or some of {listing(views)}")
+    return named
+
+
+def picture_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
+    """One frame as the model would see it, at this width and height. May raise `FrameError`."""
+    return _decode(frame, size).picture
 
 
 def _decode(frame: Frame, size: tuple[int, int]) -> _Decoded:

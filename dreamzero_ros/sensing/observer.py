@@ -14,7 +14,7 @@ from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError, Frames
 from dreamzero_ros.sensing.health import CameraHealth
-from dreamzero_ros.sensing.inputs import Inputs
+from dreamzero_ros.sensing.inputs import Frame, Inputs
 from dreamzero_ros.sensing.progress import Progress
 
 _MAX_NOTICES = 256
@@ -154,6 +154,14 @@ class Observer:
         all_but_last = self._planned[: FRAMES_PER_OBSERVATION - 1]
         times = list(takewhile(self.inputs.have_reached, all_but_last))
         return self._frames(times) if times else {}
+
+    def newest_frames(self) -> dict[str, Frame]:
+        """The newest frame of each view whose camera has delivered one."""
+        return {
+            view: frames[-1]._replace(orientation=self._profile.orientation(view))
+            for view, topic in self._profile.camera_topics.items()
+            if (frames := self.inputs.cameras[topic].values)
+        }
 
     def complete(self, capture: Capture) -> bool:
         """End a capture whose chunk has been computed. Return whether the chunk is still wanted."""

@@ -80,7 +80,7 @@ def test_commands_that_are_no_positions_are_never_compared_with(message, tmp_pat
     commands = [("joint_commands", message, at(3))]
     truth, said = truth_of(tmp_path, commands)
     assert not truth.commanded
-    assert "compared with the measurements" in said
+    assert "the measurements stand in for it" in said
     with pytest.raises(DreamZeroError, match="correct --commands"):
         truth_of(tmp_path / "named", commands, ["joint_commands"])
 

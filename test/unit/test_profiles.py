@@ -71,7 +71,7 @@ def test_a_profile_loads_the_same_however_it_was_saved(saved):
         ("[joint_states]", "joint_states", "`joint_state_topics: [joint_states]`"),
         ("[-1.7628, 1.7628]", "1.7628", "square brackets; for example `range: [-3.1, 3.1]`"),
         (
-            "{range: [-1.7628, 1.7628], velocity: 1.5, acceleration: 5, jerk: 125}",
+            "{range: [-1.7628, 1.7628], velocity: 1.5, acceleration: 5, jerk: 125, home: -0.628}",
             "3",
             "elbow_joint:",
         ),

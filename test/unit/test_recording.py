@@ -62,16 +62,16 @@ def test_a_recordings_pictures_are_not_turned_again(tmp_path, capsys):
 
 
 def test_a_recording_of_a_later_format_is_refused(tmp_path):
-    later = RECORDING.read_bytes().replace(b'{"version":1,"dreamzero', b'{"version":2,"dreamzero')
+    later = RECORDING.read_bytes().replace(b'{"version":1,"dreamzero', b'{"version":3,"dreamzero')
     (tmp_path / "later.mcap").write_bytes(later)
-    with Bag(tmp_path) as bag, pytest.raises(DreamZeroError, match="version 2; update"):
+    with Bag(tmp_path) as bag, pytest.raises(DreamZeroError, match="version 3; update"):
         recording.read_settings(bag)
 
 
 def test_a_bag_cut_anywhere_gives_its_whole_messages(tmp_path):
     writer = BagWriter(tmp_path / "whole.mcap", TYPES, 1 << 20)
     for size in (30, 40, 50):
-        writer.add(7, lambda size=size: text(size), size)
+        writer.add(7, lambda size=size: text(size), flush=True)
     writer.close()
     content = writer.path.read_bytes()
     counts = set()
@@ -96,7 +96,7 @@ def test_a_recording_ends_whole_at_its_limit(tmp_path):
 def test_many_small_messages_and_their_index_stay_within_the_limit(tmp_path):
     writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
     for _ in range(2000):
-        writer.add(1, lambda: text(1) * 5 + text(1, "/latched") * 5, size=1)
+        writer.add(1, lambda: text(1) * 5 + text(1, "/latched") * 5, flush=True)
     eventually(lambda: writer.problem)  # Closing would wait for the backlog only so long.
     writer.close()
     assert "limit of 1 MiB" in writer.problem

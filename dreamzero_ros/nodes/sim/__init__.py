@@ -1,1 +1,1 @@
-"""The simulated robot as a node, and the demo that runs on it."""
+"""The simulated robot as nodes, alone or with the demo that runs on it."""

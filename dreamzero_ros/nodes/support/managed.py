@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -35,6 +35,9 @@ class ManagedNode(LifecycleNode):
     sets up. Cleaning up, deactivating and a transition that fails all unwind that stack.
     """
 
+    adjustable: Collection[str] = ()
+    """The parameters that `adjust` takes while the node is configured."""
+
     def __init__(self, name: str, options: type | None = None) -> None:
         """`options` is the dataclass that declares the node's parameters."""
         super().__init__(name)
@@ -47,7 +50,7 @@ class ManagedNode(LifecycleNode):
         self.failure = ""
         """Why the last transition failed."""
         parameters.declare(self, self._table)
-        self.add_on_set_parameters_callback(self._only_while_unconfigured)
+        self.add_on_set_parameters_callback(self._on_set_parameters)
         self.diagnostics = Diagnostics(self)
         self.create_timer(0.5, self._report_unconfigured, clock=self._steady_clock)
 
@@ -67,6 +70,10 @@ class ManagedNode(LifecycleNode):
         raise NotImplementedError
 
     def activate(self, stack: ExitStack) -> None:
+        raise NotImplementedError
+
+    def adjust(self, values: Mapping[str, Any]) -> None:
+        """Go on with these values of all parameters, or refuse them with a DreamZeroError."""
         raise NotImplementedError
 
     def busy(self) -> bool:
@@ -179,9 +186,19 @@ class ManagedNode(LifecycleNode):
         if self._configured is None and self._table:  # The doctor has nothing to configure.
             self.diagnostics.update(WARN, f"unconfigured. {self.failure}".strip())
 
-    def _only_while_unconfigured(self, _: Any) -> SetParametersResult:
-        reason = "it is read when the node configures; deactivate and clean up first"
-        return SetParametersResult(successful=self._configured is None, reason=reason)
+    def _on_set_parameters(self, changes: Sequence[Any]) -> SetParametersResult:
+        if self._configured is None:
+            return SetParametersResult(successful=True)
+        values = {parameter.name: parameter.value for parameter in changes}
+        try:
+            if not all(name in self.adjustable for name in values):
+                raise DreamZeroError(
+                    "it is read when the node configures; deactivate and clean up first"
+                )
+            self.adjust(self.parameter_values() | values)
+        except DreamZeroError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        return SetParametersResult(successful=True)
 
 
 def run(make_node: Callable[[], ManagedNode], arguments: Sequence[str]) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from sensor_msgs.msg import Image
@@ -16,11 +17,25 @@ from dreamzero_ros.nodes.support.worker import Worker
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.time import nanoseconds
 
+Keeper = Callable[[np.ndarray, list[int]], None]
+"""Takes a chunk's predicted pictures, and the time that each predicts."""
+
+_MOST_WAITING = 32
+"""How many predictions may wait to be decoded for a recording. Older ones are left out of it."""
+
+
+class _Prediction(NamedTuple):
+    """A chunk's video, before it is decoded."""
+
+    decode: Callable[[], np.ndarray]
+    stamp: int
+    keep: Keeper | None
+
 
 class Pictures:
     """Publishes the model's input, and plays its predicted video at the speed of the motion.
 
-    Nothing is decoded or sent unless someone subscribes.
+    Nothing is decoded or sent unless someone subscribes, or the video is recorded.
     """
 
     def __init__(self, node: ManagedNode, chunk_seconds: float, stack: ExitStack) -> None:
@@ -31,39 +46,46 @@ class Pictures:
         self._video = node.publisher(Image, names.PREDICTED_VIDEO, stack, qos=1)
         self._playing = deque[tuple[np.ndarray, int]]()
         """The predicted pictures that are still to be published, with their stamps."""
-        self._waiting: tuple[Callable[[], np.ndarray], int] | None = None
-        """The video that is to be decoded next, and the stamp of its chunk."""
+        self._waiting = deque[_Prediction](maxlen=_MOST_WAITING)
         self._spacing = chunk_seconds / (FRAMES_PER_OBSERVATION - 1)
         node.every(self._spacing, self._play, stack)
 
     def show(
-        self, picture: np.ndarray | None, stamp: int, video: Callable[[], np.ndarray] | None
+        self,
+        picture: np.ndarray | None,
+        stamp: int,
+        video: Callable[[], np.ndarray] | None,
+        keep: Keeper | None,
     ) -> None:
         """Publish a chunk's input canvas, and have `video` decode its prediction in a thread.
 
-        If decoding falls behind, only the newest prediction waits for it.
+        If decoding falls behind, only the newest prediction waits for it, unless they are kept.
         """
         if picture is not None and self._input.get_subscription_count():
             self._input.publish(image_message(picture, stamp))
-        if video and self._video.get_subscription_count():
-            self._waiting = video, stamp
+        if video and (keep or self._video.get_subscription_count()):
+            if keep is None:
+                self._waiting.clear()
+            self._waiting.append(_Prediction(video, stamp, keep))
             self._decode_next()
 
     def _decode_next(self) -> None:
         if self._waiting and self._decoder.idle:
-            video, stamp = self._waiting
-            self._waiting = None
-            self._decoder.start(video, partial(self._decoded, stamp))
+            prediction = self._waiting.popleft()
+            self._decoder.start(prediction.decode, partial(self._decoded, prediction))
 
-    def _decoded(self, stamp: int, future: Future[np.ndarray]) -> None:
+    def _decoded(self, prediction: _Prediction, future: Future[np.ndarray]) -> None:
         if error := future.exception():
             self._node.diagnostics.warn(f"cannot decode the predicted video: {error}")
         else:
-            self._playing = deque(
-                (picture, stamp + nanoseconds(index * self._spacing))
-                for index, picture in enumerate(future.result(), 1)
-            )
-            self._play()
+            pictures = future.result()
+            offsets = self._spacing * np.arange(1, len(pictures) + 1)
+            stamps = [prediction.stamp + nanoseconds(offset) for offset in offsets.tolist()]
+            if prediction.keep:
+                prediction.keep(pictures, stamps)
+            if self._video.get_subscription_count():
+                self._playing = deque(zip(pictures, stamps, strict=True))
+                self._play()
         self._decode_next()
 
     def _play(self) -> None:

@@ -22,7 +22,8 @@ arms:
     tip_link: fingertip
     workspace: {floor: 0.02}
     joints:
-      shoulder: {range: [-2.8, 1.5], velocity: 1.2, acceleration: 5, jerk: 125}
-      elbow: {range: [0.2, 2.9], velocity: 1.2, acceleration: 5, jerk: 125}
+      shoulder: {range: [-2.8, 1.5], velocity: 1.2, acceleration: 5, jerk: 125, home: -2.1}
+      elbow: {range: [0.2, 2.9], velocity: 1.2, acceleration: 5, jerk: 125, home: 1.95}
       lift:  # metres
-        {range: [0, 0.14], velocity: 0.2, acceleration: 1, jerk: 25, max_jump: 0.05, tracking_error: 0.01}
+        {range: [0, 0.14], velocity: 0.2, acceleration: 1, jerk: 25, max_jump: 0.05,
+         tracking_error: 0.01, home: 0}

@@ -20,14 +20,15 @@ arms:
     tip_link: panda_link8
     tip_offset: [0, 0, 0.16]
     # Ranges are Franka's. Its weakest joint allows 2.175 rad/s, 7.5 rad/s² and 3750 rad/s³.
+    # Home is the pose in which DROID's episodes begin.
     joints:
-      panda_joint1: {range: [-2.8973, 2.8973], velocity: 1.5, acceleration: 5, jerk: 125}
-      panda_joint2: {range: [-1.7628, 1.7628], velocity: 1.5, acceleration: 5, jerk: 125}
-      panda_joint3: {range: [-2.8973, 2.8973], velocity: 1.5, acceleration: 5, jerk: 125}
-      panda_joint4: {range: [-3.0718, -0.0698], velocity: 1.5, acceleration: 5, jerk: 125}
-      panda_joint5: {range: [-2.8973, 2.8973], velocity: 1.8, acceleration: 5, jerk: 125}
-      panda_joint6: {range: [-0.0175, 3.7525], velocity: 1.8, acceleration: 5, jerk: 125}
-      panda_joint7: {range: [-2.8973, 2.8973], velocity: 1.8, acceleration: 5, jerk: 125}
+      panda_joint1: {range: [-2.8973, 2.8973], velocity: 1.5, acceleration: 5, jerk: 125, home: 0}
+      panda_joint2: {range: [-1.7628, 1.7628], velocity: 1.5, acceleration: 5, jerk: 125, home: -0.628}
+      panda_joint3: {range: [-2.8973, 2.8973], velocity: 1.5, acceleration: 5, jerk: 125, home: 0}
+      panda_joint4: {range: [-3.0718, -0.0698], velocity: 1.5, acceleration: 5, jerk: 125, home: -2.513}
+      panda_joint5: {range: [-2.8973, 2.8973], velocity: 1.8, acceleration: 5, jerk: 125, home: 0}
+      panda_joint6: {range: [-0.0175, 3.7525], velocity: 1.8, acceleration: 5, jerk: 125, home: 1.885}
+      panda_joint7: {range: [-2.8973, 2.8973], velocity: 1.8, acceleration: 5, jerk: 125, home: 0}
 
 grippers:
   - key: gripper_position
@@ -37,3 +38,4 @@ grippers:
     output: gripper_action
     name: robotiq_gripper_controller/gripper_cmd
     max_effort: 50
+    home: open

@@ -18,14 +18,15 @@ arms:
     controller_name: fr3_arm_controller
     tip_link: fr3_hand_tcp
     # Ranges are Franka's. Its weakest joint allows 2.62 rad/s, 10 rad/s² and 5000 rad/s³.
+    # Home is the pose in which DROID's episodes begin.
     joints:
-      fr3_joint1: {range: [-2.7437, 2.7437], velocity: 1.5, acceleration: 5, jerk: 125}
-      fr3_joint2: {range: [-1.7837, 1.7837], velocity: 1.5, acceleration: 5, jerk: 125}
-      fr3_joint3: {range: [-2.9007, 2.9007], velocity: 1.5, acceleration: 5, jerk: 125}
-      fr3_joint4: {range: [-3.0421, -0.1518], velocity: 1.5, acceleration: 5, jerk: 125}
-      fr3_joint5: {range: [-2.8065, 2.8065], velocity: 1.8, acceleration: 5, jerk: 125}
-      fr3_joint6: {range: [0.5445, 4.5169], velocity: 1.8, acceleration: 5, jerk: 125}
-      fr3_joint7: {range: [-3.0159, 3.0159], velocity: 1.8, acceleration: 5, jerk: 125}
+      fr3_joint1: {range: [-2.7437, 2.7437], velocity: 1.5, acceleration: 5, jerk: 125, home: 0}
+      fr3_joint2: {range: [-1.7837, 1.7837], velocity: 1.5, acceleration: 5, jerk: 125, home: -0.628}
+      fr3_joint3: {range: [-2.9007, 2.9007], velocity: 1.5, acceleration: 5, jerk: 125, home: 0}
+      fr3_joint4: {range: [-3.0421, -0.1518], velocity: 1.5, acceleration: 5, jerk: 125, home: -2.513}
+      fr3_joint5: {range: [-2.8065, 2.8065], velocity: 1.8, acceleration: 5, jerk: 125, home: 0}
+      fr3_joint6: {range: [0.5445, 4.5169], velocity: 1.8, acceleration: 5, jerk: 125, home: 1.885}
+      fr3_joint7: {range: [-3.0159, 3.0159], velocity: 1.8, acceleration: 5, jerk: 125, home: 0}
 
 grippers:
   - key: gripper_position
@@ -37,3 +38,4 @@ grippers:
     name: franka_gripper/gripper_action
     min_interval: 1.0  # It queues goals, and each takes about a second.
     max_effort: 30  # Newtons. Franka says that it presses no less.
+    home: open

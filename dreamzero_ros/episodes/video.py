@@ -1,0 +1,36 @@
+"""Encoding pictures as a video."""
+
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+
+
+def write_video(
+    file: Any,
+    container: str,
+    codec: str,
+    options: Mapping[str, str],
+    rate: float,
+    pictures: Iterable[np.ndarray],
+) -> None:
+    """Write uint8 RGB pictures, all of one even width and height, to a path or a binary file."""
+    with av.open(file, "w", format=container) as output:
+        stream: Any = output.add_stream(
+            codec, Fraction(rate).limit_denominator(1001), options=dict(options)
+        )
+        stream.pix_fmt = "yuv420p"
+        for index, picture in enumerate(pictures):
+            if index == 0:
+                stream.height, stream.width = picture.shape[:2]
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
+            frame.pts = index
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode())
+
+
+def even(size: tuple[int, int]) -> tuple[int, int]:
+    """The nearest smaller size that a video can have, since its colours are kept at half size."""
+    return size[0] // 2 * 2, size[1] // 2 * 2

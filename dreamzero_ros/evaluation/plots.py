@@ -1,0 +1,105 @@
+"""Joints over time, drawn by Matplotlib, for the pages of `evaluate` and `review`."""
+
+import io
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+from dreamzero_ros.evaluation.pages import data_url
+from dreamzero_ros.robot.description import Description
+from dreamzero_ros.schema import ProfileError
+from dreamzero_ros.schema.text import printable
+
+LEFT, RIGHT = 0.075, 0.99
+"""Where the time axis begins and ends, as shares of a plot's width."""
+
+_WIDTH = 11.0
+_PANEL_HEIGHT = 1.25
+"""In inches, like the width."""
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "dreamzero_ros",
+    "font.size": 9,
+    "text.parse_math": False,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "grid.color": "#e4e6ea",
+}
+_UNITS = {"revolute": "rad", "continuous": "rad", "prismatic": "m"}
+
+
+class Pen(NamedTuple):
+    """How a curve is drawn. Curves that coincide stay apart by their widths and dashes."""
+
+    colour: str
+    width: float = 1.5
+    dashes: tuple[float, ...] = ()
+    """The lengths of dashes and of the spaces between them, in widths."""
+
+
+MEASURED = Pen("#aab1ba", 4)
+
+
+class Panel(NamedTuple):
+    """One joint's plot. Each curve is times and values, with NaN where it is broken."""
+
+    unit: str
+    curves: Sequence[tuple[Pen, np.ndarray]]
+
+
+def plot(
+    panels: Mapping[str, Panel],
+    span: tuple[float, float] | None = None,
+    moments: Iterable[tuple[float, str]] = (),
+) -> str:
+    """An SVG's data URL, with one panel under another. `moments` are times, each with a colour."""
+    moments = list(moments)
+    height = _PANEL_HEIGHT * len(panels) + 0.3
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser has fonts that we lack.
+        figure = Figure((_WIDTH, height))
+        figure.subplots_adjust(LEFT, 0.45 / height, RIGHT, 1 - 0.25 / height, hspace=0.62)
+        column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+        for axes, (name, panel) in zip(column, panels.items(), strict=True):
+            axes.set_title(printable(name), loc="left", y=1, pad=3, fontsize=9, fontweight="bold")
+            axes.set_ylabel(panel.unit)
+            axes.locator_params("y", nbins=3)
+            axes.tick_params(labelbottom=True)
+            for pen, curve in panel.curves:
+                style = (0, pen.dashes) if pen.dashes else "-"
+                axes.plot(*curve, color=pen.colour, linewidth=pen.width, linestyle=style)
+            if moments:
+                times, colours = zip(*moments, strict=True)
+                across = axes.get_xaxis_transform()
+                axes.vlines(times, 0, 1, colours, linewidth=0.8, transform=across)
+        column[-1].set_xlabel("time, s")
+        if span:
+            column[-1].set_xlim(span)
+        content = io.BytesIO()
+        figure.savefig(content, format="svg", metadata={"Date": None})
+    return data_url("image/svg+xml", content.getvalue())
+
+
+def joined(curves: Iterable[np.ndarray]) -> np.ndarray:
+    """Several curves as one, which is broken between them."""
+    gap = np.full((2, 1), np.nan)
+    return np.hstack([gap, *(part for curve in curves for part in (curve, gap))])
+
+
+def broken_at_gaps(series: np.ndarray, longest_gap: float) -> np.ndarray:
+    """A series as a curve that draws no line where nothing is known."""
+    return joined(np.split(series, np.flatnonzero(np.diff(series[0]) > longest_gap) + 1, axis=1))
+
+
+def units_of(joints: Iterable[str], urdf: str) -> dict[str, str]:
+    """Each joint's unit. Only a URDF says which it is."""
+    try:
+        described = Description(urdf).joints if urdf else {}
+    except ProfileError:
+        described = {}
+    kinds = {name: joint.kind for name, joint in described.items()}
+    return {name: _UNITS.get(kinds.get(name, ""), "robot's unit") for name in joints}

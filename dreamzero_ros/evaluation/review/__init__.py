@@ -1,0 +1,1 @@
+"""`dreamzero review`: pages on which to watch the trials of a recording."""

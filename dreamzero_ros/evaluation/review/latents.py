@@ -1,0 +1,52 @@
+"""Turning a recording's latents into predicted pictures, with a checkpoint's VAE alone."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+import torch
+
+from dreamzero_ros.episodes.story import Story
+from dreamzero_ros.episodes.trials import RecordedChunk
+from dreamzero_ros.model.loading import choose_devices, fill_vae
+from dreamzero_ros.model.vae import PICTURES_PER_LATENT
+from dreamzero_ros.policy.loading import read_checkpoint
+from dreamzero_ros.policy.views import to_pictures
+from dreamzero_ros.schema import CheckpointError
+from dreamzero_ros.schema.options import ModelOptions
+
+
+def decode_latents(story: Story, options: ModelOptions) -> None:
+    """Give each chunk that has latents its pictures."""
+    profile = story.settings.profile
+    checkpoint = read_checkpoint(options, profile.embodiment, profile.framing)
+    networks = checkpoint.networks
+    device = choose_devices(options.device)[0]
+    fill_vae(networks, checkpoint.tensors, device)
+    count = PICTURES_PER_LATENT * networks.config.backbone.num_frame_per_block
+    for window in _windows([chunk for trial in story.trials for chunk in trial.chunks]):
+        parts = [
+            np.frombuffer(story.spool.get(key), np.float32).reshape(shape)
+            for key, shape in filter(None, (chunk.latents for chunk in window))
+        ]
+        latents = torch.from_numpy(np.concatenate(parts, axis=1))
+        if len(latents) != networks.sizes.vae.channels:
+            raise CheckpointError(f"{story.name} was recorded with another model; give that one")
+        with torch.no_grad():
+            pictures = to_pictures(networks.vae.decode(latents[None].to(device, networks.dtype))[0])
+        for index, picture in enumerate(pictures[1:]):  # The first is what the cameras saw.
+            jpeg = cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes()
+            window[index // count].pictures.append(story.spool.put(jpeg))
+
+
+def _windows(chunks: Sequence[RecordedChunk]) -> Iterator[list[RecordedChunk]]:
+    """The VAE is causal, so a chunk is decoded with all since the last restart."""
+    window: list[RecordedChunk] = []
+    for chunk in chunks:
+        if window and (chunk.restarted or chunk.latents is None):
+            yield window
+            window = []
+        if chunk.latents and (window or chunk.restarted):
+            window.append(chunk)
+    if window:
+        yield window

@@ -1,0 +1,121 @@
+"""A trial's video: the cameras, and beside them what the model predicted for the same moment."""
+
+import io
+import math
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from dreamzero_ros.episodes.reels import SpooledReel
+from dreamzero_ros.episodes.story import Story
+from dreamzero_ros.episodes.trials import RecordedChunk
+from dreamzero_ros.episodes.video import write_video
+from dreamzero_ros.schema import InputError
+
+_CELL = (320, 200)
+"""The width and height into which each camera is fitted."""
+_BACKGROUND = 24
+_STALE_AFTER = 1.0
+"""A picture that is more seconds old is dimmed and says so, or a dead camera would look still."""
+_RATES = (5, 15)
+"""The least and the most frames a second."""
+# Every browser plays VP8, whereas Firefox on Linux has H.264 only if the system does.
+_VP8 = {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "700k", "g": "30"}
+
+
+class Screen:
+    """Composes a trial's pictures for any moment."""
+
+    def __init__(self, story: Story, chunks: Sequence[RecordedChunk]) -> None:
+        self._story = story
+        self._predictions = _schedule(chunks)
+        self._times = [time for time, _ in self._predictions]
+        self._columns = math.ceil(math.sqrt(len(story.reels)))
+        self._rows = math.ceil(len(story.reels) / self._columns)
+        self._size = (self._columns * _CELL[0], self._rows * _CELL[1])
+        self._camera = lru_cache(2 * len(story.reels))(self._fitted_camera)
+        self._prediction = lru_cache(2)(self._fitted_prediction)
+
+    @property
+    def has_predictions(self) -> bool:
+        return bool(self._predictions)
+
+    def cameras(self, time: float) -> np.ndarray:
+        """The newest picture of each camera at this time, in a grid."""
+        cells = [self._cell(reel, time) for reel in self._story.reels.values()]
+        cells += [_blank(_CELL)] * (self._columns * self._rows - len(cells))
+        starts = range(0, len(cells), self._columns)
+        return np.vstack([np.hstack(cells[start : start + self._columns]) for start in starts])
+
+    def video(self, start: float, end: float) -> bytes:
+        """A WebM file, whose time 0 is `start`."""
+        spacings = [np.median(np.diff(r.times)) for r in self._story.reels.values() if r.times[1:]]
+        rate = int(np.clip(round(1 / min(spacings, default=1)), *_RATES))
+        content = io.BytesIO()
+        write_video(content, "webm", "libvpx", _VP8, rate, self._frames(start, end, rate))
+        return content.getvalue()
+
+    def _frames(self, start: float, end: float, rate: int) -> Iterator[np.ndarray]:
+        for index in range(max(1, math.ceil((end - start) * rate))):
+            time = start + (index + 1) / rate  # A frame has all that comes while it is shown.
+            frame = self.cameras(time)
+            if self._predictions:
+                frame = np.hstack([frame, self._prediction(bisect(self._times, time) - 1)])
+            yield frame
+
+    def _cell(self, reel: SpooledReel, time: float) -> np.ndarray:
+        index = bisect(reel.times, time) - 1
+        if index < 0:
+            return _captioned(_blank(_CELL), "no picture")
+        picture = self._camera(reel, index)
+        age = time - reel.times[index]
+        return _captioned(picture // 2, f"{age:.0f} s old") if age > _STALE_AFTER else picture
+
+    def _fitted_camera(self, reel: SpooledReel, index: int) -> np.ndarray:
+        return _letterboxed(lambda: reel.picture(index), _CELL)
+
+    def _fitted_prediction(self, index: int) -> np.ndarray:
+        key = self._predictions[index][1] if index >= 0 else None
+        if key is None:
+            return _captioned(_blank(self._size), "no prediction")
+        return _letterboxed(lambda: self._story.spool.picture(key), self._size)
+
+
+def _schedule(chunks: Sequence[RecordedChunk]) -> list[tuple[float, int | None]]:
+    """From when each predicted picture is shown: as the arm nears the row that it predicts."""
+    if not any(chunk.pictures for chunk in chunks):
+        return []
+    schedule: list[tuple[float, int | None]] = []
+    for chunk in chunks:
+        keys: Sequence[int | None] = chunk.pictures or [None]
+        rows = (np.arange(len(keys)) + 0.5) * chunk.rows / len(keys) if chunk.pictures else [0.0]
+        times = chunk.times_of(np.array(rows)).tolist()
+        while schedule and schedule[-1][0] >= times[0]:  # This chunk took over before that.
+            schedule.pop()
+        schedule += zip(times, keys, strict=True)
+    return schedule
+
+
+def _letterboxed(decode: Callable[[], np.ndarray], size: tuple[int, int]) -> np.ndarray:
+    cell = _blank(size)
+    with suppress(InputError):
+        picture = decode()
+        scale = min(size[0] / picture.shape[1], size[1] / picture.shape[0])
+        width, height = (max(1, round(scale * side)) for side in picture.shape[1::-1])
+        left, top = (size[0] - width) // 2, (size[1] - height) // 2
+        cell[top : top + height, left : left + width] = cv2.resize(picture, (width, height))
+        return cell
+    return _captioned(cell, "damaged picture")
+
+
+def _blank(size: tuple[int, int]) -> np.ndarray:
+    return np.full((size[1], size[0], 3), _BACKGROUND, np.uint8)
+
+
+def _captioned(picture: np.ndarray, text: str) -> np.ndarray:
+    font = cv2.FONT_HERSHEY_SIMPLEX
+    return cv2.putText(picture, text, (10, 28), font, 0.7, (255, 255, 255), 1, cv2.LINE_AA)

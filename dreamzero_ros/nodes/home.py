@@ -1,0 +1,46 @@
+"""The service that sends the arm home."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.node import Node
+from rclpy.task import Future
+from std_srvs.srv import Trigger
+
+from dreamzero_ros.motion.homing import Homing
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.schema import DreamZeroError
+
+
+class HomeService:
+    """Answers each call when the arm is home, or has given up. The node runs on meanwhile."""
+
+    def __init__(self, node: Node, begin: Callable[[], Homing]) -> None:
+        """`begin` sets the arm on its way, or raises a DreamZeroError."""
+        self._begin = begin
+        self._waiting: list[tuple[Homing, Future]] = []
+        # In the default group, a call that waits would keep the timers and the stop from running.
+        group = ReentrantCallbackGroup()
+        node.create_service(Trigger, names.HOME, self._respond, callback_group=group)
+
+    def update(self) -> None:
+        """Answer the calls whose homing has ended."""
+        waiting = self._waiting
+        self._waiting = [(homing, ended) for homing, ended in waiting if not homing.ended]
+        for homing, ended in waiting:
+            if homing.ended:
+                ended.set_result(homing.problem)
+
+    async def _respond(self, _: Any, response: Any) -> Any:
+        ended = Future()
+        try:
+            homing = self._begin()
+        except DreamZeroError as error:
+            problem = str(error)
+        else:
+            self._waiting.append((homing, ended))
+            problem = await ended
+        response.success = not problem
+        response.message = problem or "the arm is home"
+        return response

@@ -1,0 +1,147 @@
+"""The results of a plan so far, which are on the disk after every change."""
+
+import fcntl
+import random
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.files import replacing
+from dreamzero_ros.schema.options import LoadingOptions
+from dreamzero_ros.schema.parameters import Value, parameters_of
+from dreamzero_ros.schema.trial import Grade
+from dreamzero_ros.trials.plan import TrialPlan
+
+FILE_NAME = "results.json"
+
+_SET_UP = ("robot", "simulated", *parameters_of(LoadingOptions))
+"""The parameters that must not change within one plan's trials."""
+
+
+class Trial(BaseModel):
+    """One place in the order. Every variant has one trial in each scene."""
+
+    number: int
+    scene: int
+    instruction: str
+    variant: str
+
+
+class Performance(BaseModel):
+    """How one run of the robot went, as far as the nodes can tell."""
+
+    ended_by: str = "an interruption"
+    fault: str = ""
+    seconds: float | None = None
+    executed: bool = False
+    """Whether the arm began any chunk."""
+    latencies: list[float] = []
+    episode_id: int = 0
+    """It finds the run in a recording."""
+
+
+class Attempt(Performance):
+    """One try at a trial. It is void until it gets a verdict, so a kill leaves it void."""
+
+    trial: int
+    began: str
+    verdict: Grade = "void"
+    judge: Literal["nobody", "operator", "topic", "rule"] = "nobody"
+    note: str = ""
+
+
+class Results(BaseModel):
+    """The content of results.json."""
+
+    version: Literal[1] = 1
+    plan: TrialPlan
+    seed: int
+    order: list[Trial]
+    parameters: dict[str, Value] = {}
+    """The nodes' parameters before the first trial. Variants differ from these."""
+    attempts: list[Attempt] = []
+
+    @classmethod
+    def begin(cls, plan: TrialPlan) -> "Results":
+        """Draw the order. Each scene has all variants, so that drift favours none of them."""
+        seed = secrets.randbelow(10**9) if plan.seed is None else plan.seed
+        generator = random.Random(seed)
+        scenes = [instruction for instruction in plan.instructions for _ in range(plan.trials)]
+        order: list[Trial] = []
+        for scene, instruction in enumerate(scenes, 1):
+            for variant in generator.sample(list(plan.variants), len(plan.variants)):
+                number = len(order) + 1
+                order.append(
+                    Trial(number=number, scene=scene, instruction=instruction, variant=variant)
+                )
+        return cls(plan=plan, seed=seed, order=order)
+
+    def trial_of(self, attempt: Attempt) -> Trial:
+        return self.order[attempt.trial - 1]
+
+    def counted(self) -> dict[int, Attempt]:
+        """The attempt that counts for each trial that has one, by the trial's number."""
+        return {attempt.trial: attempt for attempt in self.attempts if attempt.verdict != "void"}
+
+    def next_trial(self) -> Trial | None:
+        counted = self.counted()
+        return next((trial for trial in self.order if trial.number not in counted), None)
+
+    def note_parameters(self, parameters: Mapping[str, Value]) -> None:
+        """Keep the nodes' parameters the first time, and later refuse another model or robot."""
+        self.parameters = self.parameters or dict(parameters)
+        before = self.parameters
+        differing = [
+            name for name in _SET_UP if name in before and before[name] != parameters[name]
+        ]
+        if differing:
+            values = listing(f"{name}:={before[name]}" for name in differing)
+            raise DreamZeroError(
+                f"these trials began with {values}; start the nodes so, or give another --out"
+            )
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / FILE_NAME) as draft:
+            draft.write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
+
+
+def read_results(folder: Path, plan: TrialPlan) -> Results:
+    """The results in a folder, or new ones if it has none."""
+    path = folder / FILE_NAME
+    if not path.exists():
+        return Results.begin(plan)
+    try:
+        results = Results.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise DreamZeroError(
+            f"{path} is damaged, or from a later release ({place}: {problem['msg']})"
+        ) from None
+    changed = [key for key, value in plan if getattr(results.plan, key) != value]
+    if changed and not results.attempts:
+        return Results.begin(plan)
+    if changed:
+        raise DreamZeroError(
+            f"the plan's {listing(changed)} changed after the trials in {folder} began; "
+            "undo that to go on, or give another --out"
+        )
+    return results
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep any second run out of it. A kill gives it up."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DreamZeroError(f"another `dreamzero trials` is using {folder}; end it") from None
+        yield
