@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(".part", f".{out.name}.", out.parent) as scratch:
         draft = Path(scratch, out.name)
         writer = DataSetWriter(draft, size)
-        for source, is_recording in tqdm(sources.items(), unit=" sources", delay=2):
+        for source, is_recording in tqdm(sources.items(), unit=" sources", disable=None):
             read = _takes_of_recording if is_recording else _takes_of_bag
             try:
                 for take in read(source, arguments, partial(notify, source)):

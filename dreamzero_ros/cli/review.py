@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         for path in recording_files(arguments.recording):
             with open_story(path) as story:
                 had_latents |= _decode_any_latents(story, arguments)
-                for _ in tqdm(book.add(story), path.name, len(story.trials), delay=2):
+                for _ in tqdm(book.add(story), path.name, len(story.trials), disable=None):
                     pass
         if not book.entries:
             raise DreamZeroError(f"{arguments.recording} holds no trial; give the policy a task")

@@ -15,7 +15,7 @@ from dreamzero_ros.episodes.commands import series_of
 from dreamzero_ros.episodes.reels import Spool, SpooledReel
 from dreamzero_ros.episodes.trials import Mark, RecordedChunk, RecordedTrial
 from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.reports import MotionState
+from dreamzero_ros.schema.reports import GOING_HOME, MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.sensing.topics import COMPRESSED_IMAGE, JOINT_STATE
@@ -61,6 +61,8 @@ class Story:
         self.reels = {view: SpooledReel(self.spool) for view in settings.profile.camera_topics}
         self.trials: list[RecordedTrial] = []
         self.marks: list[Mark] = []
+        self._homings: list[float] = []
+        """When the arm set out for home."""
         self._bag = bag
         self._clock = _OnwardClock(bag.span[0], 1 + settings.profile.timeouts.sensing)
         self._samples = {topic: defaultdict[str, Any](list) for topic in _CURVES}
@@ -77,6 +79,13 @@ class Story:
         self.warnings = bag.warnings
         self._mark_grips()
         self.marks.sort()
+
+    def aftermath_end(self, trial: RecordedTrial) -> float:
+        """Until when the pictures show what came of a trial, and not yet the next thing."""
+        later_trials = [other.start for other in self.trials if other.start > trial.start]
+        later_homings = [time for time in self._homings if time >= trial.end]
+        filmed_until = trial.end + recording.AFTERMATH / SECOND
+        return max(trial.end, min(filmed_until, self.end, *later_trials, *later_homings))
 
     def _read(self) -> None:
         # Version 1 has no pictures but the model's own.
@@ -147,6 +156,8 @@ class Story:
         time = self._clock.advance(status)
         if self._motion:
             self.marks += _marks_between(self._motion, status, time)
+        if status.reason == GOING_HOME and not (self._motion and self._motion.reason == GOING_HOME):
+            self._homings.append(time)
         self._motion = status
         chunk = self._chunks.get(recording.chunk_name(status.episode_id, status.sequence))
         if chunk is None:

@@ -23,8 +23,8 @@ from dreamzero_ros.sensing.topics import INSTRUCTION, TEXT
 _LEAST_ROWS = 2
 _ROUNDING = 1e-6
 """Seconds by which two times may differ and still be the same."""
-_REPEATS_IGNORED = 0.05
-"""Jitter alone makes about this share of a camera's rows repeat a picture."""
+_REPEATS_IGNORED = 0.2
+"""Jitter alone makes up to this share of the rows repeat a sample."""
 
 Series = Mapping[str, np.ndarray]
 
@@ -244,12 +244,11 @@ def _actions(
 
 
 def _covered(stamps: np.ndarray, times: np.ndarray, max_gap: float, period: float) -> np.ndarray:
-    """Whether each time has a sample of its own, or lies between two that are near each other."""
+    """Whether each time is as near to a sample as is usual, or lies between two without a gap."""
     distance = abs(stamps[nearest(stamps, times)] - times)
-    spacing = min(float(np.median(np.diff(stamps))), max_gap)
+    spacing = min(float(np.median(np.diff(stamps))), max_gap / 2)
     between = np.isfinite(sampled(np.array([stamps, stamps]), times, max_gap + _ROUNDING))
-    just_after = (times > stamps[-1]) & (distance <= spacing)
-    return between | just_after | (distance <= period / 2)
+    return between | (distance <= max(spacing, period / 2))
 
 
 def _runs(flags: np.ndarray) -> list[tuple[int, int]]:

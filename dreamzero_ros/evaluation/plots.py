@@ -11,11 +11,14 @@ from matplotlib.figure import Figure
 
 from dreamzero_ros.evaluation.pages import data_url
 from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import ProfileError
 from dreamzero_ros.schema.text import printable
 
 LEFT, RIGHT = 0.075, 0.99
 """Where the time axis begins and ends, as shares of a plot's width."""
+OWN_UNIT = "as recorded"
+"""In place of a unit that is not known."""
 
 _WIDTH = 11.0
 _PANEL_HEIGHT = 1.25
@@ -30,6 +33,8 @@ _STYLE: Any = {
     "grid.color": "#e4e6ea",
 }
 _UNITS = {"revolute": "rad", "continuous": "rad", "prismatic": "m"}
+_MOST_RADIANS = 4 * np.pi
+"""A joint with a wider range has a driver that speaks degrees or steps."""
 
 
 class Pen(NamedTuple):
@@ -95,11 +100,15 @@ def broken_at_gaps(series: np.ndarray, longest_gap: float) -> np.ndarray:
     return joined(np.split(series, np.flatnonzero(np.diff(series[0]) > longest_gap) + 1, axis=1))
 
 
-def units_of(joints: Iterable[str], urdf: str) -> dict[str, str]:
-    """Each joint's unit. Only a URDF says which it is."""
+def units_of(profile: Profile, urdf: str) -> dict[str, str]:
+    """Each joint's unit. Only a URDF tells radians from metres."""
     try:
         described = Description(urdf).joints if urdf else {}
     except ProfileError:
         described = {}
-    kinds = {name: joint.kind for name, joint in described.items()}
-    return {name: _UNITS.get(kinds.get(name, ""), "robot's unit") for name in joints}
+    units = dict.fromkeys(profile.joint_names, OWN_UNIT)
+    for name, joint in profile.driven_joints.items():
+        if max(map(abs, joint.range or ())) <= _MOST_RADIANS:
+            kind = described[name].kind if name in described else ""
+            units[name] = _UNITS.get(kind, "rad or m")
+    return units

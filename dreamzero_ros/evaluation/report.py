@@ -131,5 +131,5 @@ def _plot(section: Sequence[_Shown]) -> str:
                 column = run.joints.index(joint)
                 chunks = (np.array([o.times, o.predicted[:, column]]) for o in run.outcomes)
                 curves.append((pen, plots.joined(chunks)))
-        panels[joint] = Panel(first.units[joint], curves)
+        panels[joint] = Panel(first.units.get(joint, plots.OWN_UNIT), curves)
     return plots.plot(panels)

@@ -64,7 +64,7 @@ class Run:
         known = {*binding.profile.joint_names, *truth.series}
         self.joints = [name for name in binding.columns if name in known]
         """The columns that are compared: joints, and any others that the source has values for."""
-        self.units = units_of(self.joints, source.urdf(binding.profile) if illustrated else "")
+        self.units = units_of(binding.profile, source.urdf(binding.profile) if illustrated else "")
         self._commanded = truth.commanded
         self._columns = [binding.columns.index(name) for name in self.joints]
         self._weights = _weights(binding, self.joints)

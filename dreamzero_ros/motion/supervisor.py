@@ -16,7 +16,13 @@ from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, InputError, ProfileError
 from dreamzero_ros.schema.options import ExecutionOptions
-from dreamzero_ros.schema.reports import JointChunk, MotionReport, MotionState, PolicyReport
+from dreamzero_ros.schema.reports import (
+    GOING_HOME,
+    JointChunk,
+    MotionReport,
+    MotionState,
+    PolicyReport,
+)
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _FUTURE_SLACK = SECOND // 2
@@ -272,7 +278,7 @@ class Supervisor:
         execution = self.execution
         if self._homeward:
             state = MotionState.MOVING
-            reason = "going home"
+            reason = GOING_HOME
         elif self.armed and execution is not None:
             state, reason = armed_state(execution, self._policy.instruction, now)
         elif self._faulted:

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -58,9 +57,8 @@ class Book:
         self._runs[story.name] = changed(options, PolicyNodeOptions)
         self.notices += story.warnings
         shown: set[Mark] = set()
-        next_starts = [trial.start for trial in story.trials[1:]] + [math.inf]
-        for trial, next_start in zip(story.trials, next_starts, strict=False):
-            sections = TrialSections(story, trial, next_start)
+        for trial in story.trials:
+            sections = TrialSections(story, trial)
             number = len(self.entries) + 1
             title = f"Trial {trial.notice.trial}" if trial.notice else f"Task {number}"
             parts = [self._place(*part) for part in sections.parts(f"t{number}", title)]

@@ -23,7 +23,7 @@ _STALE_AFTER = 1.0
 """A picture that is more seconds old is dimmed and says so, or a dead camera would look still."""
 _RATES = (5, 15)
 """The least and the most frames a second."""
-# Every browser plays VP8, whereas Firefox on Linux has H.264 only if the system does.
+# VP8 needs no licence, so a browser does not depend on the system for it, as it may for H.264.
 _VP8 = {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "700k", "g": "30"}
 
 

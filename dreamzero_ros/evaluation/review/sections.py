@@ -6,14 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from dreamzero_ros.episodes.recording import AFTERMATH
 from dreamzero_ros.episodes.story import Story
 from dreamzero_ros.episodes.trials import Mark, RecordedTrial
 from dreamzero_ros.evaluation import plots
 from dreamzero_ros.evaluation.pages import at_width, data_url, jpeg_url, render
 from dreamzero_ros.evaluation.plots import Panel, Pen
 from dreamzero_ros.evaluation.review.screen import Screen
-from dreamzero_ros.schema.time import SECOND
 
 PART_SECONDS = 120.0
 """A longer trial is shown in parts, so that single chunks can still be made out in its plots."""
@@ -37,12 +35,11 @@ _THUMBNAIL_WIDTH = 300
 class TrialSections:
     """Makes the HTML for one trial. On the page, times count from the trial's start."""
 
-    def __init__(self, story: Story, trial: RecordedTrial, next_start: float) -> None:
+    def __init__(self, story: Story, trial: RecordedTrial) -> None:
         self._story = story
         self._trial = trial
         self._screen = Screen(story, trial.chunks)
-        end = min(trial.end + AFTERMATH / SECOND, max(next_start, trial.end), story.end)
-        self._end = max(end, trial.start + 0.1)
+        self._end = max(story.aftermath_end(trial), trial.start + 0.1)
         self.marks = [mark for mark in story.marks if trial.start <= mark.time <= self._end]
 
     def last_picture(self) -> str:
@@ -66,7 +63,7 @@ class TrialSections:
             for time, kind, text in self.marks
             if start <= time <= end
         ]
-        units = plots.units_of(self._story.settings.profile.joint_names, self._story.urdf)
+        units = plots.units_of(self._story.settings.profile, self._story.urdf)
         panels = {name: Panel(unit, self._curves(name, start, end)) for name, unit in units.items()}
         moments = [(mark.time, _COLOURS[mark.kind]) for mark in marks]
         return render(

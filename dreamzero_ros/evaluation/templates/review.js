@@ -13,6 +13,13 @@ for (const section of document.querySelectorAll("section")) {
     draw();
     if (!video.paused) requestAnimationFrame(follow);
   };
+  // The browser's own controls would cover the lower cameras.
+  const play = section.querySelector(".play");
+  const toggle = () => (video.paused ? video.play() : video.pause());
+  play.addEventListener("click", toggle);
+  video.addEventListener("click", toggle);
+  video.addEventListener("pause", () => (play.textContent = "Play"));
+  video.addEventListener("play", () => (play.textContent = "Pause"));
   video.addEventListener("play", follow);
   video.addEventListener("timeupdate", draw);
 
@@ -36,6 +43,7 @@ const loadChosen = () => {
   for (const video of document.querySelectorAll("video")) {
     const preload = `#${video.closest("section").id}` === location.hash ? "auto" : "none";
     if (video.preload !== preload) {
+      video.pause();
       video.preload = preload;
       video.load();
     }
