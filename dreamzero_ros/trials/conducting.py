@@ -111,7 +111,7 @@ class Conductor:
     def _judge_leftover(self) -> None:
         """Ask about a run that had ended, and had no verdict yet, when the last process did."""
         for attempt in self._results.attempts[-1:]:
-            if attempt.judge == "nobody" and attempt.seconds is not None:
+            if self._console.attended and attempt.judge == "nobody" and attempt.seconds is not None:
                 self._console.say(f"Trial {attempt.trial} was run, but has no verdict yet.")
                 self._judge(attempt)
 

@@ -28,6 +28,7 @@ class Console:
         self._descriptor = descriptor
         self._decoder = codecs.getincrementaldecoder(sys.getdefaultencoding())("replace")
         self._signalled = False
+        self._editing = False
         if descriptor is not None:
             if not os.isatty(descriptor):
                 raise DreamZeroError(
@@ -37,9 +38,11 @@ class Console:
             self._usual_mode = termios.tcgetattr(descriptor)
             tty.setcbreak(descriptor)
             stack.callback(self._restore)
+            # After Ctrl-Z the shell leaves its own mode, in which a stop would wait for Enter.
+            _handle(signal.SIGCONT, self._take_single_keys, stack)
         # An exception from a handler could strike anywhere, such as in the request to stop.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            stack.callback(signal.signal, number, signal.signal(number, self._on_signal))
+            _handle(number, self._on_signal, stack)
 
     @property
     def attended(self) -> bool:
@@ -95,11 +98,17 @@ class Console:
 
     @contextmanager
     def _usual_editing(self) -> Iterator[None]:
-        assert self._descriptor is not None
+        self._editing = True
         self._restore()
         try:
             yield
         finally:
+            self._editing = False
+            self._take_single_keys()
+
+    def _take_single_keys(self, *_: object) -> None:
+        assert self._descriptor is not None
+        if not self._editing:
             with suppress(termios.error):
                 tty.setcbreak(self._descriptor)
 
@@ -110,3 +119,7 @@ class Console:
 
     def _on_signal(self, *_: object) -> None:
         self._signalled = True
+
+
+def _handle(number: int, handler: Callable[..., None], stack: ExitStack) -> None:
+    stack.callback(signal.signal, number, signal.signal(number, handler))

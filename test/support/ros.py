@@ -33,7 +33,7 @@ KINDS = {kind.__name__: kind for kind in (CompressedImage, Image, JointState, St
 POLICY_NODE = "dreamzero"
 MOTION_NODE = "dreamzero_motion"
 
-_MOTION_SERVICES = ("dreamzero/arm", "dreamzero/stop")
+_MOTION_SERVICES = ("dreamzero/arm", "dreamzero/stop", "dreamzero/home")
 _START_SECONDS = 120
 """The time-out for whatever has to wait until a node has started and loaded its model."""
 

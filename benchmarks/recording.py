@@ -1,0 +1,78 @@
+"""Whether a full recording delays a chunk: the node's latency with and without, in turns."""
+
+import argparse
+import subprocess
+import sys
+
+import numpy as np
+from dreamzero_ros.msg import ActionChunk
+from rcl_interfaces.srv import SetParametersAtomically
+from rclpy.parameter import Parameter
+from std_msgs.msg import String
+
+from dreamzero_ros import demo
+from dreamzero_ros.nodes.support import names
+from dreamzero_ros.nodes.support.isolation import isolate
+from support.ros import MotionWorld
+
+WINDOW = 4
+RECORDINGS = {
+    "none": {"record": "", "record_cameras": False, "record_video": "none"},
+    "latents": {"record_cameras": True, "record_video": "latents"},
+    "pictures": {"record_cameras": True, "record_video": "pictures"},
+}
+
+
+def reconfigure(world: MotionWorld, settings: dict[str, object]) -> None:
+    """One process runs every kind of recording, so that nothing else differs."""
+    for transition in ("deactivate", "cleanup"):
+        assert world.change_state(names.POLICY_NODE, transition)
+    parameters = [Parameter(name, value=value).to_parameter_msg() for name, value in settings.items()]
+    request = SetParametersAtomically.Request(parameters=parameters)
+    service = f"{names.POLICY_NODE}/set_parameters_atomically"
+    assert world.call(service, SetParametersAtomically, request).result.successful
+    for transition in ("configure", "activate"):
+        assert world.change_state(names.POLICY_NODE, transition)
+    world.wait(lambda: world.diagnostic(names.POLICY_NODE) == "waiting for an instruction")
+    world.wait_until_discovered_by(names.POLICY_NODE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--robot", default="demo", help="any other is not armed")
+    parser.add_argument("--checkpoint", default=demo.CHECKPOINT)
+    arguments = parser.parse_args()
+    isolate()
+    latencies = {kind: [] for kind in RECORDINGS}
+    with MotionWorld() as world:
+        sim = ["sim", "--robot", arguments.robot, "--namespace", world.namespace]
+        simulator = world.enter_context(subprocess.Popen([sys.executable, "-m", "dreamzero_ros", *sim]))
+        world.callback(simulator.terminate)
+        world.start("motion-node", robot=arguments.robot, simulated=True)
+        world.start("policy-node", robot=arguments.robot, checkpoint=arguments.checkpoint)
+        chunks = world.listen(ActionChunk, names.ACTION_CHUNK)
+        instruction = world.node.create_publisher(String, "instruction", 1)
+        world.wait(lambda: world.state(names.POLICY_NODE) == "active", 600)
+        for turn in range(arguments.rounds):
+            for kind in np.roll(list(RECORDINGS), turn):
+                reconfigure(world, {"record": str(world.folder / "recordings")} | RECORDINGS[kind])
+                if arguments.robot == "demo":
+                    world.arm_robot()
+                    world.call(names.HOME)
+                chunks.clear()
+                instruction.publish(String(data=demo.INSTRUCTION))
+                world.wait(lambda: len(chunks) > WINDOW, 600)
+                # The first chunk has nothing before it to record, and reads the instruction.
+                latencies[kind].append(np.mean([c.inference_time for c in chunks[1 : WINDOW + 1]]))
+                assert "recording has ended" not in world.diagnostic(names.POLICY_NODE)
+                world.call(names.STOP)
+    plain = np.array(latencies.pop("none"))
+    print(f"Without a recording, a window's mean latency has a median of {np.median(plain):.3f} s.")
+    for kind, means in latencies.items():
+        low, median, high = np.percentile(means / plain, [25, 50, 75])
+        print(f"With the cameras and {kind}: × {median:.3f} (quartiles {low:.3f} and {high:.3f})")
+
+
+if __name__ == "__main__":
+    main()

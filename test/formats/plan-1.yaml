@@ -1,0 +1,9 @@
+version: 1
+instructions:
+  - touch the red block
+trials: 1
+time_limit: 20
+seed: 5
+variants:
+  usual:
+  quick: {quality: fast, guidance: 1}
