@@ -1,8 +1,6 @@
 """Whether a full recording delays a chunk: the node's latency with and without, in turns."""
 
 import argparse
-import subprocess
-import sys
 
 import numpy as np
 from dreamzero_ros.msg import ActionChunk
@@ -27,7 +25,9 @@ def reconfigure(world: MotionWorld, settings: dict[str, object]) -> None:
     """One process runs every kind of recording, so that nothing else differs."""
     for transition in ("deactivate", "cleanup"):
         assert world.change_state(names.POLICY_NODE, transition)
-    parameters = [Parameter(name, value=value).to_parameter_msg() for name, value in settings.items()]
+    parameters = [
+        Parameter(name, value=value).to_parameter_msg() for name, value in settings.items()
+    ]
     request = SetParametersAtomically.Request(parameters=parameters)
     service = f"{names.POLICY_NODE}/set_parameters_atomically"
     assert world.call(service, SetParametersAtomically, request).result.successful
@@ -46,9 +46,7 @@ def main() -> None:
     isolate()
     latencies = {kind: [] for kind in RECORDINGS}
     with MotionWorld() as world:
-        sim = ["sim", "--robot", arguments.robot, "--namespace", world.namespace]
-        simulator = world.enter_context(subprocess.Popen([sys.executable, "-m", "dreamzero_ros", *sim]))
-        world.callback(simulator.terminate)
+        world.start_simulator(arguments.robot)
         world.start("motion-node", robot=arguments.robot, simulated=True)
         world.start("policy-node", robot=arguments.robot, checkpoint=arguments.checkpoint)
         chunks = world.listen(ActionChunk, names.ACTION_CHUNK)

@@ -39,6 +39,10 @@ class BagSource:
     def settings(self) -> RecordedSettings | None:
         return recording.read_settings(self._bag)
 
+    @cached_property
+    def sampling_varies(self) -> bool:
+        return self.settings is not None and recording.sampling_varies(self._bag, self.settings)
+
     def calls(self, binding: Binding, instruction: str | None, notify: Notify) -> Calls:
         try:
             if self.settings:

@@ -11,7 +11,7 @@ from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.options import PolicyNodeOptions, SamplingOptions
-from dreamzero_ros.schema.parameters import changed
+from dreamzero_ros.schema.parameters import changed, parameters_of
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.capture import Capture
@@ -106,6 +106,18 @@ def read_settings(bag: Bag) -> RecordedSettings | None:
     if any((s.profile, s.sampling) != (found[0].profile, found[0].sampling) for s in found):
         raise InputError(f"{bag.path} holds runs with different settings; give one of its files")
     return found[0] if found else None
+
+
+def sampling_varies(bag: Bag, first: RecordedSettings) -> bool:
+    """Whether any call of a recording was sampled otherwise than the node began."""
+    names = parameters_of(SamplingOptions)
+    for _, message, _ in bag.messages({OBSERVATION: TEXT}):
+        settings = parse_json(Observed, message, bag).settings
+        if settings is None:  # Version 1 has none, and never varies.
+            continue
+        if {name: value for name, value in settings.items() if name in names} != first.sampling:
+            return True
+    return False
 
 
 def read_captures(bag: Bag, binding: Binding) -> Iterator[Capture]:

@@ -31,6 +31,10 @@ class Source(Protocol):
     def settings(self) -> RecordedSettings | None:
         """How the policy was set up, if this is a recording of it."""
 
+    @property
+    def sampling_varies(self) -> bool:
+        """Whether the policy's sampling was changed while it was recorded."""
+
     def calls(self, binding: Binding, instruction: str | None, notify: Notify) -> Calls:
         """Yield at least one call, or raise InputError. `instruction` replaces its own."""
 

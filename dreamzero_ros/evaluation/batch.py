@@ -70,9 +70,8 @@ class Replay:
         """A recording's settings may change between episodes. Version 1 has only the first."""
         first = self.source.settings.sampling if self.source.settings else {}
         recorded = first if capture.settings is None else capture.settings
-        sampling = self._batch.setup.sampling_for(recorded)
-        self.engine.set_sampling(sampling)
-        if sampling != self._batch.setup.sampling_for(first):
+        self.engine.set_sampling(self._batch.setup.sampling_for(recorded))
+        if self.source.sampling_varies:
             self.notify("the sampling settings changed during the recording, and are followed")
 
 

@@ -28,7 +28,7 @@ class Setup(NamedTuple):
     remark: str = ""
     """What had to be assumed, for the user."""
     sampling_flags: Mapping[str, Any] | None = None
-    """For recordings, the flags that take the place of what each call was recorded with."""
+    """If a recording's sampling varies, the flags that take the place of each call's."""
 
     def binding(self) -> Binding:
         return Binding(self.profile, self.model.describe(), self.model.training_data().rotations)
@@ -60,6 +60,8 @@ class Setup(NamedTuple):
     @property
     def lossless(self) -> bool:
         """Whether no approximation was asked for. A small GPU or a server may still make one."""
+        if self.sampling_flags:
+            return False
         if isinstance(self.model, RemoteModel):
             return self.model.sampling == {"quality": "lossless"}
         options = self.model.options
@@ -80,9 +82,11 @@ class Setup(NamedTuple):
             return cls._of_data_set(episodes[0], flags)
         kinds = {repr(source.settings): source.settings for source in sources}
         first, *others = (cls._of_robot(recorded, flags) for recorded in kinds.values())
-        if any((other.profile, other.model) != (first.profile, first.model) for other in others):
+        if any(other != first for other in others):
             raise DreamZeroError("the bags were recorded with different settings; give each alone")
-        return next((each for each in others if each.sampling_flags), first)
+        if any(source.sampling_varies for source in sources):
+            return first._replace(sampling_flags=_sampling_flags(flags))
+        return first
 
     @classmethod
     def _of_robot(cls, recorded: RecordedSettings | None, flags: Mapping[str, Any]) -> "Setup":
@@ -92,10 +96,10 @@ class Setup(NamedTuple):
             profile = load_profile(flags["robot"] or NodeOptions.robot)
         given = {name: flags[name] for name in ("embodiment", "prompt") if flags[name]}
         profile = profile.model_copy(update=given)
-        sampling = {name: flags[name] for name in parameters_of(SamplingOptions)}
-        values = {**flags, **_or_recorded(sampling, recorded.sampling if recorded else {})}
-        model = choose_model(from_values(EngineOptions, values), profile)
-        return cls(profile, model, sampling_flags=sampling if recorded else None)
+        sampling = _or_recorded(_sampling_flags(flags), recorded.sampling if recorded else {})
+        return cls(
+            profile, choose_model(from_values(EngineOptions, {**flags, **sampling}), profile)
+        )
 
     @classmethod
     def _of_data_set(cls, episode: DataSetEpisode, flags: Mapping[str, Any]) -> "Setup":
@@ -112,6 +116,10 @@ class Setup(NamedTuple):
             )
         profile = profile_for(episode.data_set, model.describe(), model.training_data())
         return cls(profile, model, remark)
+
+
+def _sampling_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: flags[name] for name in parameters_of(SamplingOptions)}
 
 
 def _or_recorded(flags: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from dreamzero_ros.schema import DreamZeroError, Observation
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.options import PolicyNodeOptions, RecordingOptions
 from dreamzero_ros.schema.parameters import changed
-from dreamzero_ros.schema.reports import JointChunk
+from dreamzero_ros.schema.reports import RECORDING_ENDED, JointChunk
 from dreamzero_ros.schema.trial import MAX_NOTICE_LENGTH
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.observer import Observer
@@ -70,7 +70,7 @@ class Telemetry:
     def problem(self) -> str:
         """Why the recording has ended early, or ""."""
         problem = self._recorder and self._recorder.writer.problem
-        return f"the recording has ended: {problem}" if problem else ""
+        return f"{RECORDING_ENDED}: {problem}" if problem else ""
 
     def on_chunk(
         self,

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.action import ActionClient
 from rclpy.parameter import Parameter, parameter_value_to_python
@@ -29,7 +30,7 @@ from dreamzero_ros.schema.options import (
     PolicyNodeOptions,
 )
 from dreamzero_ros.schema.parameters import Value, parameters_of
-from dreamzero_ros.schema.reports import APPLYING_SETTINGS, MotionState
+from dreamzero_ros.schema.reports import APPLYING_SETTINGS, RECORDING_ENDED, MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.trials.results import Performance
@@ -59,6 +60,8 @@ class RosRobot:
         node.create_subscription(ActionChunk, names.ACTION_CHUNK, self._on_chunk, 10)
         self._verdicts = deque[str](maxlen=100)
         self._judge = AdaptiveQosSubscription(node, String, names.VERDICT, self._on_verdict, 10)
+        self._recording_problem = ""
+        node.create_subscription(DiagnosticArray, names.DIAGNOSTICS, self._on_diagnostics, 10)
         latched = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._notices = node.create_publisher(String, names.TRIAL, latched)
         self._triggers = {
@@ -124,6 +127,9 @@ class RosRobot:
         self._judge.refresh()
         self._notices.publish(String(data=notice.model_dump_json()))
 
+    def recording_problem(self) -> str:
+        return self._recording_problem
+
     def has_judge(self) -> bool:
         node = self._caller.node
         topic = node.resolve_topic_name(names.VERDICT)
@@ -172,6 +178,13 @@ class RosRobot:
 
     def _on_chunk(self, chunk: ActionChunk) -> None:
         self._latencies.append(round(chunk.inference_time, 4))
+
+    def _on_diagnostics(self, diagnostics: DiagnosticArray) -> None:
+        policy_node = self._caller.node.resolve_topic_name(names.POLICY_NODE).lstrip("/")
+        for status in diagnostics.status:
+            if status.name == policy_node:
+                _, words, cause = status.message.partition(RECORDING_ENDED)
+                self._recording_problem = words + cause
 
     def _on_verdict(self, message: String) -> None:
         self._verdicts.append(message.data)

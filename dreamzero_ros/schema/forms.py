@@ -93,6 +93,7 @@ class Form:
         try:
             return kind.model_validate(content)
         except ValidationError as error:
+            name_of_whole = (kind.model_config.get("title") or kind.__name__).lower()
             problems = []
             for problem in error.errors():
                 if problem["type"] == "too_short" and problem["input"]:
@@ -101,7 +102,7 @@ class Form:
                 message = explain(problem)
                 unknown = re.match(r"unknown key '(.*?)'", message)
                 line = self._line((*place, unknown[1]) if unknown else place or message.split()[:1])
-                name = ".".join(map(str, place)) or kind.__name__.lower()
+                name = ".".join(map(str, place)) or name_of_whole
                 problems.append(f"line {line}: {name}: {message}")
             raise self._error(f"{self._origin}, " + "\n  ".join(problems[:8])) from None
 

@@ -7,6 +7,8 @@ import numpy as np
 
 APPLYING_SETTINGS = "it is applying new settings"
 """The policy node's problem from a change of its parameters until it is ready with them."""
+RECORDING_ENDED = "the recording has ended"
+"""How the policy node's diagnostics begin to say why it records no more."""
 GOING_HOME = "going home"
 """The motion node's reason for moving while it does that."""
 

@@ -38,6 +38,9 @@ class Robot(Protocol):
 
     def announce(self, notice: TrialNotice) -> None: ...
 
+    def recording_problem(self) -> str:
+        """Why the policy node's recording has ended early, or ""."""
+
     def has_judge(self) -> bool:
         """Whether anything publishes verdicts."""
 
@@ -76,9 +79,12 @@ class Conductor:
         try:
             self._try_each_variant()
             self._judge_leftover()
-            while trial := results.next_trial():
-                self._try(trial)
-                self._check_headway()
+            while True:
+                if trial := results.next_trial():
+                    self._try(trial)
+                    self._check_headway()
+                elif self._allowed("That was the last trial. [t] show the table", "t", None):
+                    return
         finally:
             with suppress(DreamZeroError):  # The nodes may be gone.
                 self._robot.restore({name: results.parameters[name] for name in SETTINGS})
@@ -113,7 +119,7 @@ class Conductor:
         for attempt in self._results.attempts[-1:]:
             if self._console.attended and attempt.judge == "nobody" and attempt.seconds is not None:
                 self._console.say(f"Trial {attempt.trial} was run, but has no verdict yet.")
-                self._judge(attempt)
+                self._ask_verdict(attempt, self._robot.idle)
 
     def _try(self, trial: Trial) -> None:
         """Make one attempt. An operator is told what prevents it, and may try again."""
@@ -121,6 +127,8 @@ class Conductor:
         count = len(self._results.order)
         console.say()
         console.say(f"Trial {trial.number} of {count}, scene {trial.scene}: {trial.instruction}")
+        if problem := self._robot.recording_problem():
+            console.say(f"Warning: {problem}")
         try:
             if self._prepare(trial):
                 self._judge(self._perform(trial))
@@ -150,6 +158,7 @@ class Conductor:
         attempts.append(attempt)
         self._results.save(self._folder)
         self._heard = None
+        self._robot.take_verdicts()  # Even a run that never starts must not get an earlier one's.
         if self._console.attended:
             self._console.say("Running. The space bar, or any other key, stops the arm.")
         try:
@@ -210,7 +219,7 @@ class Conductor:
         facts = attempt.model_dump(include={"episode_id", "verdict", "note", "ended_by"})
         self._announce("verdict", trial, variant=trial.variant, **facts)
 
-    def _allowed(self, prompt: str, key: str, trial: Trial) -> bool:
+    def _allowed(self, prompt: str, key: str, trial: Trial | None) -> bool:
         """Wait for the operator's key. Returns False if a corrected verdict changes the trial."""
         attempts = self._results.attempts
         others = {"c": "correct the last verdict"} if attempts else {}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import yaml
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from dreamzero_ros.robot.fields import Section
 from dreamzero_ros.schema import DreamZeroError
@@ -88,6 +88,8 @@ _Settings = Annotated[dict[str, Value], BeforeValidator(_parsed_settings)]
 
 class TrialPlan(Section):
     """Which instructions to try, how often, and with which settings."""
+
+    model_config = ConfigDict(title="plan")
 
     version: Annotated[Literal[1], BeforeValidator(_known_version)]
     instructions: Annotated[tuple[_Instruction, ...], Field(min_length=1)]

@@ -298,7 +298,7 @@ def test_a_goal_that_cannot_take_effect_is_rejected(live, instruction, time_limi
     assert not live.send_goal(instruction, time_limit).accepted
 
 
-def test_parameters_are_described_and_fixed_while_configured(live):
+def test_parameters_are_described_and_only_settings_change_between_episodes(live):
     request = DescribeParameters.Request(names=list(parameters_of(PolicyNodeOptions)))
     described = {
         d.name: d
@@ -306,11 +306,25 @@ def test_parameters_are_described_and_fixed_while_configured(live):
     }
     assert all(descriptor.description for descriptor in described.values())
     assert described["guidance"].floating_point_range[0].to_value == 100
-    request = SetParameters.Request(
-        parameters=[Parameter("guidance", value=2.0).to_parameter_msg()]
-    )
-    (result,) = live.call("dreamzero/set_parameters", SetParameters, request).results
-    assert (result.successful, "clean up first" in result.reason) == (False, True)
+
+    def refusal(name, value):
+        request = SetParameters.Request(
+            parameters=[Parameter(name, value=value).to_parameter_msg()]
+        )
+        (result,) = live.call("dreamzero/set_parameters", SetParameters, request).results
+        assert result.successful == (not result.reason)
+        return result.reason
+
+    assert "clean up first" in refusal("memory", "int8")
+    live.publish("instruction", text("wave"))
+    usual = live.next_chunk()
+    assert "an episode is running" in refusal("seed", 2)
+    live.publish("instruction", text(""))
+    live.wait(lambda: live.diagnostic("dreamzero") == "waiting for an instruction")
+    assert "give all, or some of" in refusal("black_views", "wrist")
+    assert refusal("seed", 2) == ""
+    live.publish("instruction", text("wave"))
+    assert abs(np.subtract(live.next_chunk().relative, usual.relative)).max() > 0.1
 
 
 def test_it_goes_through_its_lifecycle_and_ends_cleanly(live):

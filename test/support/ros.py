@@ -81,6 +81,14 @@ class World(ExitStack):
         self.callback(process.kill)
         return process
 
+    def start_simulator(self, robot):
+        """Run `dreamzero sim` until the world ends."""
+        arguments = ["sim", "--robot", robot, "--namespace", self.namespace]
+        line = [sys.executable, "-m", "dreamzero_ros", *arguments]
+        process = self.enter_context(subprocess.Popen(line, **self._process_options()))
+        self.callback(process.terminate)
+        return process
+
     def _process_options(self):
         log = self.enter_context((self.folder / "log").open("a"))
         environment = os.environ | {"OMP_NUM_THREADS": "1"}

@@ -2,7 +2,6 @@
 
 import json
 import re
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -12,26 +11,13 @@ from dreamzero_ros.cli import main
 from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.evaluation.limiter import Limiter
 from dreamzero_ros.schema.reports import JointChunk
+from support.pages import HOSTILE, Page
 from support.recordings import generated, stamp, write
 from support.reference import BAGS, CHECKPOINTS, RANDOM_CHECKPOINT, ROOT, assert_close, needs_shared
 from support.rig import joint_state
 from support.robots import ARM, HOME, KNUCKLE, profile
 
 RECORDING = ROOT / "test" / "formats" / "recording-1.mcap"
-HOSTILE = '<script>alert(1)</script>"><img src=x onerror=alert(2)> {{ 7*7 }}'
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def evaluate(folder, *options, status=0):
@@ -49,7 +35,16 @@ def test_on_a_demo_recording_the_trained_model_beats_holding_still(tmp_path):
     assert usual["bags"][0]["distance_from_first"] == 0 < fast["bags"][0]["distance_from_first"]
     assert "recording of the policy itself" in page.text
     kinds = {attributes["alt"] for tag, attributes in page.tags if tag == "img"}
-    assert kinds == {"The model's input", "The real video", "The predicted video"}
+    assert kinds == {
+        "The model's input",
+        "The real video",
+        "The predicted video",
+        "The joints over time",
+    }
+    assert "steps: mask8, guidance: 5.0" in page.text
+    assert "quality: fast, steps: mask4" in page.text
+    (plot,) = page.embedded("image/svg+xml")
+    assert all(word in plot for word in (b">rad<", b">time, s<", b"#0969da", b"#e16f24"))
 
 
 @pytest.mark.heavy
@@ -95,8 +90,9 @@ def test_commands_gaps_and_ranges_are_reported_and_text_stays_text(tmp_path):
     assert HOSTILE in page.text
     assert "<b>bag" in page.text
     assert "script" not in {tag for tag, _ in page.tags}
-    sources = [a.get("src") or a.get("href") for _, a in page.tags if a.keys() & {"src", "href"}]
-    assert {source.partition(",")[0] for source in sources} == {"data:image/jpeg;base64"}
+    assert page.fetches() == []
+    assert "only 0.1 s to compare" in page.text
+    assert f"{result['chunks'][-1]['error_ratio']:.3g}" not in page.text.split()
 
 
 @pytest.mark.heavy

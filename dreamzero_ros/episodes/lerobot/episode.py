@@ -37,6 +37,7 @@ class DataSetEpisode:
     """An episode that the model is shown as in training: one call in each chunk's duration."""
 
     settings = None
+    sampling_varies = False
 
     def __init__(self, data_set: DataSet, index: int, length: int) -> None:
         self.data_set = data_set

@@ -1,0 +1,80 @@
+"""A recording that a test makes message by message, through the policy node's own recorder."""
+
+from contextlib import ExitStack
+
+import numpy as np
+from dreamzero_ros.msg import PolicyStatus
+from sensor_msgs.msg import JointState
+from std_msgs.msg import String
+
+from dreamzero_ros.episodes import recording
+from dreamzero_ros.nodes.recorder import Recorder
+from dreamzero_ros.nodes.support.messages import chunk_message, stamped
+from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema.options import PolicyNodeOptions
+from dreamzero_ros.schema.parameters import parameters_of
+from dreamzero_ros.schema.reports import JointChunk
+from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sensing.inputs import Frame
+from support.rig import START, image
+
+
+class HandRecording(ExitStack):
+    """The robot stands still with open grippers, and its cameras are grey."""
+
+    def __init__(self, folder, robot, video="none"):
+        super().__init__()
+        self.time = START
+        self.episode_id = 0
+        self._sequence = 0
+        self._instruction = ""
+        self._profile = load_profile(robot)
+        values = {name: p.default for name, p in parameters_of(PolicyNodeOptions).items()}
+        values |= {"record": str(folder), "record_video": video}
+        self._recorder = Recorder(values, self._profile, self)
+        self.path = self._recorder.writer.path
+        self._positions = dict.fromkeys(self._profile.joint_names, 0.0)
+        self._positions |= {gripper.joint: gripper.open for gripper in self._profile.grippers}
+
+    def wait(self, seconds):
+        for _ in range(round(10 * seconds)):
+            self._recorder.add_joints(self.time, self._positions, self.time)
+            frame = Frame("", self.time, image(self.time, np.full((18, 32, 3), 99, np.uint8)))
+            for view in self._profile.camera_topics:
+                self._recorder.add_camera(view, frame, (32, 18), self.time)
+            self.time += SECOND // 10
+
+    def instruct(self, text):
+        self.episode_id += 1
+        self._instruction = text
+        ids = {"episode_id": self.episode_id, "instruction_id": self.episode_id}
+        status = stamped(PolicyStatus(instruction=text, **ids), self.time)
+        self._recorder.add(recording.POLICY_STATUS, status, self.time)
+
+    def grip(self, joint, position):
+        goal = stamped(JointState(name=[joint], position=[position]), self.time)
+        self._recorder.add_command(recording.GRIPPER_GOALS, goal, self.time)
+
+    def notice(self, text):
+        self._recorder.add(recording.TRIAL, String(data=text), self.time)
+
+    def call(self, observation, chunk, latents):
+        """Record a call of the model, with one frame of each view."""
+        facts = {"stamp": self.time, "sequence": self._sequence, "instruction": self._instruction}
+        facts |= {"episode_id": self.episode_id, "instruction_id": self.episode_id}
+        frames = {view: [self.time] for view in observation.images}
+        observed = recording.Observed(
+            **facts, moment=self.time, restart=False, positions=self._positions, frames=frames
+        )
+        answer = JointChunk(
+            **facts,
+            joint_names=tuple(self._positions),
+            step_period=1 / self._profile.control_rate,
+            anchor=chunk.anchor,
+            absolute=chunk.absolute,
+            hardware_allowed=False,
+            restarted=chunk.restarted,
+        )
+        self._recorder.add_call(observed, observation, chunk_message(answer), latents, self.time)
+        self._sequence += 1
+        self.wait(1)

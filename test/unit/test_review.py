@@ -1,0 +1,176 @@
+"""`dreamzero review`, and the reading of recordings into trials."""
+
+import base64
+import hashlib
+import io
+import json
+import subprocess
+import sys
+
+import av
+import numpy as np
+import pytest
+
+from dreamzero_ros import Observation, Policy, Sampling, demo
+from dreamzero_ros.cli import main
+from dreamzero_ros.engine.local import LocalEngine
+from dreamzero_ros.episodes.story import open_story
+from dreamzero_ros.evaluation.review import book, sections
+from dreamzero_ros.evaluation.review.latents import decode_latents
+from dreamzero_ros.evaluation.review.screen import Screen
+from dreamzero_ros.schema.options import ModelOptions
+from support.pages import HOSTILE, Page
+from support.recordings import assert_replays, generated, write
+from support.reference import ROOT, assert_close
+
+FORMATS = ROOT / "test" / "formats"
+RECORDING = FORMATS / "recording-2.mcap"
+"""Two trials of the demo: a success, and one in which the simulator was frozen for 2.5 s."""
+FAULT = "shoulder on joint_states: stale, it fell silent; check its driver"
+
+
+@pytest.fixture
+def by_hand(tmp_path):
+    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
+    from support.hand_recording import HandRecording
+
+    return lambda *arguments: HandRecording(tmp_path / "recordings", *arguments)
+
+
+def reviewed(source, folder, *options):
+    assert main(["review", str(source), "--out", str(folder / "r.html"), *map(str, options)]) == 0
+    return Page(folder / "r.html")
+
+
+def frames_of(video):
+    with av.open(io.BytesIO(video)) as container:
+        return [frame.to_ndarray(format="rgb24") for frame in container.decode()]
+
+
+def test_a_recording_of_format_2_holds_each_trials_whole_story():
+    with open_story(RECORDING) as story:
+        first, second = story.trials
+        assert [(t.notice.variant, t.verdict) for t in story.trials] == [
+            ("quick", "success"),
+            ("usual", "failure"),
+        ]
+        assert (first.settings, second.settings) == ({"quality": "fast", "guidance": 1}, {})
+        (fault,) = (mark for mark in story.marks if mark.kind == "fault")
+        assert (fault.text, fault.time) == (FAULT, pytest.approx(second.end, abs=0.2))
+        assert story.reels["wrist"].times[-1] > second.end + 1
+        chunk = first.chunks[0]
+        assert (len(chunk.pictures), chunk.executed_rows().tolist()) == (8, list(range(23)))
+        # The model's targets, the commands and the arm agree at the times that the rows are given.
+        rows = np.arange(8, 20)
+        for curves in (story.setpoints, story.measured):
+            positions = np.interp(chunk.times_of(rows), *curves["shoulder"])
+            assert_close(positions, chunk.targets["shoulder"][rows], 0.03)
+        # What came of a trial is over when the arm sets out for home.
+        times, shoulder = story.measured["shoulder"]
+        assert np.ptp(shoulder[(times > first.end) & (times < story.aftermath_end(first))]) < 0.1
+
+
+@pytest.mark.heavy
+def test_a_recording_whose_settings_changed_replays_to_its_chunks(tmp_path, capsys):
+    assert len(assert_replays(RECORDING, tmp_path)) == 3
+    assert "settings changed during the recording" in capsys.readouterr().err
+
+
+@pytest.mark.heavy
+def test_the_page_needs_no_model_and_shows_the_fault_beside_the_videos(tmp_path):
+    code = (
+        "from dreamzero_ros.cli import main; import sys; main(); assert 'torch' not in sys.modules"
+    )
+    command = [sys.executable, "-c", code, "review", RECORDING, "--out", tmp_path / "r.html"]
+    subprocess.run(command, check=True)
+    page = Page(tmp_path / "r.html")
+    assert page.fetches() == []
+    assert [link["href"] for link in page.all("a")[:2]] == ["#t1", "#t2"]
+    section = page.all("section")[1]
+    (button,) = (each for each in page.all("button") if each.get("title") == FAULT)
+    assert 0 < float(button["data-time"]) < float(section["data-end"])
+    frames = frames_of(page.embedded("video/webm")[1])
+    assert len(frames) / 5 == pytest.approx(float(section["data-end"]), abs=0.2)
+    cameras, predicted = np.hsplit(frames[8], 2)
+    assert min(cameras[:200].std(), predicted.std()) > 20
+    silent = frames[round(5 * float(button["data-time"]))]
+    assert silent[40:200, :640].mean() < 0.7 * cameras[40:200].mean()
+    plot = page.embedded("image/svg+xml")[1].decode()
+    assert all(f">{label}<" in plot for label in ("shoulder", "rad", "m", "time, s"))
+    script = (tmp_path / "r.html").read_text().partition("<script>")[2].partition("</script>")[0]
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    assert f"script-src 'sha256-{allowed}'" in page.all("meta")[2]["content"]
+
+
+@pytest.mark.heavy
+def test_a_recording_of_format_1_is_reviewed_too(tmp_path):
+    page = reviewed(FORMATS / "recording-1.mcap", tmp_path)
+    assert "Task 1: touch the" in page.text
+    assert frames_of(*page.embedded("video/webm"))[-1].shape == (400, 640, 3)
+
+
+@pytest.mark.heavy
+def test_long_trials_are_shown_in_parts_on_pages_that_link_to_each_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(sections, "PART_SECONDS", 3)
+    monkeypatch.setattr(book, "PAGE_BYTES", 1)
+    links = [link["href"] for link in reviewed(RECORDING, tmp_path).all("a")[:4]]
+    assert links == ["#t1", "r-2.html#t1-2", "r-3.html#t2", "r-4.html#t2-2"]
+    (before,), (after,) = (Page(tmp_path / f"r-{n}.html").all("section") for n in (3, 4))
+    assert (after["id"], after["data-start"]) == ("t2-2", before["data-end"])
+
+
+@pytest.mark.heavy
+def test_text_stays_text_and_grips_are_marked(by_hand, tmp_path):
+    with by_hand("so101") as made:
+        made.instruct(HOSTILE)
+        made.wait(0.5)
+        made.grip("gripper", -0.174)
+        made.wait(0.5)
+        made.grip("gripper", 1.745)
+        made.notice("not JSON")
+        facts = {"phase": "verdict", "trial": 7, "scene": 1, "instruction": "", "verdict": "void"}
+        texts = dict.fromkeys(("variant", "note", "ended_by"), HOSTILE)
+        made.notice(json.dumps(facts | texts | {"episode_id": made.episode_id}))
+        made.wait(0.2)
+    page = reviewed(tmp_path / "recordings", tmp_path)
+    assert (page.text.count(HOSTILE), len(page.all("script")), page.fetches()) == (5, 1, [])
+    assert all(words in page.text for words in ("Trial 7", "0.5 s grasp", "1.0 s release"))
+
+
+def test_trials_follow_each_other_when_a_simulators_time_starts_over(by_hand):
+    with by_hand("demo") as made:
+        for instruction in ("one", "two"):
+            made.time = 10**9
+            made.instruct(instruction)
+            made.wait(5)
+            made.instruct("")
+    with open_story(made.path) as story:
+        assert_close([(trial.start, trial.end) for trial in story.trials], [(0, 5), (5, 10)], 0.01)
+
+
+@pytest.mark.heavy
+def test_latents_decode_to_the_video_that_the_model_predicted(by_hand):
+    policy = Policy.from_pretrained(demo.CHECKPOINT, "cpu")
+    engine = LocalEngine(policy, Sampling("mask4", guidance=1))
+    expected = []
+    with open_story(RECORDING) as story, by_hand("demo", "latents") as made:
+        made.instruct(demo.INSTRUCTION)
+        for index in range(6):  # The fifth restarts.
+            images = {view: reel.picture(index)[None] for view, reel in story.reels.items()}
+            observation = Observation(images, {"joint_position": np.zeros(3)}, demo.INSTRUCTION)
+            made.call(observation, engine.infer(observation, index == 0), engine.video_latents())
+            expected.append(engine.video_decoder()())
+    with open_story(made.path) as story:
+        (trial,) = story.trials
+        assert not Screen(story, trial.chunks).has_predictions
+        decode_latents(story, ModelOptions(checkpoint=demo.CHECKPOINT, device="cpu"))
+        decoded = [list(map(story.spool.picture, chunk.pictures)) for chunk in trial.chunks]
+    errors = abs(np.array(decoded, float) - expected).mean(axis=(1, 2, 3, 4))
+    assert errors.max() < 4  # JPEG's own.
+
+
+def test_what_cannot_be_reviewed_is_named(tmp_path, capsys):
+    bag = write(tmp_path / "bag", generated(0.2))
+    assert main(["review", str(bag), "--out", str(tmp_path / "r.html")]) == 1
+    assert "was not recorded by the policy node" in capsys.readouterr().err
+    assert not (tmp_path / "r.html").exists()

@@ -1,0 +1,108 @@
+"""The statistics of trials, their tables, and the file that a run resumes from."""
+
+import csv
+import shutil
+
+import pytest
+
+from dreamzero_ros import DreamZeroError
+from dreamzero_ros.cli import main
+from dreamzero_ros.trials.plan import TrialPlan
+from dreamzero_ros.trials.results import Attempt, Results, claimed, read_results
+from dreamzero_ros.trials.statistics import comparisons, tally
+from dreamzero_ros.trials.tables import table, write_csv_files
+from support.reference import ROOT
+
+FORMATS = ROOT / "test" / "formats"
+GRADES = {"s": "success", "p": "partial", "f": "failure", "v": "void"}
+
+
+def judged(instruction="wave", **letters):
+    """Results in which each variant has, scene by scene, the verdicts with these first letters."""
+    scenes = len(next(iter(letters.values())))
+    variants = {name: {} for name in letters}
+    plan = TrialPlan(
+        version=1, instructions=[instruction], trials=scenes, time_limit=9, variants=variants
+    )
+    results = Results.begin(plan)
+    for trial in results.order:
+        verdict = GRADES[letters[trial.variant][trial.scene - 1]]
+        facts = {"seconds": trial.scene, "latencies": [trial.scene / 10]}
+        results.attempts.append(Attempt(trial=trial.number, began="", verdict=verdict, **facts))
+    return results
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_tally_has_wilsons_interval_and_leaves_void_trials_out():
+    results = judged(a="sssssssspfv")
+    results.attempts[-1].fault = "blocked"
+    own = tally(results, "a")
+    assert (own.trials, own.successes, own.partial, own.failures, own.void) == (10, 8, 1, 1, 1)
+    assert (own.interval_low, own.interval_high) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    assert (own.median_seconds_to_success, own.worst_latency, own.faults) == (4.5, 1.0, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "other", "p_value"),
+    [
+        ("ssssss", "fffffp", 2 / 2**6),
+        ("sssss", "fffff", 2 / 2**5),
+        ("sssssssf", "ffffffss", 2 * 8 / 2**7),
+        ("sfsf", "sfsf", 1),
+        ("ssv", "ffs", 2 / 2**2),
+    ],
+)
+def test_only_scenes_in_which_two_variants_differ_tell_them_apart(first, other, p_value):
+    results = judged(a=first, b=other)
+    assert comparisons(results)["b"].p_value == pytest.approx(p_value)
+    assert ("b is worse than a, beyond chance" in table(results)) == (p_value < 0.05)
+
+
+def test_more_variants_need_more_evidence():
+    compared = comparisons(judged(a="ssssss", b="ffffff", c="ssssss"))
+    assert compared["b"].p_value == pytest.approx(2 * 2 / 2**6)
+    assert not compared["b"].beyond_chance
+
+
+def test_text_stays_text_in_a_spreadsheet_and_in_the_terminal(tmp_path):
+    results = judged('=HYPERLINK("x"), \x1b[2J"ü"', **{"+a": "s", "@b": "f"})
+    results.attempts[0].note = " -1+1\nsecond line"
+    write_csv_files(results, tmp_path)
+    rows = rows_of(tmp_path / "trials.csv")
+    assert rows[0]["instruction"] == '\'=HYPERLINK("x"), \x1b[2J"ü"'
+    assert rows[0]["note"] == "' -1+1\nsecond line"
+    assert [row["variant"] for row in rows_of(tmp_path / "summary.csv")] == ["'+a", "'@b"]
+    assert "\x1b" not in table(results)
+
+
+def test_results_of_format_1_give_their_table_without_a_robot(tmp_path, capsys):
+    shutil.copy(FORMATS / "trial-results-1.json", tmp_path / "results.json")
+    assert main(["trials", str(FORMATS / "plan-1.yaml"), "--out", str(tmp_path)]) == 0
+    assert "could be chance" in capsys.readouterr().out
+    usual, quick = rows_of(tmp_path / "summary.csv")
+    assert (usual["successes"], usual["faults"], quick["successes"]) == ("0", "1", "1")
+
+
+def test_results_do_not_go_on_under_another_plan_model_or_process(tmp_path):
+    results = judged(a="sv")
+    results.note_parameters({"checkpoint": "one", "guidance": 5.0})
+    results.save(tmp_path)
+    assert read_results(tmp_path, results.plan) == results
+    with pytest.raises(DreamZeroError, match="time_limit changed"):
+        read_results(tmp_path, results.plan.model_copy(update={"time_limit": 5}))
+    with pytest.raises(DreamZeroError, match="began with checkpoint:=one"):
+        results.note_parameters({"checkpoint": "two", "guidance": 5.0})
+    results.note_parameters({"checkpoint": "one", "guidance": 1.0})  # As a kill leaves the node.
+    assert results.parameters["guidance"] == 5
+    with claimed(tmp_path), pytest.raises(DreamZeroError, match="is using"), claimed(tmp_path):
+        pass
+
+
+def test_damaged_results_are_never_started_over(tmp_path):
+    (tmp_path / "results.json").write_text('{"version": 1, "pl')
+    with pytest.raises(DreamZeroError, match="is damaged"):
+        read_results(tmp_path, judged(a="s").plan)
