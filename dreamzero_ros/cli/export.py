@@ -15,7 +15,7 @@ from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
 from dreamzero_ros.schema.text import printable
 
 if TYPE_CHECKING:
-    from dreamzero_ros.episodes.takes import Take
+    from dreamzero_ros.episodes.takes.cutting import Take
 
 _FOR_BAGS = ("robot", "namespace", "instruction", "commands")
 
@@ -121,7 +121,7 @@ def _takes_of_recording(
     path: Path, arguments: argparse.Namespace, notify: Callable[[str], None]
 ) -> Iterator["Take"]:
     from dreamzero_ros.episodes.story import open_story
-    from dreamzero_ros.episodes.takes import takes_of_recording
+    from dreamzero_ros.episodes.takes.recordings import takes_of_recording
 
     with open_story(path) as story:
         for warning in story.warnings:
@@ -134,7 +134,7 @@ def _takes_of_bag(
     path: Path, arguments: argparse.Namespace, notify: Callable[[str], None]
 ) -> Iterator["Take"]:
     from dreamzero_ros.episodes.bag import Bag
-    from dreamzero_ros.episodes.takes import takes_of_bag
+    from dreamzero_ros.episodes.takes.bags import takes_of_bag
     from dreamzero_ros.robot.loading import load_profile
 
     profile = load_profile(arguments.robot)

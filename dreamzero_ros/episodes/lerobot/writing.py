@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dreamzero_ros.episodes.source import Notify
-from dreamzero_ros.episodes.takes import Take
+from dreamzero_ros.episodes.takes.cutting import Take
 from dreamzero_ros.episodes.video import even, write_video
 from dreamzero_ros.robot.profile import Joint, Profile
 from dreamzero_ros.schema import InputError

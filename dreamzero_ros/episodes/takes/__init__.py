@@ -1,0 +1,1 @@
+"""Episodes for training, from a bag or from a recording."""
