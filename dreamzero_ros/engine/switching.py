@@ -65,8 +65,12 @@ class Engines:
         if self._local and self._local is not self.current:
             self._local.close()
 
-    def _remote_model(self, options: EngineOptions) -> LocalModel | RemoteModel:
+    def _remote_model(self, options: EngineOptions) -> RemoteModel:
         """The server that `options` name. What they say about loading was for the local model."""
         given = {"server": options.server, "token_file": options.token_file}
         given |= changed(options, SamplingOptions)
-        return choose_model(from_values(EngineOptions, given), self._profile)
+        model = choose_model(from_values(EngineOptions, given), self._profile)
+        assert isinstance(model, RemoteModel)
+        # A slow server is not warmed up again when we come back to it, but is still slow.
+        slowest = max(self._warm_ups.values(), default=0)
+        return replace(model, timeout=self._profile.timeouts.chunk_after(slowest))

@@ -100,7 +100,9 @@ class Results(BaseModel):
         differing = [
             name for name in _SET_UP if name in before and before[name] != parameters[name]
         ]
-        if differing:
+        if differing and not self.attempts:
+            self.parameters = dict(parameters)
+        elif differing:
             values = listing(f"{name}:={before[name]}" for name in differing)
             raise DreamZeroError(
                 f"these trials began with {values}; start the nodes so, or give another --out"

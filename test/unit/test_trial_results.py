@@ -102,6 +102,13 @@ def test_results_do_not_go_on_under_another_plan_model_or_process(tmp_path):
         pass
 
 
+def test_before_the_first_attempt_the_model_may_still_change():
+    results = Results.begin(judged(a="s").plan)
+    for checkpoint in ("one", "two"):
+        results.note_parameters({"checkpoint": checkpoint})
+    assert results.parameters == {"checkpoint": "two"}
+
+
 def test_damaged_results_are_never_started_over(tmp_path):
     (tmp_path / "results.json").write_text('{"version": 1, "pl')
     with pytest.raises(DreamZeroError, match="is damaged"):
