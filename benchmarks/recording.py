@@ -6,6 +6,7 @@ import numpy as np
 from dreamzero_ros.msg import ActionChunk
 from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.parameter import Parameter
+from scipy.stats import bootstrap
 from std_msgs.msg import String
 
 from dreamzero_ros import demo
@@ -14,6 +15,11 @@ from dreamzero_ros.nodes.support.isolation import isolate
 from support.ros import MotionWorld
 
 WINDOW = 4
+# Each warm-up would choose by a stopwatch whether to batch, and its choice would be our noise.
+ALWAYS_BATCHING = """
+from dreamzero_ros.runtime.batching import Batcher
+Batcher.keep_if_faster = lambda *_: None
+"""
 RECORDINGS = {
     "none": {"record": "", "record_cameras": False, "record_video": "none"},
     "latents": {"record_cameras": True, "record_video": "latents"},
@@ -39,7 +45,7 @@ def reconfigure(world: MotionWorld, settings: dict[str, object]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=24)
     parser.add_argument("--robot", default="demo", help="any other is not armed")
     parser.add_argument("--checkpoint", default=demo.CHECKPOINT)
     arguments = parser.parse_args()
@@ -48,7 +54,8 @@ def main() -> None:
     with MotionWorld() as world:
         world.start_simulator(arguments.robot)
         world.start("motion-node", robot=arguments.robot, simulated=True)
-        world.start("policy-node", robot=arguments.robot, checkpoint=arguments.checkpoint)
+        settings = {"robot": arguments.robot, "checkpoint": arguments.checkpoint}
+        world.start_patched(ALWAYS_BATCHING, "policy-node", **settings)
         chunks = world.listen(ActionChunk, names.ACTION_CHUNK)
         instruction = world.node.create_publisher(String, "instruction", 1)
         world.wait(lambda: world.state(names.POLICY_NODE) == "active", 600)
@@ -68,8 +75,10 @@ def main() -> None:
     plain = np.array(latencies.pop("none"))
     print(f"Without a recording, a window's mean latency has a median of {np.median(plain):.3f} s.")
     for kind, means in latencies.items():
-        low, median, high = np.percentile(means / plain, [25, 50, 75])
-        print(f"With the cameras and {kind}: × {median:.3f} (quartiles {low:.3f} and {high:.3f})")
+        ratios = means / plain
+        low, high = bootstrap([ratios], np.median, method="percentile").confidence_interval
+        interval = f"95 % interval {low:.3f} to {high:.3f}"
+        print(f"With the cameras and {kind}: × {np.median(ratios):.3f} ({interval})")
 
 
 if __name__ == "__main__":

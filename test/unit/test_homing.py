@@ -57,6 +57,19 @@ def test_a_home_at_the_end_of_a_range_is_reached_up_to_the_margin():
     assert 0 < rig.position[2] < 0.005
 
 
+def test_two_arms_on_forward_controllers_arrive_together():
+    joint = {"range": [-2, 2], "velocity": 1, "acceleration": 5, "jerk": 125, "home": 0.5}
+    arms = [
+        {"key": side, "output": "positions", "controller_name": side, "joints": {side: joint}}
+        for side in ("left", "right")
+    ]
+    rig = idle(profile("demo", arms=arms), np.array([0.0, 0.75]))
+    assert go_home(rig).problem == ""
+    assert_close(rig.position, [0.5, 0.5], 0.003)
+    left, right = np.vstack(rig.references).T
+    assert_close(right - 0.5, (0.5 - left) / 2, 0.005)
+
+
 def test_an_arm_that_is_home_stays_there():
     rig = idle(position=DROID_HOME)
     assert go_home(rig).problem == ""

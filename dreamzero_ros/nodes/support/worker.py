@@ -42,6 +42,7 @@ class Worker:
         """End the thread. Work from `start` is waited for, and its `finished` is not called."""
         self._closed = True
         self._thread.shutdown(wait=self._running is not None)
+        self._running = None
         self._node.destroy_guard_condition(self._wake)
 
     def _wake_executor(self, _: Future[Any]) -> None:

@@ -47,6 +47,7 @@ class Pictures:
         self._playing = deque[tuple[np.ndarray, int]]()
         """The predicted pictures that are still to be published, with their stamps."""
         self._waiting = deque[_Prediction](maxlen=_MOST_WAITING)
+        stack.callback(self._waiting.clear)  # They hold on to the model's weights.
         self._spacing = chunk_seconds / (FRAMES_PER_OBSERVATION - 1)
         node.every(self._spacing, self._play, stack)
 
