@@ -60,7 +60,7 @@ def test_a_home_at_the_end_of_a_range_is_reached_up_to_the_margin():
 def test_two_arms_on_forward_controllers_arrive_together():
     joint = {"range": [-2, 2], "velocity": 1, "acceleration": 5, "jerk": 125, "home": 0.5}
     arms = [
-        {"key": side, "output": "positions", "controller_name": side, "joints": {side: joint}}
+        {"key": side, "output": "positions", "controller_name": side, "joints": {side[0]: joint}}
         for side in ("left", "right")
     ]
     rig = idle(profile("demo", arms=arms), np.array([0.0, 0.75]))
