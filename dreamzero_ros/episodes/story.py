@@ -199,7 +199,9 @@ class Story:
             if measured is None:
                 continue
             times, positions = self.gripper_goals.get(gripper.joint, measured)
-            closed = gripper.closure(np.append(measured[1, 0], positions)) > 0.5
+            # Fingers that are told to close stop early on a wide object.
+            threshold = 0.5 if gripper.joint in self.gripper_goals else 0.25
+            closed = gripper.closure(np.append(measured[1, 0], positions)) > threshold
             for index in np.flatnonzero(np.diff(closed)):
                 kind: Any = "grasp" if closed[index + 1] else "release"
                 self.marks.append(Mark(float(times[index]), kind, gripper.joint))
