@@ -24,7 +24,11 @@ _MAX_WAITING_BYTES = 512 << 20
 _DESCRIBE_SECONDS = 5.0
 """How often the counts in metadata.yaml are brought up to date."""
 _FLUSH_SECONDS = 0.5
-"""The most that a kill loses. MCAP indexes only messages in its chunks, and a flush ends one."""
+"""A kill loses what is not flushed. MCAP indexes only its chunks, and a flush ends one."""
+_LONGEST_PAUSE = 2.0
+"""The most seconds for which a pause keeps an item waiting."""
+_PAUSE_BACKLOG = 0.25
+"""At this share of either limit of the queue, a pause ends."""
 
 # Upper bounds on what MCAP adds: once, for each message, and for each MCAP chunk with its index.
 _FOOTER_BYTES = 64 << 10
@@ -39,6 +43,7 @@ class _Item(NamedTuple):
     make: Callable[[], list[Entry]]
     size: int
     flush: bool
+    added_at: float
 
 
 class BagWriter:
@@ -74,6 +79,8 @@ class BagWriter:
         self._queue = queue.SimpleQueue[_Item | None]()
         self._bytes_queued = 0
         self._bytes_done = 0
+        self._unpaused = threading.Event()
+        self._unpaused.set()
         self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
         self._thread.start()
 
@@ -88,12 +95,22 @@ class BagWriter:
         waiting = self._bytes_queued - self._bytes_done + size
         if self._queue.qsize() >= _MAX_WAITING or waiting > _MAX_WAITING_BYTES:
             self.problem = self.problem or "the disk is too slow"
+        if max(self._queue.qsize() / _MAX_WAITING, waiting / _MAX_WAITING_BYTES) > _PAUSE_BACKLOG:
+            self.resume()
         if not self.problem:
             self._bytes_queued += size
-            self._queue.put(_Item(time, make, size, flush))
+            self._queue.put(_Item(time, make, size, flush, monotonic()))
+
+    def pause(self) -> None:
+        """Leave the processor and Python's GIL to more urgent work, as long as the queue allows."""
+        self._unpaused.clear()
+
+    def resume(self) -> None:
+        self._unpaused.set()
 
     def close(self) -> None:
         """Write what is queued and finish the file, waiting at most three seconds for that."""
+        self.resume()
         self._queue.put(None)
         self._thread.join(timeout=3)
 
@@ -101,6 +118,7 @@ class BagWriter:
         try:
             self._writer.start("ros2", "dreamzero_ros")
             while not self.problem and (item := self._next_item()):
+                self._unpaused.wait(max(0, item.added_at + _LONGEST_PAUSE - monotonic()))
                 self._write(item.time, item.make())
                 self._bytes_done += item.size
                 if item.flush:

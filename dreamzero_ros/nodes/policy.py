@@ -167,6 +167,7 @@ class PolicyNode(ManagedNode):
         now = self.now() if ready else 0  # Simulated time is 0 until /clock is heard.
         if now and (capture := self._observer.poll(now)):
             self._announce()
+            self._telemetry.on_inference(True)
             finished = partial(self._finished, capture, time.monotonic())
             self._worker.start(partial(self._infer, capture, self._observer), finished)
 
@@ -182,6 +183,7 @@ class PolicyNode(ManagedNode):
 
     def _finished(self, capture: Capture, started: float, future: Future[Any]) -> None:
         """Take the worker's result, and give it the next thing to do."""
+        self._telemetry.on_inference(False)
         if isinstance(error := future.exception(), Exception):
             self._observer.fail(capture, error)
             if isinstance(error, FrameError):
@@ -294,6 +296,7 @@ class PolicyNode(ManagedNode):
         self._tasks.update(problem or observer.activity(), silence or self._engine_problem, motion)
         warning = silence or self._telemetry.problem or self._binding.problem
         self._status.diagnose(observer, problem, warning)
+        self._telemetry.take_commands()
         self._draw(problem, silence)
 
     def _draw(self, problem: str, silence: str) -> None:

@@ -72,6 +72,13 @@ class Telemetry:
         problem = self._recorder and self._recorder.writer.problem
         return f"{RECORDING_ENDED}: {problem}" if problem else ""
 
+    def on_inference(self, running: bool) -> None:
+        """Keep the recording's encoding out of the way of a chunk that is being computed."""
+        if self._recorder and running:
+            self._recorder.writer.pause()
+        elif self._recorder:
+            self._recorder.writer.resume()
+
     def on_chunk(
         self,
         capture: Capture,
@@ -104,20 +111,23 @@ class Telemetry:
         self._record(recording.POLICY_STATUS, message)
 
     def on_sensors(self, observer: Observer) -> None:
-        """Record the newest joints and commands, and the cameras until just after a task."""
+        """Record the newest joints, and the cameras until just after a task."""
         recorder = self._recorder
         if recorder is None:
             return
         now = self._node.now()
         if latest := observer.inputs.joints.latest(now):
             recorder.add_joints(*latest, now)
-        for subscription in self._commands:
-            subscription.poll()
         if observer.instruction:
             self._filming_until = now + recording.AFTERMATH
         if 0 < self._filming_until - now <= recording.AFTERMATH:
             for view, frame in observer.newest_frames().items():
                 recorder.add_camera(view, frame, self._binding.embodiment.resolutions[view], now)
+
+    def take_commands(self) -> None:
+        """Record what the motion node has commanded. Call it a few times a second."""
+        for subscription in self._commands:
+            subscription.poll()
 
     def draw(self, observer: Observer, lines: list[str]) -> None:
         """Update the markers, with `lines` as their status text."""

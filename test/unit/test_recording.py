@@ -207,6 +207,37 @@ def test_fixed_joints_are_latched_and_a_bad_description_does_not_end_a_recording
     ] == [("table", "base", 0.75)] * sound
 
 
+def test_a_pause_holds_the_work_back_until_it_is_ended_or_much_is_waiting(tmp_path, monkeypatch):
+    monkeypatch.setattr("dreamzero_ros.episodes.writer._LONGEST_PAUSE", 1000)
+    writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
+    events = []
+
+    def make():
+        events.append("made")
+        return text(1)
+
+    for end_pause in (writer.resume, lambda: writer.add(1, list, size=200 << 20)):
+        events.clear()
+        writer.pause()
+        writer.add(1, make)
+        eventually(writer._queue.empty)
+        events.append("ended")
+        end_pause()
+        eventually(lambda: len(events) == 2)
+        assert events == ["ended", "made"]
+    writer.close()
+
+
+def test_a_pause_that_never_ends_only_delays_the_recording(tmp_path, monkeypatch):
+    monkeypatch.setattr("dreamzero_ros.episodes.writer._LONGEST_PAUSE", 0.05)
+    writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
+    writer.pause()
+    writer.add(1, lambda: text(30), flush=True)
+    eventually((tmp_path / "metadata.yaml").exists)
+    assert texts(tmp_path) == [30]
+    writer.close()
+
+
 def test_a_stalled_disk_ends_the_recording_and_holds_nobody_up(tmp_path):
     writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 30)
     stall = threading.Event()
