@@ -15,6 +15,8 @@ from support.reference import BAGS, CAMERAS, CHECKPOINTS, ROOT, assert_close, ne
 from support.rig import START, image, joint_state
 from support.robots import ARM, HOME, KNUCKLE, TOPICS, profile_text, text
 
+pytestmark = pytest.mark.heavy
+
 FORMATS = ROOT / "test" / "formats"
 
 
@@ -191,7 +193,6 @@ def test_a_folder_that_holds_anything_is_left_alone(tmp_path, capsys):
 
 
 @needs_shared
-@pytest.mark.heavy
 def test_a_real_bag_evaluates_as_its_data_set_does(tmp_path):
     bag = BAGS / "green_towel"
     results = []
