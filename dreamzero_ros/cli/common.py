@@ -3,7 +3,7 @@
 import argparse
 import re
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import EngineOptions, ModelOptions, NodeOptions
@@ -49,6 +49,17 @@ def add_replay_options(parser: argparse.ArgumentParser) -> None:
     add_robot_options(parser)
     add_framing_options(parser)
     add_engine_options(parser)
+
+
+def add_commands_option(parser: Any) -> None:
+    """Add `--commands` to a parser, or to a group of its arguments."""
+    parser.add_argument(
+        "--commands",
+        action="append",
+        default=[],
+        metavar="TOPIC",
+        help="of JointState, JointTrajectory or Float64MultiArray; by default joint_commands",
+    )
 
 
 def add_framing_options(parser: argparse.ArgumentParser) -> None:

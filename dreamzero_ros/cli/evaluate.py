@@ -8,7 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dreamzero_ros.cli.common import Commands, add_framing_options, add_replay_options, model_parser
+from dreamzero_ros.cli.common import (
+    Commands,
+    add_commands_option,
+    add_framing_options,
+    add_replay_options,
+    model_parser,
+)
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.files import check_writable, replacing
 
@@ -37,13 +43,7 @@ def add_to(commands: Commands) -> None:
         type=float,
         help=f"exit with {THRESHOLD_MISSED} above this share of the error of holding still",
     )
-    parser.add_argument(
-        "--commands",
-        action="append",
-        default=[],
-        metavar="TOPIC",
-        help="of JointState, JointTrajectory or Float64MultiArray; by default joint_commands",
-    )
+    add_commands_option(parser)
     add_replay_options(parser)
     parser.set_defaults(run=run)
 

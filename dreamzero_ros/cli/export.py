@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dreamzero_ros.cli.common import Commands, check_namespace
+from dreamzero_ros.cli.common import Commands, add_commands_option, check_namespace
 from dreamzero_ros.schema import DreamZeroError, InputError
 from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
 from dreamzero_ros.schema.text import printable
@@ -39,13 +39,7 @@ def add_to(commands: Commands) -> None:
     group.add_argument("--robot", help="a shipped profile's name, or a YAML file")
     group.add_argument("--namespace", default="", help="of the profile's topics")
     group.add_argument("--instruction", help="in place of the bag's")
-    group.add_argument(
-        "--commands",
-        action="append",
-        default=[],
-        metavar="TOPIC",
-        help="of JointState, JointTrajectory or Float64MultiArray; by default joint_commands",
-    )
+    add_commands_option(group)
     parser.set_defaults(run=run)
 
 

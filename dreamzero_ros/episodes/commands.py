@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from dreamzero_ros.episodes.playback import Playback
 from dreamzero_ros.episodes.truth import sampled
-from dreamzero_ros.robot.clocks import Clocks, TimeJump
+from dreamzero_ros.robot.clocks import Clocks
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
@@ -95,12 +95,7 @@ class JointHistory:
 
     def _add_state(self, samples: _Samples, topic: str, message: Any, now: int) -> None:
         stamp = stamp_of(message.header.stamp)
-        source = (topic, *message.name), topic, stamp, now
-        try:
-            time = self._clocks.localize(*source)
-        except TimeJump:
-            self._clocks.reset()
-            time = self._clocks.localize(*source)
+        time = self._clocks.localize_across_jumps((topic, *message.name), topic, stamp, now)
         self._shift = time - stamp
         self._add(samples, self._seconds(time), message.name, message.position)
 

@@ -3,13 +3,12 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
 
 from dreamzero_ros.episodes.playback import Playback
-from dreamzero_ros.robot.clocks import Clocks, TimeJump
+from dreamzero_ros.robot.clocks import Clocks
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.time import SECOND, stamp_of
@@ -45,9 +44,7 @@ class Spool:
 
     def picture(self, key: int) -> np.ndarray:
         """Decode a piece that is an image file. Raises InputError if it is corrupt."""
-        message = SimpleNamespace(format="", data=self.get(key))
-        images.check(message)
-        return images.decode(message)
+        return images.decode_file(self.get(key))
 
 
 class SpooledReel:
@@ -119,9 +116,4 @@ def _clocks_of_joints(playback: Playback, profile: Profile) -> Clocks:
 
 
 def _localized(clocks: Clocks, topic: str, message: Any, now: int) -> int:
-    source = topic, topic, stamp_of(message.header.stamp), now
-    try:
-        return clocks.localize(*source)
-    except TimeJump:
-        clocks.reset()
-        return clocks.localize(*source)
+    return clocks.localize_across_jumps(topic, topic, stamp_of(message.header.stamp), now)

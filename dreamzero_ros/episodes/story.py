@@ -142,7 +142,7 @@ class Story:
         rows = np.array(message.absolute, float).reshape(-1, len(message.joint_names))
         targets = dict(zip(message.joint_names, rows.T, strict=True))
         chunk = RecordedChunk(
-            message.episode_id, observed, published, message.step_period, targets, message.restarted
+            message.episode_id, observed, message.step_period, targets, message.restarted
         )
         self._chunks[recording.chunk_name(message.episode_id, message.sequence)] = chunk
         if trial := self._trial:

@@ -23,7 +23,6 @@ class RecordedChunk:
 
     episode_id: int
     observed: float
-    published: float
     period: float
     targets: Mapping[str, np.ndarray]
     """Each column's rows, in the robot's units."""

@@ -23,8 +23,12 @@ def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
+def jpeg(picture: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes()
+
+
 def jpeg_url(picture: np.ndarray) -> str:
-    return data_url("image/jpeg", cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes())
+    return data_url("image/jpeg", jpeg(picture))
 
 
 def at_width(picture: np.ndarray, width: int) -> np.ndarray:

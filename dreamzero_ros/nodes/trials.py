@@ -205,8 +205,7 @@ class RosRobot:
             return "the motion node's silence"
         if not MotionState(motion.state).armed:
             return f"a stop: {motion.reason}"
-        message = goal.ending()
-        return "the time limit" if message.startswith(TIME_IS_UP) else message
+        return goal.ending()
 
     def _fault(self) -> str:
         try:
@@ -282,7 +281,7 @@ class _Goal:
         if not self._result.done():
             return ""
         message = str(self._result.result().result.message)
-        return message if message.startswith(TIME_IS_UP) else f"the policy node: {message}"
+        return "the time limit" if message.startswith(TIME_IS_UP) else f"the policy node: {message}"
 
 
 @contextmanager

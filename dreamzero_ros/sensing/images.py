@@ -3,6 +3,7 @@
 import io
 import re
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import cv2
@@ -86,6 +87,13 @@ def decode(message: Any) -> np.ndarray:
         encoding = message.encoding.lower()
     conversion = _ENCODINGS[encoding].to_rgb
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+
+
+def decode_file(data: bytes) -> np.ndarray:
+    """Check and decode the bytes of an image file, as if they had come in a message."""
+    message = SimpleNamespace(format="", data=data)
+    check(message)
+    return decode(message)
 
 
 def why_grey(message: Any) -> str:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -165,9 +164,7 @@ class DataSetEpisode:
             entry = table[name][row].as_py() if name in table.column_names else None
             data = entry.get("bytes") if isinstance(entry, dict) else None
             try:
-                message = SimpleNamespace(format="", data=data or b"")
-                images.check(message)
-                return images.decode(message)
+                return images.decode_file(data or b"")
             except InputError as error:
                 raise InputError(f"{self.name}, {name}, row {row}: {error}") from error
 

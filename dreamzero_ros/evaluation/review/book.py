@@ -56,9 +56,10 @@ class Book:
         options = from_values(PolicyNodeOptions, story.settings.parameters)
         self._runs[story.name] = changed(options, PolicyNodeOptions)
         self.notices += story.warnings
+        units = plots.units_of(story.settings.profile, story.urdf)
         shown: set[Mark] = set()
         for trial in story.trials:
-            sections = TrialSections(story, trial)
+            sections = TrialSections(story, trial, units)
             number = len(self.entries) + 1
             title = f"Trial {trial.notice.trial}" if trial.notice else f"Task {number}"
             parts = [self._place(*part) for part in sections.parts(f"t{number}", title)]

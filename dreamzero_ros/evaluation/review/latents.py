@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-import cv2
 import numpy as np
 import torch
 
 from dreamzero_ros.episodes.story import Story
 from dreamzero_ros.episodes.trials import RecordedChunk
+from dreamzero_ros.evaluation.pages import jpeg
 from dreamzero_ros.model.loading import choose_devices, fill_vae
 from dreamzero_ros.model.vae import PICTURES_PER_LATENT
 from dreamzero_ros.policy.loading import read_checkpoint
@@ -35,8 +35,7 @@ def decode_latents(story: Story, options: ModelOptions) -> None:
         with torch.no_grad():
             pictures = to_pictures(networks.vae.decode(latents[None].to(device, networks.dtype))[0])
         for index, picture in enumerate(pictures[1:]):  # The first is what the cameras saw.
-            jpeg = cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes()
-            window[index // count].pictures.append(story.spool.put(jpeg))
+            window[index // count].pictures.append(story.spool.put(jpeg(picture)))
 
 
 def _windows(chunks: Sequence[RecordedChunk]) -> Iterator[list[RecordedChunk]]:

@@ -1,7 +1,7 @@
 """One trial's section of a review: its video, its marks and its plots on one time line."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -35,7 +35,9 @@ _THUMBNAIL_WIDTH = 300
 class TrialSections:
     """Makes the HTML for one trial. On the page, times count from the trial's start."""
 
-    def __init__(self, story: Story, trial: RecordedTrial) -> None:
+    def __init__(self, story: Story, trial: RecordedTrial, units: Mapping[str, str]) -> None:
+        """`units` has each joint that is plotted."""
+        self._units = units
         self._story = story
         self._trial = trial
         self._screen = Screen(story, trial.chunks)
@@ -63,8 +65,9 @@ class TrialSections:
             for time, kind, text in self.marks
             if start <= time <= end
         ]
-        units = plots.units_of(self._story.settings.profile, self._story.urdf)
-        panels = {name: Panel(unit, self._curves(name, start, end)) for name, unit in units.items()}
+        panels = {
+            name: Panel(unit, self._curves(name, start, end)) for name, unit in self._units.items()
+        }
         moments = [(mark.time, _COLOURS[mark.kind]) for mark in marks]
         return render(
             "trial.html",
