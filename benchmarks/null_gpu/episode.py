@@ -62,8 +62,12 @@ def counted_chunk(engine: LocalEngine, instruction: str) -> dict[str, Any]:
     chunk = engine.infer(observation, restart=False)
     seconds, work = time.perf_counter() - started, nullgpu.counters() - before
     engine.prepare({view: video[:-1] for view, video in observation.images.items()})
-    steps, most = len(chunk.steps_ran), engine.session.sampling.guided_steps
+    ahead = nullgpu.counters() - before - work
+    sampling = engine.session.sampling
+    steps, most = len(chunk.steps_ran), sampling.guided_steps
     return asdict(work) | {
+        "pinned_bytes_for_next": ahead.pinned_bytes,
+        "prefills": 1 if sampling.shared_cache or sampling.guidance == 1 else 2,
         "position": chunk.position,
         "steps": steps,
         "guided_steps": min(steps - 1, most or steps),
@@ -132,7 +136,8 @@ def compiled_traffic(checkpoint: Checkpoint, engine: LocalEngine) -> dict[str, A
 
 
 def recorded_graphs(engine: LocalEngine) -> int:
-    runners = (branch.runner for branch in engine.session._episode.caches.branches)
+    caches = engine.session._episode.caches
+    runners = (branch.runner for branch in (*caches.branches, caches._twin) if branch)
     return sum(len(getattr(runner, "_recordings", ())) for runner in runners)
 
 

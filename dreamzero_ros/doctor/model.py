@@ -9,7 +9,8 @@ from dreamzero_ros.engine.choosing import LocalModel
 from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import CheckpointError, DreamZeroError, Embodiment, ProfileError
+from dreamzero_ros.schema import DreamZeroError, Embodiment, ProfileError
+from dreamzero_ros.schema.errors import NotDownloadedError
 from dreamzero_ros.schema.training import TrainingData
 
 
@@ -87,26 +88,35 @@ def _check_fit(binding: Binding, source: str) -> Iterator[Finding]:
 
 
 def _check_weights(model: LocalModel) -> Iterator[Finding]:
-    """Check the tensors and the device's room for them. Only the files' headers are read."""
+    """Check the tensors and the device's room for them. No weight is read or downloaded."""
+    from dreamzero_ros.model.driver import why_no_gpu
     from dreamzero_ros.model.loading import choose_devices
     from dreamzero_ros.model.memory import GIB
 
     devices = choose_devices(model.options.device)
     device = devices[0]
+    checkpoint = None
     try:
-        checkpoint = model.read(model.branches)
-        plan = checkpoint.plan(model.options.runtime, devices, model.branches)
-    except (CheckpointError, ProfileError):
-        raise
+        checkpoint = model.read(fetch=False)
+        yield Finding("ok", model.source, "every tensor is there, in its shape")
+    except NotDownloadedError as absent:
+        text = f"{absent}, so its tensors were not checked; the first start fetches them"
+        yield Finding("note", model.source, text)
+    try:
+        plan = model.expected_plan(model.branches)
+        if checkpoint:
+            plan = checkpoint.plan(model.options.runtime, devices, model.branches)
     except DreamZeroError as error:
         yield Finding("fault", str(device), str(error))
         return
-    yield Finding("ok", model.source, "every tensor is there, in its shape")
+    if plan is None:
+        return
     text = f"the plan is {plan}, and needs {plan.needed / GIB:.1f} GiB"
-    if device.type != "cuda" and checkpoint.networks.config.fit_for_hardware:
+    if device.type != "cuda" and model.describe().hardware_allowed:
+        cause = why_no_gpu()
         fix = "a CPU takes minutes for a chunk; use a CUDA GPU, or a server"
-        yield Finding("fault", str(device), f"{text}; {fix}")
-    elif plan.memory.lossy:
+        yield Finding("fault", str(device), f"{text}; {fix}" + f" ({cause})" * bool(cause))
+    elif not plan.summary.exact:
         fix = "see what that costs with `dreamzero evaluate`"
         yield Finding("note", str(device), f"{text}. It quantizes; {fix}")
     else:

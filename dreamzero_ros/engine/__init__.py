@@ -8,6 +8,7 @@ import numpy as np
 from dreamzero_ros.schema import Chunk, Embodiment, Observation
 from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.options import SamplingOptions
+from dreamzero_ros.schema.runtime import PlanSummary
 
 
 class Engine(Protocol):
@@ -15,6 +16,9 @@ class Engine(Protocol):
 
     @property
     def embodiment(self) -> Embodiment: ...
+
+    @property
+    def plan(self) -> PlanSummary: ...
 
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
         """Meet every shape of a window, and read these texts, so that no chunk pays for that.
@@ -26,8 +30,15 @@ class Engine(Protocol):
     def set_sampling(self, options: SamplingOptions) -> None:
         """Sample otherwise from the next chunk on, which must restart."""
 
-    def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
-        """Use a pause to shorten the next chunk, whose images may begin with `expected`."""
+    def prepare(
+        self,
+        expected: Mapping[str, np.ndarray] | None = None,
+        wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """Use a pause to shorten the next chunk, whose images may begin with `expected`.
+
+        It never changes that chunk, and returns within one step of `wanted` turning false.
+        """
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True

@@ -25,6 +25,7 @@ from dreamzero_ros.schema.training import TrainingData
 if TYPE_CHECKING:
     from dreamzero_ros.policy.loading import Checkpoint
     from dreamzero_ros.policy.transforms import Transforms
+    from dreamzero_ros.runtime.planning import RunPlan
 
 RELEASED_CHECKPOINT = "GEAR-Dreams/DreamZero-DROID"
 
@@ -80,8 +81,8 @@ class LocalModel:
         left_open = "auto" in (loaded.memory, loaded.attention)
         if left_open and options.runtime.realtime != loaded.runtime.realtime:
             raise DreamZeroError(
-                "quality realtime also chooses the weights' format and the attention kernel, on "
-                "loading; start with memory and attention set, or use a second server"
+                "realtime and fastest also choose the weights' format and the attention kernel, "
+                "on loading; start with memory and attention set, or use a second server"
             )
 
     def describe(self) -> Embodiment:
@@ -106,11 +107,19 @@ class LocalModel:
 
         return read_transforms(self.source, self.embodiment, self.options.revision)
 
-    def read(self, branches: int = 2) -> "Checkpoint":
+    def expected_plan(self, branches: int = 2) -> "RunPlan | None":
+        """Refuse what could not run, before any download. See `check_before_download`."""
+        from dreamzero_ros.policy.loading import check_before_download
+
+        return check_before_download(self.options, self.embodiment, self.framing, branches)
+
+    def read(self, branches: int = 2, fetch: bool = True) -> "Checkpoint":
         """The checkpoint, checked but not loaded."""
         from dreamzero_ros.policy.loading import read_checkpoint
 
-        return read_checkpoint(self.options, self.embodiment, self.framing, branches)
+        if fetch:
+            self.expected_plan(branches)
+        return read_checkpoint(self.options, self.embodiment, self.framing, fetch)
 
     def open(self) -> Engine:
         """Load the weights."""
@@ -154,15 +163,17 @@ def choose_model(
 
 def _released_checkpoint(options: ModelOptions, embodiment: str | None) -> str:
     """The checkpoint for when none was given. It is 46 GB, so it is only for where it can run."""
+    from dreamzero_ros.model.driver import why_no_gpu
     from dreamzero_ros.model.loading import choose_devices
 
     if embodiment != _RELEASED_EMBODIMENT or options.base:
         raise DreamZeroError("no checkpoint was given; set it to a folder or a Hugging Face id")
     if choose_devices(options.device)[0].type != "cuda":
+        cause = f"device is {options.device}" if options.device else why_no_gpu()
         raise DreamZeroError(
-            f"no checkpoint was given, and the default, {RELEASED_CHECKPOINT}, needs a CUDA GPU. "
-            "Without one, try `dreamzero demo` or `ros2 launch dreamzero_ros demo.launch.py`, "
-            "or set server to a computer that has one"
+            f"no checkpoint was given, and the default, {RELEASED_CHECKPOINT}, needs a CUDA GPU, "
+            f"but {cause}. Without one, try `dreamzero demo` or `ros2 launch dreamzero_ros "
+            "demo.launch.py`, or set server to a computer that has one"
         )
     return RELEASED_CHECKPOINT
 

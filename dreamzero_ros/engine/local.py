@@ -29,6 +29,7 @@ class LocalEngine:
     def __init__(self, policy: Policy, sampling: Sampling) -> None:
         self.policy = policy
         self.embodiment = policy.embodiment
+        self.plan = policy.plan.summary
         self.session = policy.session(sampling)
         self._video: PredictedVideo | None = None
         self._idle = threading.Event()
@@ -52,11 +53,16 @@ class LocalEngine:
             self.session.close()
             self.session = session
 
-    def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
+    def prepare(
+        self,
+        expected: Mapping[str, np.ndarray] | None = None,
+        wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
         videos = expected or {}
-        frames = zip(*videos.values(), strict=True)
+        pictures = zip(*videos.values(), strict=True)
+        frames = [dict(zip(videos, frame, strict=True)) for frame in pictures]
         with self._busy():
-            self.session.prepare([dict(zip(videos, frame, strict=True)) for frame in frames])
+            self.session.prepare(frames, wanted)
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True

@@ -21,6 +21,7 @@ from dreamzero_ros.schema.errors import ServerError, UnreachableError, listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, blank_observation
 from dreamzero_ros.schema.options import SamplingOptions
 from dreamzero_ros.schema.parameters import changed
+from dreamzero_ros.schema.runtime import PlanSummary, not_lossless
 from dreamzero_ros.schema.training import TrainingData
 
 _FOUR_OF_NINE = [0, 3, 5, 8]
@@ -79,6 +80,7 @@ class _Metadata(BaseModel):
     prompt: str
     layout: list[list[str]]
     chunk_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    plan: PlanSummary = PlanSummary()
 
 
 class RemoteEngine:
@@ -87,6 +89,7 @@ class RemoteEngine:
     def __init__(self, model: RemoteModel) -> None:
         self._model = model
         self._link = ServerLink(model.url, model.token, model.timeout)
+        self.plan = PlanSummary()
         self._session_id = ""
         self._chunk_seconds = 0.0
         self._cold_calls = _COLD_CALLS
@@ -127,7 +130,11 @@ class RemoteEngine:
             raise ServerError(f"{self._link.url} cannot be told {listing(sampling)}")
         self._model = replace(self._model, sampling=sampling)
 
-    def prepare(self, expected: Mapping[str, np.ndarray] | None = None) -> None:
+    def prepare(
+        self,
+        expected: Mapping[str, np.ndarray] | None = None,
+        wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
         """Do nothing, because preparing is up to the server."""
 
     def video_decoder(self) -> None:
@@ -223,6 +230,10 @@ class RemoteEngine:
                 f"{self._link.url} has another prompt or layout than the robot profile; "
                 "start it with --robot and this profile"
             )
+        if self._model.sampling.get("quality") == "lossless" and not metadata.plan.exact:
+            cause = f"the plan of {self._link.url} is {metadata.plan.name}"
+            raise ServerError(str(not_lossless(cause)))
+        self.plan = metadata.plan
         self._follow_warm_up(metadata.chunk_seconds)
         return metadata.embodiment
 

@@ -37,7 +37,7 @@ class Scheduler:
         self._deadlines: dict[Job, float] = {}
         self._begun: set[Job] = set()
         self._chores: list[tuple[Callable[[], Any], Future[Any]]] = []
-        self._preparations: list[Callable[[], None]] = []
+        self._preparations: list[Callable[..., None]] = []
         self._closed = False
         self.failing = False
         """Whether the last job that the model worked on ended in an error."""
@@ -81,8 +81,11 @@ class Scheduler:
             self._lock.notify()
         return future
 
-    def when_idle(self, preparation: Callable[[], None]) -> None:
-        """Run work that only shortens a later chunk, once no job is waiting."""
+    def when_idle(self, preparation: Callable[..., None]) -> None:
+        """Run work that only shortens a later chunk, once no job is waiting.
+
+        It is given `wanted`, which turns false when a job comes. It is then run again later.
+        """
         with self._lock:
             if preparation not in self._preparations:
                 self._preparations.append(preparation)
@@ -106,10 +109,7 @@ class Scheduler:
             if job.ended:
                 self._end(job)
         if preparation:
-            try:
-                preparation()
-            except Exception as error:  # The chunk does that work itself, and can fail properly.
-                _log.warning(f"preparing the next chunk failed: {error!r}")
+            self._prepare(preparation)
         self.busy_since = None
 
     def run(self) -> None:
@@ -125,6 +125,18 @@ class Scheduler:
         with self._lock:
             self._closed = True
             self._lock.notify()
+
+    def _prepare(self, preparation: Callable[..., None]) -> None:
+        try:
+            preparation(wanted=self._is_idle)
+        except Exception as error:  # The chunk does that work itself, and can fail properly.
+            _log.warning(f"preparing the next chunk failed: {error!r}")
+            return
+        if not self._is_idle():  # It gave way, and goes on later.
+            self.when_idle(preparation)
+
+    def _is_idle(self) -> bool:
+        return not (self._futures or self._chores)
 
     def _choose(self) -> list[Job]:
         """The most urgent jobs, as many as advance together, and at most one for each session."""

@@ -37,6 +37,8 @@ class Engines:
         else:
             choose_model(options, self._profile)
             self._local_model.check_change(options)
+            if self._local and options.sampling.unquantized:
+                self._local.plan.check_lossless()
 
     def switch(self, options: EngineOptions) -> None:
         """Use options that have passed `check`. After an error the engine is as it was."""

@@ -19,8 +19,17 @@ _MAX_TEXT_BYTES = 64 << 20
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-def locate(source: str | Path, files: Sequence[str], revision: str | None = None) -> Path:
-    """The folder of a local path, or of a Hugging Face id after downloading `files`."""
+def is_folder(source: str | Path) -> bool:
+    return Path(source).expanduser().is_dir()
+
+
+def locate(
+    source: str | Path, files: Sequence[str], revision: str | None = None, fetch: bool = True
+) -> Path:
+    """The folder of a local path, or of a Hugging Face id after downloading `files`.
+
+    Without `fetch`, files that are missing from the Hub's cache raise `NotDownloadedError`.
+    """
     path = Path(source).expanduser()
     if not str(source).strip():
         raise CheckpointError("no checkpoint was given; give a folder or a Hugging Face id")
@@ -36,7 +45,7 @@ def locate(source: str | Path, files: Sequence[str], revision: str | None = None
         raise CheckpointError(
             f"there is no folder {source}; give a folder, or a Hugging Face id such as owner/name"
         )
-    return download(source, files, revision)
+    return download(source, files, revision, fetch)
 
 
 def is_saved_step(folder: Path) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub.hf_api import RepoFile
 
-from dreamzero_ros.schema.errors import CheckpointError
+from dreamzero_ros.schema.errors import CheckpointError, NotDownloadedError
 
 _WORTH_MENTIONING = 100e6
 """Bytes."""
@@ -17,14 +17,23 @@ _WORTH_MENTIONING = 100e6
 _log = logging.getLogger("dreamzero_ros")
 
 
-def download(name: str, patterns: Sequence[str], revision: str | None) -> Path:
-    """The folder in the Hub's cache that holds the matching files."""
-    if (size := _missing_bytes(name, patterns, revision)) >= _WORTH_MENTIONING:
-        _announce(name, size)
+def download(name: str, patterns: Sequence[str], revision: str | None, fetch: bool) -> Path:
+    """The folder in the Hub's cache that holds the matching files. Only `fetch` adds any."""
+    size = _missing_bytes(name, patterns, revision)
+    if size >= _WORTH_MENTIONING:
+        _check_disk(name, size)
+    if size and not fetch:
+        raise NotDownloadedError(f"{size / 1e9:.1f} GB of {name} are not downloaded yet")
+    if size >= _WORTH_MENTIONING:
+        _log.warning(
+            f"downloading {size / 1e9:.1f} GB of {name} into "
+            f"{huggingface_hub.constants.HF_HUB_CACHE}. These weights have their own licence: "
+            f"see https://huggingface.co/{name}"
+        )
     try:
         return Path(
             huggingface_hub.snapshot_download(
-                name, revision=revision, allow_patterns=list(patterns)
+                name, revision=revision, allow_patterns=list(patterns), local_files_only=not fetch
             )
         )
     except Exception as error:  # The hub's errors share no base class across its versions.
@@ -50,7 +59,7 @@ def _missing_bytes(name: str, patterns: Sequence[str], revision: str | None) -> 
     )
 
 
-def _announce(name: str, size: int) -> None:
+def _check_disk(name: str, size: int) -> None:
     cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
     free = shutil.disk_usage(next(p for p in (cache, *cache.parents) if p.exists())).free
     if size > free:
@@ -58,7 +67,3 @@ def _announce(name: str, size: int) -> None:
             f"{name} needs {size / 1e9:.1f} GB more, but {cache} has {free / 1e9:.1f} GB free; "
             "make room there, or set HF_HOME to a folder on a larger disk"
         )
-    _log.warning(
-        f"downloading {size / 1e9:.1f} GB of {name} into {cache}. These weights have their own "
-        f"licence: see https://huggingface.co/{name}"
-    )

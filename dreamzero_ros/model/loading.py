@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from dreamzero_ros.model.config import Config
+from dreamzero_ros.model.driver import why_no_gpu
 from dreamzero_ros.model.networks import TRANSFORMER, VAE, Networks, Shapes, Sizes
 from dreamzero_ros.model.offloading import offload, offloadable
 from dreamzero_ros.model.quantization import quantizable, quantize
@@ -30,10 +31,8 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     if kind not in ("cpu", "cuda", "meta") or (index and not index.isdecimal()):
         raise DreamZeroError(f"device is {device!r}; choose auto, cpu, cuda or cuda:N")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise DreamZeroError(
-            f"device is {device!r}, but torch {torch.__version__} sees "
-            f"{torch.cuda.device_count()} GPUs; check the driver and torch's build, or choose cpu"
-        )
+        cause = why_no_gpu() or f"torch sees only {torch.cuda.device_count()} GPUs, counted from 0"
+        raise DreamZeroError(f"device is {device!r}, but {cause}")
     return torch.device(str(device))
 
 

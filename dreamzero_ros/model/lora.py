@@ -30,11 +30,11 @@ def is_adapter(folder: Path) -> bool:
     return adapted and not any(key.startswith((TEXT, VAE)) for key in keys)
 
 
-def locate_base(base: str | Path) -> Path:
+def locate_base(base: str | Path, fetch: bool = True) -> Path:
     """The folder of a DreamZero checkpoint or a Wan model, with its tokenizer if it has one."""
     tokenizers = [f"{name}/tokenizer.json" for name in BASE_TOKENIZERS]
     files = (*WEIGHT_FILES, f"{_WAN_TRANSFORMER}*", *_WAN_PARTS.values(), *tokenizers)
-    return newest_step(locate(base, files))
+    return newest_step(locate(base, files, fetch=fetch))
 
 
 def complete_tensors(

@@ -3,8 +3,9 @@
 import logging
 import mmap
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +17,7 @@ from dreamzero_ros.model.networks import Networks
 _ALIGNMENT = 256
 
 _log = logging.getLogger("dreamzero_ros")
+_prefetched = ContextVar[dict[Tensor, list[Tensor]] | None]("prefetched", default=None)
 
 
 def offloadable(networks: Networks) -> list[nn.Module]:
@@ -26,6 +28,59 @@ def offloadable(networks: Networks) -> list[nn.Module]:
     layers = (layer for part in parts for layer in part.modules())
     large = [layer for layer in layers if isinstance(layer, nn.Linear | nn.Conv3d)]
     return [networks.text_encoder.encoder.embed_tokens, *large]
+
+
+def restart_weights(networks: Networks) -> list[Tensor]:
+    """The offloadable weights that every restart needs, in the order of their use."""
+    layers = [layer for layer in networks.image_encoder.modules() if isinstance(layer, nn.Linear)]
+    for block in networks.transformer.layers:
+        layers += [block.cross_attn.k_img, block.cross_attn.v_img]
+    return [weight for layer in layers for weight in layer.parameters()]
+
+
+class Prefetch:
+    """Offloaded weights, copied ahead of their use into device memory that is idle until then."""
+
+    def __init__(self, weights: Sequence[Tensor], memory: Sequence[Tensor]) -> None:
+        """Nothing else may write to `memory` until the weights have been used."""
+        self._waiting = list(weights)
+        self._free = [_bytes_of(buffer) for buffer in memory]
+        self._pieces: dict[Tensor, list[Tensor]] = {}
+
+    def copy(self) -> Iterator[None]:
+        """Copy the weights that are left, as far as they fit, and yield after each."""
+        while self._waiting and self._waiting[0].nbytes <= sum(map(len, self._free)):
+            weight = self._waiting.pop(0)
+            pieces = self._take(weight.nbytes)
+            sources = _bytes_of(weight).split(list(map(len, pieces)))
+            for piece, source in zip(pieces, sources, strict=True):
+                piece.copy_(source, non_blocking=True)
+            self._pieces[weight] = pieces
+            yield
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Within this, offloaded layers take the weights that are here in place of the host's."""
+        token = _prefetched.set(self._pieces)
+        try:
+            yield
+        finally:
+            _prefetched.reset(token)
+
+    def _take(self, size: int) -> list[Tensor]:
+        """So many free bytes. A weight may be larger than any one buffer."""
+        pieces = []
+        while size:
+            buffer = self._free.pop()
+            pieces.append(buffer[:size])
+            if len(buffer) > size:
+                self._free.append(buffer[size:])
+            size -= len(pieces[-1])
+        return pieces
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    return tensor.view(-1).view(torch.uint8)
 
 
 def offload(layers: Sequence[nn.Module], device: torch.device, owner: object) -> None:
@@ -79,8 +134,13 @@ def _stream(layer: nn.Module, device: torch.device) -> None:
     stored: dict[str, Any] = dict(layer.named_parameters())
 
     def fetch(*_: object) -> None:
-        copies = {name: x.to(device, non_blocking=True, copy=True) for name, x in stored.items()}
-        layer._parameters.update(copies)
+        layer._parameters.update({name: _on_device(x, device) for name, x in stored.items()})
 
     layer.register_forward_pre_hook(fetch)
     layer.register_forward_hook(lambda *_: layer._parameters.update(stored), always_call=True)
+
+
+def _on_device(weight: Tensor, device: torch.device) -> Any:
+    if pieces := (_prefetched.get() or {}).get(weight):
+        return torch.cat(pieces).view(weight.dtype).view(weight.shape)
+    return weight.to(device, non_blocking=True, copy=True)

@@ -1,24 +1,26 @@
 """How an episode moves on by one chunk: encode, prefill, denoise, de-normalize."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dreamzero_ros.model.device import current, to_device
-from dreamzero_ros.policy.frames import FrameEncoder, Views, choose_canvases
+from dreamzero_ros.model.device import current, to_device, wait_for
+from dreamzero_ros.policy.caches import NegativeBranch, WindowCaches, velocities
+from dreamzero_ros.policy.frames import FrameEncoder, Views, choose_canvases, same_pixels
 from dreamzero_ros.policy.noise import drawn_noise
 from dreamzero_ros.policy.predicted_video import KEPT_WINDOWS, PredictedVideo, WindowLatents
 from dreamzero_ros.policy.prompt import Instructions, Prompt
 from dreamzero_ros.policy.sampler import VideoAndActions, denoise, final_noise_level
 from dreamzero_ros.policy.transforms import Transforms
-from dreamzero_ros.policy.window import Window, WindowCaches
+from dreamzero_ros.policy.window import Window
 from dreamzero_ros.runtime.batching import ForwardPass
 from dreamzero_ros.schema import Chunk, DreamZeroError, Sampling
+from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
 if TYPE_CHECKING:
     from dreamzero_ros.policy.policy import Policy
@@ -42,12 +44,32 @@ class History:
     """The predicted video of the last windows, oldest first."""
 
 
+class _Observed(NamedTuple):
+    """The newest canvases and the window, with an observation's frames in them."""
+
+    canvases: list[np.ndarray]
+    window: Window
+
+
+class _HeadStart(NamedTuple):
+    """What was observed ahead of a chunk. It is used only for the same frames and prompt."""
+
+    frames: Sequence[Views]
+    prompt: Prompt
+    observed: _Observed
+
+    def is_for(self, frames: Sequence[Views], prompt: Prompt) -> bool:
+        alike = prompt == self.prompt and len(frames) == len(self.frames)
+        return alike and all(map(same_pixels, self.frames, frames))
+
+
 class Episode:
     """All that changes in a session. Only the thread that runs the model may use it."""
 
     def __init__(self, policy: "Policy") -> None:
         self._policy = policy
         self._encoder = FrameEncoder(policy)
+        self._head_start: _HeadStart | None = None
         self._closed = False
         self.history = History()
         self.caches = WindowCaches(policy)
@@ -73,6 +95,7 @@ class Episode:
 
     def restore(self, history: History) -> None:
         self.history = history
+        self._head_start = None
         self.next_turn()
 
     def close(self) -> None:
@@ -84,26 +107,32 @@ class Episode:
         return PredictedVideo(self._policy.networks, self.history.predicted)
 
     @torch.no_grad()
-    def prepare(self, expected: Sequence[Views]) -> None:
-        """Do now what the next chunk needs, if its observation begins with these frames."""
-        window = self._open_window()
-        with current(self._policy.device):
-            if window:
-                window.finish_conditioning()
-            self._encoder.expect(expected, encode=window is not None)
+    def prepare(
+        self, expected: Sequence[Views], negative: NegativeBranch | None, wanted: Callable[[], bool]
+    ) -> None:
+        """Do now what the next chunk needs, if its observation begins with these frames.
+
+        It stops within one step of `wanted` turning false, and the chunk goes on from there.
+        """
+        device = self._policy.device
+        with current(device):
+            for _ in self._preparations(expected, negative) if wanted() else ():
+                wait_for(device)  # Or the host would queue all steps ahead of the chunk.
+                if not wanted():
+                    return
 
     def compute(
         self,
         frames: Sequence[Views],
         state: Mapping[str, np.ndarray],
         prompt: Prompt | None,
-        negative_prompt: Prompt | None,
+        negative: NegativeBranch | None,
         sampling: Sampling,
         noise: VideoAndActions | None,
     ) -> Program:
         """The next chunk, from checked inputs. Nothing happens until the generator is started.
 
-        `negative_prompt` is None without CFG, and `noise` is the caller's own, on the host.
+        `negative` is None without CFG, and `noise` is the caller's own, on the host.
         """
         if self._closed:
             raise DreamZeroError("this session is closed; make a new one")
@@ -111,13 +140,9 @@ class Episode:
         instruction = self.history.instructions.choose(prompt)
         self.caches.reserve()
         canvases, window = self._observe(frames, instruction.prompt)
+        branches = yield from self.caches.prefill(window, instruction.prompt, negative)
 
-        prompts = [instruction.prompt]
-        if negative_prompt is not None:
-            prompts.append(negative_prompt)
-        yield from self.caches.prefill(window, prompts)
-
-        network = partial(self.caches.velocities, window, self._state_tensor(state))
+        network = partial(velocities, branches, window, self._state_tensor(state))
         final_noise = final_noise_level(policy.networks.config, sampling)
         start = self._starting_noise(sampling, noise)
         samples = yield from denoise(network, start, sampling, final_noise)
@@ -127,15 +152,36 @@ class Episode:
 
         def commit() -> Chunk:
             self.history.instructions.count_chunk(instruction)
-            self.caches.keep(window, len(prompts))
             predicted = self._with_prediction(window, samples[chunk.steps_ran[-1]].video)
             self.history = History(self.history.instructions, canvases, window, predicted)
             return chunk
 
         return commit
 
-    def _observe(self, frames: Sequence[Views], prompt: Prompt) -> tuple[list[np.ndarray], Window]:
-        """The newest canvases and the window, with these frames in them."""
+    def _preparations(
+        self, expected: Sequence[Views], negative: NegativeBranch | None
+    ) -> Iterator[None]:
+        """Yield after each step. With all nine frames, only the denoising is left afterwards."""
+        followed = self.history.instructions.current
+        if self.history.window is None or followed is None:
+            return
+        window = self._open_window()
+        yield from window.finish_conditioning() if window else self.caches.prefetch_for_restart()
+        if expected:
+            yield from self._encoder.expect(expected, encode=window is not None)
+        if len(expected) == FRAMES_PER_OBSERVATION and self.caches.branches:
+            observed = self._observe(expected, followed.prompt)
+            self._head_start = _HeadStart(expected, followed.prompt, observed)
+            for passes in self.caches.prefill(observed.window, followed.prompt, negative):
+                self._policy.batcher.run(passes, self._policy.stage)
+            yield
+
+    def _observe(self, frames: Sequence[Views], prompt: Prompt) -> _Observed:
+        """Encode these frames, unless that was done ahead."""
+        head_start, self._head_start = self._head_start, None
+        if head_start and head_start.is_for(frames, prompt):
+            return head_start.observed
+        del head_start  # Its window may hold a state of the VAE.
         window = self._open_window()
         followed = self.history.instructions.current
         restarting = window is None or followed is None or followed.prompt != prompt
@@ -147,11 +193,13 @@ class Episode:
             window = None
             self.history = replace(self.history, window=None)
             self._encoder.clear()
-            return newest, Window.begin(self._policy, newest[-1])
-        window.finish_conditioning()
+            with self.caches.using_prefetched():
+                return _Observed(newest, Window.begin(self._policy, newest[-1]))
+        for _ in window.finish_conditioning():
+            pass
         latents = self._encoder.latents(nine)
         self._encoder.clear()
-        return newest, window.extended(latents)
+        return _Observed(newest, window.extended(latents))
 
     def _open_window(self) -> Window | None:
         """The present window, if it has room for another chunk."""

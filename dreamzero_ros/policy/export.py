@@ -34,7 +34,7 @@ _CURRENT = -1
 """The delay under which the present instruction is stored, beside those that wait."""
 _FIRST_CANVAS = "anchor"
 """The file's name for the first frame of the window."""
-_LATER_SETTINGS = ("guided_steps", "noise_source")
+_LATER_SETTINGS = ("guided_steps", "noise_source", "shared_cache", "unquantized")
 """Left out at their defaults, so that a release which does not know them can read the file."""
 
 

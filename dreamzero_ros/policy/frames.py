@@ -1,6 +1,6 @@
 """From an observation's frames to latents: checking, choosing, stitching and encoding them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -51,6 +51,10 @@ def checked_frames(observation: Observation, embodiment: Embodiment) -> list[Vie
     return [dict(zip(videos, frame, strict=True)) for frame in zip(*videos.values(), strict=True)]
 
 
+def same_pixels(one: Views, other: Views) -> bool:
+    return all(np.array_equal(one[view], picture) for view, picture in other.items())
+
+
 def choose_canvases(
     stitch: Callable[[Views], np.ndarray],
     buffered: Sequence[np.ndarray],
@@ -85,23 +89,32 @@ class FrameEncoder:
         self._stitched: list[tuple[Views, np.ndarray]] = []
         self._forget_encoded()
 
-    def expect(self, frames: Sequence[Views], encode: bool) -> None:
-        """Begin on the first frames of the next observation. The caller must not change them."""
-        self._stitched = [(frame, self.stitch(frame)) for frame in frames]
+    def expect(self, frames: Sequence[Views], encode: bool) -> Iterator[None]:
+        """Begin on the first frames of the next observation, and yield after each step of that.
+
+        The caller must not change the frames.
+        """
+        stitched = []
+        for frame in frames:
+            stitched.append((frame, self.stitch(frame)))
+            self._stitched.append(stitched[-1])
+            yield
+        self._stitched = stitched
         if encode:
-            self._encode([canvas for _, canvas in self._stitched])
+            yield from self._encode([canvas for _, canvas in stitched])
 
     def stitch(self, frame: Views) -> np.ndarray:
         """The canvas of one frame."""
         for known, canvas in self._stitched:
-            if all(np.array_equal(known[view], picture) for view, picture in frame.items()):
+            if same_pixels(known, frame):
                 return canvas
         with self._policy.stage("pictures"):
             return self._policy.stitcher.stitch(frame)
 
     def latents(self, canvases: Sequence[np.ndarray]) -> Tensor:
         """The two latent frames that follow the first of these nine canvases."""
-        self._encode(canvases)
+        for _ in self._encode(canvases):
+            pass
         return torch.cat(self._latents[1:], dim=2)
 
     def clear(self) -> None:
@@ -109,7 +122,7 @@ class FrameEncoder:
         self._stitched = []
         self._forget_encoded()
 
-    def _encode(self, canvases: Sequence[np.ndarray]) -> None:
+    def _encode(self, canvases: Sequence[np.ndarray]) -> Iterator[None]:
         """Encode every whole group of canvases, going on from those that are encoded already."""
         policy = self._policy
         unchanged = all(map(np.array_equal, self._encoded, canvases))
@@ -121,6 +134,7 @@ class FrameEncoder:
                 with policy.stage("video encoder"):
                     self._latents.append(self._encoder.push(video))
                 self._encoded += group
+                yield
 
     def _forget_encoded(self) -> None:
         self._encoder = VideoEncoder(self._policy.networks.vae)

@@ -10,7 +10,14 @@ import torch
 from tokenizers import Tokenizer
 
 from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.files import DESCRIPTION_FILES, WEIGHT_FILES, locate, newest_step
+from dreamzero_ros.model.driver import why_no_gpu
+from dreamzero_ros.model.files import (
+    DESCRIPTION_FILES,
+    WEIGHT_FILES,
+    is_folder,
+    locate,
+    newest_step,
+)
 from dreamzero_ros.model.heads import PATCH
 from dreamzero_ros.model.loading import choose_devices, choose_dtype, fitting_skeleton, list_shapes
 from dreamzero_ros.model.lora import BASE_TOKENIZERS, complete_tensors, is_adapter, locate_base
@@ -18,10 +25,11 @@ from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.policy.experiment import Experiment
 from dreamzero_ros.policy.prompt import DEFAULT_TOKENIZER, Prompter, load_tokenizer
+from dreamzero_ros.policy.sampler import check_sampling
 from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.policy.views import Stitcher
 from dreamzero_ros.runtime.planning import RunPlan, check_runtime, make_plan
-from dreamzero_ros.schema import CheckpointError
+from dreamzero_ros.schema import CheckpointError, DreamZeroError
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.runtime import Runtime
@@ -96,23 +104,44 @@ def read_transforms(
     return Experiment(folder).transforms(config, tag)
 
 
+def check_before_download(
+    options: ModelOptions, embodiment: str | None, framing: Framing, branches: int
+) -> RunPlan | None:
+    """Refuse options that could not run with so many CFG branches, without fetching a weight.
+
+    Returns the plan that a full-size model on Hugging Face is expected to get. Any other can be
+    planned from its own tensors.
+    """
+    devices = choose_devices(options.device)
+    check_runtime(options.runtime, devices[0])
+    check_sampling(options.sampling, devices[0], two_devices=len(devices) > 1)
+    sources = [options.checkpoint or "", *filter(None, [options.base])]
+    if all(map(is_folder, sources)):
+        return None
+    folder = newest_step(locate(sources[0], DESCRIPTION_FILES, options.revision))
+    config = Config.read(folder)
+    if not config.full_size:
+        return None
+    if devices[0].type == "cpu" and options.device in (None, "auto"):
+        raise DreamZeroError(f"{sources[0]} needs a CUDA GPU, but {why_no_gpu()}")
+    transforms = Experiment(folder).transforms(config, embodiment)
+    canvas_size = Stitcher(transforms, config.target_size, framing.layout).network_size
+    usual = Networks.skeleton(config, Sizes.usual(config), choose_dtype(options.dtype, devices[0]))
+    return make_plan(options.runtime, usual, canvas_size, devices, branches)
+
+
 def read_checkpoint(
     options: ModelOptions,
     embodiment: str | None = None,
     framing: Framing = Framing(),  # noqa: B008
-    branches: int = 2,
+    fetch: bool = True,
 ) -> Checkpoint:
-    """Fetch a checkpoint if need be, and read its description and the headers of its weights.
+    """Read a checkpoint's description, and the headers of its weights.
 
-    Whatever can be refused cheaply is checked before the weights are downloaded. That includes
-    whether so many CFG `branches` would fit the device.
+    Those are downloaded last, and without `fetch` they raise `NotDownloadedError` instead.
     """
-    runtime = options.runtime
-    devices = choose_devices(options.device)
-    dtype = choose_dtype(options.dtype, devices[0])
-    check_runtime(runtime, devices[0])
+    dtype = choose_dtype(options.dtype, choose_devices(options.device)[0])
     source = options.checkpoint or ""
-    on_hub = not Path(source).expanduser().is_dir()
     given = locate(source, DESCRIPTION_FILES, options.revision)
     folder = newest_step(given)
     if folder != given:
@@ -120,16 +149,16 @@ def read_checkpoint(
     config = Config.read(folder)
     experiment = Experiment(folder)
     transforms = experiment.transforms(config, embodiment)
-    canvas_size = Stitcher(transforms, config.target_size, framing.layout).network_size
-    if on_hub and config.full_size:
-        usual = Networks.skeleton(config, Sizes.usual(config), dtype)
-        make_plan(runtime, usual, canvas_size, devices, branches)  # Raises if nothing would fit.
+    Stitcher(transforms, config.target_size, framing.layout)  # It may refuse the layout.
     tokenizer = load_tokenizer(options.tokenizer) if options.tokenizer else None
-    if on_hub:  # The folder is named after its commit, which a branch may have left meanwhile.
-        folder = locate(source, (*DESCRIPTION_FILES, *WEIGHT_FILES), revision=folder.name)
+    if not is_folder(source):
+        # The folder is named after its commit, which a branch may have left meanwhile.
+        folder = locate(source, (*DESCRIPTION_FILES, *WEIGHT_FILES), folder.name, fetch)
     base = options.base
     if base is None and is_adapter(folder) and (base := experiment.base_folder()):
         _log.info(f"using {base} as base, which conf.yaml says that training started from")
+    if base is not None and not fetch and is_adapter(folder):
+        base = locate_base(base, fetch)
     tensors = complete_tensors(folder, config, base, experiment.trained_from)
     tokenizer = tokenizer or load_tokenizer(_find_tokenizer(folder, experiment, base))
     networks = fitting_skeleton(config, list_shapes(tensors), dtype)

@@ -11,7 +11,7 @@ import torch
 from dreamzero_ros.model.loading import choose_devices
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.policy.job import Job, advance
-from dreamzero_ros.policy.loading import Checkpoint, read_checkpoint
+from dreamzero_ros.policy.loading import Checkpoint, check_before_download, read_checkpoint
 from dreamzero_ros.policy.noise import Noise, NoiseShapes
 from dreamzero_ros.policy.prompt import Prompter, TextCache
 from dreamzero_ros.policy.session import Request, Session
@@ -75,7 +75,7 @@ class Policy:
         attention: str = "auto",
         prompt: str | None = None,
         layout: Sequence[Sequence[str]] | None = None,
-        quality: str = "lossless",
+        quality: str = "auto",
         revision: str | None = None,
     ) -> "Policy":
         """Load a folder or a Hugging Face id. On a GPU it also compiles and warms up.
@@ -92,7 +92,8 @@ class Policy:
             attention: auto, flash, cudnn, efficient, math or sage.
             prompt: The template of training, with `{instruction}`, for a tag that we do not know.
             layout: The rows of views on the canvas, if training changed them.
-            quality: For sessions without a `Sampling`. realtime also picks the fastest kernels.
+            quality: For sessions without a `Sampling`. lossless also forbids quantizing, and
+                realtime and fastest pick the fastest kernels.
             revision: A branch, tag or commit of a Hugging Face id.
         """
         sampling = Sampling.for_quality(quality)
@@ -123,7 +124,8 @@ class Policy:
     ) -> "Policy":
         """Load without warming up, leaving room for so many CFG branches. It is internal."""
         sampling = options.sampling
-        checkpoint = read_checkpoint(options, embodiment, framing, branches)
+        check_before_download(options, embodiment, framing, branches)
+        checkpoint = read_checkpoint(options, embodiment, framing)
         devices = choose_devices(options.device)
         plan = checkpoint.plan(options.runtime, devices, branches)
         return cls.from_checkpoint(checkpoint, devices, plan, sampling)

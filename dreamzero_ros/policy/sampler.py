@@ -43,8 +43,13 @@ def final_noise_level(config: Config, sampling: Sampling) -> float:
     return config.final_noise if config.decoupled else 0.0
 
 
-def check_noise_source(sampling: Sampling, device: torch.device) -> None:
-    """Refuse a source of noise that this device does not have."""
+def check_sampling(sampling: Sampling, device: torch.device, two_devices: bool) -> None:
+    """Refuse settings that these devices cannot follow."""
+    if sampling.shared_cache and two_devices:
+        raise InputError(
+            "quality: fastest keeps one KV cache for both CFG branches, which two devices cannot "
+            "share; give one device, or set quality to realtime"
+        )
     if sampling.noise_source == "reference" and device.type != "cuda":
         raise InputError("noise_source: reference needs a CUDA GPU; choose portable")
 

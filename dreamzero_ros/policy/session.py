@@ -1,17 +1,18 @@
 """One robot's use of a policy: the public calls, and the few more that engines need."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dreamzero_ros.policy import export
+from dreamzero_ros.policy.caches import NegativeBranch
 from dreamzero_ros.policy.episode import Episode
 from dreamzero_ros.policy.frames import Views, checked_frames
 from dreamzero_ros.policy.job import Job, advance
 from dreamzero_ros.policy.noise import Noise, checked_noise
-from dreamzero_ros.policy.sampler import check_noise_source, final_noise_level, noise_levels
+from dreamzero_ros.policy.sampler import check_sampling, final_noise_level, noise_levels
 from dreamzero_ros.schema import Chunk, DreamZeroError, Observation, Sampling
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Session:
         if policy.runners.peer and sampling.guidance == 1:
             raise DreamZeroError("a second device has nothing to do at guidance 1; give only one")
         policy.prompter.negative_prompt(sampling.negative_prompt)
-        check_noise_source(sampling, policy.device)
+        _check_sampling(sampling, policy)
         self.policy = policy
         self.sampling = sampling
         self._noise = None if noise is None else checked_noise(noise, policy.noise_shapes)
@@ -109,16 +110,14 @@ class Session:
         """
         policy = self.policy
         sampling = sampling or self.sampling
-        check_noise_source(sampling, policy.device)
-        noise_levels(
-            final_noise_level(policy.networks.config, sampling), sampling
-        )  # It may refuse.
+        _check_sampling(sampling, policy)
+        final_noise = final_noise_level(policy.networks.config, sampling)
+        noise_levels(final_noise, sampling)  # It may refuse.
         frames = checked_frames(observation, policy.embodiment)
         state = policy.transforms.checked_state(observation.state)
         text = observation.instruction
         prompt = None if text is None else policy.prompter.instruction(text)
-        guided = sampling.guidance != 1
-        negative = policy.prompter.negative_prompt(sampling.negative_prompt) if guided else None
+        negative = self._negative_branch(sampling)
         # The session's own noise stands for its seed, so a step with another seed draws anew.
         own_noise = self._noise if sampling.seed == self.sampling.seed else None
         if noise is not None:
@@ -126,9 +125,11 @@ class Session:
         program = self._episode.compute(frames, state, prompt, negative, sampling, own_noise)
         return Job(self._episode, program)
 
-    def prepare(self, expected: Sequence[Views] = ()) -> None:
+    def prepare(
+        self, expected: Sequence[Views] = (), wanted: Callable[[], bool] = lambda: True
+    ) -> None:
         """Use a pause for the next step, whose observation may begin with the `expected` frames."""
-        self._episode.prepare(expected)
+        self._episode.prepare(expected, self._negative_branch(self.sampling), wanted)
 
     def new_episode(self) -> None:
         """Like `reset`, but the KV cache stays allocated, with the prompts that it has read."""
@@ -142,6 +143,19 @@ class Session:
     def try_to_reserve(self) -> bool:
         """Claim room for a KV cache ahead of the first step. Returns whether there was any."""
         return self.policy.slots.try_take(self._episode.caches)
+
+    def _negative_branch(self, sampling: Sampling) -> NegativeBranch | None:
+        if sampling.guidance == 1:
+            return None
+        prompt = self.policy.prompter.negative_prompt(sampling.negative_prompt)
+        return NegativeBranch(prompt, sampling.shared_cache)
+
+
+def _check_sampling(sampling: Sampling, policy: "Policy") -> None:
+    """Refuse settings that cannot take effect on this policy's devices and plan."""
+    check_sampling(sampling, policy.device, two_devices=bool(policy.runners.peer))
+    if sampling.unquantized:
+        policy.plan.summary.check_lossless()
 
 
 class Request(NamedTuple):

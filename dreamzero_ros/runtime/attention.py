@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from dreamzero_ros.model.block import torch_attention
 from dreamzero_ros.model.cache import KeysValues
 from dreamzero_ros.model.device import current
-from dreamzero_ros.runtime.graphs import record
+from dreamzero_ros.runtime.probes import agree, replayed
 
 _BACKENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -72,24 +72,16 @@ def try_sage(
         ours = partial(sage_attention, q, source)
         torchs = partial(torch_attention, q, source)
         try:
-            if not _agree(ours(), torchs()):
+            if not agree(ours(), torchs(), _SAGE_TOLERANCE):
                 return SageTrial("SageAttention gives wrong values on this card")
         except Exception as error:  # An unsupported card or size, or a build for another torch.
             return SageTrial(f"SageAttention fails here ({str(error)[:200]})")
         slower = _milliseconds(ours) > _milliseconds(torchs)
         try:
-            graph, replayed = record(ours, torch.cuda.Stream())
+            result = replayed(ours, (q, source.values))
         except RuntimeError:
             return SageTrial(slower=slower, replays=False)
-        for x in (q, source.keys, source.values):
-            x.copy_(draw(x.shape))
-        graph.replay()
-        return SageTrial(slower=slower, replays=_agree(replayed, torchs()))
-
-
-def _agree(result: Tensor, expected: Tensor) -> bool:
-    error = (result.float() - expected.float()).square().mean()
-    return bool(error <= _SAGE_TOLERANCE**2 * expected.float().square().mean())
+        return SageTrial(slower=slower, replays=agree(result, torchs(), _SAGE_TOLERANCE))
 
 
 def _milliseconds(work: Callable[[], object]) -> float:

@@ -53,8 +53,11 @@ class Batcher:
     def run(self, passes: Sequence[ForwardPass], stage: Stage) -> list[Any]:
         """Returns the velocities of each denoising pass, and None for each prefill."""
         groups: dict[object, list[int]] = {}
-        for index, (_, given) in enumerate(passes):
-            groups.setdefault((len(given.tensors), given.tensors[0].shape), []).append(index)
+        for index, (runner, given) in enumerate(passes):
+            # In one batch, two passes would write their own tokens to one place in a shared cache.
+            apart = self.enabled and cast(LocalRunner, runner).shares_cache
+            kind = (len(given.tensors), given.tensors[0].shape, apart)
+            groups.setdefault(kind, []).append(index)
         results: dict[int, Velocities] = {}
         for indices in groups.values():
             alike = [passes[index] for index in indices]

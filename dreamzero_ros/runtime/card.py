@@ -10,6 +10,8 @@ import torch
 
 from dreamzero_ros.model.device import current
 
+_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
 
 @dataclass(frozen=True)
 class Card:
@@ -31,11 +33,13 @@ class Card:
         return self.capability >= (10, 0)
 
     @property
-    def narrowest_format(self) -> str:
-        """The format of its fastest matrix product. Before Hopper, int8 runs faster than FP8."""
+    def fast_formats(self) -> tuple[str, ...]:
+        """The narrow formats that it multiplies in, fastest first. Before Hopper, that is int8."""
         if self.has_nvfp4:
-            return "nvfp4"
-        return "fp8" if self.capability >= (9, 0) else "w8a8"
+            return ("nvfp4", "w8a8", "fp8")
+        if self.capability >= (9, 0):
+            return ("fp8", "w8a8")
+        return ("w8a8", "fp8") if self.has_fp8 else ("w8a8",)
 
 
 def read_card(device: torch.device) -> Card | None:
@@ -63,8 +67,10 @@ def close_allocator_gaps() -> None:
 
 
 def host_bytes() -> int:
-    """The size of the computer's memory."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The size of the computer's memory, or the limit of the container that we are in."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = _MEMORY_LIMIT.read_text().strip() if _MEMORY_LIMIT.exists() else ""
+    return min(physical, int(limit)) if limit.isdecimal() else physical
 
 
 def _available_host_bytes() -> int:

@@ -45,26 +45,36 @@ def compiler_problem(device: torch.device, dtype: torch.dtype) -> str:
     It tries, since the causes are many: no Triton, no C compiler, no Python.h, too old a card.
     """
     try:
-        cache_folder()
         with current(device), torch.no_grad():
             _compiled(_probe)(torch.ones(8, device=device, dtype=dtype))
     except Exception as error:  # Each of those causes has an error of its own.
-        cause = getattr(error, "inner_exception", error)
-        return (str(cause).strip() or repr(cause)).splitlines()[0][:200]
+        return first_line(error)
     return ""
+
+
+def first_line(error: Exception) -> str:
+    """The cause of an error in a few words, also where the compiler has wrapped it."""
+    cause = getattr(error, "inner_exception", error)
+    return (str(cause).strip() or repr(cause)).splitlines()[0][:200]
+
+
+def compile_like_a_block(function: Any, weight_format: str | None) -> Callable[..., Any]:
+    """Compile a function that multiplies by weights of this format."""
+    return _compiled(function, **_block_settings(weight_format))
 
 
 def compile_networks(networks: Networks, weight_format: str | None) -> None:
     """Have the blocks and the VAE's encoder compiled at their first call. All blocks share code."""
-    cache_folder()
-    # That is advice for torchao's authors, and their tensors are cached all the same.
-    warnings.filterwarnings("ignore", ".* does not implement _stable_hash_for_caching")
-    options = _RECOMPUTING | (_WITHOUT_PATTERNS if weight_format == "int8" else {})
     for name in _STRETCHES:
-        # The number of tokens and their place in the KV cache are symbolic.
-        _compile_method(networks.transformer.layers, name, dynamic=True, options=options)
+        _compile_method(networks.transformer.layers, name, **_block_settings(weight_format))
     networks.transformer.use_two_timesteps()
     _compile_method([networks.vae], "encoder_step", dynamic=False, options=_LATE_CONCATENATION)
+
+
+def _block_settings(weight_format: str | None) -> dict[str, Any]:
+    options = _RECOMPUTING | (_WITHOUT_PATTERNS if weight_format == "int8" else {})
+    # The number of tokens and their place in the KV cache are symbolic.
+    return {"dynamic": True, "options": options}
 
 
 def _compile_method(modules: Sequence[nn.Module], name: str, **settings: Any) -> None:
@@ -80,6 +90,9 @@ def _compile_method(modules: Sequence[nn.Module], name: str, **settings: Any) ->
 
 def _compiled(function: Any, **settings: Any) -> Callable[..., Any]:
     """Compile a copy of `function`. torch allows each one eight compilations, for all models."""
+    cache_folder()
+    # That is advice for torchao's authors, and their tensors are cached all the same.
+    warnings.filterwarnings("ignore", ".* does not implement _stable_hash_for_caching")
     copy = FunctionType(function.__code__.replace(), function.__globals__)
     return torch.compile(copy, fullgraph=True, **settings)
 

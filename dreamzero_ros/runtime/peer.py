@@ -141,6 +141,9 @@ class _RemoteRunner:
         self._owed = True
         return lambda: self._collect(given.tensors[0].device)
 
+    def buffers(self) -> list[Tensor]:
+        return []
+
     def discard_reply(self) -> None:
         """Read a reply that is still owed, because the first GPU's own pass failed meanwhile."""
         if self._owed:

@@ -8,12 +8,14 @@ import torch
 
 from dreamzero_ros.model.memory import GIB, Footprint
 from dreamzero_ros.model.networks import Networks
-from dreamzero_ros.model.versions import has_torchao, torch_is_at_least, torchao_command
+from dreamzero_ros.model.versions import torch_is_at_least
 from dreamzero_ros.runtime.attention import try_sage
-from dreamzero_ros.runtime.card import Card, host_bytes, read_card
+from dreamzero_ros.runtime.card import host_bytes, read_card
 from dreamzero_ros.runtime.compilation import compiler_problem
+from dreamzero_ros.runtime.memory_plans import MemoryChooser, check_host, plan_for_host
+from dreamzero_ros.runtime.probes import library_bytes, product_problem
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.runtime import MemoryPlan, Runtime
+from dreamzero_ros.schema.runtime import MemoryPlan, PlanSummary, Runtime
 
 _SECOND_CONTEXT = GIB // 2
 """For the CUDA context that the second GPU's process has yet to make. A guess."""
@@ -40,6 +42,13 @@ class RunPlan:
 
     def __str__(self) -> str:
         return f"memory {self.memory}, compile {self.compile}, attention {self.attention}"
+
+    @property
+    def summary(self) -> PlanSummary:
+        sage = self.attention == "sage"
+        exact = not (self.memory.lossy or sage)
+        name = f"{self.memory}{'+sage' * sage}, {'exact' if exact else 'quantized'}"
+        return PlanSummary(name, exact)
 
     def log(self) -> None:
         _log.info(f"plan: {self}; about {self.needed / GIB:.1f} GiB")
@@ -71,16 +80,28 @@ def make_plan(
     footprints = [Footprint(networks, MemoryPlan(), picture, not i) for i in range(len(devices))]
     attention, mode = _choose_attention(runtime, mode, footprints[0], devices, warnings.append)
     # The cards are read last, because those trials load libraries into their memory.
-    cards = [card for device in devices if (card := read_card(device))]
-    cards[1:] = [replace(card, free=card.free - _SECOND_CONTEXT) for card in cards[1:]]
+    cards = [
+        replace(card, free=card.free + library_bytes[device] - _SECOND_CONTEXT * bool(index))
+        for index, device in enumerate(devices)
+        if (card := read_card(device))
+    ]
     own_branches = 1 if devices[1:] else branches
-    memory = choose_memory(
-        runtime, mode != "none", footprints, cards, own_branches, warnings.append
-    )
+
+    def probe(kind: str | None) -> str:
+        problems = (product_problem(device, networks.dtype, kind, mode) for device in devices)
+        return next(filter(None, problems), "")
+
+    if cards:
+        chooser = MemoryChooser(footprints, cards, own_branches, mode != "none", probe)
+        memory = chooser.choose(runtime, warnings.append)
+    else:
+        memory = plan_for_host(runtime, networks)
+    footprints = [replace(footprint, plan=memory) for footprint in footprints]
+    if devices[0].type != "meta":
+        check_host(footprints, own_branches, host_bytes(), on_gpu=bool(cards))
     if cards and torch_is_at_least("2.9") and not torch_is_at_least("2.10"):
         warnings.append("torch 2.9 is reported to encode video slowly in bfloat16; prefer another")
 
-    footprints = [replace(footprint, plan=memory) for footprint in footprints]
     budgets = [card.free for card in cards] or [host_bytes() // 2] * len(devices)
     with_decoding = [budgets[0] - footprints[0].decoding, *budgets[1:]]
     sessions = max(1, _sessions(footprints, budgets))
@@ -141,106 +162,3 @@ def _choose_attention(
         raise DreamZeroError(f"attention: sage cannot be used, because {problem}; choose auto")
     warn(f"attention stays in 16 bits, because {problem}")
     return "auto", mode
-
-
-def choose_memory(
-    runtime: Runtime,
-    compiled: bool,
-    footprints: Sequence[Footprint],
-    cards: Sequence[Card],
-    branches: int,
-    warn: Warn,
-) -> MemoryPlan:
-    """Choose one memory plan for all cards, so that both CFG branches round alike.
-
-    On a CPU, `cards` is empty.
-    """
-    networks = footprints[0].networks
-    auto = runtime.memory == "auto"
-    if not cards:
-        plan = MemoryPlan() if auto else MemoryPlan.parse(runtime.memory)
-        _check_format(plan, networks, None, compiled)
-        return plan
-    oldest = min(cards, key=lambda card: card.capability)
-    if auto:
-        candidates = _candidates(runtime.realtime, compiled, networks, oldest, warn)
-    else:
-        candidates = [MemoryPlan.parse(runtime.memory)]
-    if oldest.unified:
-        if not auto and candidates[0].offload:
-            warn(f"{oldest.name} shares the host's memory, so nothing is offloaded")
-        candidates = [replace(plan, offload=False) for plan in candidates]
-    plan = _first_that_fits(candidates, footprints, cards, branches, auto)
-    _check_format(plan, networks, oldest, compiled)
-    if (host := replace(footprints[0], plan=plan).host) > host_bytes():
-        raise DreamZeroError(
-            f"the memory plan {plan} keeps {host / GIB:.1f} GiB in host memory, but the computer "
-            f"has {host_bytes() / GIB:.1f} GiB; add memory, or use a larger GPU or a server"
-        )
-    if plan.lossy and auto and not runtime.realtime:
-        warn(f"only the memory plan {plan} fits. It quantizes, which changes the actions")
-    if plan.weights and not compiled:
-        warn(f"uncompiled, {plan.weights} saves memory but is slower than bfloat16")
-    return plan
-
-
-def _candidates(
-    realtime: bool, compiled: bool, networks: Networks, card: Card, warn: Warn
-) -> list[MemoryPlan]:
-    """The memory plans that auto may choose, in the order of preference."""
-    if realtime:
-        narrow = MemoryPlan(weights=card.narrowest_format)
-        problem = _format_problem(narrow, networks, card, compiled)
-        if compiled and not problem:
-            return [narrow, replace(narrow, offload=True), MemoryPlan(True, narrow.weights, True)]
-        warn(f"realtime leaves out {narrow}, because it {problem or 'is slow uncompiled'}")
-    # FP8 multiplies in 8 bits, where int8 widens each weight again for each product.
-    fp8 = compiled and not _format_problem(MemoryPlan(weights="fp8"), networks, card, compiled)
-    weights = "fp8" if fp8 else "int8"
-    names = ("resident", "offload", "offload+cache8", f"offload+{weights}")
-    return [MemoryPlan.parse(name) for name in (*names, f"offload+{weights}+cache8")]
-
-
-def _first_that_fits(
-    candidates: Sequence[MemoryPlan],
-    footprints: Sequence[Footprint],
-    cards: Sequence[Card],
-    branches: int,
-    auto: bool,
-) -> MemoryPlan:
-    for footprint, card in zip(footprints, cards, strict=True):
-        needs = {plan: replace(footprint, plan=plan).total(branches) for plan in candidates}
-        candidates = [plan for plan, need in needs.items() if need <= card.free]
-        if not candidates:
-            sizes = ", ".join(f"{plan} needs {need / GIB:.1f} GiB" for plan, need in needs.items())
-            fix = "free the GPU, or use a larger one" if auto else "try memory: auto"
-            raise DreamZeroError(f"the GPU has {card.free / GIB:.1f} GiB free, but {sizes}; {fix}")
-    return candidates[0]
-
-
-def _check_format(plan: MemoryPlan, networks: Networks, card: Card | None, compiled: bool) -> None:
-    if problem := _format_problem(plan, networks, card, compiled):
-        raise DreamZeroError(f"the memory plan {plan} {problem}")
-
-
-def _format_problem(plan: MemoryPlan, networks: Networks, card: Card | None, compiled: bool) -> str:
-    """What the plan's format of weights lacks, as the rest of a sentence."""
-    kind = plan.weights
-    backbone = networks.config.backbone
-    if kind and not has_torchao():
-        return f"needs torchao; run `{torchao_command()}`"
-    if kind == "nvfp4" and not torch_is_at_least("2.10"):
-        return "needs torch 2.10 or later; use fp8"
-    multiple = 32 if card else 16
-    if kind == "nvfp4" and (backbone.dim % multiple or backbone.ffn_dim % multiple):
-        return f"needs a model whose widths are multiples of {multiple}; use fp8"
-    if card is None:
-        return ""
-    bfloat16 = networks.dtype == torch.bfloat16
-    if kind == "fp8" and not (card.has_fp8 and bfloat16):
-        return "needs bfloat16 and a GPU of compute capability 8.9 or more; use int8"
-    if kind == "nvfp4" and not (card.has_nvfp4 and bfloat16):
-        return "needs bfloat16 and a GPU of compute capability 10 or more; use fp8 or w8a8"
-    if kind == "w8a8" and not compiled:
-        return "needs compilation on a GPU; use int8"
-    return ""

@@ -66,6 +66,9 @@ class Runner(Protocol):
     def start(self, given: PassInput) -> Callable[[], Velocities]:
         """Begin a denoising pass. Call what it returns, for the result, before anything else."""
 
+    def buffers(self) -> list[Tensor]:
+        """The KV cache's memory, as far as it is in this process."""
+
 
 class LocalRunner:
     """A `Runner` that calls the DiT directly, in this process."""
@@ -74,8 +77,24 @@ class LocalRunner:
         self, transformer: Transformer, cache: BranchCache, attention: str = "auto"
     ) -> None:
         self._transformer = transformer
+        self._attention = attention
         self._preferring_kernel = kernel_preference(attention)
         self.cache = cache
+        self.shares_cache = False
+        """Whether its KV cache is another runner's, so that the two cannot be in one batch."""
+
+    @cached_property
+    def twin(self) -> "LocalRunner":
+        """A runner for another prompt, on this one's KV cache and image. Call `begin` first.
+
+        It is kept, because its CUDA graphs would hold this cache's addresses.
+        """
+        twin = self._like(replace(self.cache, text=()))
+        twin.shares_cache = True
+        return twin
+
+    def buffers(self) -> list[Tensor]:
+        return [buffer for layer in self.cache.video for buffer in (layer.keys, layer.values)]
 
     def begin(self, text: Tensor | None, image: ImageFeatures) -> None:
         # The old keys and values are freed before the new ones are made.
@@ -92,11 +111,12 @@ class LocalRunner:
     def start(self, given: PassInput) -> Callable[[], Velocities]:
         return partial(self._denoise, given)
 
+    def _like(self, cache: BranchCache) -> "LocalRunner":
+        return LocalRunner(self._transformer, cache, self._attention)
+
     def _denoise(self, given: PassInput) -> Velocities:
         video, actions, state, timesteps = given.tensors
-        if (
-            self._transformer.always_two_timesteps
-        ):  # So that one graph serves with decoupled noise too.
+        if self._transformer.always_two_timesteps:  # One graph then serves decoupled noise too.
             timesteps = timesteps.expand(-1, 2).contiguous()
         inputs = [video, actions, state, timesteps]
         stem = given.shared_stem(
@@ -144,6 +164,9 @@ class GraphRunner(FixedRunner):
         super().__init__(transformer, cache, attention)
         self._pool = pool
         self._recordings: dict[object, RecordedGraph] = {}
+
+    def _like(self, cache: BranchCache) -> "LocalRunner":
+        return GraphRunner(self._transformer, cache, self._attention, self._pool)
 
     def _move_text(self, memory: Sequence[KeysValues]) -> None:
         super()._move_text(memory)

@@ -11,6 +11,10 @@ class CheckpointError(DreamZeroError):
     """A checkpoint is missing, damaged or of an unsupported kind."""
 
 
+class NotDownloadedError(CheckpointError):
+    """Weights are on Hugging Face and not here, and were not to be fetched."""
+
+
 class ProfileError(DreamZeroError):
     """A robot profile is malformed, or does not fit the checkpoint."""
 

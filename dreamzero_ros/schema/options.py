@@ -68,9 +68,7 @@ class LoadingOptions:
 class SamplingOptions:
     """How chunks are sampled. What is left at its default, a server decides for itself."""
 
-    quality: str | None = optional(
-        "By default the first, or the server's; the last is fastest", choices=tuple(QUALITIES)
-    )
+    quality: str | None = optional("By default auto, or the server's", choices=tuple(QUALITIES))
     steps: str | None = optional("A step schedule in place of the quality's", choices=SCHEDULES)
     guidance: float = option(Sampling.guidance, "Of the video; 1 turns it off", (0, MAX_GUIDANCE))
     guided_steps: int | None = optional(
@@ -94,7 +92,12 @@ class SamplingOptions:
     def sampling(self) -> Sampling:
         """The settings that these options come to. Raises if they contradict each other."""
         given = changed(self, SamplingOptions)
-        return Sampling.for_quality(given.pop("quality", "lossless"), **given)
+        return Sampling.for_quality(given.pop("quality", "auto"), **given)
+
+    @property
+    def head_start(self) -> bool:
+        """Whether the images may be chosen, encoded and prefilled before a chunk is asked for."""
+        return self.quality == "fastest"
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,9 @@ class ModelOptions(SamplingOptions, LoadingOptions):
 
     @property
     def runtime(self) -> Runtime:
-        return Runtime(self.memory, self.compile, self.attention, self.quality == "realtime")
+        realtime = self.quality in ("realtime", "fastest")
+        lossless = self.quality == "lossless"
+        return Runtime(self.memory, self.compile, self.attention, realtime, lossless)
 
     def check(self) -> None:
         """Refuse a bad value, or two that contradict each other, before any time is spent."""

@@ -49,6 +49,28 @@ class MemoryPlan:
 
 
 @dataclass(frozen=True)
+class PlanSummary:
+    """How a model is held and run, as status, recordings and results name it."""
+
+    name: str = "unknown"
+    """Such as `resident, exact` or `offload+fp8, quantized`. Not every server tells."""
+    exact: bool = False
+    """Whether it is known that nothing is quantized."""
+
+    def check_lossless(self) -> None:
+        """Refuse `quality: lossless` unless this plan can give it."""
+        if not self.exact:
+            raise not_lossless(f"the loaded plan is {self.name}")
+
+
+def not_lossless(cause: str) -> DreamZeroError:
+    return DreamZeroError(
+        f"quality: lossless cannot run, because {cause}; set quality to auto, which takes the "
+        "same steps and may quantize"
+    )
+
+
+@dataclass(frozen=True)
 class Runtime:
     """How the user wants the model run. `runtime.planning` settles what is left at auto."""
 
@@ -57,10 +79,15 @@ class Runtime:
     attention: str = "auto"
     realtime: bool = False
     """Whether auto means the fastest that the card has, and not the least lossy that fits."""
+    lossless: bool = False
+    """Whether nothing may be quantized, so that a card which is too small is refused."""
 
     def __post_init__(self) -> None:
-        if self.memory != "auto":
-            MemoryPlan.parse(self.memory)
+        quantized = self.memory != "auto" and MemoryPlan.parse(self.memory).lossy
+        if self.lossless and quantized:
+            raise not_lossless(f"memory: {self.memory} quantizes")
+        if self.lossless and self.attention == "sage":
+            raise not_lossless("attention: sage has 8 bits")
         for name, choices in (("compile", COMPILE_MODES), ("attention", ATTENTION_KERNELS)):
             if (value := getattr(self, name)) not in choices:
                 raise DreamZeroError(f"{name} is {value!r}; choose one of {listing(choices)}")

@@ -12,6 +12,7 @@ from dreamzero_ros.schema.errors import DreamZeroError, listing
 
 SOLVER_STEPS = 16
 STEP_MASKS = {
+    "skip3": (0, 6, 11),  # `skip4`, in which the velocity of step 0 stands for step 1.
     "skip4": (0, 1, 6, 11),  # What `dynamic` runs when it skips as much as it may.
     "mask4": (0, 2, 7, 12),
     "mask5": (0, 1, 2, 7, 12),
@@ -21,9 +22,19 @@ STEP_MASKS = {
     "all": tuple(range(SOLVER_STEPS)),
 }
 SCHEDULES = (*STEP_MASKS, "dynamic")
-QUALITIES = {"lossless": "mask8", "high": "mask5", "fast": "mask4", "realtime": "skip4"}
-REALTIME_GUIDED_STEPS = 2
-"""The velocity of step 0 hardly moves the sample, so guiding it alone would do nearly nothing."""
+QUALITIES = {
+    "auto": "mask8",
+    "lossless": "mask8",
+    "high": "mask5",
+    "fast": "mask4",
+    "realtime": "skip4",
+    "fastest": "skip3",
+}
+_GUIDANCE_SAVINGS: dict[str, dict[str, Any]] = {
+    # The velocity of step 0 hardly moves the sample, so guiding it alone would do nearly nothing.
+    "realtime": {"guided_steps": 2},
+    "fastest": {"guided_steps": 1, "shared_cache": True},
+}
 NOISE_SOURCES = ("portable", "reference")
 MAX_STEPS = 64
 MAX_SIGMA = 0.9999
@@ -54,20 +65,24 @@ class Sampling:
     """Guide only so many of the steps that run the network, the first ones. None guides all."""
     noise_source: str = "portable"
     """`portable` draws the same noise on every device. `reference` draws NVIDIA's, on a GPU."""
+    shared_cache: bool = False
+    """Whether CFG's negative branch reads the instruction's KV cache, which saves its prefill."""
+    unquantized: bool = False
+    """Whether a policy that quantizes must refuse these settings. `lossless` sets it."""
 
     @classmethod
     def for_quality(cls, quality: str, **settings: Any) -> "Sampling":
-        """The steps and guidance of `lossless`, `high`, `fast` or `realtime`, plus `settings`."""
+        """The steps and guidance of one of the `QUALITIES`, plus `settings`."""
         if not isinstance(quality, str) or quality not in QUALITIES:
             raise DreamZeroError(f"quality is {quality!r}; choose one of {listing(QUALITIES)}")
-        if quality != "lossless" and settings.keys() & {"steps", "sigmas"}:
+        if QUALITIES[quality] != cls.steps and settings.keys() & {"steps", "sigmas"}:
             raise DreamZeroError(
                 f"quality: {quality} chooses the steps itself; give only one of the two"
             )
-        settings.setdefault("steps", QUALITIES[quality])
-        if quality == "realtime" and settings.get("guidance") != 1:
-            settings.setdefault("guided_steps", REALTIME_GUIDED_STEPS)
-        return cls(**settings)
+        own: dict[str, Any] = {"steps": QUALITIES[quality], "unquantized": quality == "lossless"}
+        if settings.get("guidance") != 1:
+            own |= _GUIDANCE_SAVINGS.get(quality, {})
+        return cls(**own | settings)
 
     def __post_init__(self) -> None:
         named = isinstance(self.steps, str) and self.steps in SCHEDULES
@@ -94,6 +109,11 @@ class Sampling:
                 )
             if self.guidance == 1:
                 raise DreamZeroError("guided_steps has no effect at guidance 1; leave it out")
+        for name in ("shared_cache", "unquantized"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise DreamZeroError(f"{name} is {value!r}; give true or false")
+        if self.shared_cache and self.guidance == 1:
+            raise DreamZeroError("shared_cache has no effect at guidance 1; leave it out")
         if not isinstance(self.noise_source, str) or self.noise_source not in NOISE_SOURCES:
             raise DreamZeroError(
                 f"noise_source is {self.noise_source!r}; choose one of {listing(NOISE_SOURCES)}"

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
@@ -36,9 +37,9 @@ class Health:
         self._scheduler.when_idle(self._probe)
         return "the last inference failed; see the server's log"
 
-    def _probe(self) -> None:
+    def _probe(self, wanted: Callable[[], bool]) -> None:
         """Try a short chunk. No job is under way, so no session needs its KV caches meanwhile."""
-        if not self._scheduler.failing:
+        if not (self._scheduler.failing and wanted()):
             return
         policy = self._policy
         try:

@@ -29,7 +29,7 @@ _KEYS = {
 }
 _SETTINGS = (
     "quality",
-    *(f.name for f in fields(Sampling) if f.name not in ("video", "trajectory")),
+    *(f.name for f in fields(Sampling) if f.name not in ("video", "trajectory", "unquantized")),
 )
 _MAX_SESSION_ID = 256
 
@@ -125,7 +125,9 @@ def _sampling(message: Mapping[str, Any], usual: Sampling) -> Sampling:
     settings = {field.name: getattr(usual, field.name) for field in fields(usual)}
     if given.keys() & {"quality", "steps", "sigmas"}:
         del settings["steps"], settings["sigmas"]
-    # The server's own guided_steps belongs to its quality and to its guidance.
+    # These belong to the server's own quality and to its guidance.
     if "quality" in given or given.get("guidance") == 1:
-        del settings["guided_steps"]
-    return Sampling.for_quality(**{"quality": "lossless"} | settings | given)
+        del settings["guided_steps"], settings["shared_cache"]
+    if "quality" in given:
+        del settings["unquantized"]
+    return Sampling.for_quality(**{"quality": "auto"} | settings | given)

@@ -52,6 +52,7 @@ class Server:
             "prompt": policy.prompter.template,
             "layout": policy.stitcher.layout,
             "max_sessions": policy.slots.capacity,
+            "plan": asdict(policy.plan.summary),
         }
         self._service = Service(
             policy, sampling, self.scheduler, self._video_thread, self._metadata, wrap_actions

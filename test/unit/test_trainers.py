@@ -28,7 +28,7 @@ def change(path, edit):
 
 
 def read(folder):
-    return read_checkpoint(ModelOptions(checkpoint=str(folder), device="cpu"), None, Framing(), 2)
+    return read_checkpoint(ModelOptions(checkpoint=str(folder), device="cpu"), None, Framing())
 
 
 def relative_keys(folder):
