@@ -14,6 +14,8 @@ include(cmake/repair_wheels.cmake)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
   msg/ActionChunk.msg
+  msg/ChunkInfo.msg
+  msg/ChunkReceipt.msg
   msg/MotionStatus.msg
   msg/PolicyStatus.msg
   action/ExecuteInstruction.action

@@ -1,4 +1,4 @@
-"""What each approximation costs on the demo's task: its distance from lossless, and its success.
+"""What each approximation costs on the demo's task, as its distance from lossless.
 
 It runs on the CPU, which rounds as a GPU's narrow products would. 8-bit attention is emulated here.
 """
@@ -8,17 +8,17 @@ import argparse
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.stats import binomtest
 from torch import Tensor
 
-from benchmarks.closed_loop import run_episode
 from dreamzero_ros import Chunk, Observation, Sampling, demo
 from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.cache import KeysValues
+from support.closed_loop import run_episode
 from support.reference import load_policy, with_batching
 
 REALTIME = Sampling.for_quality("realtime")
+FASTEST = Sampling.for_quality("fastest")
 # The sampling, the memory plan, and whether attention has 8 bits.
 VARIANTS = {
     "high": (Sampling.for_quality("high"), "resident", False),
@@ -27,12 +27,15 @@ VARIANTS = {
     "realtime": (REALTIME, "resident", False),
     "realtime, guided_steps 1": (Sampling("skip4", guided_steps=1), "resident", False),
     "realtime, guidance 1": (Sampling("skip4", guidance=1), "resident", False),
+    "fastest, with two KV caches": (Sampling("skip3", guided_steps=1), "resident", False),
+    "fastest": (FASTEST, "resident", False),
     "int8+cache8": (Sampling(), "int8+cache8", False),
     "fp8+cache8": (Sampling(), "fp8+cache8", False),
     "8-bit attention": (Sampling(), "resident", True),
     "realtime, fp8, 8-bit attention": (REALTIME, "fp8", True),
     "realtime, w8a8+cache8, 8-bit attention": (REALTIME, "w8a8+cache8", True),
     "realtime, nvfp4, 8-bit attention": (REALTIME, "nvfp4", True),
+    "fastest, nvfp4": (FASTEST, "nvfp4", False),
 }
 _FP8_MAX = 448
 _COMPARED_EPISODES = 10
@@ -68,12 +71,6 @@ def open_engine(sampling: Sampling, memory: str, rounded_attention: bool) -> Loc
     return LocalEngine(policy, sampling)
 
 
-def succeeds(engine: LocalEngine, seed: int) -> bool:
-    colour = COLOURS[seed % len(COLOURS)]
-    task = Scene.random(seed), f"touch the {colour} block"
-    return run_episode(engine, *task, "stop_and_go", 0.6).touched == colour
-
-
 def lossless_calls() -> list[tuple[Observation, bool, Chunk]]:
     """What the model was given and what it answered, in a few episodes."""
     engine, calls = open_engine(Sampling(), "resident", False), []
@@ -85,13 +82,13 @@ def lossless_calls() -> list[tuple[Observation, bool, Chunk]]:
 
     engine.infer = noted
     for seed in range(_COMPARED_EPISODES):
-        succeeds(engine, seed)
+        instruction = f"touch the {COLOURS[seed % len(COLOURS)]} block"
+        run_episode(engine, Scene.random(seed), instruction, "stop_and_go", 0.6)
     return calls
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=50)
     parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -102,10 +99,7 @@ def main() -> None:
         columns = sum(engine.embodiment.action_keys.values())
         errors = [engine.infer(*given).normalized - exact.normalized for *given, exact in calls]
         distance = np.sqrt(np.mean(np.square(errors)[..., :columns]))
-        successes = sum(succeeds(engine, seed) for seed in range(arguments.episodes))
-        low, high = binomtest(successes, arguments.episodes).proportion_ci(method="wilson")
-        rate = f"{successes} of {arguments.episodes} ({low:.0%} to {high:.0%})"
-        print(f"| {name} | {distance:.4f} | {rate} |", flush=True)
+        print(f"| {name} | {distance:.4f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Every card, with no flags and in real time, at 14B. It needs 14 GiB of host memory.
+"""Every card, in three qualities, at 14B. It needs 14 GiB of host memory.
 
 It prints what was counted and what that projects, and fails if a count is beyond its limit.
 """
@@ -6,16 +6,19 @@ It prints what was counted and what that projects, and fails if a count is beyon
 import argparse
 import json
 import sys
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from benchmarks.null_gpu.projection import RATES, Projection
+from dreamzero_ros.schema.options import MODES, SamplingOptions
+from support import timed_model
 from support.null_gpu_limits import violations
 from support.null_gpu_runs import CARDS, episode
 
 GIB = 1 << 30
-QUALITIES = ("lossless", "realtime")
+QUALITIES = ("auto", "realtime", "fastest")
 
 
 def counted_row(card: str, quality: str, counted: dict[str, Any]) -> str:
@@ -28,9 +31,15 @@ def counted_row(card: str, quality: str, counted: dict[str, Any]) -> str:
     return "| " + " | ".join(map(str, [*cells, counted["video"]])) + " |"
 
 
-def projected_cell(projection: Projection) -> str:
-    window = projection.window()
-    return f"{fmean(window):.2f} / {max(window):.2f} / {projection.new_instruction():.2f}"
+def projected_cell(projection: Projection, quality: str, mode: str) -> str:
+    """The latencies that the motion node measures in simulated time, with these costs."""
+    head_start = SamplingOptions(quality).head_start
+    timing = timed_model.run(projection.model(), mode, head_start)
+    if timing.fell_back:
+        return "falls back"
+    first, *later = timing.latencies
+    ages = f", images {max(timing.image_ages[1:]):.2f}" * head_start
+    return f"{fmean(later):.2f} / {max(later):.2f} / {first:.2f}{ages}"
 
 
 def print_tables(results: dict[tuple[str, str], dict[str, Any]]) -> None:
@@ -39,13 +48,12 @@ def print_tables(results: dict[tuple[str, str], dict[str, Any]]) -> None:
     for (card, quality), counted in results.items():
         print(counted_row(card, quality, counted))
     cards = [card for card in RATES if (card, QUALITIES[0]) in results]
-    print("\nProjected seconds: mean / worst of a window / new instruction.\n")
+    print("\nProjected seconds from the request: mean / worst / new instruction.\n")
     print("| | " + " | ".join(cards) + " |")
-    for quality, attention8 in (("lossless", False), ("realtime", False), ("realtime", True)):
-        cells = (
-            projected_cell(Projection(RATES[c], results[c, quality], attention8)) for c in cards
-        )
-        print(f"| {quality}{', 8-bit attention' * attention8} | " + " | ".join(cells) + " |")
+    for mode, quality in product(MODES, QUALITIES):
+        projections = (Projection(RATES[card], results[card, quality]) for card in cards)
+        cells = (projected_cell(projection, quality, mode) for projection in projections)
+        print(f"| {quality}, {mode} | " + " | ".join(cells) + " |")
 
 
 def main() -> int:

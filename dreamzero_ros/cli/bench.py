@@ -24,9 +24,11 @@ _ROWS = {
     "counted_peak_gib": ("counted: peak memory, GiB", ".2f"),
     "mean_seconds": ("measured: mean chunk, s", ".3f"),
     "worst_of_window_seconds": ("measured: worst chunk of a window, s", ".3f"),
+    "worst_after_request_seconds": ("measured: of that, after a request, s", ".3f"),
     "new_instruction_seconds": ("measured: new instruction, s", ".3f"),
     "seconds_by_stage": ("measured: s", ".3f"),
     "share_of_matrix_rate": ("measured: share of the matrix rate", ".0%"),
+    "chunk_over_baseline": ("measured: mean chunk / baseline", ".2f"),
     "transformer_over_baseline": ("measured: transformer / baseline", ".2f"),
     "measured_peak_gib": ("measured: peak memory, GiB", ".2f"),
     "batched_guidance": ("guidance was batched", ""),
@@ -69,11 +71,15 @@ def run(arguments: argparse.Namespace) -> int:
         )
     device = choose_device(first)
     dtype = choose_dtype(arguments.dtype, device)
-    qualities = QUALITIES if arguments.all_qualities else [arguments.quality or "lossless"]
+    # `auto` stands for lossless, and is reported under that name wherever it is exact.
+    every = [quality for quality in QUALITIES if quality != "lossless"]
+    qualities = every if arguments.all_qualities else [arguments.quality or "auto"]
     levels = {}
     for quality in qualities:
         chosen = replace(options, quality=quality)
-        levels[arguments.steps or quality] = Level(chosen.sampling, chosen.runtime)
+        levels[arguments.steps or quality] = Level(
+            chosen.sampling, chosen.runtime, chosen.head_start
+        )
 
     def make(place: torch.device, runtime: Runtime) -> Policy:
         if arguments.size:

@@ -98,6 +98,12 @@ def check_listening_options(arguments: argparse.Namespace) -> None:
     check_namespace(arguments.namespace)
 
 
+def add_block_speed_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--block-speed", type=float, default=0.0, help="the demo's blocks circle so fast, in m/s"
+    )
+
+
 def check_namespace(namespace: str) -> None:
     if not re.fullmatch(r"/?([A-Za-z_]\w*(/|$))*", namespace, re.ASCII):
         raise DreamZeroError("--namespace may have letters, digits, _ and single slashes")

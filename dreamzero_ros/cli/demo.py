@@ -8,11 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dreamzero_ros import demo
-from dreamzero_ros.cli.common import Commands
+from dreamzero_ros.cli.common import Commands, add_block_speed_option
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.files import replacing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
+
+_LONGEST_TASK = 120.0
 
 
 def add_to(commands: Commands) -> None:
@@ -21,6 +23,10 @@ def add_to(commands: Commands) -> None:
         "--instruction", default=demo.INSTRUCTION, help="name a red, green or blue block"
     )
     parser.add_argument("--seed", type=int, default=0, help="where the blocks are")
+    add_block_speed_option(parser)
+    parser.add_argument(
+        "--deadline", type=float, default=_LONGEST_TASK, help="the seconds allowed for the task"
+    )
     parser.add_argument("--out", type=Path, default=Path("demo.gif"), help="the GIF to write")
     parser.add_argument(
         "--record", type=Path, help="a folder for a recording, to replay or evaluate"
@@ -46,6 +52,9 @@ def run(arguments: argparse.Namespace) -> int:
             f"give an instruction of 1 to {MAX_INSTRUCTION_LENGTH} characters, and a seed of 0 or "
             "more"
         )
+    if not 0 < arguments.deadline <= _LONGEST_TASK:
+        raise DreamZeroError(f"--deadline must be above 0, and at most {_LONGEST_TASK:g} seconds")
+    scene = Scene.random(arguments.seed, arguments.block_speed)
     print("This is a small model of a toy task, not NVIDIA's. Starting the nodes...", flush=True)
     named = named_colours(instruction)
     if len(named) != 1:
@@ -59,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
                 if process.poll() is not None:
                     raise DreamZeroError(f"the {name} ended with status {process.returncode}")
 
-        touched = run_episode(Scene.random(arguments.seed), instruction, film, check)
+        touched = run_episode(scene, instruction, arguments.deadline, film, check)
         film.save(draft)
     success = touched is not None and (len(named) != 1 or touched in named)
     outcome = f"The arm touched {f'the {touched}' if touched else 'no'} block."

@@ -144,7 +144,10 @@ def _print(summary: Mapping[str, Any], out: Path) -> None:
         print(f"{name}: {distance:.3g} from lossless, as RMS in the robot's units")
     if distances:
         print(WHY_DISTANCE)
+    elif variants[1:]:
+        print("There is no distance from lossless: that needs an exact run of the same weights.")
     for variant in variants:
+        print(f"{variant['name']}: the plan is {variant['plan']}")
         if (ratio := variant["error_ratio"]) is not None:
             print(f"{variant['name']}: {ratio:.3g} × the error of holding still")
         else:

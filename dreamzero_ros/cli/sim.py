@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dreamzero_ros import demo
-from dreamzero_ros.cli.common import Commands, check_namespace
+from dreamzero_ros.cli.common import Commands, add_block_speed_option, check_namespace
 from dreamzero_ros.schema import DreamZeroError
 
 
@@ -15,10 +15,12 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--robot", default="demo", help="a shipped profile's name, or a YAML file")
     parser.add_argument("--urdf", type=Path, help="to publish as its robot_description")
     parser.add_argument("--namespace", default="", help="of the profile's topics")
+    add_block_speed_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.demo.scene import Scene
     from dreamzero_ros.nodes.sim.standalone import is_the_demo_arm, simulate
     from dreamzero_ros.robot.description import read_urdf
     from dreamzero_ros.robot.loading import load_profile
@@ -27,6 +29,9 @@ def run(arguments: argparse.Namespace) -> int:
     profile = load_profile(arguments.robot)
     if not profile.driven_arms:
         raise DreamZeroError("no arm of the profile has an output, so there is nothing to drive")
+    if arguments.block_speed and not is_the_demo_arm(profile):
+        raise DreamZeroError("only the demo's robot has blocks; leave --block-speed out")
+    scene = Scene.random(0, arguments.block_speed)
     path = arguments.urdf or (demo.DESCRIPTION if is_the_demo_arm(profile) else None)
     if path is None and (profile.collisions.required or any(a.workspace for a in profile.arms)):
         raise DreamZeroError("the profile's workspace or obstacles need the robot's; give --urdf")
@@ -41,5 +46,6 @@ def run(arguments: argparse.Namespace) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        simulate(profile, read_urdf(path) if path else "", arguments.namespace.strip("/"), on_ready)
+        urdf = read_urdf(path) if path else ""
+        simulate(profile, urdf, scene, arguments.namespace.strip("/"), on_ready)
     return 0

@@ -4,9 +4,11 @@ Lengths are in metres, and angles in radians. The arm's base is at the origin.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from dreamzero_ros.schema import DreamZeroError
 
 JOINTS = ("shoulder", "elbow", "lift")
 COLOURS = ("red", "green", "blue")
@@ -19,6 +21,8 @@ TIP_HEIGHT = 0.15
 TIP_WIDTH = 0.02
 BLOCK_WIDTH = 0.07
 BLOCK_HEIGHT = 0.06
+MAX_BLOCK_SPEED = 0.2
+"""In metres a second."""
 
 _TABLE = np.array([[0.20, -0.24], [0.42, 0.24]])
 """The lowest and the highest x and y of a block's centre."""
@@ -26,6 +30,8 @@ _PRESS = 0.01
 """How far the fingertip must sink into a block to have touched it."""
 _BLOCK_SPACING = 0.12
 """The least distance between the centres of two blocks."""
+_CIRCLE_RADIUS = 0.05
+"""Moving blocks circle in step, so that they never meet."""
 _HOME = np.array([-2.1, 1.95, 0.0])
 _HOME_SPREAD = np.array([0.1, 0.1, 0.0])
 """How far from `_HOME` each joint may start."""
@@ -51,15 +57,32 @@ class Scene:
     """3 × 2: the x and y of each colour's block, in the order of `COLOURS`."""
     start: np.ndarray
     """The arm's first joint positions, in the order of `JOINTS`."""
+    speed: float = 0.0
+    """How fast the blocks circle, in metres a second."""
+    phase: float = 0.0
+    """The angle on its circle at which each block stands."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.speed <= MAX_BLOCK_SPEED:
+            raise DreamZeroError(
+                f"the blocks' speed is {self.speed}; give 0 to {MAX_BLOCK_SPEED} metres a second"
+            )
 
     @classmethod
-    def random(cls, seed: int) -> "Scene":
+    def random(cls, seed: int, speed: float = 0.0) -> "Scene":
         generator = np.random.default_rng(seed)
         while True:
             blocks = generator.uniform(_TABLE[0], _TABLE[1], size=(len(COLOURS), 2))
             gaps = np.linalg.norm(blocks - np.roll(blocks, 1, axis=0), axis=1)
             if gaps.min() >= _BLOCK_SPACING:
-                return cls(blocks, _HOME + generator.uniform(-_HOME_SPREAD, _HOME_SPREAD))
+                start = _HOME + generator.uniform(-_HOME_SPREAD, _HOME_SPREAD)
+                return cls(blocks, start, speed, generator.uniform(0, 2 * np.pi))
+
+    def after(self, seconds: float) -> "Scene":
+        """The scene when the blocks have circled for so long."""
+        phases = self.phase + np.array([0, self.speed * seconds / _CIRCLE_RADIUS])
+        before, now = _CIRCLE_RADIUS * np.stack([np.cos(phases), np.sin(phases)], axis=1)
+        return replace(self, blocks=self.blocks + (now - before), phase=float(phases[1]))
 
     def touched(self, joints: np.ndarray) -> str | None:
         """Return the colour of the block that the fingertip presses into. Blocks are soft."""

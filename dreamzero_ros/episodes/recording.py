@@ -17,8 +17,8 @@ from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.inputs import Frame
 
-FORMAT_VERSION = 2
-"""Version 1 lacks some topics, and the `settings` of each call."""
+FORMAT_VERSION = 3
+"""Version 2 lacks each chunk's info and receipt. Version 1 lacks more, such as `settings`."""
 AFTERMATH = 2 * SECOND
 """For how long the cameras are recorded after a task has ended."""
 
@@ -34,6 +34,8 @@ GRIPPER_GOALS = "/dreamzero/gripper_goals"
 TRIAL = "/dreamzero/trial"
 POLICY_STATUS = "/dreamzero/policy_status"
 ACTION_CHUNK = "/dreamzero/action_chunk"
+CHUNK_INFO = "/dreamzero/chunk_info"
+CHUNK_RECEIPT = "/dreamzero/chunk_receipt"
 MOTION_STATUS = "/dreamzero/motion_status"
 DESCRIPTION = "/robot_description"
 TF = "/tf"

@@ -1,4 +1,4 @@
-"""Reading a whole recording of either version into trials, curves and marks."""
+"""Reading a whole recording of any version into trials, curves and marks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -97,6 +97,8 @@ class Story:
             recording.OBSERVATION: (recording.TEXT, self._on_observation),
             recording.TRIAL: (recording.TEXT, self._on_notice),
             recording.ACTION_CHUNK: ("dreamzero_ros/msg/ActionChunk", self._on_chunk),
+            recording.CHUNK_INFO: ("dreamzero_ros/msg/ChunkInfo", self._on_info),
+            recording.CHUNK_RECEIPT: ("dreamzero_ros/msg/ChunkReceipt", self._on_receipt),
             recording.MOTION_STATUS: ("dreamzero_ros/msg/MotionStatus", self._on_motion),
             recording.POLICY_STATUS: ("dreamzero_ros/msg/PolicyStatus", self._on_policy),
         }
@@ -152,6 +154,18 @@ class Story:
             trial.settings = self._call_settings
             trial.end = max(trial.end, published)
 
+    def _on_info(self, info: Any) -> None:
+        if chunk := self._chunk_of(info):
+            chunk.plan = info.plan
+            chunk.image_age = info.image_age
+
+    def _on_receipt(self, receipt: Any) -> None:
+        if chunk := self._chunk_of(receipt):
+            chunk.latency = receipt.latency
+
+    def _chunk_of(self, message: Any) -> RecordedChunk | None:
+        return self._chunks.get(recording.chunk_name(message.episode_id, message.sequence))
+
     def _on_motion(self, status: Any) -> None:
         time = self._clock.advance(status)
         if self._motion:
@@ -159,7 +173,7 @@ class Story:
         if status.reason == GOING_HOME and not (self._motion and self._motion.reason == GOING_HOME):
             self._homings.append(time)
         self._motion = status
-        chunk = self._chunks.get(recording.chunk_name(status.episode_id, status.sequence))
+        chunk = self._chunk_of(status)
         if chunk is None:
             return
         if chunk.reached:

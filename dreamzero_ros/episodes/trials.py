@@ -27,6 +27,10 @@ class RecordedChunk:
     targets: Mapping[str, np.ndarray]
     """Each column's rows, in the robot's units."""
     restarted: bool
+    plan: str = ""
+    image_age: float | None = None
+    latency: float | None = None
+    """None unless the motion node accepted it. These three came with format version 3."""
     reached: list[tuple[float, float]] = field(default_factory=list)
     """Fractional rows in rising order, each with the time at which the arm was there."""
     pictures: list[int] = field(default_factory=list)

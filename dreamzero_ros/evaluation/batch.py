@@ -13,6 +13,7 @@ from dreamzero_ros.episodes.source import Source
 from dreamzero_ros.evaluation.setup import Setup
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
 from dreamzero_ros.schema.chunk import RemoteChunk
+from dreamzero_ros.schema.runtime import PlanSummary
 from dreamzero_ros.sensing.capture import Capture
 
 _MAX_PROBLEMS = 12
@@ -85,6 +86,8 @@ class Batch:
         self.binding = setup.binding()
         self.remarks = [text for text in (setup.remark, self.binding.remark) if text]
         """What the user should know, whatever the source."""
+        self.plan = PlanSummary()
+        """How the model was held, once it has run."""
         self.failures: list[Failure] = []
         self._warned: set[str] = set()
 
@@ -105,6 +108,7 @@ class Batch:
         gc.collect()  # The model before this one must be gone first.
         total = sum(source.seconds for source in self.sources)
         with closing(self.setup.model.open()) as engine, tqdm(total=total, bar_format=_BAR) as bar:
+            self.plan = engine.plan
             done = 0.0
             for index, source in enumerate(self.sources):
                 try:

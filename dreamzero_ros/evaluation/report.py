@@ -56,6 +56,7 @@ def summarize(variants: Sequence[Variant]) -> dict[str, Any]:
         summaries.append(
             {
                 "name": variant.name,
+                "plan": variant.batch.plan.name,
                 "distance_from_lossless": exact and _distance(variant.runs, exact.runs),
                 "error_ratio": error_ratio(squares),
                 "notices": variant.batch.remarks,
@@ -81,7 +82,8 @@ def _lossless_twin(variant: Variant, variants: Sequence[Variant]) -> Variant | N
     twins = (
         other
         for other in variants
-        if other.batch.setup.lossless
+        if other.batch.setup.samples_exactly
+        and other.batch.plan.exact
         and other.batch.setup.weights == setup.weights
         and other.batch.setup.profile == setup.profile
         and other.batch.setup.model.framing == setup.model.framing

@@ -1,6 +1,7 @@
 """The profile and the model for some sources. A recording of ours brings its own settings."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dreamzero_ros.engine.choosing import LocalModel, choose_model
@@ -15,7 +16,6 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, Sampling
 from dreamzero_ros.schema.options import EngineOptions, ModelOptions, NodeOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import changed, from_values, parameters_of
-from dreamzero_ros.schema.runtime import MemoryPlan
 
 _BARE_PROMPT = "{instruction}"
 
@@ -58,16 +58,15 @@ class Setup(NamedTuple):
         return options.checkpoint, options.revision, options.base
 
     @property
-    def lossless(self) -> bool:
-        """Whether no approximation was asked for. A small GPU or a server may still make one."""
+    def samples_exactly(self) -> bool:
+        """Whether it takes all of the reference's steps. The model's plan may still quantize."""
         if self.sampling_flags:
             return False
         if isinstance(self.model, RemoteModel):
-            return self.model.sampling == {"quality": "lossless"}
+            return self.model.sampling in ({"quality": "lossless"}, {"quality": "auto"})
         options = self.model.options
         exact = Sampling(seed=options.seed, noise_source=options.noise_source)
-        quantized = options.memory != "auto" and MemoryPlan.parse(options.memory).lossy
-        return not quantized and options.attention != "sage" and options.sampling == exact
+        return replace(options.sampling, unquantized=False) == exact
 
     @classmethod
     def of(cls, sources: Sequence[Source], flags: Mapping[str, Any]) -> "Setup":

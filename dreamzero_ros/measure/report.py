@@ -32,6 +32,7 @@ class Level(NamedTuple):
 
     sampling: Sampling
     runtime: Runtime
+    head_start: bool
 
 
 Make = Callable[[torch.device, Runtime], Policy]
@@ -57,7 +58,7 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
     machine = _machine(skeleton, device) if times else {}
     embodiment = skeleton.embodiment
     results = {}
-    for name, (sampling, _) in levels.items():
+    for name, (sampling, _, head_start) in levels.items():
         plan = plans[name]
         figures: dict[str, Any] = {"steps": sampling.steps, "guided_steps": sampling.guided_steps}
         figures |= {"memory": str(plan.memory), "compile": plan.compile}
@@ -66,8 +67,8 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
             figures |= _counted(make(_META, Runtime(memory=str(plan.memory))), sampling)
         if times:
             chunk_seconds = (embodiment.horizon - 1) / embodiment.rate
-            figures |= _timed(times[name], figures, machine, chunk_seconds)
-        results[name] = figures
+            figures |= _timed(times[name], figures, machine, chunk_seconds, head_start)
+        results["lossless" if name == "auto" and plan.summary.exact else name] = figures
     setup = {
         "version": FORMAT_VERSION,
         "device": str(device),
@@ -104,8 +105,11 @@ def _timed(
     counted: Mapping[str, Any],
     machine: Mapping[str, Any],
     chunk_seconds: float,
+    head_start: bool,
 ) -> dict[str, Any]:
     totals = [sum(costs.values()) for costs in times.window]
+    # A head start leaves only these stages until after the request.
+    waits = [c["denoising"] + c["other"] for c in times.window] if head_start else totals
     stages = mean(times.window)
     novel = sum(times.new_instruction.values())
     transformer = sum(stages[stage] for stage in TRANSFORMER_STAGES)
@@ -113,13 +117,15 @@ def _timed(
         "median_seconds": median(totals),
         "mean_seconds": fmean(totals),
         "worst_of_window_seconds": max(totals),
+        "worst_after_request_seconds": max(waits),
         "worst_seconds": max(*totals, novel),
         "new_instruction_seconds": novel,
         "seconds_by_stage": stages,
+        "chunk_over_baseline": fmean(totals) / machine["baseline_seconds"],
         "transformer_over_baseline": transformer / machine["baseline_seconds"],
         "batched_guidance": times.batched,
         "measured_peak_gib": times.peak_bytes / GIB,
-        "continuous": 2 * max(*totals, novel) + _BRAKING <= chunk_seconds,
+        "continuous": max(2 * max(waits), novel) + _BRAKING <= chunk_seconds,
     }
     if "tflop_by_stage" in counted:
         work = sum(counted["tflop_by_stage"][stage] for stage in TRANSFORMER_STAGES)

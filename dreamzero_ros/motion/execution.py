@@ -19,6 +19,7 @@ from dreamzero_ros.motion.ticks import Interval, Now
 from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.schema.options import ExecutionOptions
+from dreamzero_ros.schema.reports import JointChunk, Receipt
 from dreamzero_ros.schema.time import nanoseconds
 
 _RENEWAL = 2 * STEP_NS
@@ -91,6 +92,8 @@ class Execution:
         self._renewed_at = 0
         self.wanted_steady = 0
         """The steady time at which the last chunk was asked for."""
+        self._task: tuple[int, int] | None = None
+        """The ids of the last chunk's episode and instruction."""
         self._origin = 0.0
         """The progress at row 0 of the last chunk."""
         self._progress = 0.0
@@ -148,15 +151,17 @@ class Execution:
         splice = self.timeline.last_frozen(self.link.curve_time(now.ros))
         return max(0.0, splice.progress - self.pacing.progress_at(stamp))
 
-    def follow(self, rows: np.ndarray, targets: np.ndarray, stamp: int, now: Now) -> None:
-        """Splice in a chunk that was observed at `stamp`, in place of the one that is running.
+    def follow(self, chunk: JointChunk, rows: np.ndarray, targets: np.ndarray, now: Now) -> Receipt:
+        """Splice in a chunk, in place of the one that is running.
 
         `rows` is rows × driven joints, and `targets` is rows × driven grippers.
         """
-        first = self.first_row(stamp, now)
+        first = self.first_row(chunk.stamp, now)
         start = self.timeline.last_frozen(self.link.curve_time(now.ros))
         self._origin = start.progress - first
-        self.pacing.note_answer(now.ros, self.clock.rate)
+        task = (chunk.episode_id, chunk.instruction_id)
+        latency = self.pacing.note_answer(now.ros, self.clock.rate, opens_task=task != self._task)
+        self._task = task
         self.brake()
         speed_scale = self._options.speed_scale
         grips = find_grips(self.grippers, targets, first, speed_scale / self._period, now.steady)
@@ -172,6 +177,8 @@ class Execution:
         )
         self.plan = Plan(self.limits, path, grips, self._origin)
         self._ask_at = self.pacing.row_to_ask_at(path, self.timeline.delay)
+        next_request = self._origin + (path.last_row if self._ask_at is None else self._ask_at)
+        return Receipt(now.ros, chunk.episode_id, chunk.sequence, latency, next_request)
 
     def go_along(self, path: JointPath, grips: Sequence[Grip], now: Now) -> Plan:
         """Follow a path that is no chunk's. Call it only when the setpoint is at rest."""

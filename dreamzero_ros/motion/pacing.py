@@ -26,6 +26,8 @@ class Pacing:
         self.wanted_since = 0
         """The ROS time at which a chunk was asked for, or 0 while none is wanted."""
         self._latencies: deque[float] = deque(maxlen=_LATENCIES_KEPT)
+        self._opening = 0.0
+        """The latency of the last chunk that opened a task."""
         self._track: deque[tuple[int, float]] = deque(maxlen=_TRACK_POINTS)
         """The nanoseconds since the request and the progress, at each change of progress."""
 
@@ -38,9 +40,17 @@ class Pacing:
         """Stop wanting a chunk."""
         self.wanted_since = 0
 
-    def note_answer(self, now: int, clock_rate: float) -> None:
-        """Note the latency of a chunk that has come, on a curve that runs at `clock_rate`."""
-        self._latencies.append(clock_rate * (now - self.wanted_since) / SECOND)
+    def note_answer(self, now: int, clock_rate: float, opens_task: bool) -> float:
+        """Note a chunk that has come, on a curve that runs at `clock_rate`. Returns its latency.
+
+        A task's first chunk also has to read the instruction, so it says little about the others.
+        """
+        latency = (now - self.wanted_since) / SECOND
+        if opens_task:
+            self._opening = clock_rate * latency
+        else:
+            self._latencies.append(clock_rate * latency)
+        return latency
 
     def note_progress(self, now: int, progress: float) -> None:
         unchanged = self._track and self._track[-1][1] == progress
@@ -59,10 +69,13 @@ class Pacing:
         """
         if not self._may_overlap:
             return None
-        latency = max(self._latencies)
         duration = path.last_row / path.rate
         braking = path.braking_rows / path.rate + delay + FROZEN_STEPS * STEP
-        fits = bool(2 * latency + braking <= duration)
+        longest = (duration - braking) / 2
+        latency = max(self._latencies, default=self._opening)
+        if not self._latencies and latency <= 2 * longest:
+            latency = min(latency, longest)  # The next one is given the chance to be quicker.
+        fits = bool(latency <= longest)
         if fits != self.continuous:
             fallback = (
                 f"falling back to stop-and-go: twice the worst latency of {latency:.2f} s plus "

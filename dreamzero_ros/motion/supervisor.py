@@ -22,6 +22,7 @@ from dreamzero_ros.schema.reports import (
     MotionReport,
     MotionState,
     PolicyReport,
+    Receipt,
 )
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
@@ -203,21 +204,22 @@ class Supervisor:
             self.execution.brake()
         self._policy = report
 
-    def add_chunk(self, chunk: JointChunk, now: Now) -> None:
-        """Follow a chunk, or refuse it. While disarmed, chunks are only a preview."""
+    def add_chunk(self, chunk: JointChunk, now: Now) -> Receipt | None:
+        """Follow a chunk, or refuse it with None. While disarmed, chunks are only a preview."""
         if not self.armed or self.execution is None:
-            return
+            return None
         # An outdated chunk comes from an ordinary race. Any other refusal is a fault.
         wanted_since = self.execution.pacing.wanted_since
         if outdated := why_outdated(chunk, self._policy, self._sequence, wanted_since):
             self.refused_chunks += 1
             self._notify(f"refused a chunk: {outdated}")
-            return
+            return None
         try:
-            self._follow(self.execution, chunk, now)
+            return self._follow(self.execution, chunk, now)
         except InputError as error:
             self.refused_chunks += 1
             self.fault(f"refused a chunk: {error}")
+            return None
 
     def tick(self, now: Now) -> Commands:
         """Check every input, and return what to send.
@@ -335,7 +337,7 @@ class Supervisor:
             self._described = described
             self.watchdog.readings.describe(described.description if described else None)
 
-    def _follow(self, execution: Execution, chunk: JointChunk, now: Now) -> None:
+    def _follow(self, execution: Execution, chunk: JointChunk, now: Now) -> Receipt:
         """Check a chunk and hand it to the execution. Raises InputError if it must not be run."""
         age = now.ros - chunk.stamp
         if not -_FUTURE_SLACK <= age <= nanoseconds(self._chunk_timeout):
@@ -354,9 +356,10 @@ class Supervisor:
         anchor = chunk.anchor[[chunk.joint_names.index(name) for name in limits.names]]
         rows = rows + readings.turns_between(anchor, setpoint)
         check_plausible(rows, first, readings.measured_near(setpoint), limits)
-        execution.follow(rows, grips, chunk.stamp, now)
+        receipt = execution.follow(chunk, rows, grips, now)
         self._sequence = chunk.sequence
         self._limit_notices.watch(execution.plan)
+        return receipt
 
     def _check_motion(self, execution: Execution, now: Now) -> None:
         """Fault if a gripper fails, the arm is blocked or stuck, or a chunk is overdue."""

@@ -18,7 +18,7 @@ from dreamzero_ros.motion.link import USUAL_DELAY, columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.watchdog import SECOND_POLICY_NODE
-from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from dreamzero_ros.msg import ActionChunk, ChunkReceipt, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes.home import HomeService
 from dreamzero_ros.nodes.outputs.arm import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
 from dreamzero_ros.nodes.outputs.echo import CommandEcho
@@ -95,6 +95,7 @@ class MotionNode(ManagedNode):
         self.subscribe(PolicyStatus, names.POLICY_STATUS, self._on_policy, stack)
         self.subscribe(ActionChunk, names.ACTION_CHUNK, self._on_chunk, stack)
         self._status = self.publisher(MotionStatus, names.MOTION_STATUS, stack)
+        self._receipts = self.publisher(ChunkReceipt, names.CHUNK_RECEIPT, stack)
         self._echo = CommandEcho(self, stack)
         self.serve(Trigger, names.ARM, self._arm, stack)
         self.serve(Trigger, names.KEEP_ALIVE, self._keep_alive, stack)
@@ -246,8 +247,10 @@ class MotionNode(ManagedNode):
         self._supervisor.add_policy(messages.policy_from(message), self._now())
 
     def _on_chunk(self, message: ActionChunk) -> None:
-        self._supervisor.add_chunk(messages.chunk_from(message), self._now())
+        receipt = self._supervisor.add_chunk(messages.chunk_from(message), self._now())
         self._tick()
+        if receipt:
+            self._receipts.publish(messages.receipt_message(receipt))
 
     def _watch_graph(self) -> None:
         for subscription in self._inputs:

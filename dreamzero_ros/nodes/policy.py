@@ -12,7 +12,7 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.msg import ActionChunk, MotionStatus
+from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus
 from dreamzero_ros.nodes.settings import RETRY_AFTER, LiveSettings
 from dreamzero_ros.nodes.status import StatusReporter
 from dreamzero_ros.nodes.support import messages, names
@@ -27,7 +27,7 @@ from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.options import POLICY_SETTINGS, PolicyNodeOptions
 from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.reports import APPLYING_SETTINGS, MotionReport, PolicyReport
-from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR
+from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError, Frames
 from dreamzero_ros.sensing.observer import Observer
@@ -52,8 +52,6 @@ class PolicyNode(ManagedNode):
         self._motion: MotionReport | None = None
         self._motion_heard = self._retry_at = 0.0
         self._engine_problem = ""
-        self._prepared: list[int] | None = None
-        """The stamps of the frames that the engine was last given ahead of a capture."""
 
     def configure(self, stack: ExitStack) -> None:
         options = from_values(PolicyNodeOptions, self.parameter_values())
@@ -70,6 +68,7 @@ class PolicyNode(ManagedNode):
         if self._binding.remark:
             self.get_logger().warning(self._binding.remark)
         self._chunks = self.publisher(ActionChunk, names.ACTION_CHUNK, stack)
+        self._infos = self.publisher(ChunkInfo, names.CHUNK_INFO, stack)
         self._status = StatusReporter(self, stack)
         self._telemetry = Telemetry(self, self._binding, recorder, stack)
         self.every(_TICK, self._tick, stack)
@@ -103,6 +102,7 @@ class PolicyNode(ManagedNode):
         for subscription in (*self._others, *self._cameras):
             stack.callback(subscription.close)
         self.subscribe(MotionStatus, names.MOTION_STATUS, self._on_motion, stack)
+        self.subscribe(ChunkReceipt, names.CHUNK_RECEIPT, self._on_receipt, stack)
         self.serve(Trigger, names.RESET, self._reset, stack)
         self._pauses = PauseDetector(round(_PAUSED_AFTER / _TICK))
         self._status.allow_for_discovery()
@@ -158,7 +158,14 @@ class PolicyNode(ManagedNode):
         self._tasks.follow(self._motion, self._observer.instruction_id)
         self._announce()
         self._observe()
+        self._look_ahead()
         self._telemetry.on_motion(message)
+
+    def _on_receipt(self, message: ChunkReceipt) -> None:
+        self._observer.forecast.head_start = self._settings.head_start
+        self._observer.expect(messages.receipt_from(message))
+        self._status.latencies.append(message.latency)
+        self._telemetry.on_receipt(message)
 
     def _observe(self) -> None:
         """Start the next chunk, if one is due and the worker is free."""
@@ -167,9 +174,9 @@ class PolicyNode(ManagedNode):
         now = self.now() if ready else 0  # Simulated time is 0 until /clock is heard.
         if now and (capture := self._observer.poll(now)):
             self._announce()
-            self._telemetry.on_inference(True)
             finished = partial(self._finished, capture, time.monotonic())
             self._worker.start(partial(self._infer, capture, self._observer), finished)
+        self._telemetry.give_way(bool(self._observer.request or self._observer.pending))
 
     def _infer(
         self, capture: Capture, observer: Observer
@@ -183,7 +190,6 @@ class PolicyNode(ManagedNode):
 
     def _finished(self, capture: Capture, started: float, future: Future[Any]) -> None:
         """Take the worker's result, and give it the next thing to do."""
-        self._telemetry.on_inference(False)
         if isinstance(error := future.exception(), Exception):
             self._observer.fail(capture, error)
             if isinstance(error, FrameError):
@@ -194,50 +200,61 @@ class PolicyNode(ManagedNode):
         else:
             observation, chunk = future.result()
             if chunk and self._observer.complete(capture):
-                self._publish(capture, observation, chunk, time.monotonic() - started)
+                self._publish(capture, observation, chunk, started)
         self._announce()
         self._observe()
-        self._prepared = None
-        if not error:
-            self._look_ahead()
+        self._look_ahead()
 
     def _publish(
-        self, capture: Capture, observation: Observation, chunk: Chunk | RemoteChunk, seconds: float
+        self, capture: Capture, observation: Observation, chunk: Chunk | RemoteChunk, started: float
     ) -> None:
+        now = self.now()
+        waited = (now - capture.requested) / SECOND
+        seconds = waited if capture.requested else time.monotonic() - started
         joint_chunk = capture.answer(chunk, seconds)
         message = messages.chunk_message(joint_chunk)
         self._chunks.publish(message)
         self._engine_problem = ""
-        self._status.latencies.append(seconds)
-        self._tasks.count_chunk(self._motion is None and self._chunks.get_subscription_count() > 0)
         engine = self._settings.engine
+        info = ChunkInfo(
+            episode_id=capture.episode_id,
+            sequence=capture.sequence,
+            image_age=(now - capture.image_stamp) / SECOND,
+            plan=engine.plan.name,
+        )
+        self._infos.publish(messages.stamped(info, now))
+        self._status.image_ages.append(info.image_age)
+        if not capture.requested:  # Or else the motion node's receipt will tell.
+            self._status.latencies.append(seconds)
+        self._tasks.count_chunk(self._motion is None and self._chunks.get_subscription_count() > 0)
         options = self._settings.options
         self._telemetry.on_pictures(capture, chunk.picture, engine)
         self._telemetry.on_chunk(capture, observation, joint_chunk, message, options, engine)
+        self._telemetry.on_info(info)
         if outside := joint_chunk.outside_training:
             self.diagnostics.warn(f"outside the training range: {', '.join(outside)}")
 
     def _look_ahead(self) -> None:
         """Use a pause for the frames that the next capture is likely to need."""
-        if not (self.active and self._worker.idle and self._observer.instruction):
-            return
-        frames = self._observer.upcoming()
-        stamps = [frame.stamp for part in frames.values() for frame in part]
-        if stamps != self._prepared:
-            self._prepared = stamps
-            self._worker.start(partial(self._prepare, frames), self._preparation_finished)
+        observer = self._observer
+        if self.active and self._worker.idle and (frames := observer.look_ahead()) is not None:
+            finished = partial(self._looked_ahead, frames, self.now())
+            self._worker.start(partial(self._prepare, frames, observer), finished)
 
-    def _prepare(self, frames: Frames) -> None:
+    def _prepare(self, frames: Frames, observer: Observer) -> None:
         """Decode the expected frames and hand them to the engine, in the worker's thread."""
         videos = None
         with suppress(FrameError):  # If that frame is really used, its capture reports it.
             videos = self._settings.decoder.videos(frames) if frames else None
-        self._settings.engine.prepare(videos)
+        self._settings.engine.prepare(videos, observer.may_look_ahead)
 
-    def _preparation_finished(self, future: Future[None]) -> None:
+    def _looked_ahead(self, frames: Frames, started: int, future: Future[None]) -> None:
         if error := future.exception():  # The chunk does that work itself, and can fail properly.
             self._status.complain(f"preparing the next chunk failed: {error!r}")
+        elif frames:
+            self._observer.forecast.note_look_ahead((self.now() - started) / SECOND)
         self._observe()
+        self._look_ahead()
 
     def _report(self) -> PolicyReport:
         if not self.active:
@@ -295,7 +312,7 @@ class PolicyNode(ManagedNode):
         motion = None if silence else self._motion
         self._tasks.update(problem or observer.activity(), silence or self._engine_problem, motion)
         warning = silence or self._telemetry.problem or self._binding.problem
-        self._status.diagnose(observer, problem, warning)
+        self._status.diagnose(observer, problem, warning, self._settings.engine.plan)
         self._telemetry.take_commands()
         self._draw(problem, silence)
 

@@ -18,7 +18,7 @@ from dreamzero_ros import __version__
 from dreamzero_ros.episodes import recording
 from dreamzero_ros.episodes.tf import fixed_transforms, moving_transforms
 from dreamzero_ros.episodes.writer import BagWriter, Entry
-from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes.support.serializing import (
     TF_MESSAGE,
     Serializer,
@@ -54,6 +54,8 @@ _KINDS = {
     recording.SETPOINTS: JointState,
     recording.GRIPPER_GOALS: JointState,
     recording.ACTION_CHUNK: ActionChunk,
+    recording.CHUNK_INFO: ChunkInfo,
+    recording.CHUNK_RECEIPT: ChunkReceipt,
     recording.MOTION_STATUS: MotionStatus,
     recording.POLICY_STATUS: PolicyStatus,
     recording.TF: TF_MESSAGE,

@@ -63,6 +63,11 @@ class LiveSettings:
     def engine(self) -> Engine:
         return self._engines.current
 
+    @property
+    def head_start(self) -> bool:
+        """Whether older images buy any time. A server is not sent them before the request."""
+        return self.options.head_start and not self.options.server
+
     def change(self, options: PolicyNodeOptions) -> None:
         """Have `update` apply these options, or refuse them with a DreamZeroError."""
         self._engines.check(options)

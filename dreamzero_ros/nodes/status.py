@@ -11,6 +11,7 @@ from dreamzero_ros.nodes.support import messages, names
 from dreamzero_ros.nodes.support.diagnostics import DISCOVERY_SECONDS, ERROR, OK, WARN
 from dreamzero_ros.nodes.support.managed import ManagedNode
 from dreamzero_ros.schema.reports import PolicyReport
+from dreamzero_ros.schema.runtime import PlanSummary
 from dreamzero_ros.sensing.observer import Observer
 
 _COMPLAINT_LASTS = 3.0
@@ -28,7 +29,8 @@ class StatusReporter:
         self._complaint_until = 0.0
         self._discovery_ends = 0.0
         self.latencies = deque[float](maxlen=64)
-        """The seconds that the last chunks took."""
+        """In seconds, as the motion node measured them. Without one, the model's own times."""
+        self.image_ages = deque[float](maxlen=64)
 
     def allow_for_discovery(self) -> None:
         """For a while from now, take an input that has not been heard to be on its way."""
@@ -49,7 +51,7 @@ class StatusReporter:
         self._complaint = text
         self._complaint_until = time.monotonic() + _COMPLAINT_LASTS
 
-    def diagnose(self, observer: Observer, problem: str, warning: str) -> None:
+    def diagnose(self, observer: Observer, problem: str, warning: str, plan: PlanSummary) -> None:
         """Update the diagnostics. A `problem` prevents chunks, and a `warning` does not."""
         diagnostics = self._node.diagnostics
         complaint = self._complaint if time.monotonic() < self._complaint_until else ""
@@ -58,10 +60,11 @@ class StatusReporter:
         discovering = self._is_discovering(observer)
         if trouble and not discovering:
             diagnostics.warn(trouble)
-        values: dict[str, object] = {"instruction": observer.instruction}
-        if self.latencies:
-            values["median latency (s)"] = f"{np.median(self.latencies):.3f}"
-            values["worst latency (s)"] = f"{max(self.latencies):.3f}"
+        values: dict[str, object] = {"instruction": observer.instruction, "plan": plan.name}
+        for name, seconds in (("latency", self.latencies), ("image age", self.image_ages)):
+            if seconds:
+                values[f"median {name} (s)"] = f"{np.median(seconds):.3f}"
+                values[f"worst {name} (s)"] = f"{max(seconds):.3f}"
         level = ERROR if problem and not discovering else WARN if trouble else OK
         diagnostics.update(level, trouble or observer.activity(), values)
 

@@ -72,9 +72,9 @@ class Telemetry:
         problem = self._recorder and self._recorder.writer.problem
         return f"{RECORDING_ENDED}: {problem}" if problem else ""
 
-    def on_inference(self, running: bool) -> None:
-        """Keep the recording's encoding out of the way of a chunk that is being computed."""
-        if self._recorder and running:
+    def give_way(self, awaited: bool) -> None:
+        """Keep the recording's encoding out of the way from a chunk's request until it is sent."""
+        if self._recorder and awaited:
             self._recorder.writer.pause()
         elif self._recorder:
             self._recorder.writer.resume()
@@ -102,6 +102,12 @@ class Telemetry:
             name = recording.chunk_name(capture.episode_id, capture.sequence)
             keep = partial(self._keep_prediction, self._recorder, name)
         self._pictures.show(canvas, capture.stamp, engine.video_decoder(), keep)
+
+    def on_info(self, message: Any) -> None:
+        self._record(recording.CHUNK_INFO, message)
+
+    def on_receipt(self, message: Any) -> None:
+        self._record(recording.CHUNK_RECEIPT, message)
 
     def on_motion(self, message: Any) -> None:
         self._record(recording.MOTION_STATUS, message)

@@ -17,7 +17,7 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros.action import ExecuteInstruction
-from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from dreamzero_ros.msg import ChunkInfo, ChunkReceipt, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes.support import names
 from dreamzero_ros.nodes.support.calling import Caller, Heartbeat
 from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription
@@ -37,6 +37,7 @@ from dreamzero_ros.trials.results import Performance
 
 _OPTIONS = {names.POLICY_NODE: PolicyNodeOptions, names.MOTION_NODE: MotionNodeOptions}
 _SETTINGS = {names.POLICY_NODE: POLICY_SETTINGS, names.MOTION_NODE: MOTION_SETTINGS}
+_MOST_CHUNKS = 100_000
 
 # All of these are seconds.
 _DISCOVERY = 30.0
@@ -56,8 +57,10 @@ class RosRobot:
         self._arming_seconds = arming_seconds
         self._policy = Heartbeat(node, PolicyStatus, names.POLICY_STATUS, "the policy node")
         self._motion = Heartbeat(node, MotionStatus, names.MOTION_STATUS, "the motion node")
-        self._latencies = deque[float](maxlen=100_000)
-        node.create_subscription(ActionChunk, names.ACTION_CHUNK, self._on_chunk, 10)
+        self._receipts = deque[ChunkReceipt](maxlen=_MOST_CHUNKS)
+        node.create_subscription(ChunkReceipt, names.CHUNK_RECEIPT, self._receipts.append, 10)
+        self._infos = deque[ChunkInfo](maxlen=_MOST_CHUNKS)
+        node.create_subscription(ChunkInfo, names.CHUNK_INFO, self._infos.append, 10)
         self._verdicts = deque[str](maxlen=100)
         self._judge = AdaptiveQosSubscription(node, String, names.VERDICT, self._on_verdict, 10)
         self._recording_problem = ""
@@ -161,7 +164,8 @@ class RosRobot:
         performance = Performance()
         goal = ExecuteInstruction.Goal(instruction=instruction, time_limit=time_limit)
         with self._armed(stop_for):
-            self._latencies.clear()
+            self._receipts.clear()
+            self._infos.clear()
             began = stamp_of(self._motion.newest.header.stamp)
             running = _Goal(self._goals, goal)
             while not (ended_by := stop_for() or self._ending(running)):
@@ -169,15 +173,14 @@ class RosRobot:
                 self._follow(performance, instruction, on_start)
             performance.ended_by = ended_by
             performance.seconds = (stamp_of(self._motion.last.header.stamp) - began) / SECOND
-        performance.latencies = list(self._latencies)
+        performance.latencies = [round(receipt.latency, 4) for receipt in self._receipts]
+        performance.image_ages = [round(info.image_age, 4) for info in self._infos]
+        performance.model_plan = self._infos[-1].plan if self._infos else ""
         with self._caller.undisturbed():
             performance.fault = self._fault()
         if performance.fault:
             performance.ended_by = f"a fault: {performance.fault}"
         return performance
-
-    def _on_chunk(self, chunk: ActionChunk) -> None:
-        self._latencies.append(round(chunk.inference_time, 4))
 
     def _on_diagnostics(self, diagnostics: DiagnosticArray) -> None:
         policy_node = self._caller.node.resolve_topic_name(names.POLICY_NODE).lstrip("/")

@@ -33,6 +33,17 @@ class JointChunk:
 
 
 @dataclass(frozen=True)
+class Receipt:
+    """A chunk that the motion node accepted, with its latency. It is sent as `ChunkReceipt`."""
+
+    stamp: int
+    episode_id: int
+    sequence: int
+    latency: float
+    next_request: float
+
+
+@dataclass(frozen=True)
 class PolicyReport:
     """The episode and the instruction that the policy node is on. It is sent as `PolicyStatus`."""
 

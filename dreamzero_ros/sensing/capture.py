@@ -22,7 +22,7 @@ class Capture:
 
     binding: Binding
     moment: int
-    """The time that is observed, in nanoseconds."""
+    """The time that is observed, in nanoseconds. With a head start, the frames end before it."""
     stamp: int
     """The stamp of the joint state that is nearest to `moment`."""
     episode_id: int
@@ -35,10 +35,17 @@ class Capture:
     positions: Mapping[str, float]
     """Each joint's position at `moment`, in the robot's units."""
     frames: Frames
+    requested: int = 0
+    """When the motion node asked for it, or 0 if none did."""
     settings: Mapping[str, Value] | None = None
     """For a call from a recording, the changeable parameters that were not at their defaults."""
     notices: set[str] = field(default_factory=set)
     """Remarks for the user, such as that a picture was cropped. `observation` adds them."""
+
+    @property
+    def image_stamp(self) -> int:
+        """The stamp of the newest frame, of the view in which that is oldest."""
+        return min(part[-1].stamp for part in self.frames.values())
 
     def observation(self, decoder: FrameDecoder | None = None) -> Observation:
         """Decode the frames, reusing the pictures that `decoder` holds.

@@ -9,10 +9,11 @@ from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.clocks import TimeJump
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, MAX_INSTRUCTION_LENGTH
-from dreamzero_ros.schema.reports import MotionReport, PolicyReport
+from dreamzero_ros.schema.reports import MotionReport, PolicyReport, Receipt
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError, Frames
+from dreamzero_ros.sensing.forecast import Forecast
 from dreamzero_ros.sensing.health import CameraHealth
 from dreamzero_ros.sensing.inputs import Frame, Inputs
 from dreamzero_ros.sensing.progress import Progress
@@ -47,11 +48,12 @@ class Observer:
         self._served = 0
         """The motion node's `wanted_since` that the last capture answered."""
         self._last_moment: int | None = None
-        """The moment of the last capture, or None if the next one restarts the model."""
+        """The time of the last capture's newest frame, or None if the next one restarts."""
         self._planned: list[int] = []
         """The times of the next observation's frames, if it comes on time."""
-        self._rows_per_chunk = binding.embodiment.horizon - 1.0
-        """How many rows the arm executed between the last two observations."""
+        self.forecast = Forecast(self._profile.control_rate, binding.embodiment.horizon)
+        self._looked_ahead: list[int] | None = None
+        """The stamps of the frames that `look_ahead` last gave, or None if it has not since."""
         self.pending: Capture | None = None
         """The capture whose chunk is being computed and is still wanted."""
         self.reset()
@@ -94,6 +96,21 @@ class Observer:
         if armed:
             self._progress.add(armed.stamp, armed.progress)
 
+    def expect(self, receipt: Receipt) -> None:
+        """Take the motion node's receipt for a chunk, which says when it will want the next."""
+        newest = (receipt.episode_id, receipt.sequence + 1) == (self.episode_id, self._sequence)
+        if newest and self._motion and not self.pending:
+            self.forecast.expect_request(receipt.next_request, self._motion)
+
+    @property
+    def request(self) -> int:
+        """When the motion node asked for a chunk that has not been captured yet, or 0."""
+        motion = self._motion
+        if motion is None or motion.wanted_since == self._served:
+            return 0
+        ours = (motion.episode_id, motion.instruction_id) == (self.episode_id, self.instruction_id)
+        return motion.wanted_since if ours else 0
+
     def add(self, topic: str, message: Any, now: int) -> None:
         """Take an Image, CompressedImage or JointState, under the profile's name for its topic."""
         # Simulated time is 0 until the first /clock, which may come after the first messages.
@@ -114,15 +131,14 @@ class Observer:
             not_before = max(self._not_before, self._freshest())
             self.reset()
             self._not_before = not_before
-        moment = self._asked_moment(self._motion) if self._motion else self._clock_moment()
+        if self._motion and not self.request:
+            return None
+        early = self._head_start_times()
+        moment = self._asked_moment(early) if self._motion else self._clock_moment()
         if moment is None:
             return None
         last = self._last_moment
-        if last is None:
-            times = [moment]
-        else:
-            times = self._progress.frame_times(last, moment)
-            self._rows_per_chunk = self._progress.rows_between(last, moment) or self._rows_per_chunk
+        times = [moment] if last is None else early or self._progress.frame_times(last, moment)
         self.pending = Capture(
             binding=self._binding,
             moment=moment,
@@ -134,26 +150,47 @@ class Observer:
             restart=last is None,
             positions=self.inputs.joints.at(moment),
             frames=self._frames(times),
+            requested=self.request,
         )
-        self._last_moment = moment
-        self._served = self._motion.wanted_since if self._motion else 0
+        self._last_moment = times[-1]
+        self._served = self.request
+        self._forget_forecast()
         self._planned = Progress().frame_times(moment, moment + self._period)
         return self.pending
 
     def upcoming(self) -> Frames:
-        """The frames that the next capture is expected to begin with, as far as they have come.
-
-        It is a forecast, which lets them be decoded early. `poll` chooses without regard to it.
-        """
+        """The frames that the next capture is expected to begin with, as far as they have come."""
         if self._last_moment is None or not self.inputs.are_fresh(self._now):
             return {}
+        expected = self._planned[: FRAMES_PER_OBSERVATION - 1]
         if self._motion:
-            self._planned = self._progress.frame_times_so_far(
-                self._last_moment, self._rows_per_chunk
-            )
-        all_but_last = self._planned[: FRAMES_PER_OBSERVATION - 1]
-        times = list(takewhile(self.inputs.have_reached, all_but_last))
+            expected = self._planned = self.forecast.frame_times(self._progress, self._last_moment)
+            if self.forecast.is_too_late_to_guess(self._motion):
+                return {}
+        times = list(takewhile(self.inputs.have_reached, expected))
         return self._frames(times) if times else {}
+
+    def look_ahead(self) -> Frames | None:
+        """The `upcoming` frames if the engine should now be given them, or else None.
+
+        After each chunk there are none at first, for the work that depends on no guess.
+        """
+        if self.pending or self._last_moment is None or self.request:
+            return None
+        if self._looked_ahead is None:
+            self._looked_ahead = []
+            return {}
+        frames = self.upcoming()
+        stamps = [frame.stamp for part in frames.values() for frame in part]
+        if not frames or stamps == self._looked_ahead:
+            return None
+        self._looked_ahead = stamps
+        return frames
+
+    def may_look_ahead(self) -> bool:
+        """Whether a look-ahead that has begun delays no chunk by going on. Any thread may ask."""
+        all_frames = FRAMES_PER_OBSERVATION * len(self._profile.camera_topics)
+        return not self.request or len(self._looked_ahead or ()) == all_frames
 
     def newest_frames(self) -> dict[str, Frame]:
         """The newest frame of each view whose camera has delivered one."""
@@ -222,8 +259,13 @@ class Observer:
         self._last_moment = None
         self._planned = []
         self._served = 0
+        self._forget_forecast()
         # Inputs on a slow clock of their own would take long to reach ours.
         self._not_before = min(self._now, (self._freshest() or self._now) + self.inputs.timeout)
+
+    def _forget_forecast(self) -> None:
+        self.forecast.forget()
+        self._looked_ahead = None
 
     def _advance(self, now: int) -> None:
         """Move to the time `now`, and notice a clock that jumps back or a gap in the inputs."""
@@ -261,13 +303,26 @@ class Observer:
         moment = max(due, self._not_before, self._freshest() - self.inputs.timeout)
         return moment if self.inputs.have_reached(moment) else None
 
-    def _asked_moment(self, motion: MotionReport) -> int | None:
-        """The moment to capture for the motion node, or None until it asks and inputs are newer."""
-        ours = (motion.episode_id, motion.instruction_id) == (self.episode_id, self.instruction_id)
-        if not ours or motion.wanted_since in (0, self._served):
-            return None
-        moment = self.inputs.state_stamp(self._freshest())
-        return moment if min(moment, self._freshest()) >= motion.wanted_since else None
+    def _head_start_times(self) -> list[int]:
+        """The times of frames that were settled ahead of the request, if they are still fit."""
+        if self._last_moment is None or not self.forecast.head_start:
+            return []
+        times = self.forecast.frame_times(self._progress, self._last_moment)
+        # The arm may have been held up on its last rows, by a limit or by a gripper.
+        recent = self.request - times[-1] <= min(self._period, self.inputs.timeout)
+        return times if len(times) == FRAMES_PER_OBSERVATION and recent else []
+
+    def _asked_moment(self, early: list[int]) -> int | None:
+        """The moment to capture for the motion node, or None until the inputs are newer.
+
+        With `early` frames, only the joints have to be newer than the request.
+        """
+        reached = self._freshest()
+        if early:
+            joints = self.inputs.joints.latest(self._now)
+            reached = joints[0] if joints and self.inputs.have_reached(early[-1]) else 0
+        moment = self.inputs.state_stamp(reached)
+        return moment if min(moment, reached) >= self.request else None
 
     def _notify_once(self, notice: str) -> None:
         if notice not in self._told and len(self._told) < _MAX_NOTICES:

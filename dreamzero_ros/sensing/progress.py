@@ -29,10 +29,6 @@ class Progress:
             points.pop()
         points.append((stamp, rows))
 
-    def rows_between(self, start: int, end: int) -> float:
-        first, last = np.interp([0, end - start], *self._since(start))
-        return float(last - first)
-
     def frame_times(self, start: int, end: int) -> list[int]:
         """Return nine times from `start` to `end`, evenly spaced in rows, which skips any wait."""
         offsets = np.linspace(0, end - start, FRAMES_PER_OBSERVATION)
@@ -42,10 +38,13 @@ class Progress:
             offsets[1:-1] = np.interp(np.linspace(first, last, len(offsets))[1:-1], rows, times)
         return [start + round(offset) for offset in offsets]
 
-    def frame_times_so_far(self, start: int, span: float) -> list[int]:
-        """Forecast `frame_times` for an end `span` rows after `start`, as far as the arm is."""
+    def frame_times_so_far(self, start: int, end_rows: float) -> list[int]:
+        """Forecast `frame_times` for an end at the progress `end_rows`, as far as the arm is."""
         times, rows = self._since(start)
-        steps = np.interp(0, times, rows) + np.linspace(0, span, FRAMES_PER_OBSERVATION)[1:-1]
+        first = np.interp(0, times, rows)
+        if end_rows <= first:
+            return [start]
+        steps = np.linspace(first, end_rows, FRAMES_PER_OBSERVATION)[1:]
         offsets = np.interp(steps[steps < rows[-1]], rows, times)
         return [start, *(start + round(offset) for offset in offsets)]
 

@@ -6,9 +6,9 @@ import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
@@ -42,6 +42,12 @@ class Performance(BaseModel):
     executed: bool = False
     """Whether the arm began any chunk."""
     latencies: list[float] = []
+    """For each chunk, the seconds from the motion node's request until it had the chunk."""
+    inference_times: list[float] = []
+    """What version 1 called latencies. They leave out the wait before the model began."""
+    image_ages: list[float] = []
+    model_plan: str = ""
+    """How the model was held, and whether that is exact."""
     episode_id: int = 0
     """It finds the run in a recording."""
 
@@ -59,13 +65,24 @@ class Attempt(Performance):
 class Results(BaseModel):
     """The content of results.json."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     plan: TrialPlan
     seed: int
     order: list[Trial]
     parameters: dict[str, Value] = {}
     """The nodes' parameters before the first trial. Variants differ from these."""
     attempts: list[Attempt] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, content: Any) -> Any:
+        match content:
+            case {"version": 1, "attempts": list(attempts)}:
+                for attempt in attempts:
+                    if isinstance(attempt, dict):
+                        attempt["inference_times"] = attempt.pop("latencies", [])
+                return content | {"version": 2}
+        return content
 
     @classmethod
     def begin(cls, plan: TrialPlan) -> "Results":

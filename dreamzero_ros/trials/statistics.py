@@ -31,6 +31,8 @@ class Tally:
     """Among all attempts, so that marking one void hides no fault."""
     median_latency: float | None
     worst_latency: float | None
+    worst_image_age: float | None
+    model_plan: str
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def tally(results: Results, variant: str, instruction: str = "") -> Tally:
         faults=sum(bool(attempt.fault) for attempt in attempts),
         median_latency=float(np.median(latencies)) if latencies else None,
         worst_latency=max(latencies, default=None),
+        worst_image_age=max((age for a in counted for age in a.image_ages), default=None),
+        model_plan="; ".join(dict.fromkeys(a.model_plan for a in counted if a.model_plan)),
     )
 
 

@@ -26,6 +26,7 @@ def table(results: Results) -> str:
         title = instruction or (instructions[0] if len(instructions) == 1 else "All instructions")
         lines += [printable(title), *_aligned([_HEADINGS, *rows]), ""]
     lines.append("Time is the median of the successes. Latency is the median and the worst chunk.")
+    lines += _remarks(results)
     first = next(iter(results.plan.variants))
     for variant, comparison in comparisons(results).items():
         lines.append(printable(_sentence(variant, first, comparison)))
@@ -46,6 +47,21 @@ def write_csv_files(results: Results, folder: Path) -> None:
             summary.append(row)
     _write(folder / SUMMARY_FILE, summary)
     _write(folder / TRIALS_FILE, [_attempt_row(results, attempt) for attempt in results.attempts])
+
+
+def _remarks(results: Results) -> list[str]:
+    """What ran for each variant, and which attempts the latencies leave out."""
+    plans = {variant: tally(results, variant).model_plan for variant in results.plan.variants}
+    lines = [
+        printable(f"The model's plan in {name}: {plan}.") for name, plan in plans.items() if plan
+    ]
+    counted = results.counted().values()
+    if earlier := [time for attempt in counted for time in attempt.inference_times]:
+        lines.append(
+            "Latency leaves out the trials of an earlier release, which timed only the model: "
+            f"{median(earlier):.2f} s at the median, and {max(earlier):.2f} s at worst."
+        )
+    return lines
 
 
 def _groups(results: Results) -> list[str]:
@@ -97,9 +113,11 @@ def _attempt_row(results: Results, attempt: Attempt) -> dict[str, object]:
         **trial.model_dump(exclude={"number"}),
         **attempt.model_dump(include={"verdict", "judge", "note", "began"}),
         **attempt.model_dump(include={"ended_by", "fault", "seconds"}),
-        "chunks": len(latencies),
+        "chunks": len(latencies or attempt.inference_times),
         "median_latency": median(latencies) if latencies else None,
         "worst_latency": max(latencies, default=None),
+        "worst_image_age": max(attempt.image_ages, default=None),
+        "model_plan": attempt.model_plan,
     }
 
 

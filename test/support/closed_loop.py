@@ -1,16 +1,21 @@
 """An episode of the demo's task through the nodes' own logic, in simulated time."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from dreamzero_ros import demo
 from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import Scene
 from dreamzero_ros.engine import Engine
-from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.options import ExecutionOptions
-from dreamzero_ros.schema.time import SECOND, nanoseconds
-from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sensing.capture import Capture
+from dreamzero_ros.sensing.decoding import Frames
+from support.policy_loop import PolicyLoop
 from support.rig import TICK, Rig, image
 
 MAX_ROWS = 8 * 24
@@ -34,40 +39,60 @@ class Outcome:
     """Whether chunks still overlapped at the end."""
 
 
-def run_episode(
-    engine: Engine, scene: Scene, instruction: str, mode: str, latency: float, black: bool = False
-) -> Outcome:
-    """Run until the arm touches a block, is disarmed or has moved through `MAX_ROWS`.
+@dataclass(frozen=True)
+class _DelayedEngine:
+    """Answers so many seconds after each request. A head start takes `lead` seconds."""
 
-    Each chunk takes `latency` simulated seconds. With `black` the cameras are covered.
+    engine: Engine
+    latency: float
+    lead: float
+
+    def prepare(self, frames: Frames) -> Iterable[float]:
+        count = len(next(iter(frames.values()), ()))
+        return [self.lead] if count == FRAMES_PER_OBSERVATION else []
+
+    def infer(self, capture: Capture, now: int) -> tuple[Any, float]:
+        chunk = self.engine.infer(capture.observation(), capture.restart)
+        return chunk, self.latency - (now - capture.requested) / SECOND
+
+
+def run_episode(
+    engine: Engine,
+    scene: Scene,
+    instruction: str,
+    mode: str,
+    latency: float,
+    black: bool = False,
+    deadline: float = math.inf,
+    head_start: float = 0.0,
+) -> Outcome:
+    """Run until a touch, a fault, the `deadline` or `MAX_ROWS` of motion.
+
+    Times are simulated seconds. With `black` the cameras are covered. A `head_start` is for a
+    model that needs so long to take in the images before a request.
     """
     profile = load_profile("demo")
     options = ExecutionOptions(mode, simulated=True)
     rig = Rig(profile, scene.start, options, demo.DESCRIPTION.read_text()).start()
-    observer = Observer(Binding(profile, engine.embodiment), rig.notices.append)
+    model = _DelayedEngine(engine, latency, head_start)
+    loop = PolicyLoop(rig, engine.embodiment, model, head_start > 0)
     started = rig.time
-    observer.instruct(instruction, started)
-    due = 0
-    chunks = 0
+    loop.observer.instruct(instruction, started)
+    seconds = 0.0
     touched = None
-    while touched is None and rig.supervisor.armed and rig.report.progress < MAX_ROWS:
-        rig.tick()
-        observer.add(profile.joint_state_topics[0], rig.joint_state(), rig.time)
-        if rig.time % _CAMERA_PERIOD == 0:
-            for view, picture in photograph(scene, rig.arm.position).items():
-                seen = picture * 0 if black else picture
-                observer.add(profile.cameras[view], image(rig.time, seen), rig.time)
-        observer.follow(rig.report)
-        if observer.poll(rig.time):
-            due = rig.time + nanoseconds(latency)
-        capture = observer.pending
-        if capture and rig.time >= due:
-            chunk = engine.infer(capture.observation(), capture.restart)
-            observer.complete(capture)
-            rig.supervisor.add_chunk(capture.answer(chunk, latency), rig.now)
-            chunks += 1
-        if observer.inputs.are_fresh(rig.time):
-            rig.task = observer.report(rig.time)
-        touched = scene.touched(rig.arm.position)
+    while not touched and rig.supervisor.armed and rig.report.progress < MAX_ROWS:
+        if seconds >= deadline:
+            break
+        present = scene.after(seconds)
+        due = rig.time % _CAMERA_PERIOD == 0
+        pictures = photograph(present, rig.arm.position) if due else {}
+        loop.tick(
+            {
+                profile.cameras[view]: image(rig.time, picture * 0 if black else picture)
+                for view, picture in pictures.items()
+            }
+        )
+        seconds = (rig.time - started) / SECOND
+        touched = present.touched(rig.arm.position)
     fault = "" if rig.supervisor.armed else rig.report.reason
-    return Outcome(touched, (rig.time - started) / SECOND, chunks, fault, rig.report.continuous)
+    return Outcome(touched, seconds, len(loop.receipts), fault, rig.report.continuous)

@@ -48,7 +48,7 @@ def events(mode: str, latency: float, jpegs: list[bytes]) -> Iterator[Capture | 
             state = np.concatenate(list(capture.binding.state(capture.positions).values()))
             rows = state + np.linspace(0, 0.02 * (-1) ** capture.sequence, 24)[:, None]
             chunk = SimpleNamespace(absolute=rows, restarted=False, outside_training=())
-            rig.supervisor.add_chunk(capture.answer(chunk, latency), rig.now)
+            observer.expect(rig.supervisor.add_chunk(capture.answer(chunk, latency), rig.now))
         if not observer.pending and tick % NODE_TICKS == 0 and (frames := observer.upcoming()):
             yield frames
         rig.task = observer.report(rig.time) if observer.inputs.are_fresh(rig.time) else rig.task

@@ -74,6 +74,7 @@ class TrialSections:
             anchor=anchor,
             title=title,
             trial=self._trial,
+            facts=_facts(self._trial),
             start=round(start - origin, 3),
             end=round(end - origin, 3),
             last_picture_time=round(self._last_picture_time(end) - origin, 3),
@@ -106,6 +107,19 @@ class TrialSections:
         ]
         curves.append((_TARGETS, plots.joined(each for each in targets if each[0, -1] >= start)))
         return [(pen, curve - [[self._trial.start], [0]]) for pen, curve in curves]
+
+
+def _facts(trial: RecordedTrial) -> dict[str, str]:
+    """How the trial's chunks were made and how long they took, as far as that was recorded."""
+    chunks = trial.chunks
+    facts = {"Plan": "; ".join(dict.fromkeys(chunk.plan for chunk in chunks if chunk.plan))}
+    for name, times in (
+        ("Latency", [chunk.latency for chunk in chunks]),
+        ("Age of the images", [chunk.image_age for chunk in chunks]),
+    ):
+        if known := [time for time in times if time is not None]:
+            facts[name] = f"{np.median(known):.2f} s at the median, {max(known):.2f} s at worst"
+    return {name: text for name, text in facts.items() if text}
 
 
 def _steps(goals: np.ndarray, end: float) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 
+import numpy as np
 import rclpy
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
@@ -32,8 +32,6 @@ MAX_CHUNKS = 10
 
 _START_SECONDS = 180
 """The longest wait for the two nodes to start and for the arm to be armed."""
-_TASK_SECONDS = 120
-"""The longest wait for a block to be touched."""
 _DECODING_SECONDS = 8
 """The longest wait, after the task, for the last chunk's predicted video."""
 _SERVICE_SECONDS = 2
@@ -50,8 +48,9 @@ class _DemoRun:
         self._film = film
         self._check = check
         urdf = demo.DESCRIPTION.read_text()
-        cameras = partial(photograph, scene)
-        node = Simulator(load_profile("demo"), scene.start, cameras, urdf, demo.NAMESPACE)
+        self._began: float | None = None
+        """When the instruction was given, from which moment on the blocks may move."""
+        node = Simulator(load_profile("demo"), scene.start, self._photograph, urdf, demo.NAMESPACE)
         self._node = node
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
@@ -71,13 +70,14 @@ class _DemoRun:
         node.create_subscription(ActionChunk, names.ACTION_CHUNK, self._on_chunk, 10)
         node.create_subscription(Image, names.PREDICTED_VIDEO, self._on_prediction, 10)
 
-    def run(self, instruction: str) -> str | None:
-        """Return the colour of the first block that the arm touches, or None."""
+    def run(self, instruction: str, deadline: float) -> str | None:
+        """Return the colour of the first block that the arm touches in time, or None."""
         self._arm()
         print(f"Armed. Instruction: {instruction}", flush=True)
         self._instruction.publish(String(data=instruction))
+        self._began = time.monotonic()
         camera = self._node.create_timer(1 / CAMERA_RATE, self._on_frame)
-        self._spin(_TASK_SECONDS, until=self._is_over)
+        self._spin(deadline, until=self._is_over)
         touched = self._touched()
         self._instruction.publish(String(data=""))
         self._spin(0.6)  # The film goes on while the arm stops.
@@ -112,8 +112,14 @@ class _DemoRun:
             latency = self._latencies[max(earlier_chunks)]
             self._film.predict(stamp + latency - _LEAD, images.decode(message))
 
+    def _scene_now(self) -> Scene:
+        return self._scene.after(0 if self._began is None else time.monotonic() - self._began)
+
+    def _photograph(self, joints: np.ndarray) -> dict[str, np.ndarray]:
+        return photograph(self._scene_now(), joints)
+
     def _touched(self) -> str | None:
-        return self._scene.touched(self._node.arm.position)
+        return self._scene_now().touched(self._node.arm.position)
 
     def _is_over(self) -> bool:
         if self._motion.state == MotionStatus.FAULT:
@@ -153,15 +159,15 @@ class _DemoRun:
 
 
 def run_episode(
-    scene: Scene, instruction: str, film: DemoFilm, check: Callable[[], None]
+    scene: Scene, instruction: str, deadline: float, film: DemoFilm, check: Callable[[], None]
 ) -> str | None:
     """Run one episode into `film`, and return the colour of the first block touched, or None.
 
-    The policy and motion nodes are started elsewhere. `check` is called often, and may raise to
-    give up.
+    The arm has `deadline` seconds. The policy and motion nodes are started elsewhere.
+    `check` is called often, and may raise to give up.
     """
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
-        return _DemoRun(scene, film, check).run(instruction)
+        return _DemoRun(scene, film, check).run(instruction, deadline)
     finally:
         rclpy.shutdown()

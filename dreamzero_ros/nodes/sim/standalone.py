@@ -38,8 +38,9 @@ def is_the_demo_arm(profile: Profile) -> bool:
 class _DemoTable:
     """The demo's blocks. It sets the scene of each trial, and judges it by the first touch."""
 
-    def __init__(self, node: Node) -> None:
-        self._scene = Scene.random(0)
+    def __init__(self, node: Node, scene: Scene) -> None:
+        self._scene = scene
+        self._began = time.monotonic()
         self._instruction: str | None = None
         """That of the trial which is running, and has no verdict yet."""
         self._verdicts = node.create_publisher(String, names.VERDICT, 10)
@@ -47,12 +48,13 @@ class _DemoTable:
         node.create_timer(1.0, notices.refresh)
 
     def __call__(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        touched = self._scene.touched(positions)
+        scene = self._scene.after(time.monotonic() - self._began)
+        touched = scene.touched(positions)
         if touched and self._instruction is not None:
             grade = "success" if named_colours(self._instruction) == [touched] else "failure"
             self._verdicts.publish(String(data=f"{grade}: it touched the {touched} block"))
             self._instruction = None
-        return photograph(self._scene, positions)
+        return photograph(scene, positions)
 
     def _on_notice(self, message: String) -> None:
         try:
@@ -60,7 +62,8 @@ class _DemoTable:
         except ValidationError:
             return
         self._instruction = notice.instruction if notice.phase == "start" else None
-        self._scene = Scene.random(abs(notice.scene))
+        self._scene = Scene.random(abs(notice.scene), self._scene.speed)
+        self._began = time.monotonic()
 
 
 def _serve_gripper(node: Node, gripper: Gripper, positions: dict[str, float]) -> None:
@@ -90,15 +93,17 @@ def _refuse_company(node: Node, profile: Profile, own_publishers: int) -> None:
             )
 
 
-def simulate(profile: Profile, urdf: str, namespace: str, on_ready: Callable[[], None]) -> None:
-    """Run until the process is interrupted."""
+def simulate(
+    profile: Profile, urdf: str, scene: Scene, namespace: str, on_ready: Callable[[], None]
+) -> None:
+    """Run until the process is interrupted. The demo's arm begins in `scene`."""
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = rclpy.create_node("dreamzero_sim", namespace=namespace)
         time.sleep(_DISCOVERY_SECONDS)
         _refuse_company(node, profile, own_publishers=0)
         node.create_timer(0.2, partial(_refuse_company, node, profile, own_publishers=1))
-        cameras = _DemoTable(node) if is_the_demo_arm(profile) else Gauges(profile)
+        cameras = _DemoTable(node, scene) if is_the_demo_arm(profile) else Gauges(profile)
         start = np.array(list(starting_pose(profile.driven_arms).values()))
         rate = min(profile.control_rate, _MAX_CAMERA_RATE)
         simulator = Simulator(profile, start, cameras, urdf, namespace, max(rate, 5))

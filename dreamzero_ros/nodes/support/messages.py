@@ -12,8 +12,14 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from dreamzero_ros.motion.controller import ControllerState
 from dreamzero_ros.motion.timeline import STEP_NS, Points
-from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
-from dreamzero_ros.schema.reports import JointChunk, MotionReport, MotionState, PolicyReport
+from dreamzero_ros.msg import ActionChunk, ChunkReceipt, MotionStatus, PolicyStatus
+from dreamzero_ros.schema.reports import (
+    JointChunk,
+    MotionReport,
+    MotionState,
+    PolicyReport,
+    Receipt,
+)
 from dreamzero_ros.schema.time import SECOND, stamp_of
 
 
@@ -64,6 +70,16 @@ def chunk_from(message: ActionChunk) -> JointChunk:
         absolute=absolute,
         outside_training=tuple(message.outside_training),
     )
+
+
+def receipt_message(receipt: Receipt) -> ChunkReceipt:
+    values = asdict(receipt)
+    stamp = values.pop("stamp")
+    return stamped(ChunkReceipt(**values), stamp)
+
+
+def receipt_from(message: ChunkReceipt) -> Receipt:
+    return _from_message(Receipt, message, stamp=stamp_of(message.header.stamp))
 
 
 def policy_message(report: PolicyReport, now: int) -> PolicyStatus:

@@ -4,6 +4,8 @@ POLICY_NODE = "dreamzero"
 MOTION_NODE = "dreamzero_motion"
 
 ACTION_CHUNK = "dreamzero/action_chunk"
+CHUNK_INFO = "dreamzero/chunk_info"
+CHUNK_RECEIPT = "dreamzero/chunk_receipt"
 POLICY_STATUS = "dreamzero/policy_status"
 MOTION_STATUS = "dreamzero/motion_status"
 CHUNK_SECONDS = "dreamzero/chunk_seconds"
