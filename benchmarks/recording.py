@@ -1,9 +1,9 @@
-"""Whether a full recording delays a chunk: the node's latency with and without, in turns."""
+"""Whether a full recording delays a chunk: the arm's wait with and without, in turns."""
 
 import argparse
 
 import numpy as np
-from dreamzero_ros.msg import ActionChunk
+from dreamzero_ros.msg import ChunkReceipt
 from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.parameter import Parameter
 from scipy.stats import bootstrap
@@ -46,30 +46,27 @@ def reconfigure(world: MotionWorld, settings: dict[str, object]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=24)
-    parser.add_argument("--robot", default="demo", help="any other is not armed")
-    parser.add_argument("--checkpoint", default=demo.CHECKPOINT)
     arguments = parser.parse_args()
     isolate()
     latencies = {kind: [] for kind in RECORDINGS}
     with MotionWorld() as world:
-        world.start_simulator(arguments.robot)
-        world.start("motion-node", robot=arguments.robot, simulated=True)
-        settings = {"robot": arguments.robot, "checkpoint": arguments.checkpoint}
+        world.start_simulator("demo")
+        world.start("motion-node", robot="demo", simulated=True)
+        settings = {"robot": "demo", "checkpoint": demo.CHECKPOINT}
         world.start_patched(ALWAYS_BATCHING, "policy-node", **settings)
-        chunks = world.listen(ActionChunk, names.ACTION_CHUNK)
+        receipts = world.listen(ChunkReceipt, names.CHUNK_RECEIPT)
         instruction = world.node.create_publisher(String, "instruction", 1)
         world.wait(lambda: world.state(names.POLICY_NODE) == "active", 600)
         for turn in range(arguments.rounds):
             for kind in np.roll(list(RECORDINGS), turn):
                 reconfigure(world, {"record": str(world.folder / "recordings")} | RECORDINGS[kind])
-                if arguments.robot == "demo":
-                    world.arm_robot()
-                    world.call(names.HOME)
-                chunks.clear()
+                world.arm_robot()
+                world.call(names.HOME)
+                receipts.clear()
                 instruction.publish(String(data=demo.INSTRUCTION))
-                world.wait(lambda: len(chunks) > WINDOW, 600)
+                world.wait(lambda: len(receipts) > WINDOW, 600)
                 # The first chunk has nothing before it to record, and reads the instruction.
-                latencies[kind].append(np.mean([c.inference_time for c in chunks[1 : WINDOW + 1]]))
+                latencies[kind].append(np.mean([r.latency for r in receipts[1 : WINDOW + 1]]))
                 assert "recording has ended" not in world.diagnostic(names.POLICY_NODE)
                 world.call(names.STOP)
     plain = np.array(latencies.pop("none"))

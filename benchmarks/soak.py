@@ -101,11 +101,11 @@ def main() -> None:
     for _ in range(round(2 * seconds)):
         rclpy.spin_once(node, timeout_sec=0.001)
     gaps = np.diff([stamp_of(chunk.header.stamp) for chunk in chunks]) / SECOND
-    latencies = [chunk.inference_time for chunk in chunks]
+    times = [chunk.inference_time for chunk in chunks]
     print(
         f"{len(chunks)} chunks in {len({chunk.episode_id for chunk in chunks})} episodes, "
         f"{gaps.min():.3f} to {gaps.max():.3f} s apart; {(gaps > 1.7).sum()} were late or missed. "
-        f"Latency: median {np.median(latencies):.2f} s, worst {max(latencies):.2f} s."
+        f"Each took {np.median(times):.2f} s at the median, and at most {max(times):.2f} s."
     )
 
 

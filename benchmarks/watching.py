@@ -1,4 +1,7 @@
-"""Whether watching delays a chunk: the node's latency with and without, in turns."""
+"""Whether watching slows the model: a chunk's time with and without, in turns.
+
+No arm waits here, so this is no latency.
+"""
 
 import argparse
 import os
@@ -37,7 +40,7 @@ def main() -> None:
     node, chunks = Simulator(load_profile("demo"), scene.start, lambda _: pictures, urdf), []
     node.create_publisher(String, "instruction", LATCHED).publish(String(data=demo.INSTRUCTION))
     node.create_subscription(ActionChunk, names.ACTION_CHUNK, chunks.append, 10)
-    heard, latencies = dict.fromkeys(TOPICS, 0), {False: [], True: []}
+    heard, seconds = dict.fromkeys(TOPICS, 0), {False: [], True: []}
 
     def count(topic: str, _: bytes) -> None:
         heard[topic] += 1
@@ -52,10 +55,10 @@ def main() -> None:
             chunks.clear()
             while len(chunks) < 2 * WINDOW:  # The first window lets the change settle.
                 rclpy.spin_once(node)
-            latencies[watched] += [chunk.inference_time for chunk in chunks[WINDOW:]]
+            seconds[watched] += [chunk.inference_time for chunk in chunks[WINDOW:]]
             for subscription in subscriptions:
                 node.destroy_subscription(subscription)
-    plain, watched = (np.percentile(times, [50, 90]) for times in latencies.values())
+    plain, watched = (np.percentile(times, [50, 90]) for times in seconds.values())
     print(f"Messages while watching: {heard}")
     print(f"Median and 90th percentile: {plain.round(3)} s; watched {(watched / plain).round(2)}×")
 

@@ -41,11 +41,11 @@
     # The attention kernel: auto, flash, cudnn, efficient, math, sage
     attention: auto
 
-    # By default the first, or the server's; the last is fastest: lossless, high, fast, realtime
+    # By default auto, or the server's: auto, lossless, high, fast, realtime, fastest
     quality: ""
 
-    # A step schedule in place of the quality's: skip4, mask4, mask5, mask6, mask7, mask8, all,
-    # dynamic
+    # A step schedule in place of the quality's: skip3, skip4, mask4, mask5, mask6, mask7, mask8,
+    # all, dynamic
     steps: ""
 
     # Of the video; 1 turns it off

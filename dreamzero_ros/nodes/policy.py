@@ -164,7 +164,7 @@ class PolicyNode(ManagedNode):
     def _on_receipt(self, message: ChunkReceipt) -> None:
         self._observer.forecast.head_start = self._settings.head_start
         self._observer.expect(messages.receipt_from(message))
-        self._status.latencies.append(message.latency)
+        self._status.add_latency(message.latency, requested=True)
         self._telemetry.on_receipt(message)
 
     def _observe(self) -> None:
@@ -225,7 +225,7 @@ class PolicyNode(ManagedNode):
         self._infos.publish(messages.stamped(info, now))
         self._status.image_ages.append(info.image_age)
         if not capture.requested:  # Or else the motion node's receipt will tell.
-            self._status.latencies.append(seconds)
+            self._status.add_latency(seconds, requested=False)
         self._tasks.count_chunk(self._motion is None and self._chunks.get_subscription_count() > 0)
         options = self._settings.options
         self._telemetry.on_pictures(capture, chunk.picture, engine)
@@ -324,4 +324,6 @@ class PolicyNode(ManagedNode):
             lines.append(silence or disarmed or motion.state.name.lower())
         if latencies := self._status.latencies:
             lines.append(f"latency {latencies[-1]:.2f} s")
+        if not (plan := self._settings.engine.plan).exact:
+            lines.append(f"plan: {plan.name}")
         self._telemetry.draw(observer, lines)

@@ -30,6 +30,7 @@ class StatusReporter:
         self._discovery_ends = 0.0
         self.latencies = deque[float](maxlen=64)
         """In seconds, as the motion node measured them. Without one, the model's own times."""
+        self._requested = False
         self.image_ages = deque[float](maxlen=64)
 
     def allow_for_discovery(self) -> None:
@@ -45,6 +46,13 @@ class StatusReporter:
         message = messages.policy_message(report, self._node.now())
         self._publisher.publish(message)
         return message if is_news else None
+
+    def add_latency(self, seconds: float, requested: bool) -> None:
+        """Note a chunk's time. Those that the motion node asked for are not mixed with others."""
+        if requested != self._requested:
+            self.latencies.clear()
+        self._requested = requested
+        self.latencies.append(seconds)
 
     def complain(self, text: str) -> None:
         """Show a passing trouble on the diagnostics for a few seconds."""

@@ -58,9 +58,9 @@ class RosRobot:
         self._policy = Heartbeat(node, PolicyStatus, names.POLICY_STATUS, "the policy node")
         self._motion = Heartbeat(node, MotionStatus, names.MOTION_STATUS, "the motion node")
         self._receipts = deque[ChunkReceipt](maxlen=_MOST_CHUNKS)
-        node.create_subscription(ChunkReceipt, names.CHUNK_RECEIPT, self._receipts.append, 10)
+        node.create_subscription(ChunkReceipt, names.CHUNK_RECEIPT, self._on_receipt, 10)
         self._infos = deque[ChunkInfo](maxlen=_MOST_CHUNKS)
-        node.create_subscription(ChunkInfo, names.CHUNK_INFO, self._infos.append, 10)
+        node.create_subscription(ChunkInfo, names.CHUNK_INFO, self._on_info, 10)
         self._verdicts = deque[str](maxlen=100)
         self._judge = AdaptiveQosSubscription(node, String, names.VERDICT, self._on_verdict, 10)
         self._recording_problem = ""
@@ -181,6 +181,12 @@ class RosRobot:
         if performance.fault:
             performance.ended_by = f"a fault: {performance.fault}"
         return performance
+
+    def _on_receipt(self, receipt: ChunkReceipt) -> None:
+        self._receipts.append(receipt)
+
+    def _on_info(self, info: ChunkInfo) -> None:
+        self._infos.append(info)
 
     def _on_diagnostics(self, diagnostics: DiagnosticArray) -> None:
         policy_node = self._caller.node.resolve_topic_name(names.POLICY_NODE).lstrip("/")

@@ -174,6 +174,7 @@ class Episode:
             self._head_start = _HeadStart(expected, followed.prompt, observed)
             for passes in self.caches.prefill(observed.window, followed.prompt, negative):
                 self._policy.batcher.run(passes, self._policy.stage)
+            observed.window.condition_prediction(self._policy.noise_shapes.video[1])
             yield
 
     def _observe(self, frames: Sequence[Views], prompt: Prompt) -> _Observed:

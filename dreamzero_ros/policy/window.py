@@ -113,6 +113,11 @@ class Window:
         if self.conditioning:
             yield from self.conditioning.finish()
 
+    def condition_prediction(self, frames: int) -> None:
+        """Encode now what denoising so many latent frames would encode at its first pass."""
+        if self.conditioning:
+            self.conditioning.frames(self.start_frame(), frames)
+
     def start_frame(self, index: int | None = None) -> int:
         """The latent frame at which `observed[index]` begins, or by default the prediction."""
         return sum(latents.shape[2] for latents in self.observed[:index])

@@ -28,18 +28,28 @@ class Forecast:
         self._look_aheads = deque[float](maxlen=_LOOK_AHEADS_KEPT)
         self._last_frame: float | None = None
         """The arm's progress at the next capture's newest frame, if that is known."""
+        self._request: float | None = None
+        """Its progress at the next request."""
+        self._overshoot = 0.0
+        """The rows that it last moved between a request and the capture, waiting for a frame."""
 
     def note_look_ahead(self, seconds: float) -> None:
         """Note how long the work on some frames took."""
         self._look_aheads.append(seconds)
 
     def expect_request(self, at_progress: float, motion: MotionReport) -> None:
+        self._request = at_progress
+        self._last_frame = at_progress + self._overshoot * motion.continuous
         if self.head_start:
             lead = min(self._rows_of_work + _NOTICING * self._rate, _LONGEST_LEAD * self._horizon)
-            at_progress = max(at_progress - lead, motion.progress)
-        self._last_frame = at_progress
+            self._last_frame = max(at_progress - lead, motion.progress)
+
+    def note_capture(self, at_progress: float) -> None:
+        if self._request is not None:
+            self._overshoot = at_progress - self._request
 
     def forget(self) -> None:
+        self._request = None
         self._last_frame = None
 
     def frame_times(self, progress: Progress, start: int) -> list[int]:
@@ -54,9 +64,9 @@ class Forecast:
 
         An arm that rests before it asks has its frames where they were expected.
         """
-        if self.head_start or not motion.continuous or self._last_frame is None:
+        if self.head_start or not motion.continuous or self._request is None:
             return False
-        return self._last_frame - motion.progress < self._rows_of_work
+        return self._request - motion.progress < self._rows_of_work
 
     @property
     def _rows_of_work(self) -> float:

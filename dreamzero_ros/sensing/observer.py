@@ -154,6 +154,7 @@ class Observer:
         )
         self._last_moment = times[-1]
         self._served = self.request
+        self.forecast.note_capture(self._progress.at(moment))
         self._forget_forecast()
         self._planned = Progress().frame_times(moment, moment + self._period)
         return self.pending

@@ -29,6 +29,9 @@ class Progress:
             points.pop()
         points.append((stamp, rows))
 
+    def at(self, stamp: int) -> float:
+        return float(np.interp(0, *self._since(stamp)))
+
     def frame_times(self, start: int, end: int) -> list[int]:
         """Return nine times from `start` to `end`, evenly spaced in rows, which skips any wait."""
         offsets = np.linspace(0, end - start, FRAMES_PER_OBSERVATION)

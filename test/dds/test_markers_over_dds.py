@@ -5,7 +5,7 @@ import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
-from dreamzero_ros.msg import ActionChunk
+from dreamzero_ros.msg import ActionChunk, ChunkReceipt
 from visualization_msgs.msg import MarkerArray
 
 from dreamzero_ros import demo
@@ -28,6 +28,7 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
     with Cell() as cell:
         arrays = cell.listen_with_times(MarkerArray, "dreamzero/markers")
         chunks = cell.listen_with_times(ActionChunk, "dreamzero/action_chunk")
+        receipts = cell.listen(ChunkReceipt, "dreamzero/chunk_receipt")
         cell.start("policy-node", robot=cell.robot, checkpoint=demo.CHECKPOINT, quality="fast")
         cell.start_motion(speed_scale=0.5)
         cell.wait(lambda: arrays, 120)
@@ -52,5 +53,7 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
     assert_close(points(taken)[-1], tips(cell.arm.position)[0], 2e-3)
     instruction, _, state, latency = moving["status"].text.splitlines()
     assert (instruction, state) == (chunk.instruction, "moving")
-    assert latency == f"latency {chunk.inference_time:.2f} s"
+    # The motion node's receipt may come just after the status that says it moves.
+    times = [receipt.latency for receipt in receipts] + [c.inference_time for _, c in chunks]
+    assert latency in [f"latency {seconds:.2f} s" for seconds in times]
     assert (moving["status"].scale.x, moving["status"].scale.z) == (0.02, 0.04)

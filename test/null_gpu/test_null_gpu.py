@@ -37,7 +37,10 @@ def test_offloaded_int8_multiplies_on_tensor_cores_and_copies_each_weight_once()
     assert {"mm", "addmm"} & set(counted["library_calls"])
     # Two layers' k_img and v_img, and one of CLIP. The rest is the picture and the biases.
     weights = 2 * (2 * 2 * 5120**2 + 12 * 1280**2)
-    assert weights < counted["windows"][4]["pinned_bytes"] < weights + 1e6
+    *_, last, restart = counted["windows"][:5]
+    ahead = last["pinned_bytes_for_next"]
+    assert weights < ahead + restart["pinned_bytes"] < weights + 1e6
+    assert restart["pinned_bytes"] < 1e6
     assert counted["video"] == "8 pictures"
 
 
@@ -52,7 +55,9 @@ def test_real_time_runs_on_the_second_card_and_leaves_an_older_first_one_alone()
 
 
 def test_a_jetson_offloads_nothing_and_multiplies_in_nvfp4():
-    counted = episode(["thor"], "--memory", "offload+nvfp4")
+    counted = episode(["thor"], "--memory", "offload+nvfp4", "--quality", "fastest")
+    # One prefill, three stems, and 3 + 1 trunks.
+    assert {chunk["replays"] for chunk in counted["windows"]} == {8}
     assert counted["plan"]["memory"] == {"offload": False, "weights": "nvfp4", "cache8": False}
     assert "_scaled_mm" in counted["library_calls"]
     assert counted["windows"][4]["pinned_bytes"] < 1e6

@@ -41,7 +41,11 @@ def test_the_sizes_are_the_real_ones(size):
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     ("quality", "memory", "tflop", "gib"),
-    [("lossless", "offload", 875, 40), ("fast", "offload+int8+cache8", 460, 22)],
+    [
+        ("lossless", "offload", 875, 40),
+        ("fast", "offload+int8+cache8", 460, 22),
+        ("fastest", "offload+int8+cache8", 275, 22),
+    ],
 )
 def test_the_14b_model_keeps_to_its_counted_budgets(quality, memory, tflop, gib, tmp_path):
     report = bench(
@@ -51,7 +55,9 @@ def test_the_14b_model_keeps_to_its_counted_budgets(quality, memory, tflop, gib,
     networks = skeleton("14b", torch.bfloat16).networks
     estimate = Footprint(networks, MemoryPlan.parse(memory), (352, 640)).total(2)
     assert (
-        report["counted_weights_gib"] + 5 < report["counted_peak_gib"] <= min(gib, estimate / GIB)
+        report["counted_weights_gib"] + (2.5 if quality == "fastest" else 5)
+        < report["counted_peak_gib"]
+        <= min(gib, estimate / GIB)
     )
 
 

@@ -10,7 +10,9 @@ from dreamzero_ros import demo
 from dreamzero_ros.cli import main
 from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.evaluation.limiter import Limiter
+from dreamzero_ros.runtime import planning
 from dreamzero_ros.schema.reports import JointChunk
+from dreamzero_ros.schema.runtime import MemoryPlan
 from support.pages import HOSTILE, Page
 from support.recordings import generated, stamp, write
 from support.reference import BAGS, CHECKPOINTS, RANDOM_CHECKPOINT, ROOT, assert_close, needs_shared
@@ -45,6 +47,19 @@ def test_on_a_demo_recording_the_trained_model_beats_holding_still(tmp_path):
     assert "quality: fast, steps: mask4" in page.text
     (plot,) = page.embedded("image/svg+xml")
     assert all(word in plot for word in (b">rad<", b">time, s<", b"#0969da", b"#e16f24"))
+
+
+@pytest.mark.heavy
+def test_no_distance_from_lossless_is_measured_against_a_plan_that_had_to_quantize(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(planning, "plan_for_host", lambda *_: MemoryPlan(cache8=True))
+    options = ["--checkpoint", demo.CHECKPOINT, "--compare", "quality=fastest"]
+    summary, page = evaluate(tmp_path, RECORDING, *options)
+    for variant in summary["variants"]:
+        assert (variant["plan"], variant["distance_from_lossless"]) == ("cache8, quantized", None)
+    assert "Plan: cache8, quantized" in page.text
+    assert "There is no distance from lossless" in capsys.readouterr().out
 
 
 @pytest.mark.heavy

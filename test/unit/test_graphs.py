@@ -107,11 +107,12 @@ def test_two_sessions_share_the_pool_between_their_passes(tapes):
         assert_close(chunk.absolute, GOLDEN[index], 1e-4)
 
 
-def test_replays_with_an_8_bit_cache_and_decoupled_noise_equal_plain_passes(tapes):
+def test_replays_with_an_8_bit_or_a_shared_cache_and_decoupled_noise_equal_plain_passes(tapes):
     plain, taped = (
         Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu", memory="cache8"),
         taped_policy("cache8"),
     )
-    for sampling in (Sampling(2), Sampling(2, video_final_noise=0.8)):
+    fastest = Sampling.for_quality("fastest")
+    for sampling in (Sampling(2), fastest, Sampling(2, video_final_noise=0.8), fastest):
         with taped.session(sampling) as session:
             assert_close(actions(session), actions(plain.session(sampling)), 1e-3)

@@ -15,13 +15,15 @@ import torch
 from dreamzero_ros import DreamZeroError, Policy
 from dreamzero_ros.cli import main
 from dreamzero_ros.cli.common import model_parser
-from dreamzero_ros.engine.choosing import choose_model
+from dreamzero_ros.doctor.model import check_model
+from dreamzero_ros.engine.choosing import LocalModel, choose_model
+from dreamzero_ros.model import driver
 from dreamzero_ros.model import hub as downloads
 from dreamzero_ros.model.memory import GIB
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.runtime import planning
 from dreamzero_ros.runtime.card import Card
-from dreamzero_ros.schema.options import EngineOptions
+from dreamzero_ros.schema.options import EngineOptions, ModelOptions
 from dreamzero_ros.schema.parameters import from_values
 from support.reference import RANDOM_CHECKPOINT
 
@@ -118,14 +120,72 @@ def test_a_full_disk_is_refused_before_the_download_but_not_once_that_is_done(hu
     assert Policy.from_pretrained(NAME, "cpu", revision="v1").embodiment.tag == "oxe_droid"
 
 
-def test_a_gpu_too_small_is_refused_before_the_download(hub, monkeypatch):
+def pose_as_14b(hub):
     config = json.loads(hub.files["config.json"])
     sizes = {"dim": 5120, "ffn_dim": 13824, "num_heads": 40, "num_layers": 40}
     config["action_head_cfg"]["config"]["diffusion_model_cfg"] |= sizes
     hub.files["config.json"] = json.dumps(config).encode()
+
+
+def test_a_gpu_too_small_is_refused_before_the_download(hub, monkeypatch):
+    pose_as_14b(hub)
     monkeypatch.setattr(planning, "read_card", lambda _: Card("small", (8, 6), 11 * GIB))
     with pytest.raises(DreamZeroError, match=r"the GPU has 11\.0 GiB free, but resident needs"):
         Policy.from_pretrained(NAME, "cpu", "bfloat16")
+    assert not weights_fetched(hub)
+
+
+def test_a_host_too_small_is_refused_before_the_download(hub, monkeypatch):
+    pose_as_14b(hub)
+    monkeypatch.setattr(planning, "host_bytes", lambda: 24 * GIB)
+    with pytest.raises(DreamZeroError, match=r"on the CPU, the model needs \d+\.\d GiB.* has 24"):
+        Policy.from_pretrained(NAME, "cpu")
+    assert not weights_fetched(hub)
+
+
+@pytest.mark.parametrize(
+    ("build", "supported", "visible", "cause"),
+    [
+        (None, (13, 0), None, "is a build without CUDA"),
+        ("13.0", None, None, "no NVIDIA GPU, or its driver is not installed"),
+        ("13.0", (12, 4), None, "driver is too old: it supports CUDA 12.4, and torch .* CUDA 13"),
+        ("12.8", (12, 4), "", "CUDA_VISIBLE_DEVICES is ''"),
+        ("13.0", (13, 1), None, "driver finds no GPU"),
+    ],
+)
+def test_without_a_usable_gpu_the_cause_is_named_before_the_download(
+    hub, monkeypatch, build, supported, visible, cause
+):
+    pose_as_14b(hub)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.setattr(driver, "_driver_cuda_version", lambda: supported)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    for device in (None, "cuda"):
+        with pytest.raises(DreamZeroError, match=cause):
+            Policy.from_pretrained(NAME, device)
+    assert not weights_fetched(hub)
+
+
+def test_doctor_downloads_no_weights_and_checks_those_that_are_there(hub):
+    def findings():
+        model = LocalModel(ModelOptions(checkpoint=NAME, device="cpu"))
+        return "\n".join(map(str, check_model(model, load_profile("droid")).findings))
+
+    assert "are not downloaded yet, so its tensors were not checked" in findings()
+    assert not weights_fetched(hub)
+    Policy.from_pretrained(NAME, "cpu")
+    assert "every tensor is there" in findings()
+
+
+def test_doctor_plans_a_model_that_is_not_downloaded(hub, monkeypatch):
+    pose_as_14b(hub)
+    monkeypatch.setattr(planning, "read_card", lambda _: Card("small", (8, 6), 11 * GIB))
+    model = LocalModel(ModelOptions(checkpoint=NAME, device="cpu", dtype="bfloat16"))
+    assert "the GPU has 11.0 GiB free" in str(check_model(model, None).findings)
     assert not weights_fetched(hub)
 
 
@@ -146,4 +206,6 @@ def test_with_a_gpu_a_droid_type_robot_gets_the_released_checkpoint(robot, monke
 
 def test_without_a_gpu_the_bare_command_points_to_the_demo(capsys):
     assert main(["serve", "--port", "0", "--device", "cpu"]) == 1
-    assert "needs a CUDA GPU. Without one, try `dreamzero demo`" in capsys.readouterr().err
+    assert (
+        "CUDA GPU, but device is cpu. Without one, try `dreamzero demo`" in capsys.readouterr().err
+    )

@@ -131,7 +131,7 @@ def test_the_manual_names_every_argument():
         ({"guidance": "high"}, "guidance is 'high'; give a number from 0 to 100"),
         ({"guidance": "nan"}, "give a number"),
         ({"seed": "1.5"}, "give an integer"),
-        ({"quality": "best"}, "choose one of lossless"),
+        ({"quality": "best"}, "choose one of auto, lossless"),
         ({"execute": "yes"}, "give true or false"),
         ({"speed_scale": "0.1"}, "speed_scale can take effect only with execute:=true"),
         ({"simulated": "false", "execute": "false"}, "only with execute:=true"),

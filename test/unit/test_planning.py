@@ -11,7 +11,7 @@ from dreamzero_ros.measure.sizes import skeleton
 from dreamzero_ros.model import versions
 from dreamzero_ros.model.memory import GIB
 from dreamzero_ros.runtime import card as cards
-from dreamzero_ros.runtime import planning
+from dreamzero_ros.runtime import memory_plans, planning
 from dreamzero_ros.runtime.attention import SageTrial
 from dreamzero_ros.runtime.card import Card
 from dreamzero_ros.schema.runtime import Runtime
@@ -23,6 +23,7 @@ RTX4090 = Card("RTX 4090", (8, 9), 22 * GIB)
 RTX5090 = Card("RTX 5090", (12, 0), int(30.9 * GIB))
 THOR = Card("Thor", (11, 0), 118 * GIB, unified=True)
 ORIN = Card("Orin", (8, 7), 58 * GIB, unified=True)
+NO_SAGE = SageTrial("it is absent")
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,10 @@ def networks():
 def plan(networks, monkeypatch):
     """Plans for described cards. The null GPU's tests show that real ones are read rightly."""
 
-    def make(*given, compiler="", sage=SageTrial("it is absent"), host=64, **runtime):  # noqa: B008
+    def make(*given, compiler="", sage=NO_SAGE, host=64, failing=(), **runtime):
+        monkeypatch.setattr(
+            planning, "product_problem", lambda _, __, kind, ___: "fails here" * (kind in failing)
+        )
         monkeypatch.setattr(planning, "read_card", lambda device: given[device.index])
         monkeypatch.setattr(planning, "compiler_problem", lambda *_: compiler)
         monkeypatch.setattr(planning, "try_sage", lambda *_: sage)
@@ -80,6 +84,39 @@ def test_each_card_gets_its_plan_with_no_flags_and_in_real_time(plan, card, usua
     assert str(plan(card, realtime=True).memory) == realtime
 
 
+@pytest.mark.parametrize(
+    ("card", "failing", "runtime", "memory"),
+    [
+        (RTX5090, ["fp8"], {}, "offload+int8"),
+        (RTX4090, ["fp8"], {}, "offload+int8+cache8"),
+        (RTX5090, ["nvfp4"], {"realtime": True}, "offload+w8a8"),
+        (H100, ["fp8", "w8a8"], {"realtime": True}, "resident"),
+    ],
+)
+def test_a_format_that_fails_on_the_card_gives_way_to_the_next_plan(
+    plan, card, failing, runtime, memory
+):
+    made = plan(card, failing=failing, **runtime)
+    assert str(made.memory) == memory
+    assert any(f"fails here. Taking {memory} in its place" in text for text in made.warnings)
+
+
+def test_lossless_by_name_is_exact_or_refused_with_the_quality_to_use(plan):
+    assert plan(replace(H100, free=47 * GIB), lossless=True).summary.name == "offload, exact"
+    assert plan(RTX5090).summary.name == "offload+fp8, quantized"
+    for card in (RTX4090, RTX5090, ORIN):
+        with pytest.raises(DreamZeroError, match=r"has room only for .*; set quality to auto"):
+            plan(card, lossless=True)
+
+
+def test_a_containers_limit_counts_as_the_hosts_memory(monkeypatch, tmp_path):
+    monkeypatch.setattr(cards, "_MEMORY_LIMIT", tmp_path / "memory.max")
+    whole = cards.host_bytes()
+    for text, size in (("max\n", whole), ("1048576\n", 1 << 20)):
+        (tmp_path / "memory.max").write_text(text)
+        assert cards.host_bytes() == size
+
+
 def test_if_no_plan_fits_it_says_so_with_the_sizes(plan):
     with pytest.raises(
         DreamZeroError, match=r"16.0 GiB free, but resident needs 60.\d GiB.*cache8 needs 21.\d"
@@ -105,7 +142,7 @@ def test_without_a_compiler_it_says_so_and_runs_uncompiled_unless_that_was_asked
 def test_without_torchao_realtime_stays_in_16_bits_and_a_small_card_is_told_the_fix(
     plan, monkeypatch
 ):
-    monkeypatch.setattr(planning, "has_torchao", lambda: False)
+    monkeypatch.setattr(memory_plans, "has_torchao", lambda: False)
     made = plan(H100, realtime=True)
     assert str(made.memory) == "resident"
     assert "pip install torchao==" in made.warnings[-1]
@@ -164,6 +201,9 @@ def test_8_bit_attention_is_used_only_as_far_as_its_trial_allows(
             {"attention": "sage", "compile": "graphs", "sage": SageTrial(replays=False)},
             "wrong values in a CUDA graph",
         ),
+        (H100, {"memory": "fp8", "failing": ["fp8"]}, "the memory plan fp8 fails here"),
+        (RTX4090, {"failing": ["fp8", "int8"]}, "fp8.cache8 fails here; and .*int8.cache8 fails"),
+        (RTX5090, {"failing": [None]}, "bfloat16 fails here; .* torch that supports the RTX 5090"),
         (A100, {"memory": "fp8"}, "capability 8.9"),
         (H100, {"memory": "nvfp4"}, "capability 10"),
         (H100, {"memory": "w8a8", "compile": "none"}, "needs compilation"),

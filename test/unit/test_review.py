@@ -47,6 +47,16 @@ def frames_of(video):
         return [frame.to_ndarray(format="rgb24") for frame in container.decode()]
 
 
+@pytest.mark.heavy
+def test_a_recording_of_format_3_gives_its_plan_its_latency_and_the_age_of_its_images(tmp_path):
+    with open_story(FORMATS / "recording-3.mcap") as story:
+        chunks = story.trials[0].chunks
+    worst = max(chunk.latency for chunk in chunks if chunk.latency)
+    text = reviewed(FORMATS / "recording-3.mcap", tmp_path).text
+    assert "Plan: resident, exact. Latency: " in text
+    assert f"{worst:.2f} s at worst. Age of the images: " in text
+
+
 def test_a_recording_of_format_2_holds_each_trials_whole_story():
     with open_story(RECORDING) as story:
         first, second = story.trials

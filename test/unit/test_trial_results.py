@@ -1,13 +1,14 @@
 """The statistics of trials, their tables, and the file that a run resumes from."""
 
 import csv
+import json
 import shutil
 
 import pytest
 
 from dreamzero_ros import DreamZeroError
 from dreamzero_ros.cli import main
-from dreamzero_ros.trials.plan import TrialPlan
+from dreamzero_ros.trials.plan import TrialPlan, load_plan
 from dreamzero_ros.trials.results import Attempt, Results, claimed, read_results
 from dreamzero_ros.trials.statistics import comparisons, tally
 from dreamzero_ros.trials.tables import table, write_csv_files
@@ -85,6 +86,26 @@ def test_results_of_format_1_give_their_table_without_a_robot(tmp_path, capsys):
     assert "could be chance" in capsys.readouterr().out
     usual, quick = rows_of(tmp_path / "summary.csv")
     assert (usual["successes"], usual["faults"], quick["successes"]) == ("0", "1", "1")
+
+
+def test_the_times_of_format_1_are_kept_and_not_taken_for_latencies(tmp_path):
+    shutil.copy(FORMATS / "trial-results-1.json", tmp_path / "results.json")
+    stored = json.loads((tmp_path / "results.json").read_text())["attempts"]
+    results = read_results(tmp_path, load_plan(FORMATS / "plan-1.yaml"))
+    assert [a.inference_times for a in results.attempts] == [a["latencies"] for a in stored]
+    assert not any(attempt.latencies for attempt in results.attempts)
+    assert "an earlier release, which timed only the model" in table(results)
+    results.save(tmp_path)
+    assert read_results(tmp_path, results.plan) == results
+
+
+def test_results_of_format_2_name_the_plan_and_the_age_of_the_images(tmp_path, capsys):
+    shutil.copy(FORMATS / "trial-results-2.json", tmp_path / "results.json")
+    assert main(["trials", str(FORMATS / "plan-1-fastest.yaml"), "--out", str(tmp_path)]) == 0
+    assert "The model's plan in fastest: resident, exact." in capsys.readouterr().out
+    for row in rows_of(tmp_path / "summary.csv") + rows_of(tmp_path / "trials.csv"):
+        assert row["model_plan"] == "resident, exact"
+        assert float(row["worst_latency"]) > 0 < float(row["worst_image_age"])
 
 
 def test_results_do_not_go_on_under_another_plan_model_or_process(tmp_path):
