@@ -6,8 +6,8 @@ from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.reports import MotionReport
 from dreamzero_ros.sensing.progress import Progress
 
-_LOOK_AHEADS_KEPT = 64
-"""Those of about two windows, so that a restart's is among them."""
+_CHUNKS_KEPT = 8
+"""Those of two windows, so that a restart is among them."""
 _NOTICING = 0.06
 """Seconds until the motion node has reported a row, and the cameras have delivered its images."""
 _LONGEST_LEAD = 0.5
@@ -25,7 +25,8 @@ class Forecast:
         self.head_start = False
         self._rate = control_rate
         self._horizon = horizon
-        self._look_aheads = deque[float](maxlen=_LOOK_AHEADS_KEPT)
+        self._look_aheads = deque([0.0], maxlen=_CHUNKS_KEPT)
+        """The seconds of the longest one before each of the last captures."""
         self._last_frame: float | None = None
         """The arm's progress at the next capture's newest frame, if that is known."""
         self._request: float | None = None
@@ -35,9 +36,10 @@ class Forecast:
 
     def note_look_ahead(self, seconds: float) -> None:
         """Note how long the work on some frames took."""
-        self._look_aheads.append(seconds)
+        self._look_aheads[-1] = max(self._look_aheads[-1], seconds)
 
     def expect_request(self, at_progress: float, motion: MotionReport) -> None:
+        """Settle where the next frames end, given where the motion node means to ask."""
         self._request = at_progress
         self._last_frame = at_progress + self._overshoot * motion.continuous
         if self.head_start:
@@ -45,6 +47,7 @@ class Forecast:
             self._last_frame = max(at_progress - lead, motion.progress)
 
     def note_capture(self, at_progress: float) -> None:
+        self._look_aheads.append(0.0)
         if self._request is not None:
             self._overshoot = at_progress - self._request
 
@@ -70,4 +73,4 @@ class Forecast:
 
     @property
     def _rows_of_work(self) -> float:
-        return max(self._look_aheads, default=0) * self._rate
+        return max(self._look_aheads) * self._rate
