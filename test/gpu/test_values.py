@@ -1,9 +1,8 @@
 """Every CUDA path gives the reference's numbers. It needs a card, and no ROS.
 
-On the null GPU each test runs to its last line and then skips, because there are no values.
+The null GPU runs it too, and compares the values if it is started with `--values`.
 """
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -15,24 +14,15 @@ from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import Scene
 from dreamzero_ros.measure.sizes import random_policy
 from dreamzero_ros.runtime.attention import try_sage
-from dreamzero_ros.runtime.card import read_card
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, ROUNDING_BOUNDS, Case, needs_cuda, rms
+from support.gpu import BFLOAT16, CUDA, assert_within, bound_for, skip_unless_supported
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, needs_cuda, rms
 
 pytestmark = [pytest.mark.gpu, needs_cuda]
 
 CASE = Case("mask8", PORTABLE)
 GOLDEN = CASE.golden["actions_normalized"]
-CUDA = torch.device("cuda")
-BFLOAT16 = 0.04
-"""The RMS within which the reference's own bfloat16 stays."""
-
-
-def assert_within(error, bound):
-    if "NULL_GPU" in os.environ:
-        pytest.skip("it ran, but the null GPU computes no values")
-    assert error < bound
 
 
 def golden_actions(policy):
@@ -80,16 +70,14 @@ def test_bfloat16_stays_near_the_goldens(options):
     ],
 )
 def test_quantized_it_stays_near_the_goldens(memory, mode):
-    if "fp8" in memory and not read_card(CUDA).has_fp8:
-        pytest.skip("this GPU has no FP8")
-    bound = max(ROUNDING_BOUNDS.get(part, 0) for part in memory.split("+"))
-    assert_within(rms(golden_actions(load(memory=memory, compile=mode)) - GOLDEN), bound)
+    skip_unless_supported(memory)
+    actions = golden_actions(load(memory=memory, compile=mode))
+    assert_within(rms(actions - GOLDEN), bound_for(memory))
 
 
 def test_nvfp4_rounds_no_worse_than_its_emulation():
     """On the demo's checkpoint, because the portable one is too narrow for that product."""
-    if not read_card(CUDA).has_nvfp4:
-        pytest.skip("this GPU has no NVFP4")
+    skip_unless_supported("nvfp4")
     scene = Scene.random(0)
 
     def actions(device, **options):

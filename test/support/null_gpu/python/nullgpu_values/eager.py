@@ -49,7 +49,7 @@ def compute_operators() -> None:
     _poison_compiled_buffers()
     # Between two compiled graphs, Dynamo would otherwise trace these functions.
     skip = eval_frame._FrameAction.SKIP
-    for function in (_compute, _allocate, _compute_first):
+    for function in (_compute, _allocate, _compute_first, _power_of_number):
         strategy = eval_frame._FrameExecStrategy(skip, skip)
         eval_frame.set_code_exec_strategy(function.__code__, strategy)
 
@@ -62,6 +62,8 @@ def _wrap(name: str) -> None:
     original = torch.library.get_kernel(operator, "CUDA")
     if family in _ALLOCATING:
         kernel = partial(_allocate, original)
+    elif name == "pow.Scalar":
+        kernel = _power_of_number
     elif _host_waits_for_values(operator):
         kernel = partial(_compute_first, operator)
     else:
@@ -153,6 +155,11 @@ def _compute_first(operator: OpOverload, keys: Any, /, *arguments: Any, **option
         return result
 
     return tree_map_only(Tensor, upload, prepare(partial(operator, **options), *arguments).run())
+
+
+def _power_of_number(keys: Any, base: float, exponent: Tensor) -> Tensor:
+    """torch's own code passes the base on in a form that cannot reach Python."""
+    return exponent.new_full((), base, dtype=torch.result_type(base, exponent)).pow(exponent)
 
 
 def _allocate(original: Any, keys: Any, /, *arguments: Any, **options: Any) -> Tensor:

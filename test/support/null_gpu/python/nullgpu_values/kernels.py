@@ -116,7 +116,7 @@ def _runs(count: int, longest: int) -> Iterator[tuple[int, int]]:
 
 
 def launch_directly(kernel: triton.JITFunction, *arguments: Any, grid: Any, warmup: bool, **named):
-    """Takes the place of `JITFunction.run`. Nothing is known of the programs, so none are merged."""
+    """Takes the place of `JITFunction.run`. Its programs may be anything, so none are merged."""
     if warmup:
         return
     signature = inspect.signature(kernel.fn)

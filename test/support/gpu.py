@@ -1,0 +1,34 @@
+"""What the tests for a card share: their bounds, and what they do on the null GPU."""
+
+import os
+
+import pytest
+import torch
+
+from dreamzero_ros.runtime.card import read_card
+from support.reference import ROUNDING_BOUNDS
+
+CUDA = torch.device("cuda")
+BFLOAT16 = 0.04
+"""The RMS within which the reference's own bfloat16 stays."""
+
+
+def bound_for(memory):
+    """The RMS by which a memory plan in bfloat16 may move the normalized actions."""
+    return max(ROUNDING_BOUNDS.get(part, BFLOAT16) for part in memory.split("+"))
+
+
+def skip_unless_supported(memory):
+    card = read_card(CUDA)
+    if "fp8" in memory and not card.has_fp8:
+        pytest.skip("this GPU has no FP8")
+    if "nvfp4" in memory and not card.has_nvfp4:
+        pytest.skip("this GPU has no NVFP4")
+
+
+def assert_within(error, bound):
+    """It also prints the error, which `pytest -rP` shows."""
+    if "NULL_GPU" in os.environ and not os.environ.get("NULL_GPU_VALUES"):
+        pytest.skip("it ran, but the null GPU computes no values")
+    print(f"error {error:.2g}, bound {bound:.2g}")
+    assert error < bound
