@@ -6,7 +6,7 @@ GPU_PYTHON ?= .venv-gpu/bin/python
 # The environment is made only if it is the one that is used.
 GPU_SETUP = $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/.installed)
 
-.PHONY: demo test test-quick test-gpu test-null-gpu setup setup-controllers lint clean
+.PHONY: demo test test-quick test-gpu test-gpu-on-host test-null-gpu setup setup-controllers lint clean
 
 demo: setup
 	.venv/bin/dreamzero demo
@@ -25,6 +25,10 @@ test-gpu: $(GPU_SETUP)
 	  "torch sees no CUDA GPU; check the driver, or run make test-null-gpu")'
 	status=0; $(ON) $(GPU_PYTHON) -m pytest -n auto --maxprocesses 4 -m gpu test/gpu || status=$$?; \
 	$(ON) $(GPU_PYTHON) -m dreamzero_ros bench --size 14b --all-qualities && exit $$status
+
+# The same tests without a card: the host computes their values. TESTS picks some, as in `-k fp8`.
+test-gpu-on-host: $(GPU_SETUP)
+	test/support/null_gpu/run --values --cards 2 rtx5090 $(GPU_PYTHON) -m pytest -m gpu -rPs test/gpu $(TESTS)
 
 test-null-gpu: setup $(GPU_SETUP)
 	GPU_PYTHON=$(GPU_PYTHON) OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 -m null_gpu test/null_gpu

@@ -16,7 +16,14 @@ from dreamzero_ros.measure.sizes import random_policy
 from dreamzero_ros.runtime.attention import try_sage
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
-from support.gpu import BFLOAT16, CUDA, assert_within, bound_for, skip_unless_supported
+from support.gpu import (
+    BFLOAT16,
+    CUDA,
+    HOST_COMPUTES,
+    assert_within,
+    bound_for,
+    skip_unless_supported,
+)
 from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, needs_cuda, rms
 
 pytestmark = [pytest.mark.gpu, needs_cuda]
@@ -92,6 +99,7 @@ def test_nvfp4_rounds_no_worse_than_its_emulation():
     assert_within(rms(actions("cuda", memory="nvfp4") - exact), 2 * emulated + BFLOAT16)
 
 
+@pytest.mark.skipif(HOST_COMPUTES, reason="too many tokens for the host; test_wide.py has fewer")
 def test_8_bit_attention_stays_near_and_leaves_the_cache_whole():
     """On random weights, because SageAttention takes no heads as small as the portable ones."""
     if problem := try_sage(CUDA, torch.bfloat16, 1760, 7920, (8, 128)).problem:

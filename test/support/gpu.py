@@ -11,6 +11,9 @@ from support.reference import ROUNDING_BOUNDS
 CUDA = torch.device("cuda")
 BFLOAT16 = 0.04
 """The RMS within which the reference's own bfloat16 stays."""
+ON_NULL_GPU = "NULL_GPU" in os.environ
+HOST_COMPUTES = bool(os.environ.get("NULL_GPU_VALUES"))
+"""Whether the null GPU was started with `--values`."""
 
 
 def bound_for(memory):
@@ -28,7 +31,7 @@ def skip_unless_supported(memory):
 
 def assert_within(error, bound):
     """It also prints the error, which `pytest -rP` shows."""
-    if "NULL_GPU" in os.environ and not os.environ.get("NULL_GPU_VALUES"):
+    if ON_NULL_GPU and not HOST_COMPUTES:
         pytest.skip("it ran, but the null GPU computes no values")
     print(f"error {error:.2g}, bound {bound:.2g}")
     assert error < bound

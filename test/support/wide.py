@@ -22,6 +22,9 @@ CASE = Case("nine-frames", PORTABLE)
 GOLDEN = np.load(PORTABLE / "goldens" / "wide.npz")["actions_normalized"]
 """What NVIDIA's code computed in float32 for the first calls of `CASE`."""
 
+_QUERY_GAIN = 4
+"""Sharpens attention. Without it, leaving out RoPE would stay within the bound for bfloat16."""
+
 
 def write_wide_checkpoint(folder, layers=BACKBONE.num_layers):
     """Write the checkpoint, about 130 MB, into a new folder. Other `layers` have no golden."""
@@ -36,11 +39,16 @@ def write_wide_checkpoint(folder, layers=BACKBONE.num_layers):
     encoders = Sizes.from_shapes({key: tensor.shape for key, tensor in tensors.items()})
     networks = Networks.skeleton(Config.read(folder), encoders, torch.bfloat16)
     weights = {
-        key: seeded_tensor(key, shape) if key.startswith(TRANSFORMER) else tensors[key]
+        key: _seeded_weight(key, shape) if key.startswith(TRANSFORMER) else tensors[key]
         for key, shape in stored_shapes(networks).items()
     }
     unused = {key: tensor for key, tensor in tensors.items() if key.startswith(networks.unused)}
     return save_weights(folder, weights | unused)
+
+
+def _seeded_weight(key, shape):
+    gain = _QUERY_GAIN if key.endswith("norm_q.weight") else 1
+    return gain * seeded_tensor(key, shape)
 
 
 def wide_actions(policy):
