@@ -80,6 +80,7 @@ def measure(folder, memory, exact):
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
-        folder = write_wide_checkpoint(Path(scratch, "wide"), layers=1)
+        # Sharper attention would magnify each format's rounding, behind which a fault can hide.
+        folder = write_wide_checkpoint(Path(scratch, "wide"), layers=1, query_gain=1)
         exact = run_block(load(folder, "cpu", "resident"), "resident")
         print(json.dumps({memory: measure(folder, memory, exact) for memory in sys.argv[1:]}))

@@ -22,12 +22,12 @@ CASE = Case("nine-frames", PORTABLE)
 GOLDEN = np.load(PORTABLE / "goldens" / "wide.npz")["actions_normalized"]
 """What NVIDIA's code computed in float32 for the first calls of `CASE`."""
 
-_QUERY_GAIN = 4
-"""Sharpens attention. Without it, leaving out RoPE would stay within the bound for bfloat16."""
 
+def write_wide_checkpoint(folder, layers=BACKBONE.num_layers, query_gain=4):
+    """Write the checkpoint, about 130 MB, into a new folder. The golden is for the defaults.
 
-def write_wide_checkpoint(folder, layers=BACKBONE.num_layers):
-    """Write the checkpoint, about 130 MB, into a new folder. Other `layers` have no golden."""
+    `query_gain` sharpens attention. At 1, actions without RoPE stay within bfloat16's bound.
+    """
     shutil.copytree(RANDOM_CHECKPOINT, folder)
     config = json.loads((folder / "config.json").read_text())
     sizes = BACKBONE.model_dump(exclude_unset=True) | {"num_layers": layers}
@@ -39,15 +39,15 @@ def write_wide_checkpoint(folder, layers=BACKBONE.num_layers):
     encoders = Sizes.from_shapes({key: tensor.shape for key, tensor in tensors.items()})
     networks = Networks.skeleton(Config.read(folder), encoders, torch.bfloat16)
     weights = {
-        key: _seeded_weight(key, shape) if key.startswith(TRANSFORMER) else tensors[key]
+        key: _seeded_weight(key, shape, query_gain) if key.startswith(TRANSFORMER) else tensors[key]
         for key, shape in stored_shapes(networks).items()
     }
     unused = {key: tensor for key, tensor in tensors.items() if key.startswith(networks.unused)}
     return save_weights(folder, weights | unused)
 
 
-def _seeded_weight(key, shape):
-    gain = _QUERY_GAIN if key.endswith("norm_q.weight") else 1
+def _seeded_weight(key, shape, query_gain):
+    gain = query_gain if key.endswith("norm_q.weight") else 1
     return gain * seeded_tensor(key, shape)
 
 
