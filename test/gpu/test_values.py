@@ -12,6 +12,7 @@ import torch
 from dreamzero_ros import Policy, Request, Sampling, demo
 from dreamzero_ros.demo.cameras import photograph
 from dreamzero_ros.demo.scene import Scene
+from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.measure.sizes import random_policy
 from dreamzero_ros.runtime.attention import try_sage
 from dreamzero_ros.schema.observation import blank_observation
@@ -24,7 +25,7 @@ from support.gpu import (
     bound_for,
     skip_unless_supported,
 )
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, needs_cuda, rms
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_policy, needs_cuda, rms
 
 pytestmark = [pytest.mark.gpu, needs_cuda]
 
@@ -113,6 +114,19 @@ def test_8_bit_attention_stays_near_and_leaves_the_cache_whole():
         return np.stack([session.step(observation).normalized for _ in range(3)])
 
     assert_within(rms(actions("sage") - actions("auto")), BFLOAT16)
+
+
+def test_fastest_with_its_head_start_and_a_prefetched_restart_equals_the_cpus():
+    """No golden has these steps. The CPU's shared cache is checked in test/unit."""
+    case = Case("nine-frames", PORTABLE)
+    fastest = Sampling.for_quality("fastest")
+    engine = LocalEngine(load_policy(device="cuda", dtype="float32", memory="offload"), fastest)
+    actions = []
+    for observation in map(case.observation, range(len(case.calls))):
+        engine.prepare(observation.images)
+        actions.append(engine.infer(observation, restart=False).normalized)
+    expected = [chunk.normalized for chunk in case.run(load_policy().session(fastest))]
+    assert_within(abs(np.stack(actions) - expected).max(), 1e-4)
 
 
 def test_requests_that_share_passes_keep_the_goldens():

@@ -45,3 +45,8 @@ def test_programs_get_their_values_and_their_faults_show():
         "replays": [[0, 0, 0], [2, 2, 2], [4, 4, 4]],
         "replay_of_freed_memory": "a CUDA graph uses memory that has been given back to the driver",
     }
+
+
+def test_a_first_starts_probes_pass_each_format_and_find_a_wrong_scale():
+    found = null_gpu_runs.report(CARD, HERE / "probed_formats.py")
+    assert found == {"sound": [""] * 5, "faulty": ["gives wrong values on this GPU"] * 4}
