@@ -44,7 +44,7 @@ class History:
     """The predicted video of the last windows, oldest first."""
 
 
-class _Observed(NamedTuple):
+class _Encoded(NamedTuple):
     """The newest canvases and the window, with an observation's frames in them."""
 
     canvases: list[np.ndarray]
@@ -56,7 +56,7 @@ class _HeadStart(NamedTuple):
 
     frames: Sequence[Views]
     prompt: Prompt
-    observed: _Observed
+    observed: _Encoded
 
     def is_for(self, frames: Sequence[Views], prompt: Prompt) -> bool:
         alike = prompt == self.prompt and len(frames) == len(self.frames)
@@ -177,7 +177,7 @@ class Episode:
             observed.window.condition_prediction(self._policy.noise_shapes.video[1])
             yield
 
-    def _observe(self, frames: Sequence[Views], prompt: Prompt) -> _Observed:
+    def _observe(self, frames: Sequence[Views], prompt: Prompt) -> _Encoded:
         """Encode these frames, unless that was done ahead."""
         head_start, self._head_start = self._head_start, None
         if head_start and head_start.is_for(frames, prompt):
@@ -195,12 +195,12 @@ class Episode:
             self.history = replace(self.history, window=None)
             self._encoder.clear()
             with self.caches.using_prefetched():
-                return _Observed(newest, Window.begin(self._policy, newest[-1]))
+                return _Encoded(newest, Window.begin(self._policy, newest[-1]))
         for _ in window.finish_conditioning():
             pass
         latents = self._encoder.latents(nine)
         self._encoder.clear()
-        return _Observed(newest, window.extended(latents))
+        return _Encoded(newest, window.extended(latents))
 
     def _open_window(self) -> Window | None:
         """The present window, if it has room for another chunk."""

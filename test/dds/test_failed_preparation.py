@@ -10,12 +10,12 @@ from dreamzero_ros import demo
 from support.cell import Cell
 
 OUT_OF_MEMORY = """
-from dreamzero_ros.policy.frames import FrameEncoder
+from dreamzero_ros.policy.episode import Episode
 
 def fail(*arguments, **options):
     raise MemoryError("no room")
 
-FrameEncoder.expect = fail
+Episode._preparations = fail
 """
 
 
@@ -26,4 +26,4 @@ def test_a_preparation_that_fails_is_reported_and_the_window_goes_on():
         cell.start_patched(OUT_OF_MEMORY, "policy-node", **settings)
         cell.wait(lambda: len(cell.chunks) >= 3, 120)
         assert [chunk.restarted for chunk in cell.chunks[:3]] == [True, False, False]
-        assert "preparing the next chunk failed: MemoryError('no room')" in cell.log
+        cell.wait(lambda: "preparing the next chunk failed: MemoryError('no room')" in cell.log)

@@ -101,7 +101,7 @@ def test_a_mistyped_path_is_not_downloaded(source):
         ({"embodiment": "yam"}, "offers: oxe_droid"),
         ({"dtype": "float16"}, "float32, bfloat16"),
         ({"device": "gpu"}, "cuda:N"),
-        ({"device": "cuda:99"}, "GPUs"),
+        ({"device": "cuda:99"}, "device is 'cuda:99', but "),
         ({"base": RANDOM_CHECKPOINT}, "takes no base"),
     ],
 )

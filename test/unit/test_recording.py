@@ -62,9 +62,9 @@ def test_a_recordings_pictures_are_not_turned_again(tmp_path, capsys):
 
 
 def test_a_recording_of_a_later_format_is_refused(tmp_path):
-    later = RECORDING.read_bytes().replace(b'{"version":1,"dreamzero', b'{"version":3,"dreamzero')
+    later = RECORDING.read_bytes().replace(b'{"version":1,"dreamzero', b'{"version":4,"dreamzero')
     (tmp_path / "later.mcap").write_bytes(later)
-    with Bag(tmp_path) as bag, pytest.raises(DreamZeroError, match="version 3; update"):
+    with Bag(tmp_path) as bag, pytest.raises(DreamZeroError, match="version 4; update"):
         recording.read_settings(bag)
 
 

@@ -60,8 +60,8 @@ def test_each_switch_gives_the_chunk_of_a_model_that_was_loaded_for_it(policy):
     ("loaded", "changes", "words"),
     [
         ({"guidance": 1}, {"guidance": 5}, "planned without guidance"),
-        ({}, {"quality": "realtime"}, "also chooses the weights' format"),
-        ({"quality": "realtime"}, {"quality": "lossless"}, "also chooses the weights' format"),
+        ({}, {"quality": "realtime"}, "also choose the weights' format"),
+        ({"quality": "realtime"}, {"quality": "lossless"}, "also choose the weights' format"),
     ],
 )
 def test_on_a_gpu_what_would_need_another_loading_is_refused(monkeypatch, loaded, changes, words):
