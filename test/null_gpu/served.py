@@ -7,6 +7,7 @@ import nullgpu
 import torch
 
 from dreamzero_ros import Policy, Sampling
+from dreamzero_ros.policy import Session
 from dreamzero_ros.serving.server import Server
 from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_policy
 from support.servers import Client, in_thread, message
@@ -18,7 +19,21 @@ def count_plans():
     return sum(map(len, nullgpu.plans().values()))
 
 
+def count_syncs_of_preparations():
+    """How many steps they get between two requests is a race, and each step waits for the card."""
+    syncs, prepare = [], Session.prepare
+
+    def counted(*arguments, **options):
+        before = nullgpu.counters()
+        prepare(*arguments, **options)
+        syncs.append((nullgpu.counters() - before).syncs)
+
+    Session.prepare = counted
+    return syncs
+
+
 def serve():
+    preparing = count_syncs_of_preparations()
     policy = load_policy(device=None)
     server = Server(policy, Sampling())
     server.warm_up((), sessions=2)
@@ -40,6 +55,7 @@ def serve():
         "errors": [reply for reply in replies if isinstance(reply, str)],
         "chunks": len(replies),
         "late_plans": count_plans() - plans,
+        "syncs_of_preparations": sum(preparing),
         "work": asdict(nullgpu.counters() - before),
     }
 

@@ -1,6 +1,6 @@
 """The CUDA path on torch's real host code, without a card: two layers of the 14B model's width.
 
-The null GPU computes no values. test/gpu checks those, for whoever has a card.
+These runs compute no values. test_host_values.py and test/gpu check those.
 """
 
 import os
@@ -79,7 +79,7 @@ def test_a_warm_server_only_replays_and_a_later_choice_of_attention_takes_effect
     assert (served["compile"], served["errors"], served["late_plans"]) == ("graphs", [], 0)
     # Two prefills, eight stems, and 8 + 7 trunks.
     assert served["work"]["replays"] == 25 * served["chunks"]
-    assert served["work"]["syncs"] == 10 * served["chunks"]
+    assert served["work"]["syncs"] - served["syncs_of_preparations"] == 10 * served["chunks"]
     assert served["work"]["math_attentions"] == 0 < served["math_attentions_on_request"]
 
 
