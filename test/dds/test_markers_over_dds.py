@@ -22,8 +22,18 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
     def points(marker):
         return [[point.x, point.y, point.z] for point in marker.points]
 
-    def is_moving(array):
-        return any("\nmoving\n" in marker.text for marker in array.markers)
+    def chunk_before(time):
+        return [chunk for sent_at, chunk in chunks if sent_at < time][-1]
+
+    def latency_of(chunk):
+        ids = (chunk.episode_id, chunk.sequence)
+        own = (r for r in receipts if (r.episode_id, r.sequence) == ids)
+        return next((f"latency {receipt.latency:.2f} s" for receipt in own), "no receipt")
+
+    def is_moving(drawn_at, array):
+        """The receipt may come just after the status that says so, and is waited for."""
+        ending = f"\nmoving\n{latency_of(chunk_before(drawn_at))}"
+        return any(marker.text.endswith(ending) for marker in array.markers)
 
     with Cell() as cell:
         arrays = cell.listen_with_times(MarkerArray, "dreamzero/markers")
@@ -35,7 +45,7 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
         cell.set_moving()
         cell.drain()
         arrays.clear()
-        drawn_at, array = cell.wait(lambda: [entry for entry in arrays if is_moving(entry[1])])[0]
+        drawn_at, array = cell.wait(lambda: [entry for entry in arrays if is_moving(*entry)])[0]
         moving = {marker.ns: marker for marker in array.markers[1:]}
         cell.call("dreamzero/stop")
         cell.wait_for_rest()
@@ -45,7 +55,7 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
         arrays.clear()
         cell.wait(lambda: arrays)
         (taken,) = (marker for marker in arrays[-1][1].markers if marker.ns == "taken")
-    chunk = [chunk for sent_at, chunk in chunks if sent_at < drawn_at][-1]
+    chunk = chunk_before(drawn_at)
     assert {marker.header.frame_id for marker in moving.values()} == {"base"}
     assert_close(points(moving["planned"]), tips(chunk.absolute), 1e-9)
     assert moving["planned"].colors[0].b > 0.9 > 0.2 > moving["planned"].colors[-1].b
@@ -53,7 +63,5 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
     assert_close(points(taken)[-1], tips(cell.arm.position)[0], 2e-3)
     instruction, _, state, latency = moving["status"].text.splitlines()
     assert (instruction, state) == (chunk.instruction, "moving")
-    # The motion node's receipt may come just after the status that says it moves.
-    times = [receipt.latency for receipt in receipts] + [c.inference_time for _, c in chunks]
-    assert latency in [f"latency {seconds:.2f} s" for seconds in times]
+    assert latency == latency_of(chunk)
     assert (moving["status"].scale.x, moving["status"].scale.z) == (0.02, 0.04)

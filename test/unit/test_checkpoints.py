@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from dreamzero_ros import DreamZeroError, Policy
 from dreamzero_ros.model.config import Config
+from dreamzero_ros.model.driver import why_no_gpu
 from dreamzero_ros.model.loading import fitting_skeleton
 from support.reference import (
     CHECKPOINTS,
@@ -101,7 +102,7 @@ def test_a_mistyped_path_is_not_downloaded(source):
         ({"embodiment": "yam"}, "offers: oxe_droid"),
         ({"dtype": "float16"}, "float32, bfloat16"),
         ({"device": "gpu"}, "cuda:N"),
-        ({"device": "cuda:99"}, "device is 'cuda:99', but "),
+        ({"device": "cuda:99"}, f"device is 'cuda:99', but {why_no_gpu() or 'torch sees only'}"),
         ({"base": RANDOM_CHECKPOINT}, "takes no base"),
     ],
 )
