@@ -16,6 +16,7 @@ _EXAMPLES = {
     "prompt": 'prompt: "A video shows that a robot {instruction}"',
     "layout": "layout: [[top, left], [right, black]]",
     "control_rate": "control_rate: 15",
+    "training_rate": "training_rate: 15",
     "cameras": f"cameras: {{{_A_CAMERA}}}",
     "topic": "topic: camera/wrist/image_raw",
     "rotate": "rotate: 180",

@@ -68,6 +68,8 @@ class Profile(Section):
     prompt: Annotated[Instruction, AfterValidator(_template)] | None = None
     layout: Annotated[list[_LayoutRow], Field(min_length=1, max_length=4)] | None = None
     control_rate: Annotated[Number, Field(ge=1, le=1000)]
+    training_rate: Annotated[Number, Field(ge=1, le=1000)] | None = None
+    """The checkpoint's rate, stated to show that another `control_rate` is meant."""
     cameras: Annotated[dict[str, _TopicOrCamera], Field(min_length=1)]
     check_cameras: bool = True
     joint_state_topics: Annotated[tuple[RosName, ...], Field(min_length=1)] = ("joint_states",)
@@ -140,6 +142,10 @@ class Profile(Section):
     def orientation(self, view: str) -> Orientation:
         camera = self.cameras[view]
         return camera.orientation if isinstance(camera, Camera) else Orientation()
+
+    def is_grey(self, view: str) -> bool:
+        camera = self.cameras[view]
+        return isinstance(camera, Camera) and camera.grey
 
     @property
     def driven_arms(self) -> list[Arm]:

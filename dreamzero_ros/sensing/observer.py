@@ -57,9 +57,6 @@ class Observer:
         self.pending: Capture | None = None
         """The capture whose chunk is being computed and is still wanted."""
         self.reset()
-        trained = binding.embodiment.rate
-        if trained != self._profile.control_rate:
-            notify(f"control_rate is {self._profile.control_rate:g} Hz; training had {trained:g}")
 
     def reset(self) -> None:
         """Begin a new episode. A chunk that is being computed is no longer wanted."""

@@ -42,6 +42,9 @@ def profile_text(name="droid", arm=None, gripper=None, **changes):
 
 
 def profile(name="droid", **changes):
+    """A shipped profile. Only the demo's has a URDF, so the others check no collisions."""
+    if name != "demo" and (changes.get("arm") or {}).get("output") != "none":
+        changes.setdefault("collisions", {"check": "off"})
     return parse_profile(profile_text(name, **changes), "test.yaml")
 
 
