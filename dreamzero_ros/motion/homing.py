@@ -27,9 +27,12 @@ class Homing:
     """One request to go home, from when it is made until the arm is there or has given up."""
 
     def __init__(
-        self, profile: Profile, execution: Execution, speed_scale: float, now: Now
+        self, profile: Profile, execution: Execution, speed_scale: float, release: bool, now: Now
     ) -> None:
-        """Raises ProfileError if the profile has no home that the arm may go to."""
+        """Only with `release` may a gripper open. Raises ProfileError if there is no home."""
+        self.release = release
+        if release and not any(gripper.home == "open" for gripper in profile.driven_grippers):
+            raise ProfileError("no gripper of the profile has `home: open`, so none would let go")
         self._execution = execution
         self._pose = _home_pose(profile, execution.limits)
         self._speed_scale = SPEED_SHARE * speed_scale
@@ -83,8 +86,9 @@ class Homing:
         )
 
     def _grips(self, now: Now) -> list[Grip]:
-        """The grippers go first, so that the arm drags along nothing that they held."""
-        grippers = [logic for logic in self._execution.grippers if logic.gripper.home]
+        """The grippers go first. None opens unasked: shut fingers may still hold a cloth."""
+        homes = ("open", "closed") if self.release else ("closed",)
+        grippers = [logic for logic in self._execution.grippers if logic.gripper.home in homes]
         ends = [logic.gripper.home_position for logic in grippers]
         grips = find_grips(grippers, np.array([ends, ends]), 0, 0, now.steady)
         return [replace(grip, halts=True) for grip in grips]

@@ -150,12 +150,15 @@ class Supervisor:
         self._faulted = False
         self._blocked = False
 
-    def go_home(self, now: Now) -> Homing:
+    def go_home(self, now: Now, release: bool = False) -> Homing:
         """Send the arm home, or raise DreamZeroError. The result tells later how that ended."""
         if not self.armed or self.execution is None:
             raise DreamZeroError("the robot is not armed; arm it first")
         if self._homing is None or self._homing.ended:
-            self._homing = Homing(self._profile, self.execution, self._options.speed_scale, now)
+            speed_scale = self._options.speed_scale
+            self._homing = Homing(self._profile, self.execution, speed_scale, release, now)
+        elif release != self._homing.release:
+            raise DreamZeroError("the arm is on its way home already; wait until it is there")
         return self._homing
 
     def stop(self, reason: str) -> None:

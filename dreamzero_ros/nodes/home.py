@@ -1,6 +1,7 @@
-"""The service that sends the arm home."""
+"""The services that send the arm home."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rclpy.callback_groups import ReentrantCallbackGroup
@@ -16,13 +17,15 @@ from dreamzero_ros.schema import DreamZeroError
 class HomeService:
     """Answers each call when the arm is home, or has given up. The node runs on meanwhile."""
 
-    def __init__(self, node: Node, begin: Callable[[], Homing]) -> None:
-        """`begin` sets the arm on its way, or raises a DreamZeroError."""
+    def __init__(self, node: Node, begin: Callable[[bool], Homing]) -> None:
+        """`begin` sets the arm on its way, or raises. It is told whether the grippers may open."""
         self._begin = begin
         self._waiting: list[tuple[Homing, Future]] = []
         # In the default group, a call that waits would keep the timers and the stop from running.
         group = ReentrantCallbackGroup()
-        node.create_service(Trigger, names.HOME, self._respond, callback_group=group)
+        for name, release in ((names.HOME, False), (names.RELEASE_AND_HOME, True)):
+            respond = partial(self._respond, release)
+            node.create_service(Trigger, name, respond, callback_group=group)
 
     def update(self) -> None:
         """Answer the calls whose homing has ended."""
@@ -32,10 +35,10 @@ class HomeService:
             if homing.ended:
                 ended.set_result(homing.problem)
 
-    async def _respond(self, _: Any, response: Any) -> Any:
+    async def _respond(self, release: bool, _: Any, response: Any) -> Any:
         ended = Future()
         try:
-            homing = self._begin()
+            homing = self._begin(release)
         except DreamZeroError as error:
             problem = str(error)
         else:

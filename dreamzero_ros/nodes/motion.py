@@ -27,7 +27,11 @@ from dreamzero_ros.nodes.outputs.rivals import Rivals
 from dreamzero_ros.nodes.support import messages, names
 from dreamzero_ros.nodes.support.diagnostics import ERROR, OK, WARN
 from dreamzero_ros.nodes.support.managed import ManagedNode
-from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription, PolledSubscription
+from dreamzero_ros.nodes.support.subscriptions import (
+    LATCHED,
+    AdaptiveQosSubscription,
+    PolledSubscription,
+)
 from dreamzero_ros.nodes.viz.obstacles import ObstacleMarkers
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
@@ -95,11 +99,12 @@ class MotionNode(ManagedNode):
         self.subscribe(PolicyStatus, names.POLICY_STATUS, self._on_policy, stack)
         self.subscribe(ActionChunk, names.ACTION_CHUNK, self._on_chunk, stack)
         self._status = self.publisher(MotionStatus, names.MOTION_STATUS, stack)
+        self._stops = self.publisher(String, names.STOPPED, stack, LATCHED)
         self._receipts = self.publisher(ChunkReceipt, names.CHUNK_RECEIPT, stack)
         self._echo = CommandEcho(self, stack)
         self.serve(Trigger, names.ARM, self._arm, stack)
         self.serve(Trigger, names.KEEP_ALIVE, self._keep_alive, stack)
-        self.serve(Trigger, names.STOP, partial(self._stop, "a stop was requested"), stack)
+        self.serve(Trigger, names.STOP, partial(self._request_stop, "a stop was requested"), stack)
         self.every(_TICK, self._tick, stack)
         self.every(_GRAPH_TICK, self._watch_graph, stack)
         stack.callback(self._finish_braking, supervisor)
@@ -197,10 +202,10 @@ class MotionNode(ManagedNode):
         self._tick()
         return "armed"
 
-    def _go_home(self) -> Homing:
+    def _go_home(self, release: bool) -> Homing:
         if not self.active:
             raise DreamZeroError("the motion node is not active")
-        return self._supervisor.go_home(self._now())
+        return self._supervisor.go_home(self._now(), release)
 
     def _keep_alive(self) -> str:
         self._supervisor.watchdog.keep_alive(self._now())
@@ -214,16 +219,21 @@ class MotionNode(ManagedNode):
             return f"{reason} ({listing(others)} can publish to the arm's controller)"
         return reason
 
-    def _stop(self, reason: str) -> str:
+    def _request_stop(self, reason: str) -> str:
+        if not self._supervisor.armed:  # Nothing moves, but the instruction ends all the same.
+            self._stops.publish(String(data=reason))
+        self._stop(reason)
+        return "braking, and the instruction has ended"
+
+    def _stop(self, reason: str) -> None:
         self._supervisor.stop(reason)
         self._tick()
-        return "braking; arm again to resume"
 
     def _on_stop_topic(self, message: Bool) -> None:
         newly_held = message.data and not self._stop_held
         self._stop_held = message.data
         if newly_held:
-            self._stop(f"a stop was requested on the topic {names.STOP}")
+            self._request_stop(f"a stop was requested on the topic {names.STOP}")
 
     def _on_description(self, message: String) -> None:
         self._supervisor.describe(message.data)
@@ -326,6 +336,8 @@ class MotionNode(ManagedNode):
             self._echo.setpoints(supervisor.execution, now)
         if last and report.state.armed != last.state.armed:
             self.get_logger().warning("armed" if report.state.armed else f"stopped: {reason}")
+            if not report.state.armed:
+                self._stops.publish(String(data=reason))
         level = {MotionState.FAULT: ERROR, MotionState.DISARMED: WARN}.get(report.state, OK)
         if level == OK and supervisor.was_late_lately(now):
             level = WARN

@@ -18,7 +18,7 @@ from dreamzero_ros.nodes.status import StatusReporter
 from dreamzero_ros.nodes.support import messages, names
 from dreamzero_ros.nodes.support.diagnostics import WARN
 from dreamzero_ros.nodes.support.managed import ManagedNode
-from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription, PolledSubscription
+from dreamzero_ros.nodes.support.subscriptions import PolledSubscription, TimedSubscription
 from dreamzero_ros.nodes.tasks import Tasks
 from dreamzero_ros.nodes.telemetry import Telemetry, start_recorder
 from dreamzero_ros.robot.loading import load_profile
@@ -31,6 +31,7 @@ from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError, Frames
 from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sensing.orders import Orders
 from dreamzero_ros.sensing.pauses import PauseDetector
 from dreamzero_ros.sensing.topics import INSTRUCTION
 
@@ -48,7 +49,10 @@ class PolicyNode(ManagedNode):
 
     def __init__(self) -> None:
         super().__init__(names.POLICY_NODE, PolicyNodeOptions)
-        self._tasks = Tasks(self, self._instruct)
+        self._tasks = Tasks(self, self._on_goal)
+        self._orders = Orders()
+        self._given = 0
+        """The system time at which the instruction in force was first sent."""
         self._motion: MotionReport | None = None
         self._motion_heard = self._retry_at = 0.0
         self._engine_problem = ""
@@ -85,14 +89,14 @@ class PolicyNode(ManagedNode):
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
         self._observer = Observer(self._binding, self.diagnostics.warn)
-        instruction = AdaptiveQosSubscription(
-            self, String, INSTRUCTION, self._on_instruction, 10, latched=True
-        )
-        self._joints = [
-            PolledSubscription(self, JointState, topic, partial(self._add, topic), 500)
-            for topic in profile.joint_state_topics
+        self._others: list[PolledSubscription] = [
+            TimedSubscription(self, String, names.STOPPED, self._on_stopped, 10, latched=True),
+            TimedSubscription(self, String, INSTRUCTION, self._on_instruction, 10, latched=True),
+            *(
+                PolledSubscription(self, JointState, topic, partial(self._add, topic), 500)
+                for topic in profile.joint_state_topics
+            ),
         ]
-        self._others = [instruction, *self._joints]
         self.every(_SENSOR_TICK, self._poll_sensors, stack)
         self._cameras = [
             PolledSubscription(self, kind, topic + suffix, partial(self._add, topic + suffix), 10)
@@ -122,7 +126,25 @@ class PolicyNode(ManagedNode):
         self._announce()
         return "a new episode has started"
 
-    def _on_instruction(self, message: String) -> None:
+    def _on_stopped(self, message: String, sent: int) -> None:
+        self._orders.add_stop(sent)
+        if self._observer.instruction and self._given <= sent:
+            self._tasks.abort(f"the motion node is disarmed: {message.data}")
+            self._instruct("")
+
+    def _on_goal(self, text: str) -> None:
+        self._given = time.time_ns()
+        self._instruct(text)
+
+    def _on_instruction(self, message: String, sent: int) -> None:
+        self._orders.add(message.data, sent)
+        if self._orders.ended:
+            self.diagnostics.warn(
+                f"{message.data!r} was first published before the last stop, which ended it; "
+                "publish it anew, once, from a computer whose clock is synchronized"
+            )
+            return
+        self._given = self._orders.given
         if message.data != self._observer.instruction:
             self._tasks.abort("the instruction topic replaced it")
         self._instruct(message.data)
@@ -143,7 +165,7 @@ class PolicyNode(ManagedNode):
         self._observer.add(topic, message, self.now())
 
     def _poll_sensors(self) -> None:
-        for subscription in self._joints:
+        for subscription in self._others:
             subscription.poll()
         # Huge pictures may come faster than they can be taken, and the heartbeat must go on.
         for subscription in self._cameras:
@@ -304,7 +326,10 @@ class PolicyNode(ManagedNode):
         observer.check_cameras(self.now())
         silence = ""
         if self._motion_is_silent():
+            instruction = observer.instruction
             observer.follow(None)
+            if observer.instruction != instruction:  # A dead node tells of no stop.
+                self._orders.add_stop(time.time_ns())
             silence = "the motion node is dead or silent, so nothing is executed"
         self._observe()
         self._look_ahead()

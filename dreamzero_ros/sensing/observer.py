@@ -40,6 +40,7 @@ class Observer:
         self._health = CameraHealth(self._profile)
         self.instruction = ""
         self.instruction_id = 0
+        self._instructed_at = 0
         self._motion: MotionReport | None = None
         """The motion node's last report, while that node is armed."""
         self._now = 0
@@ -80,13 +81,20 @@ class Observer:
             else:
                 self.reset()
             self.instruction = text
+            self._instructed_at = now
             self.instruction_id = (self.instruction_id + 1) % 2**32
         if too_long:
             raise InputError(f"an instruction may have {MAX_INSTRUCTION_LENGTH} characters at most")
 
     def follow(self, report: MotionReport | None) -> None:
-        """Take a motion node's report, or None when it has fallen silent."""
+        """Take a motion node's report, or None when it has fallen silent.
+
+        A stop, a fault or that silence ends the instruction, unless it was given since.
+        """
         armed = report if report and report.state.armed else None
+        given_since = report is not None and report.stamp < self._instructed_at
+        if self._motion and not armed and not given_since:
+            self.instruct("", self._now)
         if (armed is None) != (self._motion is None):
             self.reset()
         self._motion = armed

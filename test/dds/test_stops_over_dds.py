@@ -103,6 +103,20 @@ def test_the_stop_service(cell):
     cell.set_moving()
     assert cell.call("dreamzero/stop").success
     assert_stopped(cell, "disarmed: a stop was requested")
+    assert cell.wait_for_later(cell.heartbeats).instruction == ""
+    # The instruction is latched, so a policy node that starts anew hears it again.
+    assert cell.change_state("dreamzero", "deactivate")
+    assert cell.change_state("dreamzero", "activate")
+    cell.wait(lambda: "was first published before the last stop" in cell.log)
+    assert cell.wait_for_later(cell.heartbeats).instruction == ""
+
+
+def test_a_stop_ends_the_instruction_of_a_robot_that_is_disarmed_too(cell):
+    cell.call("dreamzero/stop")
+    cell.instruction.publish(String(data="touch the blue block"))
+    cell.wait(lambda: cell.heartbeats[-1].instruction == "touch the blue block")
+    cell.call("dreamzero/stop")
+    cell.wait(lambda: not cell.heartbeats[-1].instruction)
 
 
 def test_the_stop_topic_holds_until_it_is_released(cell):

@@ -76,18 +76,39 @@ def test_an_arm_that_is_home_stays_there():
     assert abs(np.vstack(rig.references) - DROID_HOME).max() < 1e-3
 
 
-@pytest.mark.parametrize("home", ["open", None])
-def test_a_gripper_with_a_home_lets_go_before_the_arm_moves(home):
+@pytest.mark.parametrize(
+    ("home", "release", "held_at", "ends_at"),
+    [
+        ("open", True, 0.7, 0),
+        ("open", False, 0.4, 0.4),
+        ("open", False, 0.7929, 0.7929),
+        (None, False, 0.7, 0.7),
+        ("closed", False, 0, 0.7929),
+    ],
+)
+def test_a_gripper_lets_go_only_when_asked_and_before_the_arm_moves(
+    home, release, held_at, ends_at
+):
     rig = Rig(profile(gripper={"home": home}), AWAY, ExecutionOptions())
     rig.task = PolicyReport(1, 0, "")
     hand = rig.hands[KNUCKLE]
-    hand.position = hand.goal = 0.7
+    hand.position = hand.goal = held_at
     hand.stroke_time = 0.8
-    homing = rig.start().supervisor.go_home(rig.now)
+    homing = rig.start().supervisor.go_home(rig.now, release)
     run_until(rig, lambda: abs(rig.position - AWAY).max() > 0.005)
-    assert hand.position == pytest.approx(0 if home else 0.7, abs=0.05)
+    assert hand.position == pytest.approx(ends_at, abs=0.05)
     run_until(rig, lambda: homing.ended)
     assert homing.problem == ""
+    assert hand.position == pytest.approx(ends_at)
+
+
+def test_a_release_that_cannot_happen_is_refused():
+    rig = idle(profile(gripper={"home": None}))
+    with pytest.raises(DreamZeroError, match="`home: open`"):
+        rig.supervisor.go_home(rig.now, release=True)
+    rig, _ = on_the_way()
+    with pytest.raises(DreamZeroError, match="on its way home already"):
+        rig.supervisor.go_home(rig.now, release=True)
 
 
 def test_only_an_armed_robot_goes_home():

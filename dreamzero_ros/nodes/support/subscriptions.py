@@ -115,27 +115,29 @@ class PolledSubscription(AdaptiveQosSubscription):
     def poll(self, seconds: float = math.inf) -> None:
         """Run the callback for each message that is waiting, or until `seconds` have passed."""
         deadline = time.monotonic() + seconds
-        for _ in range(self._depth if self._live else 0):
-            taken = take_message(self._live)
-            if taken is None:
-                return
-            self._deliver(*taken)
-            if time.monotonic() > deadline:
-                return
+        for subscription in filter(None, (self._latched, self._live)):
+            for _ in range(self._depth):
+                taken = take_message(subscription)
+                if taken is None:
+                    break
+                self._deliver(*taken)
+                if time.monotonic() > deadline:
+                    return
 
     def _deliver(self, message: Any, info: dict[str, Any]) -> None:
         self._callback(message)
 
 
-class BestEffortSubscription(PolledSubscription):
-    """A polled subscription that is always best-effort, as those of ros2_control are.
+class TimedSubscription(PolledSubscription):
+    """A polled subscription whose callback is also told when each message was sent."""
 
-    Its callback is also told when each message was sent.
-    """
+    def _deliver(self, message: Any, info: dict[str, Any]) -> None:
+        self._callback(message, info["source_timestamp"])
+
+
+class BestEffortSubscription(TimedSubscription):
+    """A timed subscription that is always best-effort, as those of ros2_control are."""
 
     def _subscribe(self, qos: QoSProfile) -> Any:
         qos.reliability = ReliabilityPolicy.BEST_EFFORT
         return super()._subscribe(qos)
-
-    def _deliver(self, message: Any, info: dict[str, Any]) -> None:
-        self._callback(message, info["source_timestamp"])
