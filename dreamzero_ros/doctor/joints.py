@@ -7,6 +7,7 @@ import numpy as np
 
 from dreamzero_ros.doctor import Finding, Level
 from dreamzero_ros.episodes.survey import Survey
+from dreamzero_ros.motion.arming import unguarded
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity
@@ -33,10 +34,8 @@ def check_limits(survey: Survey) -> Iterator[Finding]:
     description = None
     try:
         description = Description(survey.urdf) if survey.urdf else None
-        if description and profile.driven_arms:
-            checking = Limits.of(profile, description, collisions_optional=True).collision_checking
-            if checking.warning:
-                yield Finding("note", profile.description_topic, checking.warning)
+        if profile.driven_arms:
+            yield from _check_collisions(survey, description)
     except ProfileError as error:
         yield Finding("fault" if profile.driven_arms else "note", "robot_description", str(error))
     stated = description.joints if description else {}
@@ -53,6 +52,25 @@ def check_limits(survey: Survey) -> Iterator[Finding]:
                 f"driver's units, which for radians means dividing by {_DEGREES}"
             )
             yield Finding("fault", listing(names), text)
+
+
+def _check_collisions(survey: Survey, description: Description | None) -> Iterator[Finding]:
+    """Whatever would keep a real robot from arming is a fault."""
+    profile = survey.profile
+    limits = None
+    if description or not survey.recorded:
+        measured = {
+            name: track.lowest for name, track in survey.joints.items()
+        } | survey.other_joints
+        known = {name: position for name, position in measured.items() if math.isfinite(position)}
+        limits = Limits.of(profile, description, survey.srdf, measured=known)
+    problems = unguarded(profile, limits)
+    yield from (Finding("fault", "collisions", problem) for problem in problems)
+    if limits and not problems:
+        yield Finding("ok", "collisions", f"checking is {limits.collision_checking.summary}")
+    elif not limits and profile.collisions.check != "off":
+        text = "the bag has no robot_description, so run `dreamzero doctor` on the live robot too"
+        yield Finding("note", "collisions", text)
 
 
 def _in_degrees(joint: Joint, endless: bool) -> bool:

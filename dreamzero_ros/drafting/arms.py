@@ -10,13 +10,12 @@ from dreamzero_ros.drafting.sheet import Ask, Sheet, ask_number
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.kinematics import UrdfJoint
 from dreamzero_ros.robot.mistakes import TODO
+from dreamzero_ros.robot.parts import LEAST_JERK
 
 _RANGE_SHARE = 0.01
 _MOST_INSET = 0.015
 """Each end of a URDF's range is moved in by that share of the range, and by at most this."""
 _VELOCITY_SHARE = 0.5
-_LEAST_JERK = 4
-"""As a multiple of the acceleration. A profile with less is refused."""
 
 
 def controller_of(limb: Limb, inventory: Inventory) -> Controller | None:
@@ -64,6 +63,8 @@ def write_arm(
         )
     if tip := _tip_link(limb, description):
         sheet.entry("tip_link", tip, 4)
+    if controller and tip and description:
+        _write_floor(sheet, controller, description, ask)
     shared: dict[str, Any] = {}
     doubts = []
     if fit.scale != 1:
@@ -77,7 +78,7 @@ def write_arm(
     if unknown := [key for key, value in shared.items() if value == TODO]:
         doubts.append(
             f"the robot does not state its {' and '.join(unknown)}. Give them in the driver's "
-            f"units, well below the maker's; jerk must be at least {_LEAST_JERK} × acceleration"
+            f"units, well below the maker's; jerk must be at least {LEAST_JERK} × acceleration"
         )
     if shared:
         sheet.entry("limits", shared, 4, "; ".join(doubts))
@@ -88,6 +89,16 @@ def write_arm(
     sheet.heading("joints", 4)
     for name, limits in joints.items():
         sheet.entry(name, limits, 6)
+
+
+def _write_floor(sheet: Sheet, controller: Controller, description: Description, ask: Ask) -> None:
+    """No URDF says where the table is, and the robot does not arm without knowing."""
+    what = f"the table's height above {description.root} in metres, or `none` if it can reach none"
+    question = f"For the arm of {controller.name}, {what}"
+    answer = ask(question)
+    floor = "none" if answer.lower() == "none" else ask_number(ask, question, answer)
+    doubt = what if floor is None else ""
+    sheet.entry("workspace", {"floor": TODO if floor is None else floor}, 4, doubt)
 
 
 def _limits(joint: UrdfJoint | None) -> dict[str, Any]:
@@ -108,7 +119,7 @@ def _asked_limits(controller: Controller, ask: Ask) -> dict[str, Any]:
         question = "Give a number above 0"
     if acceleration is None:
         return limits
-    least = _LEAST_JERK * acceleration
+    least = LEAST_JERK * acceleration
     question = f"Their jerk, in rad/s³, at least {least:g}"
     while (jerk := ask_number(ask, question)) is not None and jerk < least:
         question = f"Give {least:g} or more"
@@ -116,9 +127,7 @@ def _asked_limits(controller: Controller, ask: Ask) -> dict[str, Any]:
 
 
 def _tip_link(limb: Limb, description: Description | None) -> str:
-    """The link that the arm's last joint moves, unless other joints move it too."""
+    """The link that the arm's last joint moves."""
     if not description or limb.joints[-1] not in description.joints:
         return ""
-    link = description.joints[limb.joints[-1]].child
-    moving = {joint.name for joint in description.joints_to(link) if joint.kind != "fixed"}
-    return link if moving <= set(limb.joints) else ""
+    return description.joints[limb.joints[-1]].child

@@ -52,6 +52,7 @@ class Draft:
         self._write_grippers(driven)
         if driven:
             self._write_tracking()
+            self._write_collisions()
 
     def _write_head(self, prompt: str | None) -> None:
         sheet = self.sheet
@@ -161,6 +162,14 @@ class Draft:
         if self._embodiment.tag != _DROID:
             doubt = "the seconds by which the arm in the training data trailed its commands"
             sheet.entry("lag", 0, doubt=doubt)
+
+    def _write_collisions(self) -> None:
+        if not (self._description and self._description.shapes):
+            doubt = (
+                "no robot_description with shapes was heard, so nothing can keep the arm from "
+                "itself or the table. Publish one and run `dreamzero init` again, or write `off`"
+            )
+            self.sheet.entry("collisions", {"check": TODO}, doubt=doubt)
 
     def _has_positions(self, fit: Fit) -> bool:
         """Whether some action holds positions of this key's joints."""

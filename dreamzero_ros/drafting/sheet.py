@@ -60,15 +60,16 @@ class Sheet:
             self.open_points.append(f"{mark}, line {len(self._lines) + 1}, {key}: {doubt}")
 
 
-def ask_number(ask: Ask, question: str) -> float | None:
+def ask_number(ask: Ask, question: str, first_answer: str | None = None) -> float | None:
     """Ask until the answer is a number, or empty."""
-    while answer := ask(question):
+    answer = ask(question) if first_answer is None else first_answer
+    while answer:
         try:
             if math.isfinite(number := float(answer)):
                 return number
         except ValueError:
             pass
-        question = "Give a number, with a point for decimals and no unit"
+        answer = ask("Give a number, with a point for decimals and no unit")
     return None
 
 

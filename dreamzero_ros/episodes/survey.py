@@ -85,7 +85,7 @@ class Survey:
 
     def __init__(self, profile: Profile, recorded: bool = False) -> None:
         """With `recorded` messages there is no hurry, so each check of a picture is waited for."""
-        self._recorded = recorded
+        self.recorded = recorded
         self._profile_joints = set(profile.joint_names)
         self._health = CameraHealth(profile)
         self._positions: dict[str, float] = {}
@@ -96,14 +96,15 @@ class Survey:
         """When the last message arrived."""
         self.cameras: dict[str, Track] = {}
         self.joints: dict[str, Track] = {}
-        self.other_joints: set[str] = set()
-        """The names of joints that were heard and are not in the profile."""
+        self.other_joints: dict[str, float] = {}
+        """The first position of each joint that was heard and is not in the profile."""
         self.types: dict[str, str] = {}
         """The message type of every topic that exists, by its absolute name."""
         self.best_effort: set[str] = set()
         """The profile's topics that have a publisher with best-effort QoS."""
         self.urdf = ""
         """The robot's description, if one was published."""
+        self.srdf = ""
 
     @classmethod
     def of(cls, bag: Bag, profile: Profile) -> "Survey":
@@ -119,6 +120,7 @@ class Survey:
         for topic, message, now in bag.messages(sensors):
             survey.add(topic, message, now)
         survey.add_urdf(bag.first_text(profile.description_topic))
+        survey.srdf = bag.first_text(f"{profile.description_topic}_semantic")
         return survey
 
     def add_topic(self, name: str, kind: str) -> None:
@@ -149,7 +151,7 @@ class Survey:
         try:
             track.add_picture(message)
             positions = self._positions_when_taken(message, now)
-            self._health.add(topic, message, positions, now, self._recorded)
+            self._health.add(topic, message, positions, now, self.recorded)
             track.add_problem(self._health.problems.get(topic, ""))
         except InputError as error:
             track.refuse(str(error))
@@ -170,15 +172,15 @@ class Survey:
         tracks = []
         complete = len(message.position) == len(message.name)
         for index, name in enumerate(message.name):
+            position = float(message.position[index]) if complete else math.nan
             if name in self._profile_joints:
                 track = self.joints.setdefault(name, Track())
                 tracks.append(track)
-                position = float(message.position[index]) if complete else math.nan
                 if math.isfinite(position):
                     self._positions[name] = position
                     track.add_position(position)
                 else:
                     track.refuse("a position is missing or not finite; check the driver")
             elif len(self.other_joints) < _MAX_OTHER_JOINTS:
-                self.other_joints.add(name)
+                self.other_joints.setdefault(name, position)
         return tracks

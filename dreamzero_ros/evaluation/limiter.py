@@ -11,7 +11,9 @@ from dreamzero_ros.motion.plan import Plan
 from dreamzero_ros.motion.timeline import Step
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.undriven import undriven_joints
 from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import JointChunk
 
 _LONGEST = 60.0
@@ -37,15 +39,20 @@ class Limiter:
         self.caveat = (
             "" if profile.driven_arms else "the profile drives no arm, so it has no limits"
         )
-        if not urdf and any(arm.workspace for arm in profile.arms):
-            self.caveat = "there is no robot_description, so the workspace is not checked"
+        description = Description(urdf) if urdf and profile.driven_arms else None
+        if description and (undriven := undriven_joints(profile, description)):
+            self.caveat = f"{listing(undriven)} are not driven, so no wall or collision is checked"
+            description = None
+        if not description and any(arm.is_bounded for arm in profile.arms):
+            self.caveat = (
+                self.caveat or "there is no robot_description, so the workspace is not checked"
+            )
             arms = tuple(arm.model_copy(update={"workspace": None}) for arm in profile.arms)
             profile = profile.model_copy(update={"arms": arms})
         self._profile = profile
         self._limits = None
         if profile.driven_arms:
             # Nothing moves here, so a computer without the robot's meshes may still judge the rest.
-            description = Description(urdf) if urdf else None
             self._limits = Limits.of(profile, description, collisions_optional=True)
             warning = self._limits.collision_checking.warning if urdf else ""
             self.caveat = self.caveat or warning

@@ -1,6 +1,6 @@
 """What arming needs beside healthy inputs: the robot's limits, and a place to start from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future
 from functools import partial
 from typing import NamedTuple
@@ -9,9 +9,11 @@ import numpy as np
 
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.motion.undriven import UndrivenJoints
 from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.undriven import undriven_joints
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.time import SECOND
 
@@ -23,15 +25,25 @@ class Described(NamedTuple):
     """The parsed URDF, if one was published, and the limits that follow from it and the profile."""
 
     description: Description | None
+    held: Mapping[str, float]
+    """The positions of undriven joints for which the limits hold."""
     limits: Limits
 
 
 class LimitsLoader:
-    """Builds the limits once for each URDF. That can take seconds, so it may use `background`."""
+    """Builds the limits for each URDF, and for each place of the undriven joints.
 
-    def __init__(self, profile: Profile, background: Executor | None) -> None:
+    That can take seconds, so it may use `background`.
+    """
+
+    def __init__(
+        self, profile: Profile, background: Executor | None, undriven: UndrivenJoints
+    ) -> None:
         self._profile = profile
         self._background = background
+        self._undriven = undriven
+        self._measured: dict[str, float] = {}
+        """Where the undriven joints were when loading last began."""
         self._texts = {"urdf": "", "srdf": ""}
         self._future: Future[Described] | None = None
 
@@ -47,8 +59,9 @@ class LimitsLoader:
 
     def begin(self) -> None:
         """Start loading, unless that is done. Call it only at rest: the libraries hold the GIL."""
-        if self._future is None:
-            load = partial(_load, self._profile, **self._texts)
+        if self._future is None or (self._future.done() and self._is_outdated()):
+            self._measured = self._undriven.positions
+            load = partial(_load, self._profile, self._measured, **self._texts)
             self._future = self._background.submit(load) if self._background else _at_once(load)
 
     def usable(self) -> Described | None:
@@ -67,6 +80,45 @@ class LimitsLoader:
                 raise DreamZeroError(str(error))
             raise DreamZeroError(f"cannot use robot_description: {error!r}")
         return self._future.result()
+
+    def _is_outdated(self) -> bool:
+        """Whether an undriven joint that matters has appeared, or come to rest somewhere else."""
+        described = self.usable()
+        if not self._texts["urdf"]:
+            return False
+        if described and not described.limits.collision_checking.warning:
+            held = described.held
+        elif self._undriven.positions.keys() != self._measured.keys():
+            return True
+        else:
+            held = self._measured
+        return bool(self._undriven.moved(held)) and self._undriven.are_still(held)
+
+
+def unguarded(profile: Profile, limits: Limits | None) -> list[str]:
+    """Say what could let a real robot hit its table or, given its `limits`, itself."""
+    if profile.collisions.check == "off":
+        return []
+    problems = []
+    for arm in profile.driven_arms:
+        if arm.workspace is None or arm.workspace.floor is None:
+            tip = "" if arm.tip_link else ", and its hand as `tip_link`"
+            problems.append(
+                f"the arm of {arm.controller_name} has no floor; in the profile, give it the "
+                f"table's height above the URDF's root, as in `workspace: {{floor: 0.0}}`{tip}. "
+                "If it can reach no table or floor, write `workspace: {floor: none}`"
+            )
+    if limits and limits.collision_checking.warning:
+        problems.append(
+            f"{limits.collision_checking.warning}. To move with nothing checked, write "
+            "`collisions: {check: off}` in the profile"
+        )
+    return problems
+
+
+def check_guarded(profile: Profile, limits: Limits) -> None:
+    if problems := unguarded(profile, limits):
+        raise DreamZeroError(". Also, ".join(problems))
 
 
 def starting_position(profile: Profile, limits: Limits, watchdog: Watchdog, now: Now) -> np.ndarray:
@@ -105,9 +157,11 @@ def starting_position(profile: Profile, limits: Limits, watchdog: Watchdog, now:
     return position
 
 
-def _load(profile: Profile, urdf: str, srdf: str) -> Described:
+def _load(profile: Profile, measured: Mapping[str, float], urdf: str, srdf: str) -> Described:
     description = Description(urdf) if urdf else None
-    return Described(description, Limits.of(profile, description, srdf))
+    limits = Limits.of(profile, description, srdf, measured=measured)
+    names = undriven_joints(profile, description) if description else []
+    return Described(description, {n: measured[n] for n in names if n in measured}, limits)
 
 
 def _at_once(load: Callable[[], Described]) -> Future[Described]:

@@ -103,6 +103,7 @@ class Plan:
             self.given_up = f"a chunk was given up, because {wall.name} would meet"
             return None
         hindered = step.hindered + 1 if wall else step.hindered
+        soft_arm = limits.soft_arm
         return Step(
             position=step.position + velocity * STEP,
             velocity=velocity,
@@ -110,6 +111,7 @@ class Plan:
             progress=max(step.progress, self.origin + following),
             planned=True,
             hindered=hindered if waiting else 0,
+            trail=soft_arm.trail_after(step.trail, velocity * STEP) if soft_arm else step.trail,
         )
 
     def take_grips(self, row: float) -> list[Grip]:

@@ -2,12 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.motion.undriven import UndrivenJoints
 from dreamzero_ros.robot.clocks import Clocks, TimeJump
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.joints import Joints
@@ -42,13 +43,15 @@ class Readings:
         self._recent = {name: deque[tuple[int, float]](maxlen=3) for name in self._driven}
         self._bad_reading = ""
         self._bad_until = 0
-        self.describe(None)
+        self.undriven = UndrivenJoints(self._driven.keys(), self._timeout)
+        self.describe(None, {})
 
-    def describe(self, description: Description | None) -> None:
+    def describe(self, description: Description | None, held: Mapping[str, float]) -> None:
         """Work out which joints are continuous, because a driver may report those on any turn.
 
-        Without a URDF, the range tells.
+        Without a URDF, the range tells. `held` has the undriven joints that must stay in place.
         """
+        self._held = held
         self._wrapping = set()
         for name, joint in self._driven.items():
             lower, upper = joint.range or (0, 0)
@@ -62,6 +65,7 @@ class Readings:
 
     def add(self, topic: str, message: Any, now: Now) -> None:
         """Take a JointState message, and check that it is plausible."""
+        self.undriven.add(message, now.steady)
         try:
             readings = self._joints.add(topic, message, now.ros)
         except TimeJump as jump:
@@ -91,7 +95,7 @@ class Readings:
         for name, stream in self._joints.streams.items():
             if name not in self._heard or now.steady - self._heard[name] > self._timeout:
                 return f"{stream.name}: {stream.cause()}"
-        return ""
+        return self.undriven.problem(self._held, now.steady)
 
     def position(self, name: str) -> float:
         return self._joints.streams[name].values[-1]

@@ -51,7 +51,7 @@ class Steering:
         step = self._step
         velocity = self._allowed(wanted)
         if velocity is not None:
-            braking = self._limits.braking_after(step.position, velocity)
+            braking = self._limits.braking_after(step.position, velocity, step.trail)
             if braking is not None:
                 return velocity, braking
         if self._walls and self.met is None:

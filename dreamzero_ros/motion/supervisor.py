@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
-from dreamzero_ros.motion.arming import Described, LimitsLoader, starting_position
+from dreamzero_ros.motion.arming import Described, LimitsLoader, check_guarded, starting_position
 from dreamzero_ros.motion.chunks import check_plausible, checked_rows, why_outdated
 from dreamzero_ros.motion.execution import Commands, Execution
 from dreamzero_ros.motion.gripper import GoalResult, GripperLogic
@@ -49,7 +49,7 @@ class Supervisor:
         self._options = options
         self._notify = notify
         self.watchdog = Watchdog(profile, notify)
-        self.loader = LimitsLoader(profile, background)
+        self.loader = LimitsLoader(profile, background, self.watchdog.readings.undriven)
         self._described: Described | None = None
         self.execution: Execution | None = None
         """The motion since the last arming. It stays after a stop, to brake and to hold."""
@@ -128,6 +128,8 @@ class Supervisor:
         if problem := self.watchdog.problem(now):
             raise DreamZeroError(problem)
         limits = self.loader.result().limits
+        if not self._options.simulated:
+            check_guarded(self._profile, limits)
         position = starting_position(self._profile, limits, self.watchdog, now)
         measured = self.watchdog.readings.position
         grippers = [
@@ -338,7 +340,8 @@ class Supervisor:
         described = self.loader.usable()
         if described is not self._described:
             self._described = described
-            self.watchdog.readings.describe(described.description if described else None)
+            description, held, _ = described or (None, {}, None)
+            self.watchdog.readings.describe(description, held)
 
     def _follow(self, execution: Execution, chunk: JointChunk, now: Now) -> Receipt:
         """Check a chunk and hand it to the execution. Raises InputError if it must not be run."""

@@ -10,11 +10,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from dreamzero_ros.motion.limits import STEP, Limits
+from dreamzero_ros.motion.limits.soft_arm import SoftArm
 from dreamzero_ros.schema.time import nanoseconds
 
 STEP_NS = nanoseconds(STEP)
@@ -41,6 +43,8 @@ class Step(NamedTuple):
     """Whether a planner made it. It is False for braking and for rest."""
     hindered: int = 0
     """For how many steps a wall has kept the row from advancing."""
+    trail: np.ndarray = np.zeros(1)
+    """How far a soft arm is behind `position`. It is known for the steps that a planner sees."""
 
     @classmethod
     def resting(cls, position: np.ndarray, progress: float = 0.0) -> "Step":
@@ -131,6 +135,8 @@ class Timeline:
         while not replan and kept + 1 < len(self.steps) and self.step(kept + 1).planned:
             kept += 1
         steps = self._span(first, kept)
+        if planner and self.limits.soft_arm and not steps[-1].planned:
+            steps[-1] = steps[-1]._replace(trail=_trail(self.limits.soft_arm, steps))
         while planner and first + len(steps) <= index + PLANNED_STEPS:
             step = planner(steps[-1])
             if step is None:
@@ -189,3 +195,13 @@ class Timeline:
         positions = np.array([step.position for step in steps])
         count = len(positions) - width + 1
         return np.add.reduce([positions[k : k + count] for k in range(width)]) / width
+
+
+def _trail(arm: SoftArm, steps: list[Step]) -> np.ndarray:
+    """A soft arm's trail at the last step. What it was at the first has all but faded."""
+    trail = steps[0].velocity * arm.lag
+    for before, step in pairwise(steps):
+        trail = (
+            step.trail if step.planned else arm.trail_after(trail, step.position - before.position)
+        )
+    return trail

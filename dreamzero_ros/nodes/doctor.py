@@ -96,18 +96,19 @@ class _Listener:
             for topic, kind in input_topics(profile).items()
             if kind in _KINDS
         ]
-        self._inputs.append(
-            AdaptiveQosSubscription(
-                node, String, profile.description_topic, self._describe, 1, latched=True
-            )
-        )
+        urdf = profile.description_topic
+        self._inputs += [
+            AdaptiveQosSubscription(node, String, topic, callback, 1, latched=True)
+            for topic, callback in ((urdf, self._on_urdf), (f"{urdf}_semantic", self._on_srdf))
+        ]
         for subscription in self._inputs:
             stack.callback(subscription.close)
 
     def start_over(self) -> None:
-        urdf = self.survey.urdf
-        self.survey = Survey(self.survey.profile)
-        self.survey.add_urdf(urdf)
+        earlier = self.survey
+        self.survey = Survey(earlier.profile)
+        self.survey.add_urdf(earlier.urdf)
+        self.survey.srdf = earlier.srdf
 
     def heard_all(self) -> bool:
         survey = self.survey
@@ -133,8 +134,11 @@ class _Listener:
                 if name in ours and offer.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT:
                     self.survey.add_best_effort(ours[name])
 
-    def _describe(self, message: String) -> None:
+    def _on_urdf(self, message: String) -> None:
         self.survey.add_urdf(message.data)
+
+    def _on_srdf(self, message: String) -> None:
+        self.survey.srdf = message.data
 
     def _hear(self, topic: str, message: Any) -> None:
         self.survey.add(topic, message, self._node.now())

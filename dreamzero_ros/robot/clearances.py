@@ -9,20 +9,24 @@ import pinocchio
 
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.kinematics import cross
+from dreamzero_ros.robot.link_shapes import Shape, radius
+from dreamzero_ros.robot.parts import Collisions
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.robot.shapes import CollisionModel, Shape, radius
-from dreamzero_ros.schema.errors import ProfileError
+from dreamzero_ros.robot.shapes import CollisionModel
+from dreamzero_ros.schema.errors import ProfileError, listing
 
 MAX_PAIRS = 4096
 FINGER_DEPTH = 0.015
-"""Metres that the fingers may be told to go into what stands still, so that they can touch it."""
+"""Metres that the fingers may be told to go into the floor, or a surface to touch."""
 
 _SAMPLED_POSES = 64
 """So many random poses show which pairs are always close."""
 _ALWAYS_TOUCHING = 0.003
 """A pair that hardly gets further apart than this many metres cannot be kept apart."""
-_JOINTS_OF_A_SHOULDER = 2
-"""A link that is moved by at most so many joints counts as a shoulder."""
+_JOINTS_OF_A_WRIST = 2
+"""Links with at most so many joints between them may overlap by design."""
+_UNCHANGED = 0.01
+"""A link whose overlap with an obstacle changes by fewer metres only turns on its mount."""
 
 
 class _ShapePair(NamedTuple):
@@ -51,17 +55,13 @@ class Clearances:
         """`exempt` has pairs of links. `lower` and `upper` are the joints' ranges."""
         robot = CollisionModel(profile, description)
         self._robot = robot
-        self.unknown_joints: set[str] = set()
-        """Joints that are not driven. Two shapes with one of them in between are not checked."""
-        self.enclosing: set[str] = set()
-        """Fixed links whose hull contains the arm, as that of a frame or a room does."""
         self._geometry = pinocchio.GeometryModel()
         for index, shape in enumerate(robot.shapes):
             part = pinocchio.GeometryObject(
                 str(index), shape.joint, shape.placement, shape.geometry
             )
             self._geometry.addGeometryObject(part)
-        pairs = list(self._candidates(profile.collisions.margin, exempt))
+        pairs = list(self._candidates(profile.collisions, exempt))
         if not 0 < len(pairs) <= MAX_PAIRS:
             raise ProfileError(
                 f"robot_description gives {len(pairs)} pairs of shapes to check, where 1 to "
@@ -105,54 +105,55 @@ class Clearances:
         wrenches = np.hstack([normals, cross(points, normals)])
         return wrenches @ twists * self._signs[pairs], points
 
-    def _candidates(self, margin: float, exempt: Set[frozenset[str]]) -> Iterable[_ShapePair]:
+    def _candidates(self, rules: Collisions, exempt: Set[frozenset[str]]) -> Iterable[_ShapePair]:
         """The pairs that the driven joints move against each other, and that are not exempt."""
         robot = self._robot
+        surfaces = {shape.name for shape in robot.shapes if shape.kind in ("box", "surroundings")}
+        if unknown := set(rules.touch) - surfaces:
+            raise ProfileError(
+                f"collisions.touch names {listing(sorted(unknown))}, which is no box and no link "
+                f"that stands still; those are {listing(sorted(surfaces))}"
+            )
         for (first, a), (second, b) in combinations(enumerate(robot.shapes), 2):
-            between = set(robot.joints_above(a.joint)) ^ set(robot.joints_above(b.joint))
-            if not between & set(robot.joints):
-                continue
-            if b.arm and a.joint not in robot.joints_of(b.arm):
+            between = self._joints_between(a, b)
+            if not between or (b.arm and a.joint not in robot.joints_of(b.arm)):
                 continue
             # Neighbours overlap at their joint by design, and its range keeps them apart.
-            if len(between) == 1 and {a.kind, b.kind} <= {"link", "fingers"}:
+            if between == 1 and {a.kind, b.kind} <= {"link", "fingers"}:
                 continue
             if all(frozenset((x, y)) in exempt for x in a.links for y in b.links):
                 continue
-            if unknown := between - set(robot.joints):
-                self.unknown_joints.update(robot.model.names[joint] for joint in unknown)
-                continue
-            kinds = {a.kind, b.kind}
-            touching = "fingers" in kinds and not kinds <= {"link", "fingers"}
-            name = f"{a.name} and {b.name}"
-            yield _ShapePair(first, second, name, -FINGER_DEPTH if touching else margin)
+            yield _ShapePair(first, second, f"{a.name} and {b.name}", _margin(a, b, rules))
+
+    def _joints_between(self, a: Shape, b: Shape) -> int:
+        return len(set(self._robot.joints_above(a.joint)) ^ set(self._robot.joints_above(b.joint)))
 
     def _separable(
         self, pairs: list[_ShapePair], lower: np.ndarray, upper: np.ndarray
     ) -> list[_ShapePair]:
-        """Drop the pairs that touch in every pose, and shrink the margins of close ones."""
+        """Shrink the margins of close pairs, and drop those that touch by design.
+
+        Raises ProfileError for any other pair that always touches.
+        """
         self._use(pairs)
         poses = np.random.default_rng(0).uniform(lower, upper, (_SAMPLED_POSES, len(lower)))
         samples = [self.distances(pose, range(len(pairs))) for pose in poses]
-        usual, widest = np.percentile(samples, [90, 100], axis=0)
         kept = []
-        for pair, gap, most in zip(pairs, usual, widest, strict=True):
+        for pair, (least, usual, most) in zip(
+            pairs, np.percentile(samples, [0, 90, 100], axis=0).T, strict=True
+        ):
             shapes = self._robot.shapes[pair.first], self._robot.shapes[pair.second]
             other, part = sorted(shapes, key=lambda shape: shape.joint)
-            if other.kind in ("box", "floor", "surroundings"):
-                gap = most
+            obstacle = other.kind in ("box", "floor", "surroundings")
+            gap = most if obstacle else usual
+            if obstacle:
+                by_design = most - least < _UNCHANGED
+            else:
+                by_design = self._joints_between(other, part) <= _JOINTS_OF_A_WRIST
             if gap > min(_ALWAYS_TOUCHING, 2 * pair.margin):
                 kept.append(pair._replace(margin=min(pair.margin, max(gap, 0) / 2)))
-            elif len(self._robot.joints_above(part.joint)) <= _JOINTS_OF_A_SHOULDER:
-                continue  # A shoulder stays close to what the arm is mounted on.
-            elif other.kind == "surroundings":
-                self.enclosing.add(other.name)
-            elif other.kind == "box":
-                raise ProfileError(
-                    f"{part.name} is inside the box {other.name} wherever the arm goes; a box is "
-                    f"an obstacle, so move it, or add [{part.name}, {other.name}] to "
-                    "collisions.ignore"
-                )
+            elif not by_design:
+                raise _always_touching(part, other)
         return kept
 
     def _use(self, pairs: list[_ShapePair]) -> None:
@@ -183,3 +184,30 @@ class Clearances:
                 length += travel[column] if sliding else 0.0
             length += np.linalg.norm(robot.model.jointPlacements[joint].translation)
         return levers
+
+
+def _margin(a: Shape, b: Shape, rules: Collisions) -> float:
+    """The fingers' hull is larger than they are at any one opening, so it must overlap to touch."""
+    if "fingers" not in (a.kind, b.kind):
+        return rules.margin
+    if b.kind == "floor":
+        return -FINGER_DEPTH if a.ends_at_tip else 0.0
+    return -FINGER_DEPTH if a.name in rules.touch or b.name in rules.touch else rules.margin
+
+
+def _always_touching(part: Shape, other: Shape) -> ProfileError:
+    exemption = f"`collisions: {{ignore: [[{part.name}, {min(other.links)}]]}}`"
+    if other.kind == "floor":
+        cure = "the floor's height counts from the URDF's root link, so correct it"
+    elif other.kind == "box":
+        cure = "a box is an obstacle, so move it"
+    else:
+        cure = "correct the scale of their meshes"
+    if other.kind == "surroundings":
+        cure += f". If {other.name} is hollow, list its parts as boxes"
+        exemption = f"`collisions: {{ignore: [{other.name}]}}`"
+    size = 2 * radius(part)
+    return ProfileError(
+        f"{part.name} (up to {size:.2g} m across) overlaps {other.name} wherever the arm goes; "
+        f"{cure}, or write {exemption}"
+    )

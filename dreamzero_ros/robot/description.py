@@ -1,6 +1,7 @@
-"""What a URDF says about joints and their limits, and which links an SRDF lets touch."""
+"""What a URDF says about joints, limits and shapes, and which links an SRDF lets touch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -29,8 +30,13 @@ class Description:
         self.urdf = urdf
         self.joints = {joint.name: joint for joint in joints}
         self.links = {link.get("name", "") for link in robot.findall("link")}
-        self.has_shapes = robot.find("link/collision") is not None
-        self._joint_above = {joint.child: joint for joint in joints}
+        self.shapes = {
+            link.get("name", ""): shapes
+            for link in robot.findall("link")
+            if (shapes := link.findall("collision") or link.findall("visual"))
+        }
+        """Each link's collision elements or, if it has none, its visual ones."""
+        self._joint_above = {joint.child: joint.name for joint in joints}
 
     @property
     def root(self) -> str:
@@ -41,10 +47,17 @@ class Description:
     def joints_to(self, link: str) -> list[UrdfJoint]:
         """The joints from the root to `link`, in that order."""
         joints: dict[str, UrdfJoint] = {}
-        while (joint := self._joint_above.get(link)) and joint.name not in joints:
-            joints[joint.name] = joint
-            link = joint.parent
+        while (name := self._joint_above.get(link)) and name not in joints:
+            joints[name] = self.joints[name]
+            link = joints[name].parent
         return list(joints.values())[::-1]
+
+    def with_fixed(self, positions: Mapping[str, float]) -> "Description":
+        """A copy in which some joints are fixed at `positions`."""
+        result = copy(self)
+        fixed = {name: self.joints[name].fixed_at(value) for name, value in positions.items()}
+        result.joints = self.joints | fixed
+        return result
 
     def chain(self, tip_link: str, offset: Sequence[float], names: Sequence[str]) -> Chain:
         """The chain from the root to a point on `tip_link`, moved by the joints called `names`."""

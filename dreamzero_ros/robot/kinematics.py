@@ -1,7 +1,7 @@
 """Where joint positions put a point on a link, and how that point moves with them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _PREVIOUS = np.array([2, 0, 1])
 """For x, y and z, the axis that comes before."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class UrdfJoint:
     """One joint of a URDF. A limit that it does not state is infinite."""
 
@@ -28,6 +28,12 @@ class UrdfJoint:
     velocity: float
     mimic: tuple[str, float, float] | None
     """The joint that it follows, the multiplier and the offset."""
+
+    def fixed_at(self, position: float) -> "UrdfJoint":
+        twist = _twist(self)
+        sine = position if self.kind == "prismatic" else np.sin(position)
+        motion = np.eye(4) + sine * twist + (1 - np.cos(position)) * twist @ twist
+        return replace(self, kind="fixed", origin=self.origin @ motion, mimic=None)
 
 
 class Chain:

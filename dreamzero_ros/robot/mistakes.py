@@ -38,12 +38,15 @@ _EXAMPLES = {
     "range": "range: [-3.1, 3.1]",
     "tip_offset": "tip_offset: [0, 0, 0.16]",
     "workspace": "workspace: {floor: 0}",
+    "floor": "floor: 0.0, or floor: none",
+    "tool_radius": "tool_radius: 0.07",
     "x": "x: [0.2, 0.8]",
     "y": "y: [-0.4, 0.4]",
     "z": "z: [0, 0.6]",
     "collisions": "collisions: {check: required}",
     "boxes": "boxes: {post: {x: [0.4, 0.5], y: [0, 0.1], z: [0, 1]}}",
-    "ignore": "ignore: [[wrist_link, camera_link]]",
+    "touch": "touch: [tray]",
+    "ignore": "ignore: [cage_link, [wrist_link, camera_link]]",
 }
 _ENTRY_EXAMPLES = {"joints": _A_JOINT, "cameras": _A_CAMERA}
 """For the mappings whose keys are the user's own names, an example of one entry."""

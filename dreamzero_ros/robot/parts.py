@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Discriminator,
     Field,
+    Tag,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -20,6 +22,8 @@ from dreamzero_ros.schema.pictures import Orientation
 MAX_BOXES = 32
 COLLISION_MARGIN = 0.01
 """The metres that two shapes are kept apart by default."""
+LEAST_JERK = 20
+"""As a multiple of the acceleration. With less, smoothing cuts corners by more than the margins."""
 
 
 def _off_as_text(value: object) -> object:
@@ -82,18 +86,29 @@ class Joint(Section):
         return self.max_jump / 25
 
 
+def _form_of_floor(value: object) -> str:
+    return "<none>" if str(value).lower() == "none" else "<height>"
+
+
+_Floor = Annotated[
+    Annotated[Number, Tag("<height>")]
+    | Annotated[Literal["none"], BeforeValidator(lambda _: "none"), Tag("<none>")],
+    Discriminator(_form_of_floor),
+]
+
+
 class Workspace(Section):
     """Where a point on the hand may go, in metres from the URDF's root link."""
 
     x: Range | None = None
     y: Range | None = None
     z: Range | None = None
-    floor: Number | None = None
+    floor: _Floor | None = None
 
     @model_validator(mode="after")
     def _bounds_something(self) -> "Workspace":
         if not (self.x or self.y or self.z) and self.floor is None:
-            raise ValueError("give x, y, z or floor")
+            raise ValueError("give x, y, z or floor; `floor: none` says that there is no floor")
         return self
 
 
@@ -105,6 +120,16 @@ class Box(Section):
     z: Range
 
 
+def _form_of_exemption(value: object) -> str:
+    return "<link>" if isinstance(value, str) else "<pair>"
+
+
+_LinkOrPair = Annotated[
+    Annotated[str, Tag("<link>")] | Annotated[tuple[str, str], Tag("<pair>")],
+    Discriminator(_form_of_exemption),
+]
+
+
 class Collisions(Section):
     """What the links are kept away from, beside each other and the workspace's floor."""
 
@@ -112,19 +137,28 @@ class Collisions(Section):
     margin: Annotated[Number, Field(ge=0.002, le=0.1)] = COLLISION_MARGIN
     boxes: Annotated[dict[str, Box], Field(max_length=MAX_BOXES)] = Field(default_factory=dict)
     srdf: str | None = None
-    ignore: Annotated[tuple[tuple[str, str], ...], Field(max_length=1024)] = ()
+    touch: Annotated[tuple[str, ...], Field(max_length=1024)] = ()
+    ignore: Annotated[tuple[_LinkOrPair, ...], Field(max_length=1024)] = ()
 
     @model_validator(mode="after")
     def _takes_effect(self) -> "Collisions":
-        changed = self.boxes or self.srdf or self.ignore or self.margin != COLLISION_MARGIN
-        if self.check == "off" and changed:
-            raise ValueError("margin, boxes, srdf and ignore have no effect with `check: off`")
+        listed = self.boxes or self.srdf or self.touch or self.ignore
+        if self.check == "off" and (listed or self.margin != COLLISION_MARGIN):
+            raise ValueError("the other keys of collisions have no effect with `check: off`")
         return self
 
     @property
+    def ignored_links(self) -> set[str]:
+        return {entry for entry in self.ignore if isinstance(entry, str)}
+
+    @property
+    def ignored_pairs(self) -> set[frozenset[str]]:
+        return {frozenset(entry) for entry in self.ignore if not isinstance(entry, str)}
+
+    @property
     def required(self) -> bool:
-        """Whether arming needs collision checking. Whoever lists an obstacle relies on it."""
-        return self.check == "required" or bool(self.boxes)
+        """Whether even a simulated robot needs checking. Whoever lists a box relies on it."""
+        return self.check == "required" or bool(self.boxes or self.touch)
 
 
 def joints_by_name(joints: list[Any]) -> dict[Any, Any] | list[Any]:
@@ -152,6 +186,7 @@ class Arm(Section):
     controller_name: RosName | None = None
     tip_link: str | None = None
     tip_offset: tuple[Number, Number, Number] = (0, 0, 0)
+    tool_radius: Annotated[Number, Field(gt=0, le=0.5)] | None = None
     workspace: Workspace | None = None
 
     @field_validator("joints", mode="before")
@@ -175,8 +210,10 @@ class Arm(Section):
     def _can_be_driven(self) -> "Arm":
         if (self.output == "none") != (self.controller_name is None):
             raise ValueError("output (trajectory or positions) and controller_name go together")
-        if self.workspace and (self.tip_link is None or self.output == "none"):
-            raise ValueError("a workspace needs a tip_link and an output")
+        if (self.is_bounded or self.tool_radius) and self.tip_link is None:
+            raise ValueError("a workspace or a tool_radius needs a tip_link, such as the hand's")
+        if (self.workspace or self.tool_radius) and self.output == "none":
+            raise ValueError("a workspace or a tool_radius needs an output")
         if self.output == "none":
             return self
         for name, joint in self.joints.items():
@@ -190,6 +227,18 @@ class Arm(Section):
                     "streamed positions trip a Franka's reflex; use output: trajectory"
                 )
         return self
+
+    @property
+    def floor(self) -> float | None:
+        """The height of its floor, if it has one."""
+        floor = self.workspace.floor if self.workspace else None
+        return None if isinstance(floor, str) else floor
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its workspace has a floor or a side."""
+        box = self.workspace
+        return self.floor is not None or bool(box and (box.x or box.y or box.z))
 
 
 class Gripper(Section):

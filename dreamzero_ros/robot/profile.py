@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from dreamzero_ros.robot.fields import Number, RosName, Section
-from dreamzero_ros.robot.parts import Arm, Camera, Collisions, Gripper, Joint
+from dreamzero_ros.robot.parts import LEAST_JERK, Arm, Camera, Collisions, Gripper, Joint
 from dreamzero_ros.robot.timeouts import MAX_CHUNK_TIMEOUT, Timeouts, timeout_for
 from dreamzero_ros.schema.embodiment import BLACK, Framing
 from dreamzero_ros.schema.errors import listing
@@ -99,12 +99,8 @@ class Profile(Section):
             raise ValueError(f"every camera is {BLACK}; give at least one a topic")
         if len({arm.output for arm in self.driven_arms}) > 1:
             raise ValueError("arms move together, so give them the same kind of output")
-        driven = [joint for arm in self.driven_arms for joint in arm.joints.values()]
-        gentle = any((joint.jerk or 0) < 20 * (joint.acceleration or 0) for joint in driven)
-        if gentle and any(arm.workspace for arm in self.arms):
-            raise ValueError(
-                "with a workspace, jerk must be at least 20 × acceleration, or corners are cut"
-            )
+        if any(arm.is_bounded for arm in self.arms) and self.cuts_corners:
+            raise ValueError(f"with a workspace, {self.cuts_corners}")
         if self.collisions.model_dump() != Collisions().model_dump() and not self.driven_arms:
             raise ValueError("collisions has no effect unless an arm has an output")
         if self.controller is None and self.driven_arms:
@@ -159,6 +155,18 @@ class Profile(Section):
     @property
     def driven_joints(self) -> dict[str, Joint]:
         return {name: joint for arm in self.driven_arms for name, joint in arm.joints.items()}
+
+    @property
+    def cuts_corners(self) -> str:
+        """Say which joint's jerk is too low to keep the arm from walls, or return ""."""
+        for name, joint in self.driven_joints.items():
+            least = LEAST_JERK * (joint.acceleration or 0)
+            if (joint.jerk or 0) < least:
+                return (
+                    f"jerk must be at least {LEAST_JERK} × acceleration, or corners are cut; give "
+                    f"{name} `jerk: {least:g}`, or lower its acceleration"
+                )
+        return ""
 
     @property
     def tracking_limits(self) -> list[float]:

@@ -124,7 +124,7 @@ class Form:
 
 def place_of(problem: Mapping[str, Any]) -> Place:
     """The place of one of pydantic's errors, without pydantic's own marks."""
-    return tuple(part for part in problem["loc"] if part not in ("<topic>", "<settings>", "[key]"))
+    return tuple(part for part in problem["loc"] if not re.fullmatch(r"<\w+>|\[key]", str(part)))
 
 
 def reworded(problem: Mapping[str, Any], example: str) -> str:

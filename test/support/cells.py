@@ -1,7 +1,7 @@
 """Work cells of real robots, from the descriptions in `example-robot-data`."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import yaml
 
 from dreamzero_ros.robot.loading import SHIPPED, parse_profile
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.options import ExecutionOptions
+from support.rig import Rig
 from support.robots import UR_JOINTS
 
 SHARE = Path(str(distribution("example-robot-data").locate_file("cmeel.prefix/share")))
@@ -30,6 +32,10 @@ class Cell:
     """The profile, before it is parsed."""
     urdf: str
     home: np.ndarray
+    undriven: dict[str, float] = field(default_factory=dict)
+    """Where the joints are that the profile does not drive."""
+    published: str = ""
+    """The URDF that the motion node gets, if that differs from the truth."""
 
     def profile(self, checked: bool = True, **changes: Any) -> Profile:
         """Parse the profile. Unless it is `checked`, only the tip is kept above the floor."""
@@ -37,6 +43,13 @@ class Cell:
         if not checked:
             content = content | {"collisions": {"check": "off"}}
         return parse_profile(yaml.safe_dump(content, sort_keys=False), "cell")
+
+    def rig(self, profile: Profile | None = None, mode: str = "stop_and_go") -> Rig:
+        """The robot at its home, not yet armed."""
+        options = ExecutionOptions(mode)
+        rig = Rig(profile or self.profile(), self.home, options, self.published or self.urdf)
+        rig.undriven = dict(self.undriven)
+        return rig
 
 
 def urdf_of(path: str) -> str:
@@ -91,6 +104,25 @@ def two_pandas() -> Cell:
             text = yaml.safe_dump(copy.deepcopy(one.content[part]), sort_keys=False)
             content[part] += yaml.safe_load(text.replace("panda_", f"{side}_"))
     return Cell(content, ElementTree.tostring(robot, "unicode"), np.tile(one.home, 2))
+
+
+def panda_on_a_rail() -> Cell:
+    """The Panda's cell, in which a rail has brought the arm 10 cm nearer to the shelf."""
+    one = panda()
+    rail = """<link name="world"/><joint name="rail" type="prismatic"><axis xyz="0 1 0"/>
+        <parent link="world"/><child link="panda_link0"/>
+        <limit lower="0" upper="1" velocity="1" effort="1"/></joint></robot>"""
+    return Cell(one.content, one.urdf.replace("</robot>", rail), one.home, {"rail": 0.1})
+
+
+def panda_beside_an_observed_one() -> Cell:
+    """Two Pandas, of which the left is only observed. It has turned towards the right one."""
+    two = two_pandas()
+    left, right = two.content["arms"]
+    observed = {"key": "other", "joints": list(left["joints"])}
+    content = two.content | {"arms": [right, observed], "grippers": two.content["grippers"][1:]}
+    pose = dict(zip(left["joints"], [-0.5, *PANDA_HOME[1:]], strict=True))
+    return Cell(content, two.urdf, two.home[7:], pose | {"left_finger_joint1": 0.04})
 
 
 CELLS = {"panda": panda, "ur5": ur5, "two pandas": two_pandas}

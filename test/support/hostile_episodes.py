@@ -10,9 +10,9 @@ import mujoco
 import numpy as np
 
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema.options import MODES, ExecutionOptions
+from dreamzero_ros.schema.options import MODES
 from support.cells import Cell
-from support.rig import Rig, ScriptedPolicy
+from support.rig import ScriptedPolicy
 
 SECONDS = 4.0
 """The longest that an episode lasts, in simulated time."""
@@ -29,7 +29,7 @@ def mujoco_spec(urdf: str) -> mujoco.MjSpec:
 
 
 class Judge:
-    """Finds the contacts that are forbidden: all but those of fingers with table and boxes."""
+    """Finds the contacts that are forbidden: all but those of fingers with the table."""
 
     def __init__(self, cell: Cell) -> None:
         profile = cell.profile()
@@ -42,9 +42,10 @@ class Judge:
         self._model = model = spec.compile()
         self._data = mujoco.MjData(model)
         self._columns = [model.joint(name).qposadr[0] for name in profile.driven_joints]
-        self._fingers = [k for k in range(model.nq) if k not in self._columns]
+        self._fingers = [k for k in range(model.nq) if "finger" in model.joint(k).name]
+        for name, position in cell.undriven.items():
+            self._data.qpos[model.joint(name).qposadr[0]] = position
         self._names = [self._name_of(geom) for geom in range(model.ngeom)]
-        self._obstacles = {"table", *profile.collisions.boxes}
         # A base and the first link touch at their joint, and MuJoCo excuses only moving parents.
         self._joined = set()
         self._joined = self.contacts(cell.home)
@@ -66,7 +67,7 @@ class Judge:
     def _is_allowed(self, a: str, b: str) -> bool:
         fingers = [name for name in (a, b) if name.endswith("finger")]
         one_hand = len(fingers) == 2 and a.split("_")[0] == b.split("_")[0]
-        return one_hand or bool(fingers and {a, b} & self._obstacles)
+        return one_hand or bool(fingers and "table" in (a, b))
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def run_episode(cell: Cell, profile: Profile, judge: Judge, seed: int) -> Outcom
     """
     generator = np.random.default_rng(seed)
     poses = aims(cell, judge, generator)
-    rig = Rig(profile, cell.home, ExecutionOptions(MODES[seed % 2]), cell.urdf).start()
+    rig = cell.rig(profile, MODES[seed % 2]).start()
     speed = generator.uniform(0.05, 0.2)
     shaking = generator.choice([0, 0.03])
     stop_at = generator.integers(100, 800)

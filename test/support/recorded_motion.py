@@ -8,10 +8,10 @@ from scipy.optimize import minimize_scalar
 
 from dreamzero_ros.episodes.bag import Bag
 from dreamzero_ros.motion.smoothing import lagged
-from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND
 from support.rig import TICK, Rig, ScriptedPolicy
+from support.robots import profile
 
 RATE = 15
 """DROID's rows a second."""
@@ -93,8 +93,8 @@ def through_motion(
     demonstration: Demonstration, controller: str, mode: str, latency: float
 ) -> Result:
     """Repeat a demonstration on a simulated arm, with a policy that takes `latency` seconds."""
-    profile = load_profile("droid").model_copy(update={"controller": controller})
-    rig = Rig(profile, demonstration.measured[0, :JOINTS], ExecutionOptions(mode)).start()
+    robot = profile(controller=controller)
+    rig = Rig(robot, demonstration.measured[0, :JOINTS], ExecutionOptions(mode)).start()
     policy = ScriptedPolicy(rig, demonstration.chunk, latency)
     log = []
     while rig.report.progress < demonstration.rows:

@@ -99,6 +99,8 @@ class Rig:
         self._in_transit: deque[tuple[int, str, Points]] = deque()
         self._coming_back: deque[tuple[int, Any, dict[str, ControllerState]]] = deque()
 
+        self.undriven: dict[str, float] = {}
+        """The reported positions of joints that the profile does not drive."""
         self.clock_error = 0
         """How far the motion node's and the drivers' clock is off. Controllers keep true time."""
         self.joints_silent = self.frozen = False
@@ -130,6 +132,12 @@ class Rig:
     def joint_state(self) -> Any:
         names = [*self.profile.driven_joints, *self.hands]
         return joint_state(self.now.ros, names, [*self.lie(self.position), *self.grippers.values()])
+
+    def joint_states(self) -> Any:
+        """The same with the undriven joints, as the driver publishes it."""
+        ours = self.joint_state()
+        names = [*ours.name, *self.undriven]
+        return joint_state(self.now.ros, names, [*ours.position, *self.undriven.values()])
 
     def controller_state(self, arm: SimulatedArm) -> ControllerState:
         reference = dict(zip(arm.names, arm.setpoint(self.time).tolist(), strict=True))
@@ -181,7 +189,7 @@ class Rig:
         if not self.feedback_lost:
             reporting = self.arms.items() if self.release and not self._streamed else ()
             states = {name: self.controller_state(arm) for name, arm in reporting}
-            joints = None if self.joints_silent else self.joint_state()
+            joints = None if self.joints_silent else self.joint_states()
             self._coming_back.append((self.time + self.feedback_delay, joints, states))
         watchdog = self.supervisor.watchdog
         while self._coming_back and self._coming_back[0][0] <= self.time:

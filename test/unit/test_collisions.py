@@ -43,6 +43,10 @@ def towards(rig, goal):
     return policy
 
 
+def droid(**collisions):
+    return profile(collisions=collisions)
+
+
 def checking(robot, urdf=PANDA.urdf, srdf=""):
     return Limits.of(robot, Description(urdf) if urdf else None, srdf).collision_checking
 
@@ -81,13 +85,14 @@ def test_the_wrist_stays_above_a_table_that_the_fingertips_never_reach():
     assert not any(judge.contacts(position) for position in np.vstack(rig.references)[::5])
 
 
-def test_fingers_may_touch_a_box_and_do_not_go_through_it():
+@pytest.mark.parametrize(("touch", "gap"), [([], 0.013), (["table"], -0.012)])
+def test_fingers_touch_only_a_box_that_is_marked_and_do_not_go_through_it(touch, gap):
     table = {"x": [0.3, 0.8], "y": [-0.2, 0.2], "z": [0, 0.25]}
-    robot = PANDA.profile(collisions={"boxes": {"table": table}}, lag=0)
+    robot = PANDA.profile(collisions={"boxes": {"table": table}, "touch": touch}, lag=0)
     rig = Rig(robot, PANDA.home, ExecutionOptions(), PANDA.urdf).start()
     towards(rig, PANDA.home + np.array([0, 0.5, 0, 0, 0, 0.5, 0]))
     tip = rig.supervisor.execution.limits.tips["panda_arm_controller"].tip(rig.position[None])[0]
-    assert tip[2] - 0.009 == pytest.approx(0.25 - 0.012, abs=0.004)  # The fingers end 9 mm lower.
+    assert tip[2] - 0.009 == pytest.approx(0.25 + gap, abs=0.004)  # The fingers end 9 mm lower.
 
 
 def test_an_arm_that_starts_too_close_may_move_away_and_not_closer():
@@ -172,26 +177,32 @@ def test_evaluation_names_what_would_have_met():
 
 UNUSABLE = {
     "nothing has published robot_description": "",
-    "no collision shapes": PANDA.urdf.replace("collision>", "visual>"),
+    "no collision shapes": PANDA.urdf.replace("collision>", "nothing>"),
     "link3.lost": PANDA.urdf.replace("link3.stl", "link3.lost"),
 }
 
 
 @pytest.mark.parametrize("words", UNUSABLE)
-def test_without_shapes_it_warns_or_if_required_refuses(words):
-    assert words in checking(profile(), UNUSABLE[words]).warning
+def test_without_shapes_only_a_simulated_robot_arms_and_not_if_they_are_required(words):
+    simulated = ExecutionOptions(simulated=True)
+    assert (
+        words
+        in Rig(droid(), HOME, simulated, UNUSABLE[words]).start().supervisor.collision_checking
+    )
+    with pytest.raises(DreamZeroError, match=f"collisions are not checked: .*{words}"):
+        Rig(droid(), HOME, ExecutionOptions(), UNUSABLE[words]).start()
     box = {"x": [1, 2], "y": [1, 2], "z": [1, 2]}
     for collisions in ({"check": "required"}, {"boxes": {"shelf": box}}):
         with pytest.raises(DreamZeroError, match=f"needs collision checking, but .*{words}"):
-            Rig(profile(collisions=collisions), HOME, ExecutionOptions(), UNUSABLE[words]).start()
+            Rig(droid(**collisions), HOME, simulated, UNUSABLE[words]).start()
 
 
 @pytest.mark.parametrize("broken", ["raise ImportError('absent')", "import os; os.abort()"])
-def test_without_a_working_pinocchio_it_warns_with_the_fix(broken, monkeypatch, tmp_path):
+def test_without_a_working_pinocchio_the_fix_is_named(broken, monkeypatch, tmp_path):
     (tmp_path / "pinocchio.py").write_text(broken)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delitem(sys.modules, "pinocchio")
-    assert "pip install pin" in checking(profile()).warning
+    assert "pip install pin" in checking(droid()).warning
 
 
 @pytest.mark.parametrize("off", ["off", "'off'", "false", "no"])
@@ -203,12 +214,12 @@ def test_a_profile_turns_it_off(off, tmp_path):
 def test_meshes_are_found_in_ros_packages(monkeypatch):
     monkeypatch.setenv("AMENT_PREFIX_PATH", str(cells.SHARE.parent))
     urdf = (cells.ROBOTS / "panda_description/urdf/panda.urdf").read_text()
-    assert checking(profile(), urdf) == ("on, for 33 pairs of shapes, with no floor", "")
+    assert checking(droid(), urdf) == ("on, for 33 pairs of shapes, with no floor", "")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_srdf_exempts_pairs_from_its_topic_or_from_beside_the_profile(encoding, tmp_path):
-    published = checking(profile(), srdf=SRDF)
+    published = checking(droid(), srdf=SRDF)
     assert published.summary.startswith("on, for 16 pairs")
     (tmp_path / "my robot.srdf").write_text(
         SRDF.partition("?>")[2].strip(), encoding, newline="\r\n"
@@ -231,6 +242,8 @@ def test_the_profile_exempts_pairs():
         ({"srdf": str(cells.ROBOTS / "ur_description/srdf/ur5.srdf")}, "is it another's"),
         ({"boxes": {"room": dict.fromkeys("xyz", (-2, 2))}}, "a box is an obstacle"),
         ({"boxes": {"shelf": {"x": [1, 0], "y": [0, 1], "z": [0, 1]}}}, "lowest, highest"),
+        ({"ignore": ["panda_link5", "shelf"]}, "write a pair as"),
+        ({"touch": ["panda_link5"]}, "no box and no link that stands still"),
         ({"check": "off", "ignore": [["a", "b"]]}, "no effect"),
         ({"check": "off", "margin": 0.02}, "no effect"),
         ({"margin": 10}, "margin: give 0.1 or less"),
@@ -250,22 +263,24 @@ def with_link(name, parent, size, kind="fixed"):
     )
 
 
-def test_what_cannot_be_checked_is_named():
-    assert (
-        "across head_joint"
-        in checking(
-            profile(), with_link("head", "panda_link0", "0.1 0.1 0.1", "continuous")
-        ).warning
-    )
-    assert (
-        "room, whose convex hull"
-        in checking(profile(), with_link("room", "panda_link0", "4 4 4")).warning
-    )
+@pytest.mark.parametrize(
+    ("name", "size", "kind", "words"),
+    [
+        ("head", "0.1 0.1 0.1", "continuous", "does not drive head_joint"),
+        ("room", "4 4 4", "fixed", "If room is hollow, list its parts as boxes"),
+    ],
+)
+def test_what_cannot_be_checked_is_named_with_the_line_that_leaves_it_out(name, size, kind, words):
+    urdf = with_link(name, "panda_link0", size, kind)
+    cause = checking(droid(), urdf).warning
+    assert words in cause
+    assert f"`collisions: {{ignore: [{name}]}}`" in cause
+    assert checking(droid(ignore=[name]), urdf) == checking(droid())
 
 
 def test_frankas_padded_copies_of_its_links_are_left_out():
     padded = with_link("panda_link3_sc", "panda_link3", "0.2 0.2 0.2")
-    assert checking(profile(), padded) == checking(profile())
+    assert checking(droid(), padded) == checking(droid())
 
 
 def test_the_demos_arm_is_checked():

@@ -52,7 +52,7 @@ def test_a_franka_goes_slowly_and_straight_to_droids_pose(name, speed_scale):
 
 
 def test_a_home_at_the_end_of_a_range_is_reached_up_to_the_margin():
-    rig = idle(profile("demo", arm={"workspace": None}), np.array([-1.9, 1.8, 0.1]))
+    rig = idle(profile("demo", arm={"workspace": None}), np.array([-1.9, 1.8, 0.1]), simulated=True)
     assert go_home(rig).problem == ""
     assert 0 < rig.position[2] < 0.005
 
@@ -63,7 +63,7 @@ def test_two_arms_on_forward_controllers_arrive_together():
         {"key": side, "output": "positions", "controller_name": side, "joints": {side[0]: joint}}
         for side in ("left", "right")
     ]
-    rig = idle(profile("demo", arms=arms), np.array([0.0, 0.75]))
+    rig = idle(profile("demo", arms=arms), np.array([0.0, 0.75]), simulated=True)
     assert go_home(rig).problem == ""
     assert_close(rig.position, [0.5, 0.5], 0.003)
     left, right = np.vstack(rig.references).T

@@ -112,7 +112,7 @@ def test_joint_states_with_efforts_alone_are_ignored():
 def spinner(urdf):
     joint = {"range": [-6.3, 6.3], "velocity": 1, "acceleration": 2, "jerk": 100}
     robot = profile("demo", arm={"joints": {"spin": joint}, "tip_link": None, "workspace": None})
-    rig = Rig(robot, [np.pi], ExecutionOptions(), urdf)
+    rig = Rig(robot, [np.pi], ExecutionOptions(simulated=True), urdf)
     # As a driver that wraps reports a joint with a little noise.
     rig.lie = lambda q: (q + 1e-4 * (-1) ** len(rig.references) + np.pi) % (2 * np.pi) - np.pi
     rig.run(1.5)

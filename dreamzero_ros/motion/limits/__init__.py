@@ -5,13 +5,14 @@ A new limit implements `limit.Limit`, and is added in `Limits.of`.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from dreamzero_ros.motion.limits.collision import exempt_pairs, load_collision_limit
+from dreamzero_ros.motion.limits.collision import CollisionLimit, exempt_pairs, load_collision_limit
 from dreamzero_ros.motion.limits.joints import (
     AccelerationLimit,
     PositionLimit,
@@ -19,10 +20,12 @@ from dreamzero_ros.motion.limits.joints import (
     stoppable_speed,
 )
 from dreamzero_ros.motion.limits.limit import STEP, Bounds, Limit, Wall
+from dreamzero_ros.motion.limits.soft_arm import SoftArm
 from dreamzero_ros.motion.limits.workspace import WorkspaceLimit
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.kinematics import Chain
-from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.profile import DROID_LAG, Profile
+from dreamzero_ros.robot.undriven import held_at
 from dreamzero_ros.schema import ProfileError
 
 __all__ = ["STEP", "Bounds", "CollisionChecking", "Limit", "Limits", "Wall", "stoppable_speed"]
@@ -33,6 +36,7 @@ class CollisionChecking(NamedTuple):
 
     summary: str
     warning: str = ""
+    """Why they are not, although the profile wants it. Only a simulated robot arms then."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Limits:
     tips: dict[str, Chain]
     """The chain to each arm's tip, by the name of its controller, where the URDF gives one."""
     collision_checking: CollisionChecking
+    soft_arm: SoftArm | None
+    """The model of a soft arm that has walls to keep from."""
 
     @classmethod
     def of(
@@ -62,10 +68,12 @@ class Limits:
         description: Description | None = None,
         srdf: str = "",
         collisions_optional: bool = False,
+        measured: Mapping[str, float] | None = None,
     ) -> "Limits":
         """Build the profile's limits, tightened by the URDF's. Reading meshes takes a while.
 
-        With `collisions_optional`, collision checking that cannot be set up is only a warning.
+        With `collisions_optional`, even `check: required` gives only a warning if it fails.
+        `measured` has the positions of joints that the profile does not drive.
         """
         joints = profile.driven_joints
         lower, upper, velocity = _tightened(profile, description)
@@ -73,18 +81,21 @@ class Limits:
             [(j.acceleration, j.jerk, j.max_jump, j.tolerance) for j in joints.values()]
         ).T
         position_limit = PositionLimit.of(joints, lower, upper)
-        tips = _tips(profile, description)
+        tips = _tips(profile, description, measured or {})
         members = [VelocityLimit(velocity), position_limit, AccelerationLimit(acceleration)]
-        for arm in profile.driven_arms:
-            if arm.workspace:
-                members.append(WorkspaceLimit(arm, tips[str(arm.controller_name)]))
+        bounded = [arm for arm in profile.driven_arms if arm.is_bounded]
+        workspaces = [WorkspaceLimit(arm, tips[str(arm.controller_name)]) for arm in bounded]
         try:
-            collision, checking = _collisions(profile, description, srdf, lower, upper)
+            collision, checking = _collisions(
+                profile, description, srdf, measured or {}, lower, upper
+            )
         except ProfileError as error:
             if not collisions_optional:
                 raise
             collision = []
             checking = _unchecked(error)
+        walled = [*workspaces, *(limit.for_soft_arm() for limit in collision)]
+        soft = profile.controller == "soft" and walled
         return cls(
             names=list(joints),
             lower=lower,
@@ -95,9 +106,10 @@ class Limits:
             max_jump=max_jump,
             tolerance=tolerance,
             position_limit=position_limit,
-            members=members + collision,
+            members=[*members, *workspaces, *collision],
             tips=tips,
             collision_checking=checking,
+            soft_arm=SoftArm(max(profile.lag, DROID_LAG), velocity, walled) if soft else None,
         )
 
     @cached_property
@@ -121,11 +133,14 @@ class Limits:
         """How many steps all joints need to stop from `velocity`."""
         return max(1, math.ceil((abs(velocity) / self.acceleration).max() / STEP - 1e-9))
 
-    def braking_after(self, position: np.ndarray, velocity: np.ndarray) -> np.ndarray | None:
+    def braking_after(
+        self, position: np.ndarray, velocity: np.ndarray, trail: np.ndarray
+    ) -> np.ndarray | None:
         """The velocities that bring a step from `position` to rest, or None if no limit allows it.
 
         All joints stop together, so that the arm keeps its direction and does not swerve into a
         wall that it was moving along. Only a joint that is near the end of its range brakes sooner.
+        `trail` is how far a soft arm is behind `position`.
         """
         count = self.braking_steps(velocity)
         steps = np.arange(count + 1)[:, None]
@@ -138,7 +153,11 @@ class Limits:
             hardest[-1] = 0
             velocities = np.where(too_fast, np.sign(velocity) * hardest, velocities)
             path = position + STEP * (velocities.cumsum(axis=0) - velocities)
-        return velocities[1:] if all(limit.permits(path) for limit in self.members) else None
+        if not all(limit.permits(path) for limit in self.members):
+            return None
+        if self.soft_arm and not self.soft_arm.permits(trail, path):
+            return None
+        return velocities[1:]
 
 
 def _tightened(profile: Profile, description: Description | None) -> np.ndarray:
@@ -162,11 +181,13 @@ def _tightened(profile: Profile, description: Description | None) -> np.ndarray:
     return np.array(rows, float).T
 
 
-def _tips(profile: Profile, description: Description | None) -> dict[str, Chain]:
+def _tips(
+    profile: Profile, description: Description | None, measured: Mapping[str, float]
+) -> dict[str, Chain]:
     """Find the chain to each driven arm's tip. Only an arm with a workspace must have one."""
     tips = {}
     for arm in profile.driven_arms:
-        if description is None and arm.workspace:
+        if description is None and arm.is_bounded:
             raise ProfileError(
                 "the profile has a workspace, but nothing has published robot_description; "
                 "start robot_state_publisher"
@@ -174,9 +195,10 @@ def _tips(profile: Profile, description: Description | None) -> dict[str, Chain]
         if description is None or arm.tip_link is None:
             continue
         try:
-            chain = description.chain(arm.tip_link, arm.tip_offset, list(profile.driven_joints))
+            held = held_at(profile, description, measured)
+            chain = held.chain(arm.tip_link, arm.tip_offset, list(profile.driven_joints))
         except ProfileError:
-            if arm.workspace:
+            if arm.is_bounded:
                 raise
             continue  # A grip's place is then judged by the joints.
         tips[str(arm.controller_name)] = chain
@@ -187,24 +209,25 @@ def _collisions(
     profile: Profile,
     description: Description | None,
     srdf: str,
+    measured: Mapping[str, float],
     lower: np.ndarray,
     upper: np.ndarray,
-) -> tuple[list[Limit], CollisionChecking]:
+) -> tuple[list[CollisionLimit], CollisionChecking]:
     """A list of the collision limit, empty if checking is off, and what to tell the user."""
     if profile.collisions.check == "off":
         return [], CollisionChecking("off, as the profile says")
     exempt = exempt_pairs(profile, description, srdf) if description else set()
     try:
-        limit = load_collision_limit(profile, description, exempt, lower, upper)
+        held = held_at(profile, description, measured) if description else None
+        limit = load_collision_limit(profile, held, exempt, lower, upper)
     except ProfileError as error:
         if profile.collisions.required:
             raise ProfileError(f"the profile needs collision checking, but {error}") from error
         return [], _unchecked(error)
     summary = f"on, for {limit.pairs} pairs of shapes"
-    if not any(arm.workspace and arm.workspace.floor is not None for arm in profile.driven_arms):
+    if all(arm.floor is None for arm in profile.driven_arms):
         summary += ", with no floor"
-    warning = f"collisions are not checked {limit.gaps}" if limit.gaps else ""
-    return [limit], CollisionChecking(summary, warning)
+    return [limit], CollisionChecking(summary)
 
 
 def _unchecked(cause: ProfileError) -> CollisionChecking:

@@ -32,8 +32,9 @@ class CollisionLimit(Limit):
     move, and measures a pair again only when that bound no longer settles the question.
     """
 
-    def __init__(self, clearances: "Clearances") -> None:
+    def __init__(self, clearances: "Clearances", margins: np.ndarray) -> None:
         self.clearances = clearances
+        self._margins = margins
         self._position = np.zeros(clearances.levers.shape[1])
         self._rooms = np.full(len(clearances.names), -np.inf)
         """Lower bounds on the rooms at `_position`. Those that were measured there are exact."""
@@ -43,15 +44,9 @@ class CollisionLimit(Limit):
         """How many pairs of shapes are checked."""
         return len(self._rooms)
 
-    @property
-    def gaps(self) -> str:
-        """What it cannot check, as the end of the sentence "collisions are not checked", or ""."""
-        gaps = []
-        if joints := sorted(self.clearances.unknown_joints):
-            gaps.append(f"across {listing(joints)}, which the profile does not drive")
-        if links := sorted(self.clearances.enclosing):
-            gaps.append(f"with {listing(links)}, whose convex hull contains the arm; list boxes")
-        return ", nor ".join(gaps)
+    def for_soft_arm(self) -> "CollisionLimit":
+        """The limit for the arm itself, which may use up half of its setpoint's margin."""
+        return CollisionLimit(self.clearances, np.minimum(self._margins, self._margins / 2))
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
         clearances = self.clearances
@@ -72,7 +67,8 @@ class CollisionLimit(Limit):
         """Shapes that are too close already may move, but not closer."""
         position = path[0]
         if (position != self._position).any():
-            self.constraint(position, 0 * position)
+            self._rooms = self._rooms_at(position, self._position, self._rooms, _NEAR)
+            self._position = position
         rooms = self._rooms
         least = np.minimum(rooms - _NOISE, 0)
         travel = abs(np.diff(path, axis=0)).sum(axis=0)
@@ -86,7 +82,11 @@ class CollisionLimit(Limit):
         return True
 
     def _rooms_at(
-        self, position: np.ndarray, before: np.ndarray, rooms: np.ndarray, exact_below: np.ndarray
+        self,
+        position: np.ndarray,
+        before: np.ndarray,
+        rooms: np.ndarray,
+        exact_below: np.ndarray | float,
     ) -> np.ndarray:
         """Lower bounds on the rooms at `position`, from `rooms` at the position `before`.
 
@@ -97,7 +97,7 @@ class CollisionLimit(Limit):
         pairs = (rooms < exact_below).nonzero()[0]
         if len(pairs):
             distances = clearances.distances(position, pairs.tolist())
-            rooms[pairs] = distances - clearances.margins[pairs]
+            rooms[pairs] = distances - self._margins[pairs]
         return rooms
 
 
@@ -107,12 +107,17 @@ def exempt_pairs(
     """The pairs that the profile or an SRDF lets touch. The profile's SRDF wins."""
     collisions = profile.collisions
     known = {*description.links, *collisions.boxes, "floor"}
-    if unknown := {name for pair in collisions.ignore for name in pair} - known:
+    pairs = collisions.ignored_pairs
+    if unknown := set().union(*pairs) - known:
         raise ProfileError(
             f"collisions.ignore names {listing(sorted(unknown))}, which is no link of "
             "robot_description, no box and not `floor`"
         )
-    pairs = {frozenset(pair) for pair in collisions.ignore}
+    if unknown := collisions.ignored_links - description.links:
+        raise ProfileError(
+            f"collisions.ignore names {listing(sorted(unknown))} alone, which only a link of "
+            "robot_description may be; write a pair as `[[a, b]]`"
+        )
     if collisions.srdf is None:
         return pairs | disabled_pairs(published_srdf or "<robot/>", "robot_description_semantic")
     try:
@@ -137,8 +142,10 @@ def load_collision_limit(
     """Build the limit. Raises ProfileError with the reason if collisions cannot be checked."""
     if description is None:
         raise ProfileError("nothing has published robot_description; start robot_state_publisher")
-    if not description.has_shapes:
+    if not description.shapes:
         raise ProfileError("robot_description has no collision shapes; add them to the URDF")
+    if profile.cuts_corners:
+        raise ProfileError(profile.cuts_corners)
     try:
         _try_pinocchio()
         from dreamzero_ros.robot.clearances import Clearances
@@ -146,7 +153,8 @@ def load_collision_limit(
         raise ProfileError(
             f"Pinocchio with coal does not load ({error}); run `pip install pin` (docs/install.md)"
         ) from error
-    return CollisionLimit(Clearances(profile, description, exempt, lower, upper))
+    clearances = Clearances(profile, description, exempt, lower, upper)
+    return CollisionLimit(clearances, clearances.margins)
 
 
 def _try_pinocchio() -> None:

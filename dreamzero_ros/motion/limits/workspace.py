@@ -18,8 +18,8 @@ class WorkspaceLimit(Limit):
         assert workspace is not None
         # Each side has a name, an axis, the sign of the way inwards, and its place on that axis.
         sides = []
-        if workspace.floor is not None:
-            sides.append(("floor", 2, 1, workspace.floor))
+        if arm.floor is not None:
+            sides.append(("floor", 2, 1, arm.floor))
         for axis, ends in enumerate((workspace.x, workspace.y, workspace.z)):
             for inwards, end in zip((1, -1), ends or (), strict=False):
                 sides.append((f"wall at {'xyz'[axis]} = {end:g}", axis, inwards, end))

@@ -51,7 +51,7 @@ def draw(profile: Profile, avoided: Mapping[str, Wall]) -> list[Marker]:
     for box in profile.collisions.boxes.values():
         lower, upper = np.transpose([box.x, box.y, box.z])
         markers.append(_marker("boxes", Marker.CUBE, (lower + upper) / 2, upper - lower, _OBSTACLE))
-    floors = {arm.workspace.floor for arm in profile.driven_arms if arm.workspace}
+    floors = {arm.floor for arm in profile.driven_arms}
     for floor in sorted(floor for floor in floors if floor is not None):
         centre = np.array([0, 0, floor])
         markers.append(_marker("floor", Marker.CUBE, centre, _FLOOR_SIZE, _OBSTACLE))

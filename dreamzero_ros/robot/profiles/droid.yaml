@@ -19,6 +19,7 @@ arms:
     controller_name: panda_arm_controller
     tip_link: panda_link8
     tip_offset: [0, 0, 0.16]
+    # It arms once you say where its table is, as in `workspace: {floor: 0.0}`.
     # Ranges are Franka's. Its weakest joint allows 2.175 rad/s, 7.5 rad/s² and 3750 rad/s³.
     # Home is the pose in which DROID's episodes begin.
     joints:

@@ -17,6 +17,7 @@ arms:
     output: trajectory
     controller_name: fr3_arm_controller
     tip_link: fr3_hand_tcp
+    # It arms once you say where its table is, as in `workspace: {floor: 0.0}`.
     # Ranges are Franka's. Its weakest joint allows 2.62 rad/s, 10 rad/s² and 5000 rad/s³.
     # Home is the pose in which DROID's episodes begin.
     joints:

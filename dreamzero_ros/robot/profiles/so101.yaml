@@ -21,6 +21,7 @@ arms:
     output: trajectory
     controller_name: arm_controller
     tip_link: gripper_frame_link
+    # It arms once you say where its table is, as in `workspace: {floor: 0.0}`.
     joints:
       shoulder_pan: &servo
         {scale: 57.29578, range: [-1.9, 1.9], velocity: 1.5, acceleration: 5, jerk: 125, tracking_error: 0.3}

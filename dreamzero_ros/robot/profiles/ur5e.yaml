@@ -20,6 +20,7 @@ arms:
     controller_name: scaled_joint_trajectory_controller  # From Lyrical on: joint_trajectory_controller
     tip_link: tool0
     tip_offset: [0, 0, 0.16]
+    # It arms once you say where its table is, as in `workspace: {floor: 0.0}`.
     # Ranges are UR's, and each joint allows 3.14 rad/s. The other limits are our cautious choice.
     joints:
       shoulder_pan_joint: &joint {range: [-6.283, 6.283], velocity: 1, acceleration: 3, jerk: 75}

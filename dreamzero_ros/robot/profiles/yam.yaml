@@ -12,6 +12,7 @@ joint_state_topics: [joint_states]
 controller: soft
 
 # Ranges lie within those of MuJoCo Menagerie's model. The other limits are our cautious choice.
+# It arms once each arm has a `tip_link` and its table's height, as in `workspace: {floor: 0.0}`.
 arms:
   - key: left_joint_pos
     output: trajectory
