@@ -50,11 +50,6 @@ def check_model(model: LocalModel | RemoteModel, profile: Profile | None) -> Mod
         findings += _check_fit(binding, model.source)
     except ProfileError as error:
         findings.append(Finding("fault", "profile", str(error)))
-    if profile.control_rate != embodiment.rate:
-        text = (
-            f"control_rate is {profile.control_rate:g} Hz; set it to training's {embodiment.rate:g}"
-        )
-        findings.append(Finding("note", "profile", text))
     return ModelCheck(findings, embodiment, binding, training)
 
 

@@ -1,5 +1,6 @@
 """A profile joined to a checkpoint: the translation between their names and units."""
 
+import math
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
@@ -9,6 +10,9 @@ from dreamzero_ros.robot.actions import Quantity, quantity_of
 from dreamzero_ros.robot.profile import Arm, Gripper, Joint, Profile
 from dreamzero_ros.schema import Embodiment, ProfileError
 from dreamzero_ros.schema.errors import listing
+
+_SAME_RATE = 0.01
+"""Two rates within this share are alike, as 30 Hz and a video's 29.97 are."""
 
 
 class Binding:
@@ -144,7 +148,23 @@ class Binding:
             if embodiment.action_keys.get(key) != count:
                 actions = listing(f"{k} with {size}" for k, size in embodiment.action_keys.items())
                 problems.append(f"its action_key {key} has {count} joints; the actions: {actions}")
+        problems += filter(None, [self._rate_problem()])
         if problems:
             raise ProfileError(
                 f"the robot profile does not fit the checkpoint: {'; '.join(problems)}"
             )
+
+    def _rate_problem(self) -> str:
+        """At another rate, the arm makes every motion faster or slower than it was taught."""
+        trained = self.embodiment.rate
+        own = self.profile.control_rate
+        stated = self.profile.training_rate
+        if math.isclose(stated or own, trained, rel_tol=_SAME_RATE):
+            return ""
+        if stated:
+            return f"its training_rate is {stated:g} Hz and must be the checkpoint's, {trained:g}"
+        return (
+            f"its control_rate is {own:g} Hz and training's was {trained:g}, so the arm would move "
+            f"at {own / trained:.2g} × the speed that it was taught; set `control_rate: "
+            f"{trained:g}`, or if that is meant, add `training_rate: {trained:g}`"
+        )

@@ -128,6 +128,27 @@ def test_a_profile_for_another_checkpoint_lists_what_is_needed():
     assert "must be joint_position with 7 joints, gripper_position with 1" in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("rates", "words"),
+    [
+        ({"control_rate": 30}, "at 2 × the speed .* add `training_rate: 15`"),
+        ({"control_rate": 14}, "set `control_rate: 15`"),
+        ({"control_rate": 30, "training_rate": 30}, "must be the checkpoint's, 15"),
+        ({"control_rate": 15, "training_rate": 30}, "must be the checkpoint's, 15"),
+    ],
+)
+def test_a_rate_unlike_trainings_is_refused(rates, words):
+    with pytest.raises(ProfileError, match=words):
+        Binding(profile(**rates), DROID)
+
+
+@pytest.mark.parametrize(
+    "rates", [{"control_rate": 14.985}, {"control_rate": 10, "training_rate": 15}]
+)
+def test_a_rate_that_is_alike_or_meant_is_kept(rates):
+    assert Binding(profile(**rates), DROID).profile.control_rate == rates["control_rate"]
+
+
 def test_the_franka_hand_runs_the_other_way():
     binding = Binding(load_profile("fr3"), DROID)
     positions = dict(zip(binding.columns, [*HOME, 0.0], strict=True))
