@@ -117,6 +117,8 @@ def _flags_of_variants(arguments: argparse.Namespace) -> list[tuple[str, argpars
     variants = [(arguments.checkpoint or arguments.server or "", arguments)]
     for group in groups:
         changes = [f"--{option}={text.partition('=')[2]}" for option, text in group.items()]
+        if "server" in group and "token-file" not in group:
+            changes.append("--token-file=")  # That token is for the first server.
         name = f"with {', '.join(group.values())}"
         variants.append((name, parser.parse_args(changes, copy.copy(arguments))))
     return variants

@@ -9,6 +9,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
@@ -30,6 +31,16 @@ _LONGEST_PAUSE = 8.0
 
 class Unwanted(Exception):
     """The caller gave up on a call while it was under way."""
+
+
+class _Connector(connect):
+    """Follows no redirect to another host or port, to which older websockets send the token."""
+
+    def process_redirect(self, exc: Exception) -> Exception | str:
+        target = super().process_redirect(exc)
+        if isinstance(target, str) and urlsplit(target)[:2] != urlsplit(self.uri)[:2]:
+            return ServerError(f"{self.uri} redirects to {target:.200}; give that as server")
+        return target
 
 
 class ServerLink:
@@ -140,7 +151,7 @@ class ServerLink:
 
     async def _open(self) -> str | bytes:
         await self._abort()
-        self._socket = socket = await connect(
+        self._socket = socket = await _Connector(
             self.url,
             additional_headers={"Authorization": authorization(self._token)} if self._token else {},
             compression=None,

@@ -1,6 +1,7 @@
 """The secret that a server and its clients share."""
 
 import hmac
+from collections.abc import Mapping
 from pathlib import Path
 
 from dreamzero_ros.schema import DreamZeroError
@@ -22,6 +23,22 @@ def read_token(path: str | Path) -> str:
             "make it with `openssl rand -hex 32`"
         )
     return token
+
+
+def check_pairing(before: Mapping[str, object], changes: Mapping[str, object]) -> None:
+    """Refuse changes of the parameters that would send one server's token to another.
+
+    A token is given for the server that is named with it, or that was set when it was.
+    """
+    named = [name for name in ("server", "token_file") if name in changes]
+    if len(named) != 1 or not (before.get("server") and before.get("token_file")):
+        return
+    (name,) = named
+    if changes[name] != before[name] and (changes[name] or name == "server"):
+        raise DreamZeroError(
+            f"the token_file is for {before['server']}, and no token goes to another server; give "
+            "server and token_file together, or clear token_file and then set them in that order"
+        )
 
 
 def authorization(token: str) -> str:

@@ -7,6 +7,7 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 import rclpy
 
+from dreamzero_ros import DreamZeroError
 from dreamzero_ros.nodes.support.parameters import declare, values
 from dreamzero_ros.schema import launching
 from dreamzero_ros.schema.options import MotionNodeOptions, PolicyNodeOptions
@@ -41,3 +42,19 @@ def test_a_node_takes_the_shipped_file_and_an_argument_wins_over_any_section(tmp
         finally:
             node.destroy_node()
             context.shutdown()
+
+
+def test_a_server_that_is_an_argument_does_not_get_the_token_of_the_files_server(tmp_path):
+    own = {"server": "ws://localhost:1", "token_file": "secret"}
+    given = launching.node_parameters("policy-node", {"server": "ws://localhost:2"})
+    file = tmp_path / "parameters.yaml"
+    file.write_text(yaml.safe_dump({"/**": {"ros__parameters": own | given}}))
+    context = rclpy.Context()
+    context.init(args=["--ros-args", "--params-file", str(file)], initialize_logging=False)
+    node = rclpy.create_node("node", context=context)
+    try:
+        with pytest.raises(DreamZeroError, match="the token_file is for ws://localhost:1"):
+            declare(node, POLICY)
+    finally:
+        node.destroy_node()
+        context.shutdown()

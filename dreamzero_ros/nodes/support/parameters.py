@@ -7,6 +7,7 @@ from rclpy.exceptions import ParameterException
 from rclpy.node import Node
 from rclpy.parameter import Parameter as RosParameter
 
+from dreamzero_ros.engine.tokens import check_pairing
 from dreamzero_ros.nodes.support.rclpy_internals import parameter_overrides
 from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.launching import OVERRIDE
@@ -20,9 +21,12 @@ _FROM_ROS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 def declare(node: Node, parameters: dict[str, Parameter]) -> None:
     """Declare these parameters, let launch arguments win over files, and refuse unknown names."""
     given = parameter_overrides(node)
-    for prefixed in [name for name in given if name.startswith(OVERRIDE)]:
-        name = prefixed.removeprefix(OVERRIDE)
-        given[name] = RosParameter(name, value=given.pop(prefixed).value)
+    prefixed = [name for name in given if name.startswith(OVERRIDE)]
+    arguments = {name.removeprefix(OVERRIDE): given.pop(name).value for name in prefixed}
+    if "server" in arguments:
+        check_pairing({name: entry.value for name, entry in given.items()}, arguments)
+    for name, value in arguments.items():
+        given[name] = RosParameter(name, value=value)
         if node.has_parameter(name):  # rclpy has declared use_sim_time already.
             node.set_parameters([given[name]])
     # The other node's names are let through, because one file may address both as /**.
