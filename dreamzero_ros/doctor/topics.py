@@ -12,6 +12,7 @@ from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.pictures import same_aspect
 from dreamzero_ros.sensing import images
+from dreamzero_ros.sensing.colour import why_grey
 from dreamzero_ros.sensing.topics import absolute_name, input_topics
 
 _USUAL_HORIZON = 24
@@ -53,7 +54,8 @@ def _check_cameras(survey: Survey, embodiment: Embodiment | None) -> Iterator[Fi
         heard = [name for name in (topic, f"{topic}/compressed") if name in survey.cameras]
         for name in heard:
             findings = chain(
-                _check_camera(survey, name, view, embodiment), _check_colour(survey, name, heard)
+                _check_camera(survey, name, view, embodiment),
+                () if survey.profile.is_grey(view) else _check_colour(survey, name, heard),
             )
             yield from _or_ok(name, survey.cameras[name], findings)
         if not heard:
@@ -112,19 +114,13 @@ def _check_camera(
 
 def _check_colour(survey: Survey, topic: str, twins: list[str]) -> Iterator[Finding]:
     """Judge a camera's colour. `twins` are its raw and its compressed topic, as far as heard."""
-    grey = survey.cameras[topic].grey
-    if not grey:
+    tracks = survey.cameras
+    if not tracks[topic].colour.was_grey:
         return
-    coloured = [
-        name for name in twins if survey.cameras[name].size and not survey.cameras[name].grey
-    ]
-    if coloured:
-        yield Finding("note", topic, f"{grey}, so {coloured[0]} is used")
-    elif grey == images.GREY:
-        fix = "unless training's was too, name a colour topic in the profile"
-        yield Finding("note", topic, f"{grey}; {fix}")
+    if coloured := [n for n in twins if tracks[n].size and not tracks[n].colour.was_grey]:
+        yield Finding("note", topic, f"its picture is grey, so {coloured[0]} is used")
     else:
-        yield Finding("fault", topic, f"{grey}; publish or record its raw topic")
+        yield Finding("fault", topic, why_grey(topic))
 
 
 def _check_joint(survey: Survey, name: str, part: Joint | Gripper) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from dreamzero_ros.robot.mistakes import TODO
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.pictures import same_aspect
+from dreamzero_ros.sensing.colour import why_grey
 
 _FILLERS = {"camera", "cam", "image", "images", "raw", "color", "colour", "rgb", "rect", "view"}
 _SYNONYMS = {
@@ -44,17 +45,24 @@ def write_cameras(sheet: Sheet, inventory: Inventory, embodiment: Embodiment, as
     for view in embodiment.views:
         match = matches.get(view)
         if match and match.is_clear:
-            grey = cameras[match.topic].grey
-            sheet.entry(view, match.topic, 2, grey and f"{grey}; was training's too?")
+            _write_camera(sheet, view, match.topic, cameras)
         elif cameras and (chosen := _asked(view, list(cameras), ask)):
-            sheet.entry(view, chosen, 2)
+            _write_camera(sheet, view, chosen, cameras)
         elif match:
             doubt = f"the names do not tell which camera this is. There are: {listing(cameras)}"
-            sheet.entry(view, match.topic, 2, doubt)
+            _write_camera(sheet, view, match.topic, cameras, doubt)
         else:
             refused = [f"{t}: {c.refusal}" for t, c in inventory.cameras.items() if c.refusal]
             doubt = "no camera is left for this view; give its topic, or `black`"
             sheet.entry(view, TODO, 2, ". ".join([doubt, *refused[:3]]))
+
+
+def _write_camera(
+    sheet: Sheet, view: str, topic: str, cameras: Mapping[str, Track], doubt: str = ""
+) -> None:
+    """Only the user knows whether training's camera was grey, so `grey` is never written."""
+    grey = why_grey(topic) if cameras[topic].colour.grey else ""
+    sheet.entry(view, topic, 2, ". ".join(filter(None, [doubt, grey])))
 
 
 def _cameras(inventory: Inventory) -> dict[str, Track]:
@@ -62,7 +70,7 @@ def _cameras(inventory: Inventory) -> dict[str, Track]:
     usable = {topic: track for topic, track in inventory.cameras.items() if track.size}
     best: dict[tuple[str, ...], tuple[str, Track]] = {}
     # Colour is preferred, then a picture that is not rectified, which is what most record.
-    for topic in sorted(usable, key=lambda t: (bool(usable[t].grey), "rect" in t, t)):
+    for topic in sorted(usable, key=lambda t: (usable[t].colour.grey, "rect" in t, t)):
         name = inventory.relative(topic).removesuffix("/compressed")
         camera = tuple(word for word in _telling_words(name) if word not in ("mono", "compressed"))
         best.setdefault(camera, (name, usable[topic]))
@@ -96,7 +104,7 @@ def _score(view: str, embodiment: Embodiment, topic: str, track: Track) -> float
     assert track.size
     score = len(ours & theirs) - 0.01 * len(theirs - ours)
     score += 0.2 * same_aspect(track.size, embodiment.resolutions[view])
-    return score - 0.6 * bool(track.grey) - 2 * ("wrist" in theirs - ours)
+    return score - 0.6 * track.colour.grey - 2 * ("wrist" in theirs - ours)
 
 
 def _telling_words(name: str) -> list[str]:

@@ -2,10 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice, permutations
 
 from dreamzero_ros.episodes import recording
 from dreamzero_ros.episodes.bag import Bag
@@ -21,7 +19,6 @@ from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
-from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
@@ -116,7 +113,7 @@ class BagSource:
         """The captures that the policy node would have made of a bag's messages."""
         bag = self._bag
         observer = Observer(binding, notify)
-        topics = topics_in_colour(bag, binding.profile, notify)
+        topics = input_topics(binding.profile, bag.kind)
         playback = Playback(bag, binding.profile)
         if playback.speed != 1:
             notify(f"the robot's clock ran at {playback.speed:.2g} × real time, and is followed")
@@ -158,31 +155,3 @@ class BagSource:
             raise InputError(
                 f"{self.name} gave no observation: {cause}. Its topics: {listing(bag.topics, 20)}"
             )
-
-
-def topics_in_colour(bag: Bag, profile: Profile, notify: Notify) -> dict[str, str]:
-    """The topics that the policy reads, without a grey one whose twin is in colour.
-
-    A live node has made that choice long before its first call. A bag's first call may come
-    before the twin's first picture.
-    """
-    topics = input_topics(profile, bag.kind)
-    for camera in dict.fromkeys(profile.camera_topics.values()):
-        twins = (camera, f"{camera}/compressed")
-        if not all(map(bag.has, twins)):
-            continue
-        is_grey = {twin: _starts_grey(bag, twin, topics[twin]) for twin in twins}
-        for grey, coloured in permutations(twins):
-            if is_grey[grey] is True and is_grey[coloured] is False:
-                notify(f"{grey} is grey, so {coloured} is used, which is in colour")
-                del topics[grey]
-    return topics
-
-
-def _starts_grey(bag: Bag, topic: str, kind: str) -> bool | None:
-    """Whether a topic's first picture is grey. It is None if there is no usable one."""
-    for _, message, _ in islice(bag.messages({topic: kind}), 1):
-        with suppress(InputError):
-            images.check(message)
-            return bool(images.why_grey(message))
-    return None

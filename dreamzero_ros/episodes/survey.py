@@ -12,6 +12,7 @@ from dreamzero_ros.robot.stream import Stream
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.time import SECOND, nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
+from dreamzero_ros.sensing.colour import ColourCheck
 from dreamzero_ros.sensing.health import CameraHealth
 from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
 
@@ -31,8 +32,7 @@ class Track:
     """The first complaint that the camera was frozen or black, even if it has recovered."""
     size: tuple[int, int] | None = None
     """The width and height of the camera's first picture."""
-    grey: str = ""
-    """Why the camera's first picture counts as grey, if it does."""
+    colour: ColourCheck = field(default_factory=ColourCheck)
     raw_bytes: int = 0
     """The size of the camera's last picture, or 0 if that was compressed."""
     lowest: float = math.inf
@@ -44,13 +44,13 @@ class Track:
         self.arrivals.append(now)
         self.stamps.append(stamp)
 
-    def add_picture(self, message: Any) -> None:
-        """Note a picture's size. Raises `InputError` for one that is malformed."""
+    def add_picture(self, message: Any, now: int = 0) -> None:
+        """Note a picture's size and colour. Raises `InputError` for one that is malformed."""
         images.check(message)
         if self.size is None:
             height, width, _ = images.decode(message).shape
             self.size = width, height
-            self.grey = images.why_grey(message)
+        self.colour.add(message, now)
         self.raw_bytes = 0 if hasattr(message, "format") else len(message.data)
 
     def add_position(self, position: float) -> None:
@@ -147,9 +147,9 @@ class Survey:
             track.add_arrival(stamp_of(message.header.stamp), now)
 
     def _add_picture(self, topic: str, message: Any, now: int) -> Track:
-        track = self.cameras.setdefault(topic, Track())
+        track = self.cameras.setdefault(topic, Track(colour=ColourCheck(not self._recorded)))
         try:
-            track.add_picture(message)
+            track.add_picture(message, now)
             positions = self._positions_when_taken(message, now)
             self._health.add(topic, message, positions, now, self.recorded)
             track.add_problem(self._health.problems.get(topic, ""))

@@ -88,7 +88,7 @@ class PolicyNode(ManagedNode):
 
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
-        self._observer = Observer(self._binding, self.diagnostics.warn)
+        self._observer = Observer(self._binding, self.diagnostics.warn, live=True)
         self._others: list[PolledSubscription] = [
             TimedSubscription(self, String, names.STOPPED, self._on_stopped, 10, latched=True),
             TimedSubscription(self, String, INSTRUCTION, self._on_instruction, 10, latched=True),

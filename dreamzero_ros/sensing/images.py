@@ -39,9 +39,6 @@ class _Encoding(NamedTuple):
     """The buffer's rows for each of the picture's. It is more where colour follows brightness."""
 
 
-GREY = "its picture is grey"
-"""What `why_grey` says unless the camera is known to have colour."""
-
 _ENCODINGS = {
     **{f"{name}8": _Encoding(*colour) for name, colour in _COLOURS.items()},
     "mono8": _Encoding(1, cv2.COLOR_GRAY2RGB),
@@ -80,11 +77,17 @@ def check(message: Any) -> None:
 
 def decode(message: Any) -> np.ndarray:
     """Decode a message that passed `check` into H×W×3 uint8 RGB."""
+    return to_rgb(*unpack(message))
+
+
+def unpack(message: Any) -> tuple[np.ndarray, str]:
+    """The pixels of a message that passed `check`, in 8 bits, and the encoding that they are in."""
     if hasattr(message, "format"):
-        pixels, encoding = _decompress(message)
-    else:
-        pixels = _raw_pixels(message)
-        encoding = message.encoding.lower()
+        return _decompress(message)
+    return _raw_pixels(message), message.encoding.lower()
+
+
+def to_rgb(pixels: np.ndarray, encoding: str) -> np.ndarray:
     conversion = _ENCODINGS[encoding].to_rgb
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
 
@@ -94,22 +97,6 @@ def decode_file(data: bytes) -> np.ndarray:
     message = SimpleNamespace(format="", data=data)
     check(message)
     return decode(message)
-
-
-def why_grey(message: Any) -> str:
-    """For a valid message whose picture has no colour, say so. For any other, return ""."""
-    if not hasattr(message, "format"):
-        return GREY if message.encoding.lower() == "mono8" else ""
-    source = _source_encoding(message)
-    try:
-        _, mode = _file_header(message)
-    except InputError:
-        return ""  # It is reported if the model needs it.
-    if source.startswith("bayer") or mode not in ("L", "LA", "1"):
-        return ""
-    if source in _ENCODINGS and source != "mono8":
-        return f"{GREY}, although the camera's is {source}, in colour"
-    return GREY
 
 
 def video_refusal(kind: str) -> str:
@@ -217,7 +204,6 @@ def _file_header(message: Any) -> tuple[tuple[int, int], str]:
 
 
 def _decompress(message: Any) -> tuple[np.ndarray, str]:
-    """Return a CompressedImage's pixels in 8 bits, and the encoding that they are in."""
     size, mode = _file_header(message)  # First, so that a few bytes cannot ask for gigabytes.
     _check_size(*size)
     source = _source_encoding(message)
@@ -225,12 +211,13 @@ def _decompress(message: Any) -> tuple[np.ndarray, str]:
     mosaic = source.startswith("bayer") and source in _ENCODINGS and (wide or mode == "L")
     if wide and not mosaic:
         raise InputError(_IS_DEPTH)
-    flags = cv2.IMREAD_GRAYSCALE if mosaic else cv2.IMREAD_COLOR
+    one_channel = mosaic or mode == "L"
+    flags = cv2.IMREAD_GRAYSCALE if one_channel else cv2.IMREAD_COLOR
     pixels = cv2.imdecode(
         np.frombuffer(message.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION
     )
     if pixels is None:
         raise _corrupt()
-    if mosaic:
-        return pixels, source
+    if one_channel:
+        return pixels, source if mosaic else "mono8"
     return pixels, "rgb8" if "compressed rgb" in message.format.lower() else "bgr8"

@@ -12,6 +12,7 @@ from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.pictures import Orientation
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
+from dreamzero_ros.sensing.colour import ColourCheck, why_grey
 
 MAX_FRAMES_KEPT = 64
 """The most messages that one camera's history holds. A longer history is thinned evenly."""
@@ -31,11 +32,15 @@ class Frame(NamedTuple):
 class Inputs:
     """The recent messages of every camera and joint in a profile, and whether they are fresh."""
 
-    def __init__(self, profile: Profile, notify: Callable[[str], None]) -> None:
+    def __init__(self, profile: Profile, notify: Callable[[str], None], live: bool = False) -> None:
+        """With `live`, storing a picture never waits for the check of an earlier one."""
         self.timeout = nanoseconds(profile.timeouts.sensing)
-        self._notify = notify
-        self._grey: dict[str, bool] = {}
-        """Whether the first picture on each topic that has been used was grey."""
+        self._colours = {
+            name: ColourCheck(live)
+            for view, topic in profile.camera_topics.items()
+            for name in (topic, f"{topic}/compressed")
+            if not profile.is_grey(view)
+        }
         self._clocks = Clocks(profile.stamps == "arrival", notify)
         self.joints = Joints(profile, self._clocks, profile.timeouts.sensing)
         self.cameras = {
@@ -55,46 +60,34 @@ class Inputs:
     def wants(self, topic: str, now: int) -> bool:
         """Whether messages on this camera topic are used.
 
-        A camera has a raw and a compressed topic. The first to deliver is used while it is fresh,
-        unless it is grey and the other may not be.
+        A camera has a raw and a compressed topic. The first to deliver a usable picture is used
+        while it is fresh.
         """
         camera = self.camera(topic)
-        if camera.name == topic or not camera.is_fresh(now):
-            return True
-        return self._grey.get(camera.name, False) and not self._grey.get(topic, False)
+        return camera.name == topic or not camera.is_fresh(now)
 
     def add_image(self, topic: str, message: Any, now: int, wanted: Sequence[int]) -> None:
         """Check and store a picture. Thinning spares the frames nearest to the `wanted` times."""
         if not self.wants(topic, now):
             return
         camera = self.camera(topic)
-        replaces_grey = camera.name != topic and camera.is_fresh(now)
+        camera.rename(topic)
         try:
             images.check(message)
-            if topic not in self._grey:
-                self._note_colour(topic, message)
         except InputError as error:
-            if not replaces_grey:
-                camera.rename(topic)
-                camera.refuse(str(error), now)
+            camera.refuse(str(error), now)
             return
-        if replaces_grey:
-            if self._grey[topic]:
+        if colour := self._colours.get(topic):
+            colour.add(message, now)
+            if colour.grey:
+                camera.clear()  # Its newest frames are grey too.
+                camera.refuse(why_grey(topic), now)
                 return
-            self._notify(f"{topic} is in colour, so it is used in place of {camera.name}")
-            camera.clear()
-        camera.rename(topic)
         stamp = self._clocks.localize(topic, topic, stamp_of(message.header.stamp), now)
         camera.add(stamp, Frame(topic, stamp, message), now, self._clocks.is_foreign(topic))
         room = min(MAX_FRAMES_KEPT, MAX_BYTES_KEPT // len(message.data))
         while len(camera.stamps) > room and camera.thin(wanted):
             pass
-
-    def _note_colour(self, topic: str, message: Any) -> None:
-        grey = images.why_grey(message)
-        self._grey[topic] = bool(grey)
-        if grey:
-            self._notify(f"{topic}: {grey}; a model that was trained in colour needs colour")
 
     def are_fresh(self, now: int) -> bool:
         return all(stream.is_fresh(now) for stream in self.streams)

@@ -29,14 +29,14 @@ class Observer:
     capture is due once in each chunk's duration. Only one is pending at a time.
     """
 
-    def __init__(self, binding: Binding, notify: Callable[[str], None]) -> None:
+    def __init__(self, binding: Binding, notify: Callable[[str], None], live: bool = False) -> None:
         """`notify` gets remarks for the user. Each remark about an input comes only once."""
         self._binding = binding
         self._profile = binding.profile
         self._notify = notify
         self._period = nanoseconds(binding.embodiment.horizon / self._profile.control_rate)
         self._told: set[str] = set()
-        self.inputs = Inputs(self._profile, self._notify_once)
+        self.inputs = Inputs(self._profile, self._notify_once, live)
         self._health = CameraHealth(self._profile)
         self.instruction = ""
         self.instruction_id = 0

@@ -110,7 +110,7 @@ def test_mistakes_in_the_profile_hide_no_other_finding(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("with_raw", "finding"),
-    [(False, "FAULT .*grey, although the camera's is rgb8"), (True, f"note .*so {WRIST} is used")],
+    [(False, "FAULT .*its picture is grey"), (True, f"note .*so {WRIST} is used")],
 )
 def test_a_colour_cameras_grey_picture_is_reported(with_raw, finding, tmp_path, capsys):
     more = []

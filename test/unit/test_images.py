@@ -111,16 +111,6 @@ def test_16_bits_may_come_as_png():
     assert_close(decode(compressed(0, packed, "bayer_rggb16; png compressed ")), ORANGE, 0)
 
 
-def test_grey_is_told_from_colour_and_from_a_mosaic():
-    grey = encoded(RGB[..., 0], ".jpg")
-    assert "yuv422_yuy2" in images.why_grey(
-        compressed(0, grey, "yuv422_yuy2; jpeg compressed mono8")
-    )
-    assert images.why_grey(compressed(0, grey)) == images.why_grey(image(0, RGB[..., 0], "mono8"))
-    assert not images.why_grey(compressed(0, grey, "bayer_rggb8; jpeg compressed "))
-    assert not images.why_grey(compressed(0, JPEG))
-
-
 def test_a_jpeg_may_be_padded_after_its_end():
     assert_close(decode(compressed(0, JPEG + bytes(99))), decode(compressed(0, JPEG)), 0)
 

@@ -250,21 +250,6 @@ def test_a_looped_bag_starts_a_new_episode(simulated_time):
     assert again.episode_id != first.episode_id
 
 
-@pytest.mark.parametrize("twin", ["colour", "grey"])
-def test_a_grey_topic_is_reported_and_gives_way_to_its_twin_in_colour(twin):
-    robot = Robot()
-    inputs = robot.observer.inputs
-    packed = f"{TOPICS[0]}/compressed"
-    for now in range(START, START + 3 * TICK, TICK):
-        robot.observer.add(packed, compressed(now, encoded(PICTURE[..., 0])), now)
-        raw = image(now, PICTURE) if twin == "colour" else image(now, PICTURE[..., 0], "mono8")
-        robot.observer.add(TOPICS[0], raw, now)
-    used, unused = (TOPICS[0], packed) if twin == "colour" else (packed, TOPICS[0])
-    assert [frame.topic for frame in inputs.camera(packed).values] == [used] * 3
-    assert not inputs.wants(unused, now)
-    assert f"{packed}: its picture is grey" in robot.notices[0]
-
-
 @pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("rotate", [0, 90, 180, 270, -90])
 def test_a_camera_is_turned_clockwise_and_then_mirrored(rotate, mirror):

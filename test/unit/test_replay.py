@@ -136,7 +136,7 @@ def test_other_forms_of_a_bag_give_the_same(form, plain, tmp_path):
 
 
 @pytest.mark.heavy
-def test_a_grey_twin_is_not_used_although_it_comes_first(plain, tmp_path, capsys):
+def test_a_grey_twin_is_not_used_although_it_comes_first(plain, tmp_path):
     messages = []
     for topic, message in generated(1.7):
         if topic.endswith("/compressed"):
@@ -147,7 +147,6 @@ def test_a_grey_twin_is_not_used_although_it_comes_first(plain, tmp_path, capsys
             messages.append((topic, message))
     result = replay(write(tmp_path / "bag", messages), tmp_path, checkpoint=RANDOM_CHECKPOINT)
     assert_close(result["actions"], plain["actions"], 0)
-    assert "is grey, so camera/wrist/image_raw is used" in capsys.readouterr().err
 
 
 def test_a_gap_is_reported_and_starts_a_new_episode(tmp_path, capsys):

@@ -1,11 +1,11 @@
 """The takes in a bag of a robot's drivers, such as one of teleoperation."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from dreamzero_ros.episodes.bag import Bag
-from dreamzero_ros.episodes.bag_source import topics_in_colour
 from dreamzero_ros.episodes.commands import JointHistory
 from dreamzero_ros.episodes.playback import Playback
 from dreamzero_ros.episodes.reels import BagReel, Reel, nearest
@@ -16,7 +16,9 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.time import SECOND
-from dreamzero_ros.sensing.topics import INSTRUCTION, TEXT
+from dreamzero_ros.sensing import images
+from dreamzero_ros.sensing.colour import SAMPLE_PERIOD, ColourCheck, why_grey
+from dreamzero_ros.sensing.topics import INSTRUCTION, PICTURES, TEXT
 
 
 def takes_of_bag(
@@ -50,19 +52,31 @@ def takes_of_bag(
 
 def _reels(playback: Playback, profile: Profile, notify: Notify) -> dict[str, Reel]:
     bag = playback.bag
-    usable = [topic for topic in topics_in_colour(bag, profile, notify) if bag.has(topic)]
     reels: dict[str, Reel] = {}
     for view, camera in profile.camera_topics.items():
-        topic = next((name for name in (camera, f"{camera}/compressed") if name in usable), None)
-        if topic is None:
+        twins = [name for name in (camera, f"{camera}/compressed") if bag.has(name)]
+        if not twins:
             raise InputError(
                 f"it has no {camera}; check --robot and --namespace. Its topics: "
                 f"{listing(bag.topics, 20)}"
             )
+        usable = (name for name in twins if profile.is_grey(view) or not _was_grey(bag, name))
+        if (topic := next(usable, None)) is None:
+            raise InputError(f"{twins[0]}: {why_grey(camera)}")
         reels[view] = reel = BagReel(playback, profile, view, topic)
         if reel.dropped:
             notify(f"{topic}: {len(reel.dropped)} pictures are left out ({reel.dropped[0]})")
     return reels
+
+
+def _was_grey(bag: Bag, topic: str) -> bool:
+    colour = ColourCheck()
+    kind = bag.kind(topic)
+    for _, message, time in bag.messages({topic: kind} if kind in PICTURES else {}, SAMPLE_PERIOD):
+        with suppress(InputError):  # The reel counts what is malformed.
+            images.check(message)
+            colour.add(message, time)
+    return colour.was_grey
 
 
 def _instructions(playback: Playback) -> list[tuple[float, str]]:
