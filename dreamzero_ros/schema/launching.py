@@ -89,14 +89,18 @@ def refuse_unknown(configurations: Mapping[str, object], known: Sequence[str]) -
 def near_misses(configurations: Mapping[str, object]) -> Iterator[str]:
     """Warnings for a file that was included.
 
-    The including file's own arguments look just like ours, so none is refused. One is mentioned if
-    it resembles an argument that was left out, and its value would suit that argument.
+    The including file's own arguments look just like ours, so they pass. One is mentioned if it
+    resembles an argument that was left out, and its value would suit that argument. If that is
+    `speed_scale` it is refused, since the arm would move at full speed.
     """
     for name in _others(configurations, list(ARGUMENTS)):
         text = configurations[name]
         for meant in _alike(name, list(ARGUMENTS), _VERY_ALIKE)[:1]:
             if not configurations.get(meant) and isinstance(text, str) and _suits(meant, text):
-                yield f"dreamzero_ros does not read the argument {name}; did you mean {meant}?"
+                warning = f"dreamzero_ros does not read the argument {name}; did you mean {meant}?"
+                if meant == "speed_scale" and str(configurations.get("execute")).lower() == "true":
+                    raise DreamZeroError(f"{warning} If not, give {meant} too")
+                yield warning
 
 
 def _others(configurations: Mapping[str, object], known: Sequence[str]) -> list[str]:

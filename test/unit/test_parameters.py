@@ -190,3 +190,7 @@ def test_an_including_files_own_arguments_pass_in_silence_but_a_near_miss_does_n
     assert launching.read_arguments(theirs) == {"checkpoint": "/data/one"}
     (warning,) = launching.near_misses(theirs | {"speed_scal": "0.1"})
     assert warning.endswith("speed_scal; did you mean speed_scale?")
+    moving = theirs | {"execute": "true", "speed_scal": "0.1"}
+    with pytest.raises(DreamZeroError, match="did you mean speed_scale"):
+        list(launching.near_misses(moving))
+    assert list(launching.near_misses(moving | {"speed_scale": "1"})) == []
