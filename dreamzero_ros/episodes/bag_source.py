@@ -21,7 +21,7 @@ from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
+from dreamzero_ros.sensing.topics import INSTRUCTION, PICTURES, input_topics
 
 
 class BagSource:
@@ -139,6 +139,10 @@ class BagSource:
                 observer.instruct(message.data, now)
             else:
                 observer.add(topic, message, now)
+            if topics[topic] in PICTURES:
+                observer.check_cameras(now, wait=True)
+                for problem in observer.camera_problems:  # The node would stop the arm here.
+                    raise InputError(f"{self.name}, at {seconds:.1f} s, {problem}")
             if (capture := observer.poll(now)) is None:
                 continue
             try:

@@ -238,11 +238,14 @@ class Observer:
                 positions = self.inputs.joints.at(frame.stamp)
                 self._health.add(topic, frame.message, positions, now, wait)
 
+    @property
+    def camera_problems(self) -> list[str]:
+        return [f"{topic}: {problem}" for topic, problem in self._health.problems.items()]
+
     def report(self, now: int, other_problem: str = "") -> PolicyReport:
         """Make the policy's status. `other_problem` is named in place of any stale inputs."""
         problems = [other_problem] if other_problem else self.inputs.problems(now)
-        problems += [f"{topic}: {problem}" for topic, problem in self._health.problems.items()]
-        problem = "; ".join(problems)
+        problem = "; ".join([*problems, *self.camera_problems])
         return PolicyReport(self.episode_id, self.instruction_id, self.instruction, problem)
 
     def activity(self) -> str:

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.cli import main
+from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.episodes.bag_source import BagSource
 from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.observer import Observer
 from support.recordings import generated, stamp, write
@@ -82,14 +85,17 @@ def test_a_profile_turns_it_off(camera):
 
 
 @pytest.mark.parametrize(("picture", "words"), [(STILL, "repeats one"), (0 * STILL, "is black")])
-def test_the_doctor_finds_it_in_a_bag_also_after_it_has_recovered(picture, words, tmp_path, capsys):
+def test_it_is_found_in_a_bag_also_after_it_has_recovered(picture, words, tmp_path, capsys):
     messages = [
         (topic, compressed(stamp(message), encoded(picture, ".jpg")))
         if topic.startswith(WRIST) and stamp(message) < START + 5 * SECOND
         else (topic, message)
         for topic, message in generated(7)
     ]
-    assert main(["doctor", "--bag", str(write(tmp_path / "bag", messages))]) == 1
+    path = write(tmp_path / "bag", messages)
+    with Bag(path) as bag, pytest.raises(InputError, match=f"{WRIST}: .*{words}"):
+        list(BagSource(bag).calls(Binding(profile(), DROID), None, print))
+    assert main(["doctor", "--bag", str(path)]) == 1
     (fault,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("FAULT"))
     assert WRIST in fault
     assert words in fault
