@@ -31,6 +31,11 @@ def add_to(commands: Commands) -> None:
     manner.add_argument(
         "--table", action="store_true", help="run nothing, and show the results so far"
     )
+    parser.add_argument(
+        "--unchanged",
+        action="store_true",
+        help="resume on your word that weights and profile are the same, where that cannot be told",
+    )
     parser.set_defaults(run=run, takes_ros_arguments=True)
 
 
@@ -43,6 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
     plan = load_plan(arguments.plan)
     folder = arguments.out or arguments.plan.with_name(f"{arguments.plan.stem}_results")
     if arguments.table:
+        if arguments.unchanged:
+            raise DreamZeroError("--table runs nothing, so --unchanged has no effect")
         results = read_results(folder, plan)
         if not results.attempts:
             raise DreamZeroError(f"{folder} holds no results yet; run the plan, or give its --out")
@@ -50,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         with claimed(folder):
             results = read_results(folder, plan)
             if results.next_trial():
+                _check_verifiable(results, arguments.unchanged)
                 _conduct(results, folder, arguments)
         if results.next_trial():  # The table would end the blinding.
             done = f"{len(results.counted())} of {len(results.order)}"
@@ -59,6 +67,17 @@ def run(arguments: argparse.Namespace) -> int:
     write_csv_files(results, folder)
     print(f"\n{table(results)}\nWrote {folder / SUMMARY_FILE} and {folder / TRIALS_FILE}")
     return 0
+
+
+def _check_verifiable(results: "Results", unchanged: bool) -> None:
+    if unchanged and results.verifiable:
+        raise DreamZeroError("these trials need no --unchanged, so it has no effect; leave it out")
+    if not (unchanged or results.verifiable):
+        raise DreamZeroError(
+            "it cannot be told whether the weights are those of the earlier attempts, which ran on "
+            "another maker's server or an earlier release; if they and the profile are the same, "
+            "add --unchanged, or else give another --out"
+        )
 
 
 def _conduct(results: "Results", folder: Path, arguments: argparse.Namespace) -> None:

@@ -20,6 +20,11 @@ class Engine(Protocol):
     @property
     def plan(self) -> PlanSummary: ...
 
+    @property
+    def fingerprint(self) -> str:
+        """It differs between any two models. It is "" for a server that does not tell."""
+        ...
+
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
         """Meet every shape of a window, and read these texts, so that no chunk pays for that.
 

@@ -30,6 +30,7 @@ class LocalEngine:
         self.policy = policy
         self.embodiment = policy.embodiment
         self.plan = policy.plan.summary
+        self.fingerprint = policy.digest
         self.session = policy.session(sampling)
         self._video: PredictedVideo | None = None
         self._idle = threading.Event()

@@ -81,6 +81,7 @@ class _Metadata(BaseModel):
     layout: list[list[str]]
     chunk_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     plan: PlanSummary = PlanSummary()
+    fingerprint: str = ""
 
 
 class RemoteEngine:
@@ -90,6 +91,7 @@ class RemoteEngine:
         self._model = model
         self._link = ServerLink(model.url, model.token, model.timeout)
         self.plan = PlanSummary()
+        self.fingerprint = ""
         self._session_id = ""
         self._chunk_seconds = 0.0
         self._cold_calls = _COLD_CALLS
@@ -211,6 +213,7 @@ class RemoteEngine:
     def _connect(self, wanted: Callable[[], bool]) -> Embodiment:
         handshake = self._link.connect(wanted)
         link = self._link
+        self.fingerprint = ""
         try:
             return self._ask_metadata(wanted) if link.ours else self._assume_droid(handshake)
         except ServerError:
@@ -234,6 +237,7 @@ class RemoteEngine:
             cause = f"the plan of {self._link.url} is {metadata.plan.name}"
             raise ServerError(str(not_lossless(cause)))
         self.plan = metadata.plan
+        self.fingerprint = metadata.fingerprint
         self._follow_warm_up(metadata.chunk_seconds)
         return metadata.embodiment
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
@@ -21,6 +22,15 @@ from dreamzero_ros.schema.runtime import MemoryPlan
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 _SAMPLES = 8
 """About how many values of each tensor go into a fingerprint. Exported sessions depend on it."""
+
+
+class WeightMarks(NamedTuple):
+    """What tells one checkpoint's weights from another's, whatever the plan."""
+
+    samples: Tensor
+    """A few values of each tensor."""
+    checksums: dict[str, list[int]]
+    """Over every stored value, by the tensor's key."""
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -86,18 +96,18 @@ def fill(
     device: torch.device,
     plan: MemoryPlan,
     encoders: bool = True,
-) -> Tensor:
+) -> WeightMarks:
     """Give a skeleton its memory, and copy one tensor at a time into it.
 
     Without `encoders`, all but the transformer stays a skeleton.
-    Returns a few stored values of each tensor, which tell checkpoints apart whatever the plan.
     """
     quantized = quantizable(networks) if plan.weights else {}
     _allocate(networks, device, plan, encoders, {layer.weight for layer in quantized.values()})
     if device.type == "meta":
-        return torch.zeros(0)
+        return WeightMarks(torch.zeros(0), {})
     places = networks.stored()
     samples = dict[str, list[float]]()
+    checksums = dict[str, list[int]]()
     if not encoders:
         places = {key: views for key, views in places.items() if key.startswith(TRANSFORMER)}
     total = sum(view.nbytes for views in places.values() for view in views)
@@ -106,6 +116,9 @@ def fill(
         def copy(key: str, views: Sequence[Tensor]) -> None:
             stored = tensors[key].read()
             samples[key] = stored.flatten()[:: max(1, stored.numel() // _SAMPLES - 1)].tolist()
+            # Of an adapter's parts, because another CPU may round their product otherwise.
+            parts = [part.read() for part in tensors[key].parts] or [stored]
+            checksums[key] = [_checksum(part) for part in parts if part.is_cpu]
             for view, rows in zip(views, stored.chunk(len(views)), strict=True):
                 view.copy_(rows)
                 if not torch.stack(view.aminmax()).isfinite().all():
@@ -123,7 +136,15 @@ def fill(
                     copy(TRANSFORMER + key, [rows])
                 quantize(layer, weight, str(plan.weights))
             layer.weight = nn.Parameter(layer.weight.clone(), requires_grad=False)
-    return torch.tensor([value for key in sorted(samples) for value in samples[key]])
+    values = [value for key in sorted(samples) for value in samples[key]]
+    return WeightMarks(torch.tensor(values), checksums)
+
+
+def _checksum(tensor: Tensor) -> int:
+    """The sum of its 64-bit words. That takes seconds for 46 GB, where a hash takes a minute."""
+    data = tensor.flatten().view(torch.uint8).numpy()
+    whole = len(data) // 8 * 8
+    return int(data[:whole].view(np.uint64).sum()) + int.from_bytes(data[whole:], "little")
 
 
 def fill_vae(networks: Networks, tensors: Mapping[str, Stored], device: torch.device) -> None:

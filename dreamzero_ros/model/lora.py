@@ -111,7 +111,7 @@ def _merge(tensors: dict[str, Stored], layer: str, config: Config) -> None:
             f"rank {rank} and the base's {list(weight.shape)}; give the base it was trained on"
         )
     read = partial(_merged, weight, up, down, config.lora_alpha / rank)
-    tensors[layer + ".weight"] = Stored(weight.shape, weight.file, read)
+    tensors[layer + ".weight"] = Stored(weight.shape, weight.file, read, (weight, up, down))
 
 
 def _merged(weight: Stored, up: Stored, down: Stored, scale: float) -> Tensor:

@@ -21,6 +21,8 @@ class Stored:
     shape: tuple[int, ...]
     file: Path
     read: Callable[[], Tensor]
+    parts: tuple["Stored", ...] = ()
+    """The tensors that it is computed from, if it is not stored as it is."""
 
 
 def list_tensors(folder: Path, stem: str = "model") -> dict[str, Stored]:

@@ -21,9 +21,11 @@ from dreamzero_ros.nodes.support.managed import ManagedNode
 from dreamzero_ros.nodes.support.subscriptions import PolledSubscription, TimedSubscription
 from dreamzero_ros.nodes.tasks import Tasks
 from dreamzero_ros.nodes.telemetry import Telemetry, start_recorder
+from dreamzero_ros.robot.fingerprint import fingerprint_of
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
 from dreamzero_ros.schema.chunk import RemoteChunk
+from dreamzero_ros.schema.fingerprints import PROFILE, WEIGHTS
 from dreamzero_ros.schema.options import POLICY_SETTINGS, PolicyNodeOptions
 from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.reports import APPLYING_SETTINGS, MotionReport, PolicyReport
@@ -60,6 +62,7 @@ class PolicyNode(ManagedNode):
     def configure(self, stack: ExitStack) -> None:
         options = from_values(PolicyNodeOptions, self.parameter_values())
         profile = load_profile(options.robot)
+        self._profile_fingerprint = fingerprint_of(profile)
         recorder = start_recorder(self, options, profile, stack)
         stack.enter_context(self.diagnostics.python_log())
         self._settings = LiveSettings(self, options, profile, stack)
@@ -85,6 +88,15 @@ class PolicyNode(ManagedNode):
             self._observer.reset()
         self._announce()
         self._settings.update(self._announce)
+
+    def fingerprints(self) -> dict[str, str]:
+        engine = self._settings.engine
+        # With less free memory, the same parameters may quantize the same weights.
+        return {
+            PROFILE: self._profile_fingerprint,
+            WEIGHTS: engine.fingerprint,
+            "model's plan": engine.plan.name,
+        }
 
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
@@ -284,7 +296,7 @@ class PolicyNode(ManagedNode):
         observer = self._observer
         now = self.now()
         failing = self._engine_problem if observer.instruction else ""
-        unready = self._settings.problem
+        unready = self.lease.problem or self._settings.problem
         if unready == APPLYING_SETTINGS and self._motion and self._motion.state.armed:
             unready = ""  # That delays arming, but is no fault of a robot that holds still.
         return observer.report(now, unready or self._clock_problem(now) or failing)

@@ -3,14 +3,14 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.action import ActionClient
-from rclpy.parameter import Parameter, parameter_value_to_python
+from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import String
@@ -20,28 +20,25 @@ from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.msg import ChunkInfo, ChunkReceipt, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes.support import names
 from dreamzero_ros.nodes.support.calling import Caller, Heartbeat
+from dreamzero_ros.nodes.support.lease import LEASE_SECONDS
 from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription
 from dreamzero_ros.nodes.tasks import TIME_IS_UP
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.options import (
-    MOTION_SETTINGS,
-    POLICY_SETTINGS,
-    MotionNodeOptions,
-    PolicyNodeOptions,
-)
-from dreamzero_ros.schema.parameters import Value, parameters_of
+from dreamzero_ros.schema.fingerprints import NodeSetUp
+from dreamzero_ros.schema.options import MOTION_SETTINGS, POLICY_SETTINGS
+from dreamzero_ros.schema.parameters import Value
 from dreamzero_ros.schema.reports import APPLYING_SETTINGS, RECORDING_ENDED, MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.trials.results import Performance
 
-_OPTIONS = {names.POLICY_NODE: PolicyNodeOptions, names.MOTION_NODE: MotionNodeOptions}
 _SETTINGS = {names.POLICY_NODE: POLICY_SETTINGS, names.MOTION_NODE: MOTION_SETTINGS}
 _MOST_CHUNKS = 100_000
 
 # All of these are seconds.
 _DISCOVERY = 30.0
 _KEEP_ALIVE_EVERY = 0.05
+_RENEW_EVERY = LEASE_SECONDS / 10
 _ARMING = 2.0
 """How long a refusal to arm is waited out. After that, nobody expects the arm to move."""
 _SETTLING = 10.0
@@ -72,13 +69,17 @@ class RosRobot:
             for name in (names.ARM, names.STOP, names.HOME, names.KEEP_ALIVE)
         }
         self._goals = ActionClient(node, ExecuteInstruction, names.EXECUTE_INSTRUCTION)
-        self._setters = {
-            name: node.create_client(SetParametersAtomically, f"{name}/set_parameters_atomically")
-            for name in _OPTIONS
+        self._leases = {
+            name: node.create_client(SetParametersAtomically, f"{name}/{names.LEASE_SETTINGS}")
+            for name in _SETTINGS
         }
+        self._renewals = {
+            name: node.create_client(Trigger, f"{name}/{names.RENEW_LEASE}") for name in _SETTINGS
+        }
+        self._applied: Mapping[str, Value] = {}
         # These come last, so that a node which answers them knows of all the others.
         self._getters = {
-            name: node.create_client(GetParameters, f"{name}/get_parameters") for name in _OPTIONS
+            name: node.create_client(GetParameters, f"{name}/get_parameters") for name in _SETTINGS
         }
 
     def connect(self) -> None:
@@ -94,19 +95,31 @@ class RosRobot:
                 f"there is no node {self._caller.node.resolve_topic_name(missing[0])}; launch with "
                 "execute:=true, and check --namespace and ROS_DOMAIN_ID"
             )
+        for name, client in self._renewals.items():
+            if not self._caller.wait(client.service_is_ready, _DISCOVERY):
+                raise DreamZeroError(f"the node {name} is of another release; update both alike")
 
     def idle(self) -> None:
         self._caller.spin()
 
+    @contextmanager
+    def renewing_leases(self) -> Iterator[None]:
+        """If this process dies, the nodes go back to their own settings."""
+        with ExitStack() as stack:
+            for client in self._renewals.values():
+                stack.enter_context(self._caller.repeating(client, Trigger.Request(), _RENEW_EVERY))
+            yield
+
     def parameters(self) -> dict[str, Value]:
-        values: dict[str, Value] = {}
-        for name, client in self._getters.items():
-            wanted = list(parameters_of(_OPTIONS[name]))
-            reply = self._caller.call(client, GetParameters.Request(names=wanted))
-            if len(reply.values) != len(wanted):
-                raise DreamZeroError(f"the node {name} is of another release; update both alike")
-            values |= zip(wanted, map(parameter_value_to_python, reply.values), strict=True)
-        return values
+        policy, motion = self._set_ups()
+        return policy.own | motion.own
+
+    def fingerprints(self) -> dict[str, str]:
+        policy, motion = self._set_ups()
+        if policy.leased | motion.leased != self._applied:
+            raise DreamZeroError("a node has lost its settings, after a restart or a suspension")
+        own = {f"motion node's {name}": value for name, value in motion.fingerprints.items()}
+        return policy.fingerprints | own
 
     def apply(self, settings: Mapping[str, Value]) -> None:
         policy = self._policy
@@ -121,10 +134,10 @@ class RosRobot:
         if not self._caller.wait(lambda: not policy.newest.problem, _SETTLING):
             raise DreamZeroError(f"the policy node reports: {policy.newest.problem}")
 
-    def restore(self, settings: Mapping[str, Value]) -> None:
+    def release(self) -> None:
         with self._caller.undisturbed():
             self._caller.wait(lambda: not self._policy.newest.instruction, _SETTLING)
-            self._set(settings)
+            self._set({})
 
     def announce(self, notice: TrialNotice) -> None:
         self._judge.refresh()
@@ -251,15 +264,20 @@ class RosRobot:
                 raise DreamZeroError(f"the robot refused to arm: {reply.message}")
             self._caller.wait(lambda: False, 0.2)
 
+    def _set_ups(self) -> list[NodeSetUp]:
+        replies = [self._caller.call(c, Trigger.Request()) for c in self._renewals.values()]
+        return [NodeSetUp.model_validate_json(reply.message) for reply in replies]
+
     def _set(self, settings: Mapping[str, Value]) -> None:
-        for name, client in self._setters.items():
-            parameters = [Parameter(key, value=settings[key]) for key in _SETTINGS[name]]
+        for name, client in self._leases.items():
+            own = [Parameter(k, value=v) for k, v in settings.items() if k in _SETTINGS[name]]
             request = SetParametersAtomically.Request(
-                parameters=[parameter.to_parameter_msg() for parameter in parameters]
+                parameters=[parameter.to_parameter_msg() for parameter in own]
             )
             result = self._caller.call(client, request).result
             if not result.successful:
                 raise DreamZeroError(result.reason)
+        self._applied = settings
 
     def _wait_for_fresh(self, heartbeat: Heartbeat) -> None:
         """Wait for a status that was made after now. The first to come may have been on its way."""
@@ -303,6 +321,7 @@ def connected(
         caller = Caller(rclpy.create_node("dreamzero_trials"), check)
         robot = RosRobot(caller, _ARMING if attended else _SETTLING)
         robot.connect()
-        yield robot
+        with robot.renewing_leases():
+            yield robot
     finally:
         rclpy.shutdown()

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from dreamzero_ros.policy.views import Stitcher
 from dreamzero_ros.runtime.planning import RunPlan, check_runtime, make_plan
 from dreamzero_ros.schema import CheckpointError, DreamZeroError
 from dreamzero_ros.schema.embodiment import Framing
+from dreamzero_ros.schema.fingerprints import digest
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.runtime import Runtime
 
@@ -89,6 +90,20 @@ class Checkpoint:
         """How many of the DiT's tokens a latent frame takes."""
         height, width = self.latent_size
         return height * width // PATCH**2
+
+    def digest(self, checksums: Mapping[str, list[int]]) -> str:
+        """A hash of all in it that decides a chunk, given the checksums of its tensors."""
+        transforms = self.transforms
+        normalizers = (*transforms.state.values(), *transforms.action.values())
+        return digest(
+            sorted(checksums.items()),
+            self.networks.config.model_dump(exclude_defaults=True),
+            asdict(transforms.embodiment),
+            [transforms.statistics().tolist(), [each.mode for each in normalizers]],
+            [transforms.crop_scale, transforms.view_size, self.stitcher.layout],
+            # The tokenizer shows in what it makes of the long negative prompt.
+            [self.prompter.template, self.prompter.negative],
+        )
 
     def plan(self, runtime: Runtime, devices: Sequence[torch.device], branches: int = 2) -> RunPlan:
         """How to hold and run it on `devices`, with so many CFG branches. Raises if none fits."""

@@ -50,7 +50,9 @@ class Policy:
     texts: TextCache
     noise_shapes: NoiseShapes
     fingerprint: np.ndarray
-    """Numbers that tell this checkpoint from any other."""
+    """Numbers that tell this checkpoint from any other. Exported sessions hold them."""
+    digest: str
+    """A hash of every weight, and of how inputs and actions are transformed."""
     plan: RunPlan
     batcher: Batcher
     runners: RunnerPool
@@ -144,7 +146,7 @@ class Policy:
         peer = _start_peer(checkpoint, devices[1], plan) if len(devices) > 1 else None
         if devices[0].type != "meta":
             plan.log()
-        weight_samples = install(networks, checkpoint.tensors, devices[0], plan)
+        marks = install(networks, checkpoint.tensors, devices[0], plan)
         if peer:
             peer.connect()
         # Compiled, each size of a batch would be one more graph to make while the arm moves.
@@ -164,7 +166,8 @@ class Policy:
                 video=(*latent_frames, *checkpoint.latent_size),
                 actions=(config.action_horizon, config.action_dim),
             ),
-            fingerprint=np.hstack([weight_samples.numpy(), checkpoint.transforms.statistics()]),
+            fingerprint=np.hstack([marks.samples.numpy(), checkpoint.transforms.statistics()]),
+            digest=checkpoint.digest(marks.checksums),
             plan=plan,
             batcher=Batcher(networks.transformer, plan.attention, batched),
             runners=RunnerPool(networks.transformer, checkpoint.frame_tokens, plan, peer),

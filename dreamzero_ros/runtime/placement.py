@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
 
 from dreamzero_ros.model.cache import BranchCache
 from dreamzero_ros.model.device import current
-from dreamzero_ros.model.loading import fill
+from dreamzero_ros.model.loading import WeightMarks, fill
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.model.transformer import Transformer
@@ -25,18 +24,18 @@ def install(
     device: torch.device,
     plan: RunPlan,
     encoders: bool = True,
-) -> Tensor:
-    """Give a skeleton its weights and kernels. Returns samples of the weights, as `fill` does."""
+) -> WeightMarks:
+    """Give a skeleton its weights and kernels."""
     if device.type == "cuda" and plan.memory.offload:
         close_allocator_gaps()
     with current(device):
-        samples = fill(networks, tensors, device, plan.memory, encoders)
+        marks = fill(networks, tensors, device, plan.memory, encoders)
         torch.cuda.empty_cache()  # Frees what the largest tensors took on their way.
     if plan.attention == "sage":
         networks.transformer.use_attention(sage_attention)
     if plan.compile != "none":
         compile_networks(networks, plan.memory.weights)
-    return samples
+    return marks
 
 
 def new_runner(

@@ -23,6 +23,8 @@ from dreamzero_ros.engine.tokens import authorizes
 from dreamzero_ros.policy import Policy
 from dreamzero_ros.policy.warmup import meet_every_shape
 from dreamzero_ros.schema import Sampling
+from dreamzero_ros.schema.fingerprints import digest
+from dreamzero_ros.schema.parameters import changed
 from dreamzero_ros.serving.connection import Connection
 from dreamzero_ros.serving.conversation import Conversation, Service
 from dreamzero_ros.serving.health import STUCK_AFTER, Health
@@ -53,6 +55,7 @@ class Server:
             "layout": policy.stitcher.layout,
             "max_sessions": policy.slots.capacity,
             "plan": asdict(policy.plan.summary),
+            "fingerprint": digest(policy.digest, repr(changed(sampling, Sampling))),
         }
         self._service = Service(
             policy, sampling, self.scheduler, self._video_thread, self._metadata, wrap_actions

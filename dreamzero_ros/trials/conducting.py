@@ -28,13 +28,20 @@ class Robot(Protocol):
     def idle(self) -> None:
         """Take what messages have come, pausing briefly if none has."""
 
-    def parameters(self) -> dict[str, Value]: ...
+    def parameters(self) -> dict[str, Value]:
+        """The nodes' own parameters, whatever has been applied."""
 
     def apply(self, settings: Mapping[str, Value]) -> None:
-        """Set parameters, and wait until the policy is ready with them."""
+        """Put settings in place of the last ones, and wait until the policy is ready with them.
 
-    def restore(self, settings: Mapping[str, Value]) -> None:
-        """Set parameters in haste, even after a signal."""
+        They last only as long as this process.
+        """
+
+    def fingerprints(self) -> dict[str, str]:
+        """Those of the weights and profiles in use. Raises if what was applied has been lost."""
+
+    def release(self) -> None:
+        """Give the nodes their own settings back in haste, even after a signal."""
 
     def announce(self, notice: TrialNotice) -> None: ...
 
@@ -83,26 +90,30 @@ class Conductor:
                 if trial := results.next_trial():
                     self._try(trial)
                     self._check_headway()
-                elif self._allowed("That was the last trial. [t] show the table", "t", None):
+                    continue
+                self._release()
+                if self._allowed("That was the last trial. [t] show the table", "t", None):
                     return
         finally:
-            with suppress(DreamZeroError):  # The nodes may be gone.
-                self._robot.restore({name: results.parameters[name] for name in SETTINGS})
+            self._release()
+
+    def _release(self) -> None:
+        with suppress(DreamZeroError):  # The nodes may be gone. If not, their lease will lapse.
+            self._robot.release()
 
     def _check_set_up(self) -> None:
-        parameters = self._robot.parameters()
+        usual = self._robot.parameters()
         if not self._console.attended:
-            if not parameters["simulated"]:
+            if not usual["simulated"]:
                 raise DreamZeroError("--unattended arms the robot, so it needs simulated:=true")
             if not self._robot.has_judge():
                 raise DreamZeroError("--unattended needs a publisher on dreamzero/verdict")
-        results = self._results
-        results.note_parameters(parameters)
-        results.save(self._folder)
-        usual = results.parameters
+        self._results.note_parameters(usual)
         special = [f"{n}:={usual[n]}" for n, own in SETTINGS.items() if usual[n] != own.default]
         self._console.say(f"Variants start from {listing(special) if special else 'the defaults'}.")
-        if not parameters["record"]:
+        if (fastest := max(self._speeds(usual))) > (own_speed := float(usual["speed_scale"])):
+            self._console.say(f"The plan raises speed_scale from {own_speed:g} to {fastest:g}.")
+        if not usual["record"]:
             self._console.say("The policy node has no record:=DIR, so there will be no review.")
 
     def _try_each_variant(self) -> None:
@@ -113,6 +124,7 @@ class Conductor:
                 self._apply(variant)
             except DreamZeroError as error:
                 raise DreamZeroError(f"the variant {variant} cannot run: {error}") from error
+        self._results.save(self._folder)
 
     def _judge_leftover(self) -> None:
         """Ask about a run that had ended, and had no verdict yet, when the last process did."""
@@ -143,7 +155,9 @@ class Conductor:
         if self._results.plan.home:
             if not self._allowed("Stand clear. [h] send the arm home", _HOME_KEY, trial):
                 return False
-            self._apply(next(iter(self._results.plan.variants)))  # Or its speed would tell.
+            own = self._robot.parameters()
+            # The same for every variant, or it would tell which one is next.
+            self._robot.apply({"speed_scale": min(float(own["speed_scale"]), *self._speeds(own))})
             self._robot.go_home(self._stop_key)
         self._announce("prepare", trial)
         self._apply(trial.variant)
@@ -152,6 +166,7 @@ class Conductor:
         return self._allowed(f"{scene}, and stand clear. [a] arm and start", _ARM_KEY, trial)
 
     def _perform(self, trial: Trial) -> Attempt:
+        self._check_in_effect(trial.variant)  # The prompt may have been open for long.
         attempts = self._results.attempts
         began = datetime.now().astimezone().isoformat(timespec="seconds")
         attempt = Attempt(trial=trial.number, began=began)
@@ -178,7 +193,19 @@ class Conductor:
         self._console.say(f"Ended after {attempt.seconds:.1f} s by {attempt.ended_by}.")
         if not attempt.executed:
             self._console.say("No chunk was executed.")
+        if not attempt.fault:
+            self._check_attempt(attempt, trial.variant)
         return attempt
+
+    def _check_attempt(self, attempt: Attempt, variant: str) -> None:
+        """Make it void if it ran otherwise. A server that was restarted shows only in a call."""
+        try:
+            self._check_in_effect(variant)
+        except DreamZeroError as error:
+            attempt.judge = "rule"
+            attempt.note = str(error)[:MAX_NOTE_LENGTH]
+            self._keep(attempt)
+            raise
 
     def _on_start(self, trial: Trial, attempt: Attempt, episode_id: int) -> None:
         self._robot.take_verdicts()  # They are about an earlier trial.
@@ -237,9 +264,17 @@ class Conductor:
         return True
 
     def _apply(self, variant: str) -> None:
-        results = self._results
-        results.note_parameters(self._robot.parameters())  # The nodes may have been restarted.
-        self._robot.apply(results.plan.settings_of(variant, results.parameters))
+        self._robot.apply(self._results.plan.settings_of(variant))
+        self._check_in_effect(variant)
+
+    def _check_in_effect(self, variant: str) -> None:
+        """The nodes or a server may have been restarted, or set otherwise, at any time."""
+        self._results.note_parameters(self._robot.parameters())
+        self._results.note_fingerprints(variant, self._robot.fingerprints())
+
+    def _speeds(self, own: Mapping[str, Value]) -> list[float]:
+        variants = self._results.plan.variants.values()
+        return [float(variant.get("speed_scale", own["speed_scale"])) for variant in variants]
 
     def _announce(
         self, phase: Literal["prepare", "start", "verdict"], trial: Trial, **facts: object

@@ -111,12 +111,11 @@ class TrialPlan(Section):
             raise ValueError(f"trials comes to {total} in all; a plan may have {MAX_TRIALS}")
         return self
 
-    def settings_of(self, variant: str, usual: Mapping[str, Value]) -> dict[str, Value]:
-        """All of `SETTINGS` for a variant. What it does not set stays as in `usual`."""
+    def settings_of(self, variant: str) -> dict[str, Value]:
+        """What a variant changes. All else stays as the nodes have it."""
         own = self.variants[variant]
         cleared = [_DISPLACES[name] for name in own if name in _DISPLACES]
-        defaults = {name: SETTINGS[name].default for name in cleared}
-        return {name: usual[name] for name in SETTINGS} | defaults | own
+        return {name: SETTINGS[name].default for name in cleared} | own
 
 
 def load_plan(path: Path) -> TrialPlan:

@@ -13,14 +13,18 @@ from pydantic import BaseModel, ValidationError, model_validator
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.files import replacing
+from dreamzero_ros.schema.fingerprints import WEIGHTS
 from dreamzero_ros.schema.options import LoadingOptions
 from dreamzero_ros.schema.parameters import Value, parameters_of
 from dreamzero_ros.schema.trial import Grade
-from dreamzero_ros.trials.plan import TrialPlan
+from dreamzero_ros.trials.plan import SETTINGS, TrialPlan
 
 FILE_NAME = "results.json"
 
-_SET_UP = ("robot", "simulated", *parameters_of(LoadingOptions))
+_PLACES = ("robot", "checkpoint", "revision", "base", "tokenizer", "server")
+"""The parameters that say where something is. They count only where fingerprints are lacking."""
+_SETTINGS = [name for name in SETTINGS if name != "token_file"]
+_SET_UP = ("robot", "simulated", *parameters_of(LoadingOptions), *_SETTINGS)
 """The parameters that must not change within one plan's trials."""
 
 
@@ -71,6 +75,8 @@ class Results(BaseModel):
     order: list[Trial]
     parameters: dict[str, Value] = {}
     """The nodes' parameters before the first trial. Variants differ from these."""
+    fingerprints: dict[str, dict[str, str]] = {}
+    """For each variant, those of the weights and the profiles that it runs with."""
     attempts: list[Attempt] = []
 
     @model_validator(mode="before")
@@ -111,19 +117,33 @@ class Results(BaseModel):
         return next((trial for trial in self.order if trial.number not in counted), None)
 
     def note_parameters(self, parameters: Mapping[str, Value]) -> None:
-        """Keep the nodes' parameters the first time, and later refuse another model or robot."""
-        self.parameters = self.parameters or dict(parameters)
-        before = self.parameters
-        differing = [
-            name for name in _SET_UP if name in before and before[name] != parameters[name]
-        ]
-        if differing and not self.attempts:
+        """Keep the nodes' own parameters until the first attempt, and then refuse others."""
+        if not self.attempts:
             self.parameters = dict(parameters)
-        elif differing:
-            values = listing(f"{name}:={before[name]}" for name in differing)
+        before = self.parameters
+        compared = [n for n in _SET_UP if n in before and not (n in _PLACES and self.verifiable)]
+        if differing := [name for name in compared if before[name] != parameters[name]]:
+            then, now = (listing(f"{n}:={v[n]}" for n in differing) for v in (before, parameters))
             raise DreamZeroError(
-                f"these trials began with {values}; start the nodes so, or give another --out"
+                f"these trials began with {then}, and the nodes have {now}; "
+                "set them as they were, or give another --out"
             )
+
+    def note_fingerprints(self, variant: str, fingerprints: Mapping[str, str]) -> None:
+        """Keep a variant's fingerprints until the first attempt, and then refuse others."""
+        before = self.fingerprints.get(variant, {}) if self.attempts else {}
+        if differing := [name for name in before if before[name] != fingerprints.get(name)]:
+            raise DreamZeroError(
+                f"the {listing(differing)} changed after these trials began; "
+                "start the nodes with what they had then, or give another --out"
+            )
+        self.fingerprints[variant] = dict(fingerprints)
+
+    @property
+    def verifiable(self) -> bool:
+        """Whether it can be told that a run goes on with the weights of its earlier attempts."""
+        known = (self.fingerprints.get(name, {}).get(WEIGHTS) for name in self.plan.variants)
+        return not self.attempts or all(known)
 
     def save(self, folder: Path) -> None:
         with replacing(folder / FILE_NAME) as draft:

@@ -16,7 +16,8 @@ import pytest
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from dreamzero_ros.msg import MotionStatus
-from rcl_interfaces.srv import GetParameters
+from rcl_interfaces.srv import GetParameters, SetParameters
+from rclpy.parameter import Parameter, parameter_value_to_python
 
 from dreamzero_ros import demo
 from dreamzero_ros.episodes.story import open_story
@@ -73,6 +74,17 @@ def attempts(folder):
     return json.loads((folder / "plan_results" / "results.json").read_text())["attempts"]
 
 
+def parameter(world, node, name):
+    request = GetParameters.Request(names=[name])
+    (value,) = world.call(f"{node}/get_parameters", GetParameters, request).values
+    return parameter_value_to_python(value)
+
+
+def refusal_to_set(world, node, name, value):
+    request = SetParameters.Request(parameters=[Parameter(name, value=value).to_parameter_msg()])
+    return world.call(f"{node}/set_parameters", SetParameters, request).results[0].reason
+
+
 class Terminal:
     """A command in a pseudo-terminal of its own, as under ssh."""
 
@@ -126,10 +138,7 @@ def test_a_plan_runs_with_homing_between_its_trials_and_is_recorded(world, tmp_p
     assert process.returncode == 0, printed
     assert [(a["verdict"], a["judge"]) for a in attempts(tmp_path)] == [("success", "topic")] * 2
     assert "could be chance" in printed
-    request = GetParameters.Request(names=["guidance"])
-    assert (
-        world.call("dreamzero/get_parameters", GetParameters, request).values[0].double_value == 5
-    )
+    assert parameter(world, "dreamzero", "guidance") == 5
     assert world.log.count("loading and warming up") == 1
 
     (path,) = (world.folder / "recordings").glob("*.mcap")
@@ -161,6 +170,10 @@ def test_a_plan_runs_with_homing_between_its_trials_and_is_recorded(world, tmp_p
 def test_the_arm_stops_for_a_key_ctrl_c_a_closed_terminal_and_a_kill(world, tmp_path):
     line = command(world, tmp_path, "  blind: {black_views: all, speed_scale: 0.2}\n")
 
+    def settings():
+        black_views = parameter(world, "dreamzero", "black_views")
+        return black_views, parameter(world, "dreamzero_motion", "speed_scale")
+
     def wait_for_stop(state, words):
         world.wait(
             lambda: world.statuses[-1].state not in (MotionStatus.HOLDING, MotionStatus.MOVING)
@@ -173,6 +186,7 @@ def test_the_arm_stops_for_a_key_ctrl_c_a_closed_terminal_and_a_kill(world, tmp_
     terminal.type("\x03")
     wait_for_stop(MotionStatus.DISARMED, "a stop was requested")
     world.wait(lambda: terminal.process.poll() == 3)
+    assert settings() == ("", 1)
     terminal.close()
 
     terminal = Terminal(world, line)
@@ -183,9 +197,12 @@ def test_the_arm_stops_for_a_key_ctrl_c_a_closed_terminal_and_a_kill(world, tmp_
 
     terminal = Terminal(world, line)
     terminal.start_trial()
+    assert settings() == ("all", 0.2)
+    assert "quit it first" in refusal_to_set(world, "dreamzero_motion", "speed_scale", 0.1)
     terminal.process.kill()
     wait_for_stop(MotionStatus.FAULT, "called keep_alive")
     terminal.close()
+    world.wait(lambda: settings() == ("", 1), every=0.2)
 
     terminal = Terminal(world, line)
     terminal.start_trial()

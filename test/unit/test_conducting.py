@@ -32,9 +32,11 @@ class Killed(BaseException):
 class NotedRobot:
     """Its detector, if it has one, says that only `alpha` succeeds."""
 
-    def __init__(self, detector=False):
-        self.values = {name: parameter.default for name, parameter in SETTINGS.items()}
-        self.values |= {"simulated": True, "record": ""}
+    def __init__(self, detector=False, weights="first", **launched):
+        self.own = {name: parameter.default for name, parameter in SETTINGS.items()}
+        self.own |= {"simulated": True, "record": "", "checkpoint": "run"} | launched
+        self.leased = {}
+        self.loaded = {"weights": weights, "profile": "usual"}
         self.detector = detector
         self.done = []
         self.verdicts = []
@@ -44,13 +46,21 @@ class NotedRobot:
     def idle(self):
         pass
 
+    @property
+    def values(self):
+        return self.own | self.leased
+
     def parameters(self):
-        return dict(self.values)
+        return dict(self.own)
 
     def apply(self, settings):
-        self.values |= settings
+        self.leased = settings
 
-    restore = apply
+    def fingerprints(self):
+        return dict(self.loaded)
+
+    def release(self):
+        self.leased = {}
 
     def announce(self, notice):
         assert bool(notice.variant) == (notice.phase == "verdict")
@@ -129,7 +139,7 @@ def test_each_trial_is_homed_armed_by_a_key_and_marked_without_naming_its_varian
     assert results.attempts[1].note == "bumped"
     variants = [results.trial_of(attempt).variant for attempt in results.attempts]
     assert robot.done[1::2] == [("run", 5 if name == "alpha" else 1) for name in variants]
-    assert robot.done[::2] == [("home", 1)] * 5
+    assert robot.done[::2] == [("home", 0.5)] * 5
     assert not any(word in seen for word in ("alpha", "omega", "guidance"))
     assert robot.values == NotedRobot().values
     assert seen.count("Warning: the recording has ended") == 4
@@ -170,7 +180,7 @@ def test_a_kill_after_any_save_loses_no_result_and_counts_none_twice(tmp_path, m
         monkeypatch.setattr(Results, "save", save_and_die)
         (folder := tmp_path / str(fatal)).mkdir()
         robot = NotedRobot(detector=True)
-        robot.restore = lambda _: None  # A kill leaves the nodes with the last variant.
+        robot.release = lambda: None  # A kill does not get that far.
         with pytest.raises(Killed):
             conduct(folder, robot, None)
         before = read_results(folder, PLAN).counted()
@@ -182,9 +192,59 @@ def test_a_kill_after_any_save_loses_no_result_and_counts_none_twice(tmp_path, m
         assert [pair for pair in outcomes(results) if pair[1] != "void"] == expected
 
 
+def test_only_a_variant_changes_the_speed_that_the_nodes_were_launched_with(tmp_path):
+    conduct(tmp_path, NotedRobot(), "q")
+    robot = NotedRobot(detector=True, speed_scale=0.2)
+    speeds = set()
+    perform = robot.perform
+    robot.perform = lambda *given: speeds.add(robot.values["speed_scale"]) or perform(*given)
+    _, seen = conduct(tmp_path, robot, None)
+    assert (speeds, set(robot.done[::2])) == ({0.2, 0.5}, {("home", 0.2)})
+    assert "The plan raises speed_scale from 0.2 to 0.5" in seen
+    assert robot.values["speed_scale"] == 0.2
+
+
+@pytest.mark.parametrize(
+    ("first", "launched", "words"),
+    [
+        ("first", {"speed_scale": 0.2}, "began with speed_scale:=1.0, and the nodes have .*0.2"),
+        ("first", {"black_views": "all"}, "the nodes have black_views:=all"),
+        ("first", {"weights": "newer"}, "the weights changed"),
+        ("", {"weights": "", "server": "ws://localhost:1"}, "have server:=ws://localhost:1"),
+    ],
+)
+def test_a_run_does_not_resume_with_other_settings_or_weights(tmp_path, first, launched, words):
+    conduct(tmp_path, NotedRobot(weights=first), [*"has", "", "q"])
+    robot = NotedRobot(**launched)
+    with pytest.raises(DreamZeroError, match=words):
+        conduct(tmp_path, robot, "ha")
+    assert (robot.done, robot.leased) == ([], {})
+
+
+def test_a_run_resumes_with_its_weights_in_another_place_but_not_with_another_profile(tmp_path):
+    conduct(tmp_path, NotedRobot(), [*"has", "", "q"])
+    robot = NotedRobot(checkpoint="moved")
+    results, _ = conduct(tmp_path, robot, [*"haf", "", "q"])
+    assert outcomes(results) == [(1, "success"), (2, "failure")]
+    robot.loaded["profile"] = "edited"
+    with pytest.raises(DreamZeroError, match="the profile changed"):
+        conduct(tmp_path, robot, "ha")
+
+
+def test_a_trial_whose_server_turns_out_to_have_other_weights_is_void(tmp_path):
+    robot = NotedRobot()
+    perform = robot.perform
+    robot.perform = lambda *given: robot.loaded.update(weights="other") or perform(*given)
+    conduct(tmp_path, robot, "haq")
+    results, seen = conduct(tmp_path, NotedRobot(), "q")
+    assert outcomes(results) == [(1, "void")]
+    assert "the weights changed" in results.attempts[0].note
+    assert "has no verdict yet" not in seen
+
+
 def test_with_nobody_attending_only_a_simulated_robot_is_armed(tmp_path):
     robot = NotedRobot()
-    robot.values["simulated"] = False
+    robot.own["simulated"] = False
     with pytest.raises(DreamZeroError, match="needs simulated:=true"):
         conduct(tmp_path, robot, None)
     assert robot.done == []

@@ -75,11 +75,10 @@ def test_a_mistake_is_named(tmp_path, old, new, words):
 
 def test_a_variant_displaces_the_usual_schedule_and_another_servers_token(tmp_path):
     plan = loaded(tmp_path, PLAN + "  other: {server: 'ws://localhost:1', black_views: [a, b]}\n")
-    usual = DEFAULTS | {"steps": "all", "server": "ws://localhost:2", "token_file": "secret"}
-    assert plan.settings_of("usual", usual) == usual
-    assert plan.settings_of("fast", usual)["steps"] == ""
+    assert plan.settings_of("usual") == {}
+    assert plan.settings_of("fast")["steps"] == ""
     changes = {"server": "ws://localhost:1", "token_file": "", "black_views": "a,b"}
-    assert plan.settings_of("other", usual) == usual | changes
+    assert plan.settings_of("other") == changes
 
 
 def test_each_scene_has_every_variant_in_an_order_that_follows_the_seed(tmp_path):

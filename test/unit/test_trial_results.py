@@ -102,6 +102,7 @@ def test_the_times_of_format_1_are_kept_and_not_taken_for_latencies(tmp_path):
 def test_results_of_format_2_name_the_plan_and_the_age_of_the_images(tmp_path, capsys):
     shutil.copy(FORMATS / "trial-results-2.json", tmp_path / "results.json")
     assert main(["trials", str(FORMATS / "plan-1-fastest.yaml"), "--out", str(tmp_path)]) == 0
+    assert read_results(tmp_path, load_plan(FORMATS / "plan-1-fastest.yaml")).verifiable
     assert "The model's plan in fastest: resident, exact." in capsys.readouterr().out
     for row in rows_of(tmp_path / "summary.csv") + rows_of(tmp_path / "trials.csv"):
         assert row["model_plan"] == "resident, exact"
@@ -110,17 +111,26 @@ def test_results_of_format_2_name_the_plan_and_the_age_of_the_images(tmp_path, c
 
 def test_results_do_not_go_on_under_another_plan_model_or_process(tmp_path):
     results = judged(a="sv")
-    results.note_parameters({"checkpoint": "one", "guidance": 5.0})
+    results.parameters = {"checkpoint": "one", "guidance": 5.0}
     results.save(tmp_path)
     assert read_results(tmp_path, results.plan) == results
     with pytest.raises(DreamZeroError, match="time_limit changed"):
         read_results(tmp_path, results.plan.model_copy(update={"time_limit": 5}))
     with pytest.raises(DreamZeroError, match="began with checkpoint:=one"):
         results.note_parameters({"checkpoint": "two", "guidance": 5.0})
-    results.note_parameters({"checkpoint": "one", "guidance": 1.0})  # As a kill leaves the node.
-    assert results.parameters["guidance"] == 5
     with claimed(tmp_path), pytest.raises(DreamZeroError, match="is using"), claimed(tmp_path):
         pass
+
+
+def test_results_whose_weights_are_unknown_resume_only_on_the_users_word(tmp_path, capsys):
+    content = json.loads((FORMATS / "trial-results-1.json").read_text())
+    del content["attempts"][-1]
+    (tmp_path / "results.json").write_text(json.dumps(content))
+    command = ["trials", str(FORMATS / "plan-1.yaml"), "--out"]
+    assert main([*command, str(tmp_path)]) == 1
+    assert "add --unchanged" in capsys.readouterr().err
+    assert main([*command, str(tmp_path / "new"), "--unchanged"]) == 1
+    assert "has no effect" in capsys.readouterr().err
 
 
 def test_before_the_first_attempt_the_model_may_still_change():

@@ -12,18 +12,26 @@ from typing import Any
 
 import rclpy
 from rcl_interfaces.msg import SetParametersResult
+from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.clock import Clock, ClockType
+from rclpy.exceptions import ParameterException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.parameter import Parameter, parameter_value_to_python
 from rclpy.qos import QoSProfile
 from rclpy.signals import SignalHandlerOptions
+from std_srvs.srv import Trigger
 
-from dreamzero_ros.nodes.support import parameters
+from dreamzero_ros.engine.tokens import check_pairing
+from dreamzero_ros.nodes.support import names, parameters
 from dreamzero_ros.nodes.support.diagnostics import WARN, Diagnostics
+from dreamzero_ros.nodes.support.lease import Lease
 from dreamzero_ros.nodes.support.subscriptions import QUIET_PUBLISHER
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.fingerprints import NodeSetUp
 from dreamzero_ros.schema.heap import frozen_heap
-from dreamzero_ros.schema.parameters import parameters_of
+from dreamzero_ros.schema.parameters import Value, parameters_of
 
 _WIND_DOWN_SECONDS = 4.0
 
@@ -49,10 +57,12 @@ class ManagedNode(LifecycleNode):
         self.crashed = False
         self.failure = ""
         """Why the last transition failed."""
+        self.lease = Lease(self._set_for_lease)
+        self._leasing = False
         parameters.declare(self, self._table)
         self.add_on_set_parameters_callback(self._on_set_parameters)
         self.diagnostics = Diagnostics(self)
-        self.create_timer(0.5, self._report_unconfigured, clock=self._steady_clock)
+        self.create_timer(0.5, self._look_after_itself, clock=self._steady_clock)
 
     @property
     def active(self) -> bool:
@@ -75,6 +85,10 @@ class ManagedNode(LifecycleNode):
     def adjust(self, values: Mapping[str, Any]) -> None:
         """Go on with these values of all parameters, or refuse them with a DreamZeroError."""
         raise NotImplementedError
+
+    def fingerprints(self) -> dict[str, str]:
+        """Those of what the configured node has loaded, by the names in `schema.fingerprints`."""
+        return {}
 
     def busy(self) -> bool:
         """Whether the process must live on for now, although it was deactivated."""
@@ -167,6 +181,8 @@ class ManagedNode(LifecycleNode):
     def _configure_and_freeze(self, stack: ExitStack) -> None:
         stack.callback(gc.collect)  # Last of all, so that cleaning up gives a model's memory back.
         self.configure(stack)
+        if self.adjustable:
+            self._offer_lease(stack)
         gc.collect()
         stack.enter_context(frozen_heap())
 
@@ -182,15 +198,62 @@ class ManagedNode(LifecycleNode):
             self.get_logger().error(self.failure if known else traceback.format_exc())
             return None
 
-    def _report_unconfigured(self) -> None:
+    def _look_after_itself(self) -> None:
+        if self.lease.settings and self.lease.expire(self._settings_now(), time.monotonic()):
+            self.get_logger().warning("`dreamzero trials` fell silent, so its settings have ended")
         if self._configured is None and self._table:  # The doctor has nothing to configure.
             self.diagnostics.update(WARN, f"unconfigured. {self.failure}".strip())
 
+    def _offer_lease(self, stack: ExitStack) -> None:
+        name = f"~/{names.LEASE_SETTINGS}"
+        service = self.create_service(SetParametersAtomically, name, self._on_lease)
+        stack.callback(self.destroy_service, service)
+        self.serve(Trigger, f"~/{names.RENEW_LEASE}", self._renew_lease, stack)
+
+    def _settings_now(self) -> dict[str, Value]:
+        return {name: self.get_parameter(name).value for name in self.adjustable}
+
+    def _on_lease(self, request: Any, response: Any) -> Any:
+        wanted = {each.name: parameter_value_to_python(each.value) for each in request.parameters}
+        current = self._settings_now()
+        try:
+            if not wanted.keys() <= current.keys():
+                raise DreamZeroError(f"only {listing(current, 20)} can be leased")
+            check_pairing(current | self.lease.own, wanted)
+            self.lease.grant(current, wanted, time.monotonic())
+            response.result.successful = True
+        except DreamZeroError as error:
+            response.result.reason = str(error)
+        return response
+
+    def _renew_lease(self) -> str:
+        lease = self.lease
+        lease.renew(time.monotonic())
+        own = self.parameter_values() | lease.own
+        set_up = NodeSetUp(own=own, leased=lease.settings, fingerprints=self.fingerprints())
+        return set_up.model_dump_json()
+
+    def _set_for_lease(self, values: Mapping[str, Value]) -> None:
+        self._leasing = True
+        try:
+            changes = [Parameter(name, value=value) for name, value in values.items()]
+            result = self.set_parameters_atomically(changes)
+        except ParameterException as error:
+            raise DreamZeroError(str(error)) from error
+        finally:
+            self._leasing = False
+        if not result.successful:
+            raise DreamZeroError(result.reason)
+
     def _on_set_parameters(self, changes: Sequence[Any]) -> SetParametersResult:
-        if self._configured is None:
-            return SetParametersResult(successful=True)
         values = {parameter.name: parameter.value for parameter in changes}
         try:
+            # The lease's end would undo the change, and might raise the speed again.
+            if self.lease.settings and not self._leasing:
+                raise DreamZeroError("`dreamzero trials` has set a variant; quit it first")
+            check_pairing(self.parameter_values(), values)
+            if self._configured is None:
+                return SetParametersResult(successful=True)
             if not all(name in self.adjustable for name in values):
                 raise DreamZeroError(
                     "it is read when the node configures; deactivate and clean up first"

@@ -26,3 +26,7 @@ KEEP_ALIVE = "dreamzero/keep_alive"
 RESET = "dreamzero/reset"
 EXECUTE_INSTRUCTION = "dreamzero/execute_instruction"
 DIAGNOSTICS = "diagnostics"
+
+# Each node has these under its own name.
+LEASE_SETTINGS = "lease_settings"
+RENEW_LEASE = "renew_lease"
