@@ -57,7 +57,6 @@ def run(arguments: argparse.Namespace) -> int:
         with claimed(folder):
             results = read_results(folder, plan)
             if results.next_trial():
-                _check_verifiable(results, arguments.unchanged)
                 _conduct(results, folder, arguments)
         if results.next_trial():  # The table would end the blinding.
             done = f"{len(results.counted())} of {len(results.order)}"
@@ -67,17 +66,6 @@ def run(arguments: argparse.Namespace) -> int:
     write_csv_files(results, folder)
     print(f"\n{table(results)}\nWrote {folder / SUMMARY_FILE} and {folder / TRIALS_FILE}")
     return 0
-
-
-def _check_verifiable(results: "Results", unchanged: bool) -> None:
-    if unchanged and results.verifiable:
-        raise DreamZeroError("these trials need no --unchanged, so it has no effect; leave it out")
-    if not (unchanged or results.verifiable):
-        raise DreamZeroError(
-            "it cannot be told whether the weights are those of the earlier attempts, which ran on "
-            "another maker's server or an earlier release; if they and the profile are the same, "
-            "add --unchanged, or else give another --out"
-        )
 
 
 def _conduct(results: "Results", folder: Path, arguments: argparse.Namespace) -> None:
@@ -91,4 +79,4 @@ def _conduct(results: "Results", folder: Path, arguments: argparse.Namespace) ->
         console = Console(None if arguments.unattended else sys.stdin.fileno(), stack)
         console.say("Waiting for the policy and motion nodes...")
         with connected(node_arguments(arguments), console.check, console.attended) as robot:
-            Conductor(results, folder, robot, console).run()
+            Conductor(results, folder, robot, console).run(arguments.unchanged)

@@ -79,10 +79,11 @@ class Conductor:
         """The first verdict on the topic since the trial's start, with its note."""
         self._complained = False
 
-    def run(self) -> None:
+    def run(self, unchanged: bool = False) -> None:
         """Run to the plan's end. Raises `Leaving` if the operator quits before that."""
         results = self._results
         self._check_set_up()
+        results.check_resumable(unchanged)
         try:
             self._try_each_variant()
             self._judge_leftover()

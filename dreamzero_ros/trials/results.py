@@ -145,6 +145,17 @@ class Results(BaseModel):
         known = (self.fingerprints.get(name, {}).get(WEIGHTS) for name in self.plan.variants)
         return not self.attempts or all(known)
 
+    def check_resumable(self, unchanged: bool) -> None:
+        """`unchanged` is the user's word for what cannot be verified."""
+        if unchanged and self.verifiable:
+            raise DreamZeroError("these trials need no --unchanged, so it has no effect; remove it")
+        if not (unchanged or self.verifiable):
+            raise DreamZeroError(
+                "it cannot be told whether the weights are those of the earlier attempts, which "
+                "ran on another maker's server or an earlier release; if they and the profile are "
+                "the same, add --unchanged, or else give another --out"
+            )
+
     def save(self, folder: Path) -> None:
         with replacing(folder / FILE_NAME) as draft:
             draft.write_text(self.model_dump_json(indent=1) + "\n", "utf-8")

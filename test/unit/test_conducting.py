@@ -114,10 +114,10 @@ class Operator:
         return next(self._answers)
 
 
-def conduct(folder, robot, answers):
+def conduct(folder, robot, answers, unchanged=False):
     operator = Operator(answers)
     with suppress(Leaving):
-        Conductor(read_results(folder, PLAN), folder, robot, operator).run()
+        Conductor(read_results(folder, PLAN), folder, robot, operator).run(unchanged)
     return read_results(folder, PLAN), operator.seen
 
 
@@ -229,6 +229,17 @@ def test_a_run_resumes_with_its_weights_in_another_place_but_not_with_another_pr
     robot.loaded["profile"] = "edited"
     with pytest.raises(DreamZeroError, match="the profile changed"):
         conduct(tmp_path, robot, "ha")
+
+
+def test_a_run_whose_weights_are_unknown_resumes_only_on_the_users_word(tmp_path):
+    robot = NotedRobot(weights="")
+    with pytest.raises(DreamZeroError, match="has no effect"):
+        conduct(tmp_path, robot, "q", unchanged=True)
+    conduct(tmp_path, robot, [*"has", "", *"haf", "", "q"])
+    with pytest.raises(DreamZeroError, match="add --unchanged"):
+        conduct(tmp_path, robot, "q")
+    results, _ = conduct(tmp_path, robot, [*"has", "", "q"], unchanged=True)
+    assert len(results.counted()) == 3
 
 
 def test_a_trial_whose_server_turns_out_to_have_other_weights_is_void(tmp_path):

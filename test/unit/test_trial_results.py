@@ -122,17 +122,6 @@ def test_results_do_not_go_on_under_another_plan_model_or_process(tmp_path):
         pass
 
 
-def test_results_whose_weights_are_unknown_resume_only_on_the_users_word(tmp_path, capsys):
-    content = json.loads((FORMATS / "trial-results-1.json").read_text())
-    del content["attempts"][-1]
-    (tmp_path / "results.json").write_text(json.dumps(content))
-    command = ["trials", str(FORMATS / "plan-1.yaml"), "--out"]
-    assert main([*command, str(tmp_path)]) == 1
-    assert "add --unchanged" in capsys.readouterr().err
-    assert main([*command, str(tmp_path / "new"), "--unchanged"]) == 1
-    assert "has no effect" in capsys.readouterr().err
-
-
 def test_before_the_first_attempt_the_model_may_still_change():
     results = Results.begin(judged(a="s").plan)
     for checkpoint in ("one", "two"):
