@@ -130,7 +130,8 @@ def test_pictures_are_turned_and_sized_as_the_model_would_see_them(tmp_path):
     messages = teleoperated(4)
     for _, message, _ in (entry for entry in messages if entry[0] == TOPICS[2]):
         message.data[: len(message.data) // 2] = 250
-    cameras = dict(zip(CAMERAS, [*TOPICS[:2], {"topic": TOPICS[2], "rotate": 180}], strict=True))
+    wrist = {"topic": TOPICS[2], "rotate": 180, "grey": True}
+    cameras = dict(zip(CAMERAS, [*TOPICS[:2], wrist], strict=True))
     (tmp_path / "robot.yaml").write_text(profile_text(cameras=cameras))
     exported = Exported.of(tmp_path, messages, "--size", "64x36", robot=tmp_path / "robot.yaml")
     picture = exported.pictures(CAMERAS[2])[0]
