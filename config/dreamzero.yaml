@@ -96,5 +96,5 @@
     # Slows all motion, for first trials
     speed_scale: 1.0
 
-    # Whether a test or demo checkpoint may move this robot
+    # Whether it may run a test checkpoint, or without a floor
     simulated: false

@@ -147,7 +147,7 @@ class Survey:
             track.add_arrival(stamp_of(message.header.stamp), now)
 
     def _add_picture(self, topic: str, message: Any, now: int) -> Track:
-        track = self.cameras.setdefault(topic, Track(colour=ColourCheck(not self._recorded)))
+        track = self.cameras.setdefault(topic, Track(colour=ColourCheck(not self.recorded)))
         try:
             track.add_picture(message, now)
             positions = self._positions_when_taken(message, now)

@@ -46,6 +46,12 @@ class Homing:
     def under_way(self) -> bool:
         return self._plan is not None and not self.ended
 
+    @property
+    def left_closed(self) -> list[str]:
+        """The joints of the grippers that are open at home, and were not asked to let go."""
+        grippers = (logic for logic in self._execution.grippers if logic.gripper.home == "open")
+        return [logic.gripper.joint for logic in grippers if logic.closure]
+
     def give_up(self, why: str) -> None:
         """End the request, unless it has ended. Braking is left to the caller."""
         if not self.ended:

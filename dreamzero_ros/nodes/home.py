@@ -12,6 +12,7 @@ from std_srvs.srv import Trigger
 from dreamzero_ros.motion.homing import Homing
 from dreamzero_ros.nodes.support import names
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.reports import LEFT_CLOSED
 
 
 class HomeService:
@@ -33,17 +34,18 @@ class HomeService:
         self._waiting = [(homing, ended) for homing, ended in waiting if not homing.ended]
         for homing, ended in waiting:
             if homing.ended:
-                ended.set_result(homing.problem)
+                ended.set_result(None)
 
     async def _respond(self, release: bool, _: Any, response: Any) -> Any:
-        ended = Future()
         try:
             homing = self._begin(release)
         except DreamZeroError as error:
-            problem = str(error)
-        else:
-            self._waiting.append((homing, ended))
-            problem = await ended
-        response.success = not problem
-        response.message = problem or "the arm is home"
+            response.message = str(error)
+            return response
+        ended = Future()
+        self._waiting.append((homing, ended))
+        await ended
+        response.success = not homing.problem
+        closed = "".join(f". {joint}: {LEFT_CLOSED}" for joint in homing.left_closed)
+        response.message = homing.problem or f"the arm is home{closed}"
         return response

@@ -33,10 +33,12 @@ from dreamzero_ros.nodes.support.subscriptions import (
     PolledSubscription,
 )
 from dreamzero_ros.nodes.viz.obstacles import ObstacleMarkers
+from dreamzero_ros.robot.fingerprint import fingerprint_of
 from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.fingerprints import PROFILE
 from dreamzero_ros.schema.options import MOTION_SETTINGS, MotionNodeOptions
 from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.reports import MotionReport, MotionState
@@ -69,6 +71,7 @@ class MotionNode(ManagedNode):
     def configure(self, stack: ExitStack) -> None:
         self._options = from_values(MotionNodeOptions, self.parameter_values())
         profile = load_profile(self._options.robot)
+        self._profile_fingerprint = fingerprint_of(profile)
         background = stack.enter_context(ThreadPoolExecutor(1, "description"))
         supervisor = Supervisor(profile, self._options, self.diagnostics.warn, background)
         self._supervisor = supervisor
@@ -144,6 +147,9 @@ class MotionNode(ManagedNode):
         options = from_values(MotionNodeOptions, values)
         self._supervisor.set_options(options)
         self._options = options
+
+    def fingerprints(self) -> dict[str, str]:
+        return {PROFILE: self._profile_fingerprint}
 
     def busy(self) -> bool:
         return hasattr(self, "_supervisor") and not self._supervisor.at_rest(self._now())
@@ -269,6 +275,7 @@ class MotionNode(ManagedNode):
         for gripper in self._grippers.values():
             gripper.refresh()
         for problem in (
+            self.lease.problem,
             self._rivals.motion_node(),
             *(arm.outage() for arm in self._arms),
             *(gripper.outage() for gripper in self._grippers.values()),

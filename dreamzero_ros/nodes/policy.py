@@ -235,6 +235,12 @@ class PolicyNode(ManagedNode):
             observation, chunk = future.result()
             if chunk and self._observer.complete(capture):
                 self._publish(capture, observation, chunk, started)
+            elif (waited := time.monotonic() - started) > self._binding.profile.timeouts.chunk / 2:
+                # The motion node gives up first, and cannot know what was waited for.
+                source = self._settings.options.server or "the model"
+                self.diagnostics.warn(
+                    f"{source} did not answer in {waited:.1f} s; the chunk is dropped"
+                )
         self._announce()
         self._observe()
         self._look_ahead()

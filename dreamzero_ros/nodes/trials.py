@@ -27,7 +27,12 @@ from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.fingerprints import NodeSetUp
 from dreamzero_ros.schema.options import MOTION_SETTINGS, POLICY_SETTINGS
 from dreamzero_ros.schema.parameters import Value
-from dreamzero_ros.schema.reports import APPLYING_SETTINGS, RECORDING_ENDED, MotionState
+from dreamzero_ros.schema.reports import (
+    APPLYING_SETTINGS,
+    LEFT_CLOSED,
+    RECORDING_ENDED,
+    MotionState,
+)
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.trials.results import Performance
@@ -66,7 +71,13 @@ class RosRobot:
         self._notices = node.create_publisher(String, names.TRIAL, latched)
         self._triggers = {
             name: node.create_client(Trigger, name)
-            for name in (names.ARM, names.STOP, names.HOME, names.KEEP_ALIVE)
+            for name in (
+                names.ARM,
+                names.STOP,
+                names.HOME,
+                names.RELEASE_AND_HOME,
+                names.KEEP_ALIVE,
+            )
         }
         self._goals = ActionClient(node, ExecuteInstruction, names.EXECUTE_INSTRUCTION)
         self._leases = {
@@ -156,9 +167,10 @@ class RosRobot:
         self._verdicts.clear()
         return texts
 
-    def go_home(self, stop_for: Callable[[], str]) -> None:
+    def go_home(self, stop_for: Callable[[], str], release: bool = False) -> bool:
+        service = names.RELEASE_AND_HOME if release else names.HOME
         with self._armed(stop_for):
-            reply = self._triggers[names.HOME].call_async(Trigger.Request())
+            reply = self._triggers[service].call_async(Trigger.Request())
             while not reply.done():
                 self._motion.check()
                 if reason := stop_for():
@@ -166,6 +178,7 @@ class RosRobot:
                 self._caller.spin()
         if not reply.result().success:
             raise DreamZeroError(f"the arm did not get home: {reply.result().message}")
+        return not reply.result().message.endswith(LEFT_CLOSED)
 
     def perform(
         self,

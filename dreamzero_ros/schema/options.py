@@ -147,7 +147,7 @@ class ExecutionOptions:
 
     mode: str = option(MODES[0], "Whether the arm rests between chunks", choices=MODES)
     speed_scale: float = option(1.0, "Slows all motion, for first trials", (MIN_SPEED_SCALE, 1))
-    simulated: bool = option(False, "Whether a test or demo checkpoint may move this robot")
+    simulated: bool = option(False, "Whether it may run a test checkpoint, or without a floor")
     use_sim_time: bool = False
     """rclpy declares this parameter itself."""
 

@@ -16,6 +16,7 @@ from dreamzero_ros.trials.plan import SETTINGS
 from dreamzero_ros.trials.results import Attempt, Performance, Results, Trial
 
 _HOME_KEY = "h"
+_OPEN_KEY = "o"
 _ARM_KEY = "a"
 _GRADE_KEYS = {grade[0]: grade for grade in GRADES}
 _MOST_VOIDS = 3
@@ -54,8 +55,11 @@ class Robot(Protocol):
     def take_verdicts(self) -> list[str]:
         """The texts that have come on the verdict topic since the last call."""
 
-    def go_home(self, stop_for: Callable[[], str]) -> None:
-        """Arm, and go home unless `stop_for` gives a reason to stop."""
+    def go_home(self, stop_for: Callable[[], str], release: bool = False) -> bool:
+        """Arm, and go home unless `stop_for` gives a reason to stop.
+
+        Returns whether the grippers are home too. Only with `release` do they open for that.
+        """
 
     def perform(
         self,
@@ -159,7 +163,11 @@ class Conductor:
             own = self._robot.parameters()
             # The same for every variant, or it would tell which one is next.
             self._robot.apply({"speed_scale": min(float(own["speed_scale"]), *self._speeds(own))})
-            self._robot.go_home(self._stop_key)
+            if not self._robot.go_home(self._stop_key):
+                prompt = "Whatever the gripper holds will fall. Stand clear. [o] open it"
+                if not self._allowed(prompt, _OPEN_KEY, trial):
+                    return False
+                self._robot.go_home(self._stop_key, release=True)
         self._announce("prepare", trial)
         self._apply(trial.variant)
         earlier = [self._results.trial_of(attempt).scene for attempt in self._results.attempts]
@@ -286,7 +294,7 @@ class Conductor:
     def _stop_key(self) -> str:
         """The keys that start a motion do not stop it, since a key that is held repeats."""
         keys = set(self._console.typed().lower())
-        return "the operator" if keys - {_HOME_KEY, _ARM_KEY} else ""
+        return "the operator" if keys - {_HOME_KEY, _OPEN_KEY, _ARM_KEY} else ""
 
     def _stop_verdict(self, attempt: Attempt) -> str:
         return "a verdict" if attempt.episode_id and self._hears_verdict() else ""

@@ -48,15 +48,23 @@ def init(lab, checkpoint):
     return lab.robot.read_text()
 
 
-def test_two_lines_are_edited_and_then_the_doctor_passes_and_the_robot_arms(tmp_path):
+def test_with_the_lines_that_are_asked_for_the_doctor_passes_and_the_robot_arms(
+    tmp_path,
+):
     checkpoint = fine_tune(tmp_path / "model", weights=True)
     with Lab("ur5e", policy=False) as lab:
         start_drivers(lab, ur5().urdf)
         text = init(lab, checkpoint)
         text = text.replace("prompt: TODO", f'prompt: "{PROMPT}"')
         text = text.replace("acceleration: TODO, jerk: TODO", "acceleration: 3, jerk: 75")
+        text = text.replace("floor: TODO", "floor: 0.0")
         # The drivers share this process, which a busy computer may hold up.
-        lab.robot.write_text(text + "timeouts: {joint_states: 2, policy: 5, sensing: 5}\n")
+        text += "timeouts: {joint_states: 2, policy: 5, sensing: 5}\n"
+        lab.robot.write_text(text)
+        (fault,) = faults(examine(lab))
+        assert "robot_description lacks the gripper" in fault
+        tool = "tip_offset: [0, 0.24, 0]\n    tool_radius: 0.07\n    workspace:"
+        lab.robot.write_text(text.replace("workspace:", tool))
         profile = load_profile(lab.robot)
         assert profile.cameras == {
             "base": "base_camera/color/image_raw",

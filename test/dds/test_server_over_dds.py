@@ -8,6 +8,7 @@ import pytest
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from dreamzero_ros.msg import MotionStatus
+from std_msgs.msg import String
 
 from dreamzero_ros import demo
 from dreamzero_ros.demo.scene import COLOURS
@@ -34,6 +35,8 @@ def test_a_frozen_or_killed_server_stops_the_arm_and_a_new_one_finishes_the_task
 
         count = len(cell.chunks)
         cell.enter_context(serve_process(*OPTIONS, "--port", server.url.rpartition(":")[2]))
+        assert (cell.heartbeats[-1].instruction, len(cell.chunks)) == ("", count)
+        cell.instruction.publish(String(data=cell.chunks[-1].instruction))
         cell.wait(lambda: len(cell.chunks) > count)
         assert "again, so a new episode starts" in cell.log
         assert cell.speed() == 0

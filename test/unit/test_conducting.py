@@ -42,6 +42,7 @@ class NotedRobot:
         self.verdicts = []
         self.refusals = []
         self.executes = True
+        self.holding = False
 
     def idle(self):
         pass
@@ -75,9 +76,11 @@ class NotedRobot:
         verdicts, self.verdicts = self.verdicts, []
         return verdicts
 
-    def go_home(self, stop_for):
+    def go_home(self, stop_for, release=False):
+        self.holding &= not release
         self.done.append(("home", self.values["speed_scale"]))
         self.verdicts.append("success: left over from the trial before")
+        return not self.holding
 
     def perform(self, instruction, time_limit, on_start, stop_for):
         if self.refusals:
@@ -123,6 +126,14 @@ def conduct(folder, robot, answers, unchanged=False):
 
 def outcomes(results):
     return [(attempt.trial, attempt.verdict) for attempt in results.attempts]
+
+
+@pytest.mark.parametrize(("answers", "holding"), [("hq", True), ("hoq", False)])
+def test_a_gripper_that_comes_home_closed_opens_only_on_its_own_key(answers, holding, tmp_path):
+    robot = NotedRobot()
+    robot.holding = True
+    _, seen = conduct(tmp_path, robot, answers)
+    assert (robot.holding, "will fall" in seen, "[a]" in seen) == (holding, True, not holding)
 
 
 def test_each_trial_is_homed_armed_by_a_key_and_marked_without_naming_its_variant(tmp_path):

@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 import pytest
@@ -11,17 +12,24 @@ from dreamzero_ros.cli import main
 from dreamzero_ros.runtime import planning
 from dreamzero_ros.runtime.card import Card
 from dreamzero_ros.schema.time import SECOND
+from support import cells
 from support.doctor import faults
 from support.recordings import generated, stamp, write
 from support.reference import BAGS, RANDOM_CHECKPOINT, needs_shared
-from support.rig import header, image
-from support.robots import KNUCKLE, profile_text
+from support.rig import START, header, image
+from support.robots import KNUCKLE, profile_text, text
 
 WRIST = "camera/wrist/image_raw/compressed"
 
 
+FLOOR = {"workspace": {"floor": 0.0}}
+
+
 def doctor(capsys, *options):
-    status = main(["doctor", *map(str, options)])
+    """The faults that it finds. The profile is DROID's with a floor, unless `options` name one."""
+    with NamedTemporaryFile("w") as robot:
+        print(profile_text(arm=FLOOR), file=robot, flush=True)
+        status = main(["doctor", "--robot", robot.name, *map(str, options)])
     found = faults(capsys.readouterr().out)
     assert status == bool(found)
     return found
@@ -40,6 +48,25 @@ def test_a_sound_bag_has_no_fault(bag, capsys):
 @pytest.mark.parametrize("name", ["blue_block", "green_towel"])
 def test_the_real_bags_have_no_fault(name, capsys):
     assert doctor(capsys, "--bag", BAGS / name) == []
+
+
+def test_a_shipped_profile_lacks_its_floor(bag, capsys):
+    (found,) = doctor(capsys, "--bag", bag, "--robot", "droid")
+    assert "`workspace: {floor: 0.0}`" in found
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda urdf: urdf, ""),
+        (lambda urdf: urdf.replace("link3.stl", "lost.stl"), "shapes of panda_link3 do not load"),
+        (lambda _: cells.panda_on_a_rail().urdf, "does not drive rail"),
+    ],
+)
+def test_whatever_keeps_collisions_from_being_checked_is_a_fault(change, words, tmp_path, capsys):
+    urdf = ("robot_description", text(change(cells.panda().urdf)), START)
+    found = doctor(capsys, "--bag", write(tmp_path / "bag", [urdf, *generated(3)]))
+    assert [words in fault for fault in found] == [True] * bool(words)
 
 
 def scaled(*factors):
@@ -97,7 +124,7 @@ def test_faults_of_the_model_are_named(bag, tmp_path, capsys, monkeypatch):
     shard = next(shutil.copytree(RANDOM_CHECKPOINT, tmp_path / "cut").glob("*.safetensors"))
     shard.write_bytes(shard.read_bytes()[:-100])
     assert shard.name in fault(tmp_path / "cut")
-    (robot := tmp_path / "robot.yaml").write_text(profile_text(arm={"key": "joints"}))
+    (robot := tmp_path / "robot.yaml").write_text(profile_text(arm=FLOOR | {"key": "joints"}))
     assert "does not fit the checkpoint" in fault(RANDOM_CHECKPOINT, "--robot", robot)
     monkeypatch.setattr(planning, "read_card", lambda _: Card("small", (9, 0), 1 << 29))
     assert "0.5 GiB free, but resident needs" in fault(RANDOM_CHECKPOINT)

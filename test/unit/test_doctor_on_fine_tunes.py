@@ -34,6 +34,7 @@ def examine(folder, capsys, state=STATE, action=None, arm=(), robot=(), **change
     """Return what the doctor says. The profile has the checkpoint's keys, and these changes."""
     keys = list(state)
     driven = {"output": "trajectory", "controller_name": "arm", "limits": LIMITS}
+    driven["workspace"] = {"floor": "none"}
     content = {
         "version": 1,
         "control_rate": 15,

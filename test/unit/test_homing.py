@@ -100,6 +100,7 @@ def test_a_gripper_lets_go_only_when_asked_and_before_the_arm_moves(
     run_until(rig, lambda: homing.ended)
     assert homing.problem == ""
     assert hand.position == pytest.approx(ends_at)
+    assert homing.left_closed == [KNUCKLE] * (home == "open" and not release)
 
 
 def test_a_release_that_cannot_happen_is_refused():

@@ -9,6 +9,7 @@ import yaml
 from dreamzero_ros import DreamZeroError
 from dreamzero_ros.cli import main
 from dreamzero_ros.robot.loading import load_profile
+from support.cells import ur5
 from support.fine_tunes import (
     GRIP,
     PACKED,
@@ -93,8 +94,12 @@ def test_limits_are_the_urdfs_with_a_margin_and_the_rest_must_be_filled_in(tmp_p
     path.write_text(
         path.read_text().replace("{range: TODO, acceleration: TODO, jerk: TODO}", known)
     )
+    with pytest.raises(DreamZeroError, match=r"(?s)floor: replace TODO.*check: replace TODO"):
+        load_profile(path)
+    filled = path.read_text().replace("floor: TODO", "floor: 0.1")
+    path.write_text(filled.replace("check: TODO", "check: off"))
     (arm,) = load_profile(path).driven_arms
-    assert (arm.controller_name, arm.tip_link) == ("arm", "link6")
+    assert (arm.controller_name, arm.tip_link, arm.floor) == ("arm", "link6", 0.1)
     assert [joint.range for joint in arm.joints.values()] == [(-2.985, 2.985)] * 5 + [(-9, 9)]
     assert {joint.velocity for joint in arm.joints.values()} == {1}
 
@@ -181,14 +186,17 @@ def test_cameras_that_cannot_be_told_apart_are_marked_and_a_missing_one_is_left_
 
 
 def test_on_a_terminal_it_asks_until_the_answers_can_be_used(tmp_path, monkeypatch):
-    answers = iter(["no place for the task", PROMPT, "7", "2", "1", "2,5", "-1", "2.5", "9", "60"])
+    floor = ["5 cm", "0.05"]
+    limits = ["2,5", "-1", "2.5", "49", "60"]
+    answers = iter(["no place for the task", PROMPT, "7", "2", "1", *floor, *limits])
     monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
     monkeypatch.setattr("builtins.input", lambda _: next(answers))
-    more = [urdf([*UR_JOINTS, "spare"]), controlled(UR_JOINTS)]
+    more = [("robot_description", text(ur5().urdf)), controlled(UR_JOINTS)]
     bag = ur_bag(tmp_path / "bag", cameras=["usb0/image_raw", "usb1/image_raw"], more=more)
     profile = load_profile(init(tmp_path, bag, fine_tune(tmp_path / "model")))
     assert (profile.prompt, profile.cameras["base"]) == (PROMPT, "usb1/image_raw")
     assert {(j.acceleration, j.jerk) for j in profile.driven_joints.values()} == {(2.5, 60)}
+    assert profile.arms[0].floor == 0.05
 
 
 def test_a_robots_names_stay_text(tmp_path):
