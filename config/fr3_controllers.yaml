@@ -9,7 +9,7 @@
     state_interfaces: [position, velocity]
     # Without this each renewal would restart from the measured state, 25 times a second.
     interpolate_from_desired_state: true
-    open_loop_control: true  # Humble's name for it.
+    open_loop_control: true  # Humble's name for it. Never with [velocity], whose PID it turns off.
     allow_trajectory_replacement: false  # From Lyrical on it would blend renewals, and step back.
     gains:
       fr3_joint1: {p: 600.0, d: 30.0}

@@ -71,7 +71,7 @@ def write_output(sheet: Sheet, limb: Limb, inventory: Inventory, grippers: int) 
     sheet.entry("output", "topic" if streamed else controller.output, 4)
     sheet.entry("name", f"{name}/commands" if streamed else name, 4)
     if not streamed:
-        sheet.comment("Add `max_effort` to set the force of a grasp.", 4)
+        sheet.comment("Add `max_effort` if its driver takes a force; `doctor` tells if not.", 4)
 
 
 def _own_ends(joint: str, description: Description | None) -> tuple[_Ends | None, str]:

@@ -13,7 +13,7 @@ from dreamzero_ros.motion.execution import Commands
 from dreamzero_ros.nodes.outputs.inquiries import ControllerActivity, RemoteParameters
 from dreamzero_ros.nodes.support.managed import ManagedNode
 from dreamzero_ros.nodes.support.messages import doubles, trajectory_message
-from dreamzero_ros.robot.controllers import PARAMETERS, parameter_problem
+from dreamzero_ros.robot.controllers import PARAMETERS, gain_parameter, parameter_problem
 from dreamzero_ros.robot.profile import Arm
 from dreamzero_ros.schema.errors import listing
 
@@ -49,7 +49,8 @@ class ArmOutput:
         # After a dropout DDS would send an old command again to a reliable subscriber.
         qos = QoSProfile(depth=1) if use_sim_time else QoSProfile(depth=1, lifespan=_LIFESPAN)
         self._publisher = node.publisher(kind, self.topic, stack, qos)
-        self._parameters = RemoteParameters(node, self.name, PARAMETERS, stack)
+        gains = tuple(map(gain_parameter, arm.joints))
+        self._parameters = RemoteParameters(node, self.name, PARAMETERS, stack, gains)
         self._activity = ControllerActivity(node, node.resolve_topic_name(self.name), stack)
 
     def message(self, commands: Commands) -> Any:

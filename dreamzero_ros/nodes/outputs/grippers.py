@@ -15,6 +15,7 @@ from dreamzero_ros.motion.gripper import GoalResult
 from dreamzero_ros.nodes.outputs.arm import NO_CONTROL_MSGS
 from dreamzero_ros.nodes.outputs.inquiries import ANSWER_LASTS, ControllerActivity, RemoteParameters
 from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.robot.controllers import effort_parameters, effort_problem
 from dreamzero_ros.robot.profile import Gripper
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
@@ -166,7 +167,7 @@ class _ActionGripper:
                 f"the Franka Hand would let go of anything over {self._tolerance:g} m thick; set "
                 f"{_GRASP_TOLERANCE} to 0.08 in franka_gripper_node.yaml, and restart its driver"
             )
-        return ""
+        return effort_problem(self._gripper, answered, self._parallel) if answered else ""
 
     def send(self, position: float) -> None:
         if self._client is None:
@@ -192,7 +193,7 @@ class _ActionGripper:
         if kind in (_PLAIN, _PARALLEL):
             self._client = ActionClient(self._node, self._action_type(), self._action)
             self._connection.callback(self._client.destroy)
-            names = (_GRASP_TOLERANCE,)
+            names = (_GRASP_TOLERANCE, *effort_parameters(self._gripper))
             self._parameters = RemoteParameters(self._node, server, names, self._connection)
             self._connected_at = time.monotonic()
 

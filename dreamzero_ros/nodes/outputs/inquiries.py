@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from rcl_interfaces.srv import GetParameters
@@ -60,11 +61,17 @@ class RemoteParameters:
     """Keeps reading some parameters of another node."""
 
     def __init__(
-        self, node: ManagedNode, other: str, names: tuple[str, ...], stack: ExitStack
+        self,
+        node: ManagedNode,
+        other: str,
+        names: tuple[str, ...],
+        stack: ExitStack,
+        together: tuple[str, ...] = (),
     ) -> None:
-        self._names = names
+        """`together` are further names, of which the node has either all or none."""
         # One name a request, because one unknown name empties a whole reply.
-        requests = [GetParameters.Request(names=[name]) for name in names]
+        self._groups = [[name] for name in names] + ([list(together)] if together else [])
+        requests = [GetParameters.Request(names=group) for group in self._groups]
         self._inquiry = _Inquiry(node, GetParameters, f"{other}/get_parameters", requests, stack)
 
     def values(self) -> dict[str, Any] | None:
@@ -73,8 +80,9 @@ class RemoteParameters:
         if replies is None:
             return None
         return {
-            name: parameter_value_to_python(reply.values[0]) if reply.values else None
-            for name, reply in zip(self._names, replies, strict=True)
+            name: parameter_value_to_python(value) if value else None
+            for group, reply in zip(self._groups, replies, strict=True)
+            for name, value in zip_longest(group, reply.values)
         }
 
 
