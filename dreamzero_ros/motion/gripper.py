@@ -47,6 +47,8 @@ class _Stroke:
     last: float
     """The closure at which it was last seen to move."""
     moved_at: int | None = None
+    stall: GoalResult | None = None
+    """A result that called it stalled, which counts only if the fingers stop short."""
 
     def observe(self, closure: float, now: int) -> None:
         if abs(closure - self.last) >= _MOVED:
@@ -162,12 +164,18 @@ class GripperLogic:
                 )
         elif now - stroke.sent_at > _MUST_END_WITHIN:
             self.problem = f"{self.gripper.joint} does not come to rest; check its driver"
+        if stroke.stall and self._stroke is None and not self.problem:
+            self.goal_ended(stroke.stall)
 
     def goal_ended(self, result: GoalResult) -> None:
         """Take the result of an action's goal. A failure is a problem, unless it met an object."""
         if result.outcome == "succeeded":
             return  # Some drivers say so at once, so the joint decides when it is done.
         aborted = result.outcome == "aborted"
+        if aborted and result.stalled and self._stroke and not result.lets_go:
+            # A Robotiq reports no velocity, so its controller says this of moving fingers too.
+            self._stroke.stall = result
+            return
         closing = self.closure > 0 and self.closure >= self._measured - _ARRIVED
         if aborted and result.stalled and abs(self._measured - self.closure) <= _ARRIVED:
             return  # It is at its end stop, a little outside its controller's tolerance.

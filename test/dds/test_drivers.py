@@ -23,8 +23,8 @@ NODE = "dreamzero_motion"
 CLOSED = 0.7929
 
 
-def panda():
-    lab = Lab("droid")
+def panda(max_effort=0):
+    lab = Lab("droid", grippers=[{"max_effort": max_effort}])
     lab.add_arm("panda_arm_controller", franka_joints("panda"), FRANKA_START)
     return lab
 
@@ -35,8 +35,8 @@ def fr3():
     return lab
 
 
-def ur5e():
-    lab = Lab("ur5e")
+def ur5e(max_effort):
+    lab = Lab("ur5e", grippers=[{"max_effort": max_effort}])
     lab.add_arm("scaled_joint_trajectory_controller", UR_JOINTS, UR_START)
     return lab
 
@@ -48,9 +48,11 @@ def remove(lab, node):
 
 @pytest.mark.parametrize(("robot", "humble"), [(panda, True), (panda, False), (ur5e, False)])
 def test_a_robotiq_carries_an_object_whichever_action_it_serves(robot, humble):
-    with robot() as lab:
+    effort = 0 if humble else 50
+    with robot(effort) as lab:
         gripper = lab.add(Robotiq(lab.drivers, humble))
         gripper.thing = 0.4
+        gripper.speed = 0.3  # Its strokes outlast the controller's stall_timeout.
         lab.start_motion()
         lab.arm_robot()
         assert lab.run_chunk(gripper, CLOSED) < 0.005
@@ -58,8 +60,19 @@ def test_a_robotiq_carries_an_object_whichever_action_it_serves(robot, humble):
         assert lab.run_chunk(gripper, 0) < 0.005
         lab.wait(lambda: gripper.position == 0)
         efforts = [c.max_effort if humble else c.effort[0] for c in gripper.commands]
-        assert efforts == [50, 50]
+        assert efforts == [effort, effort]
         assert lab.simulator.rejections == []
+
+
+def test_an_effort_that_is_ignored_and_a_velocity_controller_without_gains_are_refused():
+    with panda(max_effort=50) as lab:
+        lab.add(Robotiq(lab.drivers, humble=True))
+        lab.start_motion()
+        lab.refusal("ignores max_effort, so 50 would not limit the grip")
+        lab.simulator.declare_parameter("command_interfaces", ["velocity"])
+        for joint in franka_joints("panda"):
+            lab.simulator.declare_parameter(f"gains.{joint}.p", 0.0)
+        lab.refusal("commands only velocities")
 
 
 def test_a_franka_hand_stays_open_holds_through_a_stop_and_opens_when_told():

@@ -125,13 +125,21 @@ class FrankaHand(_Gripper):
 
 
 class Robotiq(_Gripper):
-    """A 2F-85's controller. Humble's aborts a stall, and later ones take another type."""
+    """A 2F-85's controller. Later ones than Humble's take another type, and pass on an effort.
+
+    The driver reports no velocity, so a stroke that outlasts `stall_timeout` ends as stalled while
+    the fingers move on. Only on Humble is that an abort.
+    """
 
     def __init__(self, namespace, humble):
         kind = GripperCommand if humble else ParallelGripperCommand
         names = "~/gripper_cmd", KNUCKLE, "joint_states"
         super().__init__("robotiq_gripper_controller", namespace, kind, *names, 0.0, 1.0)
         self._humble = humble
+        self._began = 0.0
+        self.declare_parameter("stall_timeout", 1.0 if humble else 0.05)
+        if not humble:
+            self.declare_parameter("max_effort_interface", f"{KNUCKLE}/set_gripper_max_effort")
 
     @property
     def holds(self):
@@ -139,9 +147,17 @@ class Robotiq(_Gripper):
 
     def _begin(self, command):
         self.target = command.position if self._humble else command.position[0]
+        self._began = time.monotonic()
+
+    def _update(self):
+        super()._update()
+        timeout = self.get_parameter("stall_timeout").value
+        if self._goal and time.monotonic() - self._began > timeout:
+            self._finish(not self._humble, stalled=True)
 
     def _arrive(self, stalled):
-        self._finish(not (stalled and self._humble), stalled)
+        if not stalled:
+            self._finish(True)
 
 
 class Lab(MotionWorld):

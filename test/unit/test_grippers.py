@@ -123,7 +123,8 @@ def test_closing_again_on_an_object_that_is_held_is_no_fault():
         (GoalResult("rejected"), 0.0, "was rejected", True),
         (GoalResult("canceled"), 0.4, "was canceled", True),
         (GoalResult("aborted"), 0.4, "stalled on an object", False),
-        (GoalResult("aborted", stalled=True), 0.01, "stalled on an object", False),
+        (GoalResult("aborted", stalled=True), 0.1, "stalled on an object", False),
+        (GoalResult("aborted", stalled=True), 0.0, "did not move", True),
     ],
 )
 def test_a_failed_goal_is_a_fault_unless_the_grasp_met_an_object(result, stalls_at, words, fault):
@@ -167,9 +168,29 @@ def test_an_aborted_opening_is_a_fault():
     rig, hand, policy = droid(lambda rows: CLOSED * (rows < 8))
     hand.stalls_at = 0.4
     run_until(rig, lambda: len(rig.grips) == 2, policy)
+    hand.goal = 0.3
     rig.supervisor.add_goal_result(KNUCKLE, GoalResult("aborted", stalled=True))
-    rig.tick()
+    rig.run(0.4)
     assert "was aborted" in rig.report.reason
+
+
+@pytest.mark.parametrize("called_stalled_after", [0.05, 1.0])
+@pytest.mark.parametrize(("start", "end"), [(0, CLOSED), (CLOSED, 0)])
+def test_fingers_that_move_on_after_a_stall_was_reported_are_waited_for(
+    start, end, called_stalled_after
+):
+    rig = Rig(profile(lag=0, gripper={"slow": True}), HOME, ExecutionOptions())
+    hand = rig.hands[KNUCKLE]
+    hand.position = hand.goal = start
+    hand.stroke_time = 1.6
+    policy = ScriptedPolicy(rig.start(), line(0.5, grip=end), 0.1)
+    run_until(rig, lambda: rig.grips, policy)
+    rig.run(called_stalled_after)
+    rig.supervisor.add_goal_result(KNUCKLE, GoalResult("aborted", stalled=True))
+    run_until(rig, lambda: abs(hand.position - end) < 0.06 * CLOSED)
+    assert rig.report.reason == f"waiting for {KNUCKLE}"
+    rig.run(1)
+    assert (rig.report.reason, rig.notices) == ("moving", [])
 
 
 def carry(beyond, slow):
