@@ -9,7 +9,7 @@ PAUSED_BELOW = 0.005
 
 
 class ControllerState(NamedTuple):
-    """One message of `controller_state`. Older controllers leave out the last three fields."""
+    """One message of `controller_state`. What a controller does not tell is None."""
 
     stamp: int
     reference: Mapping[str, float]
@@ -17,17 +17,29 @@ class ControllerState(NamedTuple):
     trajectory_stamp: int | None = None
     """The stamp of the trajectory that it follows."""
     trajectory_time: int | None = None
-    """How many nanoseconds into that trajectory it is."""
+    """How many nanoseconds into that trajectory it is, which speed scaling slows."""
     speed_scaling: float | None = None
+    """As reported, until `SpeedGauge` has put in what the controller does."""
+    in_doubt: bool = False
+    """Whether the speed scaling seems to have changed, which the next state will settle."""
 
     @property
     def factor(self) -> float:
-        """The speed scaling, which is 1 for a controller that reports none."""
+        """The speed scaling, which is 1 where none is known."""
         return 1.0 if self.speed_scaling is None else self.speed_scaling
 
     @property
     def paused(self) -> bool:
         return self.factor < PAUSED_BELOW
+
+
+def anonymity_problem(name: str) -> str:
+    """What to say of a controller whose states have no `trajectory_stamp`."""
+    return (
+        f"{name} does not say which trajectory it follows, so a lost one would make its setpoint "
+        "jump; update ros2_controllers to 4.34 or later (on Humble to 2.51, and ur_controllers "
+        "to 2.13)"
+    )
 
 
 def scaling_problem(running: Sequence[float], any_paused: bool) -> str:

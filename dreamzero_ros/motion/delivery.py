@@ -3,12 +3,14 @@
 Times are nanoseconds, on the ROS clock unless they are said to be on the curve (`CurveClock`).
 """
 
+import math
 from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 
 from dreamzero_ros.motion.controller import ControllerState, CurveClock
+from dreamzero_ros.motion.scaling import SlowdownCheck
 from dreamzero_ros.motion.timeline import FROZEN_STEPS, STEP_NS, Points, Timeline
 from dreamzero_ros.schema.time import nanoseconds
 
@@ -16,15 +18,19 @@ TRANSIT = (FROZEN_STEPS - 1) * STEP_NS
 """The longest that a message may take to reach a controller without making it jump."""
 LONGEST_DELAY = nanoseconds(0.1)
 """A message that has not arrived after this long counts as lost."""
+SAME_STAMP = nanoseconds(0.005)
+"""Times that are this close count as the same, because a controller's cycle jitters."""
 USUAL_PAST_STEPS = 5
 """How many steps in the past a trajectory usually begins."""
 
-_UNBROKEN_GAP = nanoseconds(0.07)
-"""A longer gap between two states of a controller counts as a dropout."""
+_JUMP = 0.05
+"""A step of the setpoint by this share of a joint's tolerance is a fault: 0.001 rad by default."""
+_ARRIVAL_JITTER = nanoseconds(0.01)
+"""A controller that scales its speed slips along the curve by this much without a fault."""
 _TIME_SLACK = nanoseconds(0.02)
 """How far a controller's time within a trajectory may be off its stamps."""
-_HOLD_POINTS = 25
-"""The length of a trajectory that keeps a paused controller in place."""
+_HOLD_POINTS = 50
+"""The length of a trajectory that keeps a paused controller in place. It may come that late."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,12 @@ class SentTrajectory:
     """The curve's time at its first point."""
     forks_at: float = np.inf
     """The curve's time from which it differs from the message before."""
+    expires: int = 0
+    """The time of its last point, after which a controller rejects it."""
+
+    def time_on_arrival(self, arrival: int) -> int:
+        """The curve's time at which a controller takes it up, whatever its speed scaling."""
+        return self.start + arrival - self.stamp
 
 
 class Outbox:
@@ -79,6 +91,11 @@ class Outbox:
         self.messages = [SentTrajectory(self.newest.number + 1, timeline)]
 
 
+def stamp_slack(state: ControllerState) -> int:
+    """How far a state's `trajectory_stamp` may be off. Humble's stamps are not its cycle's time."""
+    return SAME_STAMP if state.trajectory_time is None else 0
+
+
 class Recipient:
     """What is known about one trajectory controller, from the states that it publishes."""
 
@@ -95,9 +112,10 @@ class Recipient:
         """Its newest state. Only a simulator's controller may report none."""
         self.confirmed = 0
         """The number of the newest message that it is known to have."""
-        self._unbroken_since = 0
-        """The stamp since which its states have come without a dropout."""
-        self._holds: deque[int] = deque(maxlen=16)
+        self.prompt_at = 0
+        """When the newest message was sent that it is known to have got in time."""
+        self.slowdown = SlowdownCheck()
+        self._holds: deque[int] = deque(maxlen=32)
         """The stamps of the messages that told it to stay where it paused."""
 
     @property
@@ -112,22 +130,35 @@ class Recipient:
             return False
         return state.trajectory_stamp not in (self.state.trajectory_stamp, *self._holds)
 
-    def update(self, state: ControllerState) -> None:
-        if self.state is None or state.stamp - self.state.stamp > _UNBROKEN_GAP:
-            self._unbroken_since = state.stamp
-        self.state = state
-
     def confirm(self, number: int) -> None:
         """Note that the controller has the message with this number."""
         self.confirmed = number
 
-    def has_probably_received(self, message: SentTrajectory) -> bool:
-        """Whether a message was sent while the controller's states kept coming.
-
-        That is the only evidence from a controller that does not say what it follows.
-        """
+    def check_speed(self, message: SentTrajectory) -> None:
+        """Compare its setpoint with the `message` that it follows, which is all Humble offers."""
         assert self.state is not None
-        return self._unbroken_since <= message.sent_at <= self.state.stamp - STEP_NS
+        time = message.start + self.state.stamp - (self.state.trajectory_stamp or 0)
+        self.slowdown.add(self.setpoint, message.timeline, self.columns, time)
+        scaling = 0.0 if self.slowdown.stands else None
+        self.state = self.state._replace(speed_scaling=scaling, in_doubt=self.slowdown.in_doubt)
+
+    def jump_problem(self, message: SentTrajectory, arrival: int) -> str:
+        """Describe the jump if a `message` that it does not have yet arrives then, or return ""."""
+        time = self._clock.at(arrival)
+        new_time = max(time, message.time_on_arrival(arrival) - _ARRIVAL_JITTER)
+        earlier = [sent for sent in self._outbox.messages if sent.number >= self.confirmed]
+        if new_time == time and all(time <= sent.forks_at for sent in earlier[1:]):
+            return ""
+        jump = abs(message.timeline.position(new_time) - earlier[0].timeline.position(time))
+        shares = jump[self.columns] / self._tolerance
+        if shares.max() <= _JUMP:
+            return ""
+        worst = shares.argmax()
+        return (
+            f"a trajectory for {self.name} was {(arrival - message.sent_at) / 1e6:.0f} ms on its "
+            f"way, which steps {self._joints[worst]} by {jump[self.columns][worst]:.3f}; use a "
+            "wired network, synchronize the clocks, and keep a core free for the motion node"
+        )
 
     def setpoint_problem(self) -> str:
         """Describe a setpoint that is on none of the curves that were sent, or return ""."""
@@ -152,20 +183,19 @@ class Recipient:
         )
 
     def has_settled(self, now: int) -> bool:
-        """Whether its setpoint will stay where its newest state has it, even after a pause ends."""
+        """Whether its setpoint will stay where its newest state has it.
+
+        That must hold even if a pause ends, or a message comes late.
+        """
         state = self.state
         outbox = self._outbox
         if state is None:
             return outbox.at_rest(self._clock.at(now))
-        if state.trajectory_stamp in self._holds:
+        if self._has_hold():
             return True
-        if not state.paused:
-            return outbox.at_rest(self._clock.at(state.stamp))
-        message = outbox.with_stamp(state.trajectory_stamp or 0, 0)
-        if message is None:  # It has none of ours, unless one is on its way.
-            newest = outbox.newest
-            return self.confirmed == newest.number or state.stamp > newest.sent_at + LONGEST_DELAY
-        return outbox.at_rest(message.start + (state.trajectory_time or 0))
+        if self._holds and state.stamp <= self._holds[-1] + _HOLD_POINTS * STEP_NS:
+            return False
+        return self._has_run_out() and not self._expects_more()
 
     def nearest_timeline(self, position: np.ndarray, time: int) -> Timeline:
         """The timeline that has this controller's joints nearest to `position` at a curve time."""
@@ -178,7 +208,9 @@ class Recipient:
     def next_hold(self) -> Points | None:
         """If it is paused in mid-motion, make a trajectory that keeps it there when it resumes."""
         state = self.state
-        if not (state and state.paused) or self.has_settled(state.stamp):
+        if not (state and state.paused) or self._has_hold():
+            return None
+        if self._has_run_out() and not self._expects_more():
             return None
         # A message that is still on its way would move the place at which it paused.
         newest = self._outbox.newest
@@ -187,9 +219,35 @@ class Recipient:
         stamp = state.stamp - USUAL_PAST_STEPS * STEP_NS
         if self._holds and stamp <= self._holds[-1] + TRANSIT:
             return None  # The last hold may still arrive.
+        if self._outbox.with_stamp(stamp, 2 * SAME_STAMP):
+            return None  # Its state would not tell the two apart.
         self._holds.append(stamp)
         positions = np.tile(self.setpoint, (_HOLD_POINTS, 1))
         return Points(stamp, positions, np.zeros_like(positions))
 
     def forget_holds(self) -> None:
         self._holds.clear()
+
+    def _has_hold(self) -> bool:
+        assert self.state is not None
+        stamp = self.state.trajectory_stamp or 0
+        return any(abs(stamp - hold) <= SAME_STAMP for hold in self._holds)
+
+    def _has_run_out(self) -> bool:
+        """Whether the trajectory that it follows has no motion left."""
+        state = self.state
+        assert state is not None
+        message = self._outbox.with_stamp(state.trajectory_stamp or 0, stamp_slack(state))
+        if message is None:  # It has none of ours, or none since it last came to rest.
+            return state.paused or self._outbox.at_rest(self._clock.at(state.stamp))
+        if state.trajectory_time is not None:
+            return message.timeline.at_rest(message.start + state.trajectory_time)
+        return self.slowdown.at_end and message.timeline.at_rest(self._clock.at(state.stamp))
+
+    def _expects_more(self) -> bool:
+        """Whether a message that would move it may still arrive, and be accepted."""
+        assert self.state is not None
+        unconfirmed = [sent for sent in self._outbox.messages if sent.number > self.confirmed]
+        if all(sent.forks_at == math.inf for sent in unconfirmed):
+            return False
+        return any(sent.expires >= self.state.stamp for sent in unconfirmed)

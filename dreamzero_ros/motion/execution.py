@@ -15,15 +15,15 @@ from dreamzero_ros.motion.pacing import Pacing
 from dreamzero_ros.motion.path import JointPath
 from dreamzero_ros.motion.plan import Plan
 from dreamzero_ros.motion.retreat import Trail
+from dreamzero_ros.motion.stream import Leash
 from dreamzero_ros.motion.ticks import Interval, Now
 from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
+from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import JointChunk, Receipt
 from dreamzero_ros.schema.time import nanoseconds
 
-_RENEWAL = 2 * STEP_NS
-"""Nanoseconds between two trajectories while the plan stays the same."""
 _LONGEST_TICK = STEP_NS
 """After a longer tick, the curve of a forward controller waits for the time that was lost."""
 
@@ -72,8 +72,11 @@ class Execution:
         """Seconds of lag that are added to a stiff arm's path. A soft arm lags by itself."""
         self._settling = 0 if stiff else nanoseconds(profile.lag)
         """Nanoseconds that a soft arm needs to come to rest after its setpoint has."""
-        self._streamed = profile.driven_arms[0].output == "positions"
-        """Whether positions are streamed to forward controllers."""
+        streamed = profile.driven_arms[0].output == "positions"
+        self._leash = Leash(profile, position) if streamed else None
+        """It exists where positions are streamed to forward controllers."""
+        self._streamed_until = now.ros
+        """The curve's time of the last position that was streamed."""
         self.clock = CurveClock(now.ros, now.ros)
         resting = Timeline.resting(limits, position, now.ros)
         self.link = TrajectoryLink(profile, resting, self.clock, notify)
@@ -125,6 +128,12 @@ class Execution:
 
     def at_rest(self, now: Now) -> bool:
         return not (self.plan or self._retreat) and self.link.at_rest(now.ros)
+
+    def has_stopped(self, now: Now) -> bool:
+        """Whether it is at rest, and no message that is late or paused can move it any more."""
+        if not self.at_rest(now):
+            return False
+        return self._leash.has_drained(now) if self._leash else self.link.has_stopped(now.ros)
 
     def has_settled(self, now: Now) -> bool:
         """Whether the setpoint rests, and a soft arm has had the time to reach it."""
@@ -210,7 +219,7 @@ class Execution:
     def keep_time(self, interval: Interval, now: Now, stalled: bool) -> None:
         """Keep the curve from leaping when the ROS clock does, or when this node was held up."""
         self.clock.skip(interval.step)
-        if not self._streamed:
+        if not self._leash:
             # Whether the controller's clock stepped too is unknown. What it has ends at rest.
             if interval.step:
                 self.link.lose_sync()
@@ -219,7 +228,7 @@ class Execution:
             counted = 0 if stalled else _LONGEST_TICK // 2
             self.clock.skip(max(interval.passed - counted, 0))
             if stalled:
-                self.link.stand_still(now.ros)
+                self.link.stand_still(self.clock.at(now.ros))
 
     def update_controllers(self, states: Mapping[str, ControllerState], now: Now) -> None:
         """Take the controllers' states. Brake for a pause, and plan anew after lost messages."""
@@ -227,9 +236,23 @@ class Execution:
         if self.link.paused:
             self.brake()
         if self.link.recover(now.ros):
-            self._replan = True
-            self._retreat = None
-            self._trail.clear()
+            self._restart()
+
+    def watch_stream(self, watchdog: Watchdog, now: Now) -> None:
+        """Stop streaming where an arm is not seen to follow, so that no command makes it leap."""
+        leash = self._leash
+        if leash is None:
+            return
+        leash.listen(watchdog)
+        if self.link.at_rest(now.ros) and not leash.taut:
+            return
+        was_taut = leash.taut
+        self.link.fail(leash.check(self.setpoint(now), watchdog, now))
+        if leash.taut:
+            watchdog.suspend_tracking_check(now.steady)
+        if leash.taut and not was_taut:
+            self.link.stand_still(self._streamed_until)
+            self._restart()
 
     def ask_if_due(self, now: Now) -> None:
         """Ask for the next chunk once the arm has settled, or has reached the row to ask at."""
@@ -242,17 +265,24 @@ class Execution:
 
     def commands(self, now: Now) -> Commands:
         """Advance the plan and the grippers, and return what to send in this tick."""
-        grips = self._grips(now)
-        if self.link.paused:
-            return Commands(self.link.holds())
+        link = self.link
+        if link.paused:
+            return Commands(link.holds())
+        # A controller that may just have slowed has not come as far as our clock says.
+        grips = [] if link.in_doubt else self._grips(now)
         waiting = bool(self.plan and self.waiting_for)
         planner = self._retreat or (None if waiting else self.plan)
-        if planner is None and self.link.at_rest(now.ros):
-            return Commands(grips=grips)
+        may_send = link.may_send(now.ros) and not link.in_doubt
+        if link.at_rest(now.ros):
+            if planner is None or (self._leash and self._leash.taut):
+                return Commands(grips=grips)
+            if may_send and not link.is_proven(now.ros):
+                self._replan = True
+                return Commands(link.probe(now.ros), grips=grips)
         trajectories = {}
-        deadline = self.link.deadline(now.ros)
-        time = self.link.curve_time(now.ros)
-        if self.link.may_send(now.ros) and (self._replan or time - self._renewed_at >= _RENEWAL):
+        deadline = link.deadline(now.ros)
+        time = link.curve_time(now.ros)
+        if may_send and (self._replan or time - self._renewed_at >= link.renewal):
             renewed = self.timeline.renewed(time, planner, self._replan)
             trajectories = self.link.send(renewed, now.ros)
         if trajectories:
@@ -265,7 +295,9 @@ class Execution:
             planner.prepare(last)
         position = self.setpoint(now)
         self._trail.add(position, now.steady)
-        if self._streamed:
+        if self._leash:
+            self._leash.add(position, now)
+            self._streamed_until = self.clock.at(now.ros)
             return Commands(positions=position, grips=grips)
         return Commands(trajectories, deadline if trajectories else None, grips=grips)
 
@@ -273,6 +305,12 @@ class Execution:
         """Note that the last trajectories were not sent, so the controllers follow those before."""
         self.link.unsent()
         self._replan = True
+
+    def _restart(self) -> None:
+        """Take the plan up again from where the controllers have come to rest."""
+        self._replan = True
+        self._retreat = None
+        self._trail.clear()
 
     def _grips(self, now: Now) -> list[tuple[Gripper, float]]:
         """Carry out the grips that the arm has reached."""

@@ -4,6 +4,7 @@ A new trajectory replaces the old one at once, so it must pass through where the
 Each message is therefore kept until the controller's state shows that it has a later one, and
 nothing is sent unless all that it might be following still agree. If they part, the controller
 brakes by itself on whichever it has, and the motion is taken up again from where it came to rest.
+A motion starts from rest only once a message has just arrived in time.
 """
 
 import statistics
@@ -12,15 +13,23 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from dreamzero_ros.motion.controller import ControllerState, CurveClock, scaling_problem
+from dreamzero_ros.motion.controller import (
+    ControllerState,
+    CurveClock,
+    anonymity_problem,
+    scaling_problem,
+)
 from dreamzero_ros.motion.delivery import (
     LONGEST_DELAY,
+    SAME_STAMP,
     TRANSIT,
     USUAL_PAST_STEPS,
     Outbox,
     Recipient,
     SentTrajectory,
+    stamp_slack,
 )
+from dreamzero_ros.motion.scaling import unknown_scaling_problem
 from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.time import SECOND, nanoseconds
@@ -30,14 +39,25 @@ USUAL_DELAY = nanoseconds(0.003)
 
 _PAST_STEPS = (USUAL_PAST_STEPS, 6, 7, 8, 9, 4, 3, 2, 1, 0)
 """How many steps back a trajectory may begin. The first that gives it a unique stamp is taken."""
-_SAME_STAMP = nanoseconds(0.005)
-"""Times that are this close count as the same, because a controller's cycle jitters."""
 _SAME_CLOCK = nanoseconds(0.25)
 """A controller's state whose stamp is further than this from our clock is ignored."""
 _MOST_LOSSES = 3
 """So many stops for lost messages, with no message confirmed in between, are a fault."""
 _SETTLING_TIMEOUT = 3 * SECOND
 """How long after the curve's end a controller may take to show that it is at rest."""
+_RENEWAL = 2 * STEP_NS
+"""Nanoseconds between two trajectories while the plan stays the same."""
+_SPARSE_STATES = nanoseconds(0.03)
+"""States that are further apart could all fall on a trajectory's arrival, and hide its speed."""
+_MISMEASURED_FOR = nanoseconds(0.3)
+"""Jitter may falsify a measured speed scaling for this long, so only a longer one is a fault."""
+_PROOF_LASTS = nanoseconds(0.3)
+"""For how long after it was sent a message that arrived in time vouches for the link."""
+_PROBING_TIMEOUT = 2 * SECOND
+_NO_PROMPT_ANSWER = (
+    f"the controller confirms none of our trajectories within {TRANSIT / 1e6:.0f} ms, so a motion "
+    "would make its setpoint jump; use a wired network, and synchronize the clocks"
+)
 _UNCONFIRMED = (
     "the controller confirms none of our trajectories; check the network, the clocks, and the "
     "controller's log for rejections"
@@ -69,6 +89,15 @@ class TrajectoryLink:
         self._leads = deque([0], maxlen=16)
         """By how much the controllers' last stamps were ahead of our clock."""
         self._losses = 0
+        self._taken: dict[str, ControllerState] = {}
+        """Each controller's newest state, as it was given."""
+        self._bad_scaling = ""
+        self._scaling_sound_at = 0
+        self._probing_since: int | None = None
+        self.renewal = _RENEWAL
+        """Nanoseconds on the curve between two trajectories while the plan stays the same."""
+        self.in_doubt = False
+        """Whether a controller's speed seems to have changed. Nothing is sent until it is known."""
         self.out_of_sync = False
         """Whether the controllers must come to rest by themselves before more is sent."""
         self.problem = ""
@@ -86,9 +115,22 @@ class TrajectoryLink:
         """Every timeline that a controller may be following, the newest first."""
         return self._outbox.timelines
 
+    @property
+    def is_in_step(self) -> bool:
+        """Whether the curve's clock tells where on the curve each controller is."""
+        return not (self.out_of_sync or self._bad_scaling)
+
     def at_rest(self, now: int) -> bool:
         """Whether the controllers are at rest, whichever timeline they follow."""
         return self._outbox.at_rest(self._clock.at(now))
+
+    def has_stopped(self, now: int) -> bool:
+        """Whether the controllers show that nothing that was sent can move them any more."""
+        if all(controller.has_settled(now) for controller in self._controllers):
+            return True
+        # Of one that has fallen silent we shall learn no more.
+        heard = min(c.state.stamp if c.state else now for c in self._controllers)
+        return abs(now - heard) > _SETTLING_TIMEOUT
 
     def fail(self, problem: str) -> None:
         """Send no more curves. The first problem is kept, and an empty one changes nothing."""
@@ -102,13 +144,16 @@ class TrajectoryLink:
         """Take the newest state of each controller that is alive. Call it on every tick."""
         for controller in self._controllers:
             state = states.get(controller.name)
-            if state and state is not controller.state and abs(state.stamp - now) < _SAME_CLOCK:
+            is_new = state is not self._taken.get(controller.name)
+            if state and is_new and abs(state.stamp - now) < _SAME_CLOCK:
+                self._taken[controller.name] = state
                 self._leads.append(max(state.stamp - now, 0))
                 self._take_state(controller, state)
             elif controller.state is None:
                 controller.confirm(self._outbox.newest.number)
         self._outbox.drop_before(min(controller.confirmed for controller in self._controllers))
-        self._follow_scaling([states[c.name] for c in self._controllers if c.name in states], now)
+        alive = [c.state for c in self._controllers if c.state and c.name in states]
+        self._follow_scaling(alive, now)
 
     def curve_time(self, now: int) -> int:
         """Where on the curve the controllers are, whose clock may be a little ahead of ours."""
@@ -124,6 +169,23 @@ class TrajectoryLink:
         forks = [message.forks_at for message in self._outbox.messages[1:]]
         return now + int(min([self.timeline.frozen_until(time), *forks])) - time
 
+    def is_proven(self, now: int) -> bool:
+        """Whether each controller has just had a message in time, so that a motion may start."""
+        if any(c.state and now - c.prompt_at > _PROOF_LASTS for c in self._controllers):
+            return False
+        self._probing_since = None
+        return True
+
+    def probe(self, now: int) -> dict[str, Points]:
+        """Make messages that try the link. They hold still, so they do no harm however late."""
+        since_last = now - self._outbox.newest.sent_at
+        if self._probing_since is None or since_last > _PROOF_LASTS:
+            self._probing_since = now
+        elif now - self._probing_since > _PROBING_TIMEOUT:
+            self.fail(_NO_PROMPT_ANSWER)
+            return {}
+        return self.send(self.timeline, now) if since_last >= self.renewal else {}
+
     def send(self, timeline: Timeline, now: int) -> dict[str, Points]:
         """Make the message for each controller. `timeline` must be a renewal of the newest.
 
@@ -137,14 +199,16 @@ class TrajectoryLink:
             start = timeline.step_time(time) - past * STEP_NS
             stamp = start + lag
             # A stamp of 0 would mean now, and simulated time may be too young for the past.
-            if stamp > 0 and not self._outbox.with_stamp(stamp, 2 * _SAME_STAMP):
+            if stamp > 0 and not self._outbox.with_stamp(stamp, 2 * SAME_STAMP):
                 break
         else:
             return {}
         last = self._outbox.newest
         forks_at = timeline.forks_from(last.timeline, time)
-        self._outbox.add(SentTrajectory(last.number + 1, timeline, now, stamp, start, forks_at))
         points = timeline.points(start, time)
+        expires = stamp + (len(points.positions) - 1) * STEP_NS
+        number = last.number + 1
+        self._outbox.add(SentTrajectory(number, timeline, now, stamp, start, forks_at, expires))
         messages = {}
         for controller in self._controllers:
             positions = points.positions[:, controller.columns]
@@ -155,6 +219,11 @@ class TrajectoryLink:
     def unsent(self) -> None:
         """Forget the newest message, because it was not published after all."""
         self._outbox.drop_newest()
+
+    def left_late(self, now: int) -> None:
+        """Note that the newest message was published only `now`. A jump from that is a fault."""
+        for controller in self._controllers:
+            self._fail_aloud(controller.jump_problem(self._outbox.newest, now + USUAL_DELAY))
 
     def holds(self) -> dict[str, Points]:
         """Make messages for paused controllers, which replace what they would run on resuming."""
@@ -182,37 +251,55 @@ class TrajectoryLink:
                 position[controller.columns] = controller.setpoint
             progress.append(controller.nearest_timeline(position, time).reached(time).progress)
             controller.forget_holds()
+            controller.prompt_at = 0
         self._start_afresh(position, min(progress), time)
         self.out_of_sync = False
         return True
 
-    def stand_still(self, now: int) -> None:
-        """Start afresh from rest, because a forward controller has had no command for long."""
-        time = self._clock.at(now)
+    def stand_still(self, time: int) -> None:
+        """Rest where the curve is at its `time`, because a forward controller got no more."""
         self._start_afresh(self.timeline.position(time), self.timeline.reached(time).progress, time)
 
     def _take_state(self, controller: Recipient, state: ControllerState) -> None:
         """Work out which message a controller follows, and check its setpoint against ours."""
         switched = controller.has_switched(state)
-        controller.update(state)
-        stamp = state.trajectory_stamp
-        exact = state.speed_scaling is not None  # Humble's stamps are not its cycle's time.
-        if stamp is None:
-            for sent in self._outbox.messages:
-                if controller.has_probably_received(sent):
-                    controller.confirm(sent.number)
-                    self._losses = 0
-        elif message := self._outbox.with_stamp(stamp, 0 if exact else _SAME_STAMP):
+        before = (controller.state or state).stamp
+        controller.state = state
+        self.renewal = _RENEWAL + STEP_NS * (state.stamp - before > _SPARSE_STATES)
+        if state.trajectory_stamp is None:
+            self.fail(anonymity_problem(controller.name))
+        elif message := self._outbox.with_stamp(state.trajectory_stamp, stamp_slack(state)):
             is_new = message.number > controller.confirmed
-            if exact:
-                self._synchronize(message, state, is_new)
             if is_new:
-                controller.confirm(message.number)
-            self._losses = 0
-        elif exact and switched:
+                self._note_arrival(controller, message, before, state.stamp)
+            if state.trajectory_time is not None:
+                self._synchronize(controller, message, is_new)
+            else:
+                controller.check_speed(message)
+                if controller.slowdown.found:
+                    self._fail_aloud(unknown_scaling_problem(controller.name))
+        elif state.trajectory_time is not None and switched:
             self._on_foreign_trajectory(controller, state)
         if not (self.problem or self.out_of_sync):
             self.problem = controller.setpoint_problem()
+
+    def _note_arrival(
+        self, controller: Recipient, message: SentTrajectory, after: int, before: int
+    ) -> None:
+        """Confirm a message that arrived between two of the controller's stamps."""
+        self._fail_aloud(controller.jump_problem(message, after))
+        controller.confirm(message.number)
+        sent_at = message.sent_at + max(self._leads)
+        if after - sent_at < TRANSIT and before - sent_at < LONGEST_DELAY:
+            controller.prompt_at = message.sent_at
+        if not message.timeline.at_rest(message.start):  # A probe brings the arm no further.
+            self._losses = 0
+
+    def _fail_aloud(self, problem: str) -> None:
+        """Fail, and tell the user, who may have stopped the robot and so would see no fault."""
+        if problem and not self.problem:
+            self.problem = problem
+            self._notify(problem)
 
     def _on_foreign_trajectory(self, controller: Recipient, state: ControllerState) -> None:
         if self.at_rest(state.stamp):
@@ -225,33 +312,46 @@ class TrajectoryLink:
                 "commanding it, or did it stop for one of its own tolerances?"
             )
 
-    def _synchronize(self, message: SentTrajectory, state: ControllerState, is_new: bool) -> None:
+    def _synchronize(self, controller: Recipient, message: SentTrajectory, is_new: bool) -> None:
         """Put our clock where the controller says that it is on the curve."""
-        assert state.trajectory_time is not None
+        state = controller.state
+        assert state is not None
         if state.paused and any(not c.state.paused for c in self._controllers if c.state):
             return  # The clock stays with the arm that still moves.
         clock = self._clock
-        time = message.start + state.trajectory_time
-        if is_new and state.factor == clock.rate and state.factor < 0.9:
+        time = message.start + (state.trajectory_time or 0)
+        if is_new and abs(state.factor - clock.rate) < 0.01 and state.factor < 0.9:
             # Its time began at the arrival, and has run at the factor since.
             elapsed = state.factor * (state.stamp - message.stamp)
-            arrival = message.stamp + (state.trajectory_time - elapsed) / (1 - state.factor)
+            arrival = message.stamp + (time - message.start - elapsed) / (1 - state.factor)
             delay = round(arrival) - message.sent_at
             self._delays.append(min(max(delay, -LONGEST_DELAY), LONGEST_DELAY))
-        # At full speed, small differences are only the jitter of its cycle.
-        if state.factor != 1 or clock.rate != 1 or abs(time - clock.at(state.stamp)) > _SAME_STAMP:
-            clock.set_time(time, state.stamp)
+        if state.factor == clock.rate == 1:
+            # At full speed, small differences are only the jitter of its cycle.
+            if abs(time - clock.at(state.stamp)) <= SAME_STAMP:
+                return
+            unscaled = message.time_on_arrival(state.stamp)
+            if abs(time - unscaled) <= SAME_STAMP:
+                time = unscaled
+            else:  # It may be one late cycle, which the next state would undo.
+                controller.state = state._replace(in_doubt=True)
+        clock.set_time(time, state.stamp)
 
     def _follow_scaling(self, states: list[ControllerState], now: int) -> None:
         """Run the curve's clock at the speed scaling of the slowest controller that still runs."""
         running = [state.factor for state in states if not state.paused]
         self.paused = len(running) < len(states)
         self.out_of_sync |= self.paused
-        rate = min(running, default=0.0 if states else 1.0)
+        # A controller that has fallen silent most likely goes on as it did.
+        rate = min(running, default=0.0 if states else self._clock.rate or 1.0)
         if rate != self._clock.rate:
             self._clock.set_rate(rate, min((state.stamp for state in states), default=now))
-        if running:
-            self.fail(scaling_problem(running, self.paused))
+        self._bad_scaling = scaling_problem(running, self.paused) if running else ""
+        self.in_doubt = bool(self._bad_scaling) or any(state.in_doubt for state in states)
+        if not self._bad_scaling:
+            self._scaling_sound_at = now
+        elif now - self._scaling_sound_at > _MISMEASURED_FOR:
+            self.fail(self._bad_scaling)
 
     def _note_loss(self) -> None:
         self._losses += 1

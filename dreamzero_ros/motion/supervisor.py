@@ -194,7 +194,7 @@ class Supervisor:
                 gripper.goal_ended(result)
 
     def at_rest(self, now: Now) -> bool:
-        return self.execution is None or (self.execution.at_rest(now) and not self._blocked)
+        return self.execution is None or (self.execution.has_stopped(now) and not self._blocked)
 
     def add_policy(self, report: PolicyReport, now: Now) -> None:
         """Take a heartbeat of the policy node. A new episode or instruction brakes the arm."""
@@ -251,7 +251,8 @@ class Supervisor:
             )
         execution.keep_time(interval, now, stalled)
         execution.update_controllers(self.watchdog.controller_states(now), now)
-        if execution.link.out_of_sync:  # Only each controller knows where on its curve it is.
+        execution.watch_stream(self.watchdog, now)
+        if not execution.link.is_in_step:
             self.watchdog.suspend_tracking_check(now.steady)
         if not self.watchdog.readings.problem(now):  # A stroke goes on after a stop.
             for gripper in execution.grippers:
@@ -277,6 +278,11 @@ class Supervisor:
         if self.execution and self._last_tick:
             self.execution.unsent()
             self._late_ticks.add(self._last_tick)
+
+    def left_late(self, now: Now) -> None:
+        """Note that the last tick's trajectories were held up until `now` as they were sent."""
+        if self.execution:
+            self.execution.link.left_late(now.ros)
 
     def was_late_lately(self, now: Now) -> bool:
         return self._late_ticks.any_recent(now)

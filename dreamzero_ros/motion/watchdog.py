@@ -9,6 +9,7 @@ import numpy as np
 
 from dreamzero_ros.motion.controller import ControllerState, CurveClock
 from dreamzero_ros.motion.readings import Readings
+from dreamzero_ros.motion.scaling import SpeedGauge
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.timeline import Timeline
 from dreamzero_ros.robot.profile import Profile
@@ -37,6 +38,9 @@ class Watchdog:
         self._joints_of = {str(arm.controller_name): arm.joints for arm in profile.driven_arms}
         self._controllers: dict[str, tuple[ControllerState, int]] = {}
         """Each controller's newest state, and the steady time at which it came."""
+        self._gauges = {name: SpeedGauge() for name in self._joints_of}
+        self.arms_heard = dict.fromkeys(self._joints_of, 0)
+        """The steady time of each arm's newest joint state, by its controller's name."""
         self._controller_timeout = max(nanoseconds(profile.timeouts.joint_states), SECOND // 2)
         self._pause_shows_after = nanoseconds(profile.timeouts.joint_states / 2)
         self._clock_moved = Now(0, 0)
@@ -50,6 +54,9 @@ class Watchdog:
 
     def add_joints(self, topic: str, message: Any, now: Now) -> None:
         self.readings.add(topic, message, now)
+        for name, joints in self._joints_of.items():
+            if next(iter(joints)) in message.name:
+                self.arms_heard[name] = now.steady
 
     def add_policy(self, report: PolicyReport, now: Now) -> None:
         """Take a heartbeat. Episodes that alternate show that there are two policy nodes."""
@@ -78,8 +85,13 @@ class Watchdog:
     def add_controller(self, name: str, state: ControllerState, now: Now) -> None:
         """Take a controller's state. Without a finite setpoint for each joint it is ignored."""
         setpoints = (state.reference.get(joint, math.nan) for joint in self._joints_of[name])
-        if all(map(math.isfinite, setpoints)) and math.isfinite(state.factor):
-            self._controllers[name] = state, now.steady
+        if not (all(map(math.isfinite, setpoints)) and math.isfinite(state.factor)):
+            return
+        last, _ = self._controllers.get(name, (state, 0))
+        lately = abs(state.stamp - last.stamp) < SECOND // 10
+        if state.trajectory_stamp is None and last.trajectory_stamp is not None and lately:
+            return  # The first cycle of a trajectory that starts now looks like an old release's.
+        self._controllers[name] = self._gauges[name].read(state), now.steady
 
     def controller_states(self, now: Now) -> dict[str, ControllerState]:
         """The newest state of each controller that has reported recently, by name."""

@@ -120,8 +120,6 @@ class MotionNode(ManagedNode):
         self._arms: list[ArmOutput] = []
         self._watched: list[ArmOutput] = []
         """The controllers whose state is followed."""
-        self._scaling: set[str] = set()
-        """Those of them that report a speed scaling."""
         for arm, columns in zip(profile.driven_arms, columns_of(profile).values(), strict=True):
             output = ArmOutput(self, arm, columns, self._options.use_sim_time, stack)
             self._arms.append(output)
@@ -254,9 +252,7 @@ class MotionNode(ManagedNode):
         self._supervisor.watchdog.add_joints(topic, message, self._now())
 
     def _on_controller(self, name: str, message: Any) -> None:
-        state = messages.controller_state_from(message, name in self._scaling)
-        if state.speed_scaling is not None:
-            self._scaling.add(name)
+        state = messages.controller_state_from(message)
         self._supervisor.watchdog.add_controller(name, state, self._now())
 
     def _on_policy(self, message: PolicyStatus) -> None:
@@ -310,18 +306,20 @@ class MotionNode(ManagedNode):
         for arm, message in outgoing:
             arm.publish(message)
         if commands.deadline:
-            self._warn_if_overdue(commands.deadline)
+            self._check_departure(commands.deadline)
 
-    def _warn_if_overdue(self, deadline: int) -> None:
-        """Tell of a trajectory that the operating system held up after it was found to be in time.
+    def _check_departure(self, deadline: int) -> None:
+        """Notice a trajectory that the operating system held up after it was found to be in time.
 
-        Each is logged, without throttling, so that a jolt of the arm can be matched to its cause.
+        It is a fault if the curves had parted by then. Mostly they have not, so it is only logged.
         """
-        overdue = self.now() + USUAL_DELAY - deadline
+        now = self._now()
+        overdue = now.ros + USUAL_DELAY - deadline
         if overdue > 0:
+            self._supervisor.left_late(now)
             self.get_logger().warning(
-                f"a trajectory left up to {1000 * overdue / SECOND:.1f} ms too late, so the "
-                "setpoint may have jumped; keep a core free for the motion node"
+                f"a trajectory left up to {1000 * overdue / SECOND:.1f} ms too late; keep a core "
+                "free for the motion node"
             )
 
     def _report(self, now: Now) -> None:

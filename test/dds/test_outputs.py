@@ -12,6 +12,7 @@ from control_msgs import action as control_actions
 from rclpy.action import ActionServer
 from std_msgs.msg import Float64MultiArray
 
+from dreamzero_ros.nodes.outputs.arm import ControllerStateMessage
 from dreamzero_ros.schema.time import SECOND
 from support.cell import Scripted
 from support.reference import assert_close
@@ -122,8 +123,12 @@ def test_an_aborted_gripper_goal_is_a_fault(output):
         cell.check_curve()
 
 
+@pytest.mark.skipif(
+    not hasattr(ControllerStateMessage, "speed_scaling_factor"), reason="Humble tells no factor"
+)
 def test_a_pause_of_the_controller_leaves_nothing_to_run():
     with Scripted() as cell:
+        cell.simulator.reported_scaling = 1.0
         cell.start_motion()
         cell.send_chunk()
         cell.wait(lambda: cell.statuses[-1].row > 2)

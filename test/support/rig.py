@@ -22,6 +22,13 @@ from dreamzero_ros.schema.time import SECOND, nanoseconds
 TICK = SECOND // 100
 START = 1_700_000_000 * SECOND
 TYPES = get_typestore(Stores.ROS2_JAZZY).types
+RELEASES = ("jazzy", "ur_jazzy", "ur_zero", "humble", "early")
+"""The kinds of `controller_state`. Each controller obeys `scale_speed`, whatever it reports.
+
+`jazzy` has the true factor. UR's own controller has 1 there (`ur_jazzy`), or with ros2_controllers
+up to 4.38 has 0 (`ur_zero`). `humble` has neither a factor nor the scaled time, and `early` does
+not even say which trajectory it follows.
+"""
 
 
 def header(stamp: int) -> Any:
@@ -63,7 +70,8 @@ class SimulatedGripper:
 
 
 class Rig:
-    """Each `tick` is 10 ms. Trajectories reach the controllers one tick after they are made.
+    """Each `tick` is 10 ms. Trajectories reach the controllers one tick after they are made,
+    and streamed positions at once.
 
     The attributes in the last block of `__init__` are the ways in which a real cell goes wrong.
     """
@@ -96,7 +104,7 @@ class Rig:
         self.task: PolicyReport | None = PolicyReport(1, 1, "a task")
         """The policy node's heartbeat. With None, that node is silent."""
         self._streamed = profile.driven_arms[0].output == "positions"
-        self._in_transit: deque[tuple[int, str, Points]] = deque()
+        self._in_transit: deque[tuple[int, str, Points | np.ndarray]] = deque()
         self._coming_back: deque[tuple[int, Any, dict[str, ControllerState]]] = deque()
 
         self.undriven: dict[str, float] = {}
@@ -108,10 +116,14 @@ class Rig:
         """Turns the true joint positions into those that the driver reports."""
         self.commands_lost = self.feedback_lost = False
         self.command_delay = TICK
+        """These three also act on streamed positions, which take one tick less."""
         self.feedback_delay = 0
         self.release: str | None = "jazzy"
-        """What the controllers report: all, no speed scaling (`humble`), only their reference
-        (`early`), or nothing (None)."""
+        """What the controllers report: one of `RELEASES`, or with None nothing."""
+        self.state_period = TICK
+        """The time between two states of a controller, in whole ticks."""
+        self.stamp_jitter: Callable[[], int] = lambda: 0
+        """Gives the nanoseconds by which the next state's stamp is after its cycle's time."""
 
     @property
     def grippers(self) -> dict[str, float]:
@@ -141,9 +153,15 @@ class Rig:
 
     def controller_state(self, arm: SimulatedArm) -> ControllerState:
         reference = dict(zip(arm.names, arm.setpoint(self.time).tolist(), strict=True))
-        state = self.time, reference, arm.trajectory_stamp, arm.trajectory_time(self.time)
-        fields = {"early": 2, "humble": 4, "jazzy": 5}[str(self.release)]
-        return ControllerState(*(*state, arm.speed_scaling)[:fields])
+        jitter = self.stamp_jitter()
+        stamp = self.time + jitter
+        if self.release == "early":
+            return ControllerState(stamp, reference)
+        if self.release == "humble":
+            return ControllerState(stamp, reference, arm.trajectory_stamp + jitter)
+        factor = {"jazzy": arm.speed_scaling, "ur_jazzy": 1.0, "ur_zero": 0.0}[str(self.release)]
+        time = arm.trajectory_time(self.time)
+        return ControllerState(stamp, reference, arm.trajectory_stamp, time, factor)
 
     def tick(self) -> None:
         """Advance the cell by 10 ms, deliver what is due, and run the motion logic once."""
@@ -154,8 +172,7 @@ class Rig:
             arm.advance(self.time)
         for hand in self.hands.values():
             hand.advance()
-        while self._in_transit and self._in_transit[0][0] <= self.time:
-            self._deliver(*self._in_transit.popleft()[1:])
+        self._deliver_due()
         self._feed_back()
         if self.task:
             self.supervisor.add_policy(self.task, self.now)
@@ -168,15 +185,24 @@ class Rig:
         if not self.commands_lost:
             for name, points in commands.trajectories.items():
                 self._in_transit.append((self.time + self.command_delay, name, points))
-        if commands.positions is not None:
+        if commands.positions is not None and not self.commands_lost:
+            due = self.time + self.command_delay - TICK
             for name, part in columns_of(self.profile).items():
-                self.arms[name].hold(commands.positions[part], self.time)
+                self._in_transit.append((due, name, commands.positions[part]))
+            self._deliver_due()
         for gripper, position in commands.grips:
             self.hands[gripper.joint].goal = position
             self.grips.append((self.time, position))
 
-    def _deliver(self, name: str, points: Points) -> None:
-        arm = self.arms[name]
+    def _deliver_due(self) -> None:
+        while self._in_transit and self._in_transit[0][0] <= self.time:
+            _, name, command = self._in_transit.popleft()
+            if isinstance(command, Points):
+                self._deliver(self.arms[name], command)
+            else:
+                self.arms[name].hold(command, self.time)
+
+    def _deliver(self, arm: SimulatedArm, points: Points) -> None:
         offsets = STEP * np.arange(len(points.positions))
         try:
             arm.receive(
@@ -187,7 +213,8 @@ class Rig:
 
     def _feed_back(self) -> None:
         if not self.feedback_lost:
-            reporting = self.arms.items() if self.release and not self._streamed else ()
+            due = self.release and not self._streamed and self.time % self.state_period == 0
+            reporting = self.arms.items() if due else ()
             states = {name: self.controller_state(arm) for name, arm in reporting}
             joints = None if self.joints_silent else self.joint_states()
             self._coming_back.append((self.time + self.feedback_delay, joints, states))

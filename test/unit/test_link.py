@@ -1,15 +1,16 @@
-"""The link to the controller: dropouts, speed scaling, clock steps and other commanders."""
+"""The link to the controller: late and lost messages, clock steps and other commanders."""
 
 import numpy as np
 import pytest
 
+from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
 from dreamzero_ros.schema.time import SECOND
-from support.arms import URDF, armed, check, is_still, line, moving, run_until
+from support.arms import URDF, armed, check, line, moving, run_until
 from support.reference import assert_close
-from support.rig import Rig, ScriptedPolicy
+from support.rig import TICK, Rig, ScriptedPolicy
 from support.robots import HOME, profile
 
 EXACT = {"controller": "stiff", "changes": {"lag": 0}}
@@ -24,17 +25,7 @@ def finish_chunk(rig):
     run_until(rig, lambda: rig.report.state != MotionState.MOVING)
 
 
-def two_arms(seconds=0.6):
-    """Both are so many seconds into a chunk that turns each joint by 0.5 rad in 0.8 s."""
-    start = np.linspace(0.5, 1.05, 12)
-    rig = Rig(profile("yam", controller="stiff", lag=0), start, ExecutionOptions()).start()
-    rows = np.column_stack([start + np.linspace(0, 0.5, 24)[:, None], np.ones((24, 2))])
-    ScriptedPolicy(rig, lambda _: rows, 0)()
-    rig.run(seconds)
-    return rig
-
-
-@pytest.mark.parametrize("release", ["jazzy", "humble", "early"])
+@pytest.mark.parametrize("release", ["jazzy", "humble"])
 @pytest.mark.parametrize("seconds", [0.05, 0.15, 0.2, 0.3, 0.5])
 def test_a_dropout_never_steps_the_reference(seconds, release):
     rig, _ = moving(script=line(1.0), **EXACT)
@@ -69,81 +60,110 @@ def test_no_grip_happens_at_a_row_that_the_controller_never_reached():
     assert rig.grips == []
 
 
-@pytest.mark.parametrize("factor", [0.5, 0.2])
-def test_the_arm_follows_the_controllers_speed_scaling(factor):
-    rig, policy = armed(line(1.0), **EXACT)
-    rig.arm.scale_speed(factor, rig.time)
-    rig.run(0.2, policy)
-    finish_chunk(rig)
-    speeds = np.diff(first_joint(rig)) * 1000
-    assert np.median(speeds[speeds > 0.01]) == pytest.approx(factor, rel=0.02)
-    assert rig.arm.largest_step < 1e-6
-    assert rig.supervisor.armed
-    assert_close(rig.arm.position, END, 0.003)
-
-
-@pytest.mark.parametrize("disarmed", ["before", "meanwhile", "never"])
-def test_a_pause_holds_and_leaves_nothing_to_run(disarmed):
-    rig, _ = moving(script=line(1.0, grip=lambda rows: 0.79 * (rows >= 12)), **EXACT)
-    if disarmed == "before":
-        rig.supervisor.stop("test")
-        rig.run(0.03)
-    rig.arm.scale_speed(0, rig.time)
-    paused_at = rig.arm.setpoint(rig.time)
-    rig.run(12)
-    if disarmed == "meanwhile":
-        assert (rig.report.reason, rig.report.wanted_since) == (
-            "the controller is paused: its speed scaling is 0",
-            0,
-        )
-        rig.supervisor.stop("test")
-        with pytest.raises(DreamZeroError, match="panda_arm_controller is paused"):
-            rig.supervisor.arm(rig.now)
-    rig.arm.scale_speed(1, rig.time)
-    rig.run(1)
-    assert_close(rig.arm.setpoint(rig.time), paused_at, 0.011)  # One message was on its way.
-    assert rig.grips == []
-    assert bool(rig.report.wanted_since) == (disarmed == "never")
-
-
-def test_a_lost_hold_is_sent_again():
-    rig, _ = moving(script=line(1.0), **EXACT)
-    rig.commands_lost = True
-    rig.arm.scale_speed(0, rig.time)
-    rig.run(0.5)
-    rig.commands_lost = False
-    paused_at = rig.arm.setpoint(rig.time)
-    rig.run(0.2)
-    rig.arm.scale_speed(1, rig.time)
-    rig.run(1)
-    assert_close(rig.arm.setpoint(rig.time), paused_at, 1e-12)
-
-
-def test_a_pause_of_one_arm_stops_both():
-    rig = two_arms(0.25)
-    rig.arm.scale_speed(0, rig.time)
-    rig.run(1)
-    rested_at = rig.references[-1][-1]
-    rig.arm.scale_speed(1, rig.time)
-    rig.run(1)
-    assert_close(rig.references[-1][-1], rested_at, 1e-12)
-    assert (rested_at - rig.references[0][0]).max() < 0.4  # Neither finished its chunk.
-    assert rig.report.reason == "waiting for a chunk"
-
-
-def test_arms_with_different_speed_scalings_are_a_fault():
-    rig = two_arms()
-    rig.arm.scale_speed(0.5, rig.time)
-    rig.run(2)
-    assert "speed scalings are 0.50 and 1.00" in rig.report.reason
-    assert is_still(rig)
-
-
-def test_a_speed_scaling_above_one_refuses_arming():
+def test_a_controller_that_does_not_say_what_it_follows_is_refused():
     rig = Rig(profile(), HOME, ExecutionOptions())
-    rig.arm.scale_speed(1.5, rig.time)
-    with pytest.raises(DreamZeroError, match="set it to 1 or less"):
+    rig.release = "early"
+    with pytest.raises(DreamZeroError, match=r"update ros2_controllers to 4\.34"):
         rig.start()
+
+
+@pytest.mark.parametrize("release", ["jazzy", "humble"])
+@pytest.mark.parametrize("ticks", [6, 15, 30])
+def test_no_motion_starts_over_a_slow_link(ticks, release):
+    rig, policy = armed(line(1.0, grip=0.79), **EXACT)
+    rig.release = release
+    rig.command_delay = ticks * TICK
+    rig.run(3, policy)
+    assert "confirms none of our trajectories within 40 ms" in rig.report.reason
+    assert (np.ptp(first_joint(rig)), rig.grips) == (0, [])
+
+
+@pytest.mark.parametrize("release", ["jazzy", "humble"])
+@pytest.mark.parametrize(("ticks", "jumps"), [(4, False), (12, False), (20, True), (30, True)])
+def test_a_late_trajectory_is_a_fault_if_it_steps_the_setpoint(ticks, jumps, release):
+    rig, _ = moving(script=line(1.0), **EXACT)
+    rig.release = release
+    rig.command_delay = ticks * TICK
+    rig.run(0.7)
+    assert ("ms on its way, which steps panda_joint1" in rig.report.reason) == jumps
+    assert rig.supervisor.armed != jumps
+    # The one that comes first has one renewal's way more than the controller had: 40 ms.
+    assert rig.arm.largest_step <= (0.04 if jumps else 1e-12)
+
+
+@pytest.mark.parametrize(("held_up", "fault"), [(0.06, False), (0.15, False), (0.3, True)])
+def test_a_trajectory_that_leaves_late_is_a_fault_if_the_curves_have_parted(held_up, fault):
+    rig, _ = moving(script=line(1.0), **EXACT)
+    rig.frozen = True
+    run_until(rig, lambda: rig.supervisor.tick(rig.now).trajectories)
+    later = round(held_up * SECOND)
+    rig.supervisor.left_late(Now(rig.now.ros + later, rig.now.steady + later))
+    rig.send()
+    assert ("keep a core free" in rig.report.reason) == fault
+
+
+def test_a_stop_has_not_ended_while_a_late_trajectory_could_move_the_arm():
+    rig, _ = moving(script=line(1.0), **EXACT)
+    rig.command_delay = 35 * TICK
+    rig.run(0.1)
+    rig.supervisor.stop("test")
+    run_until(rig, lambda: rig.supervisor.at_rest(rig.now))
+    ended_at = rig.arm.setpoint(rig.time)
+    rig.run(1)
+    assert_close(rig.arm.setpoint(rig.time), ended_at, 1e-12)
+    assert "ms on its way" in rig.notices[-1]
+
+
+def streaming():
+    """A forward controller whose first joint turns at 1 rad/s, on its way to -1.5."""
+    robot = profile("demo", arm={"output": "positions"}, timeouts={"joint_states": 0.25})
+    rig = Rig(robot, [0, 1, 0], ExecutionOptions(), URDF).start()
+    ScriptedPolicy(rig, lambda _: np.linspace([0, 1, 0], [-1.5, 1, 0], 24), 0)()
+    rig.run(0.5)
+    return rig
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("feedback_lost", [False, True])
+@pytest.mark.parametrize("seconds", [0.1, 0.2, 0.5])
+def test_a_forward_controller_gets_nothing_after_a_dropout(seconds, feedback_lost, stopped):
+    rig = streaming()
+    if stopped:
+        rig.supervisor.stop("test")
+    held = rig.arm.setpoint(rig.time)
+    rig.commands_lost = True
+    rig.feedback_lost = feedback_lost
+    rig.run(seconds)
+    rig.commands_lost = rig.feedback_lost = False
+    rig.run(2)
+    assert_close(rig.arm.setpoint(rig.time), held, 0)
+    assert stopped or rig.report.state == MotionState.FAULT
+    assert rig.start().supervisor.armed
+
+
+def test_a_stream_waits_for_joint_states_and_then_goes_on():
+    rig = streaming()
+    rig.feedback_lost = True
+    rig.run(0.2)
+    rig.feedback_lost = False
+    rig.run(2)
+    assert rig.supervisor.armed
+    assert abs(np.diff(first_joint(rig))).max() <= 1.2 * 0.01 + 1e-9
+    assert rig.arm.position[0] == pytest.approx(-1.5, abs=0.003)
+
+
+@pytest.mark.parametrize("every", [2, 4, 10])
+def test_a_stream_does_not_wait_for_joint_states_that_are_only_sparse(every):
+    rig = Rig(profile("demo", arm={"output": "positions"}), [0, 1, 0], ExecutionOptions(), URDF)
+
+    def thin_out():
+        rig.joints_silent = bool(len(rig.references) % every)
+
+    rig.start().run(1, thin_out)
+    ScriptedPolicy(rig, lambda _: np.linspace([0, 1, 0], [-1.5, 1, 0], 24), 0)()
+    rig.run(2, thin_out)
+    assert rig.arm.position[0] == pytest.approx(-1.5, abs=0.003)
+    assert abs(np.diff(first_joint(rig)[::10], 2)).max() < 0.002
 
 
 def test_someone_elses_trajectory_is_a_fault_and_is_not_overridden():

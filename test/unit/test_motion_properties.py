@@ -17,6 +17,7 @@ from dreamzero_ros.schema.options import MODES, ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
 from dreamzero_ros.schema.time import SECOND
 from support.arms import URDF, check, is_still, line, run_until
+from support.hostile_links import KINDS, run_link_episode
 from support.rig import TICK, Rig, ScriptedPolicy
 from support.robots import HOME, profile
 
@@ -217,6 +218,16 @@ def test_a_speed_slider_slows_the_arm_and_hardly_steps_its_reference(seed):
     assert rig.report.state != MotionState.FAULT
     # The factor changes by 0.02 while a message is 10 ms on its way, at up to 1.8 rad/s.
     assert rig.arm.largest_step < 1e-3
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(8))
+def test_nothing_moves_once_a_stop_has_ended_and_no_large_step_goes_unnoticed(seed, kind):
+    outcome = run_link_episode(kind, seed)
+    assert outcome.after_stop < 1e-12
+    # A stream's step shows only beyond 1.5 tracking limits, and a setpoint's within its tolerance.
+    assert outcome.noticed or outcome.step < (0.075 if kind == "forward" else 0.02)
 
 
 @pytest.mark.heavy

@@ -30,6 +30,8 @@ class SimulatedController(Node):
         self.arm = SimulatedArm(list(arm.joints), start, self.now(), stiffness)
         self.rejections: list[str] = []
         """The reasons for which the latest invalid trajectories were rejected."""
+        self.reported_scaling: float | None = None
+        """The factor to report whatever the true one is, as UR's controller does on Jazzy."""
         self.declare_parameter("joints", self.arm.names)
         self.declare_parameter("interpolate_from_desired_state", True)
         self.declare_parameter("open_loop_control", os.environ.get("ROS_DISTRO") == "humble")
@@ -67,7 +69,8 @@ class SimulatedController(Node):
         state.reference.time_from_start = duration_message(arm.trajectory_time(now))
         state.feedback.time_from_start = duration_message(now - arm.trajectory_stamp)
         if hasattr(state, "speed_scaling_factor"):
-            state.speed_scaling_factor = float(arm.speed_scaling)
+            reported = self.reported_scaling
+            state.speed_scaling_factor = float(arm.speed_scaling if reported is None else reported)
         self._state.publish(stamped(state, now))
 
     def _on_trajectory(self, message: JointTrajectory, sent: int) -> None:

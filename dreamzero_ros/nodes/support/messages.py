@@ -129,20 +129,16 @@ def trajectory_message(points: Points, names: Sequence[str]) -> JointTrajectory:
     return stamped(JointTrajectory(joint_names=list(names), points=rows), points.start)
 
 
-def controller_state_from(message: Any, known_to_scale: bool) -> ControllerState:
-    """Read a JointTrajectoryControllerState, from any release of ros2_controllers.
-
-    An older controller leaves fields at zero, which a newer one may mean. `known_to_scale` says
-    that an earlier state of this controller had a speed scaling.
-    """
+def controller_state_from(message: Any) -> ControllerState:
+    """Read a JointTrajectoryControllerState, from any release of ros2_controllers."""
     stamp = stamp_of(message.header.stamp)
     setpoint = dict(zip(message.joint_names, message.reference.positions, strict=False))
     # `feedback` has the true time since the trajectory's stamp, and `reference` the scaled time.
     elapsed = stamp_of(message.feedback.time_from_start)
-    if not (elapsed or known_to_scale):
+    if not elapsed:
         return ControllerState(stamp, setpoint)
-    trajectory_time = stamp_of(message.reference.time_from_start)
-    scaling = getattr(message, "speed_scaling_factor", None)
-    if scaling == 0 and trajectory_time == elapsed and not known_to_scale:
-        scaling = None
-    return ControllerState(stamp, setpoint, stamp - elapsed, trajectory_time, scaling)
+    if not hasattr(message, "speed_scaling_factor"):
+        # This is Humble, where UR's controller puts the time of its next point into `reference`.
+        return ControllerState(stamp, setpoint, stamp - elapsed)
+    scaled = stamp_of(message.reference.time_from_start)
+    return ControllerState(stamp, setpoint, stamp - elapsed, scaled, message.speed_scaling_factor)
