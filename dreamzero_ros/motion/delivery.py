@@ -242,7 +242,8 @@ class Recipient:
             return state.paused or self._outbox.at_rest(self._clock.at(state.stamp))
         if state.trajectory_time is not None:
             return message.timeline.at_rest(message.start + state.trajectory_time)
-        return self.slowdown.at_end and message.timeline.at_rest(self._clock.at(state.stamp))
+        time = self._clock.at(state.stamp)
+        return message.timeline.at_rest(time) and not self.slowdown.has_way_left
 
     def _expects_more(self) -> bool:
         """Whether a message that would move it may still arrive, and be accepted."""

@@ -107,22 +107,29 @@ class SlowdownCheck:
         self.found = False
         self.in_doubt = False
         """Whether it has just begun to lag. A new trajectory would wipe out the evidence."""
-        self.at_end = True
-        """Whether the setpoint is at its trajectory's last point."""
+        self.has_way_left = False
+        """Whether the setpoint is on its trajectory, and short of the last point."""
         self.stands = False
-        """Whether it was found to lag, and now stands still short of that point."""
+        """Whether it was found to lag, and now stands still with way left."""
         self._behind_since: int | None = None
         self._last = np.empty(0)
 
     def add(self, setpoint: np.ndarray, timeline: Timeline, columns: slice, time: int) -> None:
         """Take the setpoint of a controller that at full speed would be at the curve's `time`."""
 
-        def lags(by: int) -> bool:
-            near = [timeline.position(time + offset)[columns] for offset in (-by, 0, by)]
-            outside = np.maximum(np.min(near, 0) - setpoint, setpoint - np.max(near, 0))
-            return bool(outside.max() > _SAME_PLACE)
+        def is_among(positions: list[np.ndarray]) -> bool:
+            own = np.array(positions)[:, columns]
+            return bool(
+                np.maximum(own.min(0) - setpoint, setpoint - own.max(0)).max() < _SAME_PLACE
+            )
 
-        if not lags(_SUSPICIOUS_LAG):
+        def lags(by: int) -> bool:
+            return not is_among([timeline.position(time + offset) for offset in (-by, 0, by)])
+
+        is_off = lags(_SUSPICIOUS_LAG)
+        # A setpoint that has left the trajectory altogether is another fault.
+        is_astray = is_off and not is_among([step.position for step in timeline.steps])
+        if is_astray or not is_off:
             self._behind_since = None
         elif self._behind_since is None:
             self._behind_since = time  # Once may be a late cycle.
@@ -130,8 +137,9 @@ class SlowdownCheck:
             self.found |= lags(_CERTAIN_LAG)
         since = self._behind_since
         self.in_doubt = not self.found and since is not None and time - since < _LONGEST_DOUBT
-        self.at_end = bool(abs(setpoint - timeline.steps[-1].position[columns]).max() < 1e-12)
-        self.stands = self.found and not self.at_end and np.array_equal(setpoint, self._last)
+        way_left = abs(setpoint - timeline.steps[-1].position[columns]).max()
+        self.has_way_left = bool(way_left > 1e-12) and not is_astray
+        self.stands = self.found and self.has_way_left and np.array_equal(setpoint, self._last)
         self._last = setpoint
 
 
