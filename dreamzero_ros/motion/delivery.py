@@ -110,6 +110,9 @@ class Recipient:
         self._tolerance = limits.tolerance[columns]
         self.state: ControllerState | None = None
         """Its newest state. Only a simulator's controller may report none."""
+        self.given: ControllerState | None = None
+        """That state as it came, before the link's findings were put into it."""
+        self.heard_at = 0
         self.confirmed = 0
         """The number of the newest message that it is known to have."""
         self.prompt_at = 0

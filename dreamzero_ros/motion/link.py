@@ -49,6 +49,8 @@ _RENEWAL = 2 * STEP_NS
 """Nanoseconds between two trajectories while the plan stays the same."""
 _SPARSE_STATES = nanoseconds(0.03)
 """States that are further apart could all fall on a trajectory's arrival, and hide its speed."""
+_MISSED_STATES = nanoseconds(0.06)
+"""A controller that has been silent for longer has missed a state, even at 25 Hz."""
 _MISMEASURED_FOR = nanoseconds(0.3)
 """Jitter may falsify a measured speed scaling for this long, so only a longer one is a fault."""
 _PROOF_LASTS = nanoseconds(0.3)
@@ -89,8 +91,6 @@ class TrajectoryLink:
         self._leads = deque([0], maxlen=16)
         """By how much the controllers' last stamps were ahead of our clock."""
         self._losses = 0
-        self._taken: dict[str, ControllerState] = {}
-        """Each controller's newest state, as it was given."""
         self._bad_scaling = ""
         self._scaling_sound_at = 0
         self._probing_since: int | None = None
@@ -144,9 +144,10 @@ class TrajectoryLink:
         """Take the newest state of each controller that is alive. Call it on every tick."""
         for controller in self._controllers:
             state = states.get(controller.name)
-            is_new = state is not self._taken.get(controller.name)
+            is_new = state is not controller.given
             if state and is_new and abs(state.stamp - now) < _SAME_CLOCK:
-                self._taken[controller.name] = state
+                controller.given = state
+                controller.heard_at = now
                 self._leads.append(max(state.stamp - now, 0))
                 self._take_state(controller, state)
             elif controller.state is None:
@@ -154,6 +155,8 @@ class TrajectoryLink:
         self._outbox.drop_before(min(controller.confirmed for controller in self._controllers))
         alive = [c.state for c in self._controllers if c.state and c.name in states]
         self._follow_scaling(alive, now)
+        if self._clock.rate != 1:  # A slider that is in use may have moved while states were lost.
+            self.in_doubt |= any(now - c.heard_at > _MISSED_STATES for c in self._controllers)
 
     def curve_time(self, now: int) -> int:
         """Where on the curve the controllers are, whose clock may be a little ahead of ours."""

@@ -139,6 +139,17 @@ def test_a_slider_that_is_pulled_down_in_mid_motion_is_not_outrun(phase, period)
     assert rig.arm.setpoint(rig.time)[0] - before == pytest.approx(0.4, abs=0.01 + 0.02 * period)
 
 
+def test_nothing_is_sent_to_a_slowed_controller_whose_states_are_lost():
+    rig, policy = reporting("ur_jazzy")
+    rig.arm.scale_speed(0.5, rig.time)
+    rig.run(1.2, policy)
+    rig.feedback_lost = True
+    rig.run(0.07)
+    rig.arm.scale_speed(0.8, rig.time)
+    rig.run(0.12)
+    assert rig.arm.largest_step < 1e-6
+
+
 @pytest.mark.parametrize("period", [1, 2, 4])
 @pytest.mark.parametrize("moved_for", [0, 0.8])
 @pytest.mark.parametrize("factor", [0.8, 0.2, 0])
