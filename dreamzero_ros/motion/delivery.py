@@ -216,8 +216,9 @@ class Recipient:
         if self._has_run_out() and not self._expects_more():
             return None
         # A message that is still on its way would move the place at which it paused.
-        newest = self._outbox.newest
-        if self.confirmed < newest.number and state.stamp < newest.sent_at + TRANSIT:
+        if any(
+            s.number > self.confirmed and s.expires >= state.stamp for s in self._outbox.messages
+        ):
             return None
         stamp = state.stamp - USUAL_PAST_STEPS * STEP_NS
         if self._holds and stamp <= self._holds[-1] + TRANSIT:

@@ -24,6 +24,8 @@ from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import JointChunk, Receipt
 from dreamzero_ros.schema.time import nanoseconds
 
+_LAGS_TO_CATCH_UP = 4
+"""After so many times its lag, a soft arm has come within 2 % of a setpoint at rest."""
 _LONGEST_TICK = STEP_NS
 """After a longer tick, the curve of a forward controller waits for the time that was lost."""
 
@@ -93,6 +95,8 @@ class Execution:
         self._replan = False
         """Whether the next trajectory must drop the steps that were planned and are not frozen."""
         self._renewed_at = 0
+        self._resume_at = 0
+        """The steady time before which no plan is taken up."""
         self.wanted_steady = 0
         """The steady time at which the last chunk was asked for."""
         self._task: tuple[int, int] | None = None
@@ -236,7 +240,7 @@ class Execution:
         if self.link.paused:
             self.brake()
         if self.link.recover(now.ros):
-            self._restart()
+            self._restart(now)
 
     def watch_stream(self, watchdog: Watchdog, now: Now) -> None:
         """Stop streaming where an arm is not seen to follow, so that no command makes it leap."""
@@ -252,7 +256,7 @@ class Execution:
             watchdog.suspend_tracking_check(now.steady)
         if leash.taut and not was_taut:
             self.link.stand_still(self._streamed_until)
-            self._restart()
+            self._restart(now)
 
     def ask_if_due(self, now: Now) -> None:
         """Ask for the next chunk once the arm has settled, or has reached the row to ask at."""
@@ -270,7 +274,7 @@ class Execution:
             return Commands(link.holds())
         # A controller that may just have slowed has not come as far as our clock says.
         grips = [] if link.in_doubt else self._grips(now)
-        waiting = bool(self.plan and self.waiting_for)
+        waiting = bool(self.plan and (self.waiting_for or now.steady < self._resume_at))
         planner = self._retreat or (None if waiting else self.plan)
         may_send = link.may_send(now.ros) and not link.in_doubt
         if link.at_rest(now.ros):
@@ -306,11 +310,13 @@ class Execution:
         self.link.unsent()
         self._replan = True
 
-    def _restart(self) -> None:
+    def _restart(self, now: Now) -> None:
         """Take the plan up again from where the controllers have come to rest."""
         self._replan = True
         self._retreat = None
         self._trail.clear()
+        if soft_arm := self.limits.soft_arm:  # The new timeline does not know how far it trails.
+            self._resume_at = now.steady + nanoseconds(_LAGS_TO_CATCH_UP * soft_arm.lag)
 
     def _grips(self, now: Now) -> list[tuple[Gripper, float]]:
         """Carry out the grips that the arm has reached."""

@@ -7,18 +7,12 @@ brakes by itself on whichever it has, and the motion is taken up again from wher
 A motion starts from rest only once a message has just arrived in time.
 """
 
-import statistics
 from collections import deque
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from dreamzero_ros.motion.controller import (
-    ControllerState,
-    CurveClock,
-    anonymity_problem,
-    scaling_problem,
-)
+from dreamzero_ros.motion.controller import ControllerState, CurveClock, anonymity_problem
 from dreamzero_ros.motion.delivery import (
     LONGEST_DELAY,
     SAME_STAMP,
@@ -30,12 +24,10 @@ from dreamzero_ros.motion.delivery import (
     stamp_slack,
 )
 from dreamzero_ros.motion.scaling import unknown_scaling_problem
+from dreamzero_ros.motion.timekeeping import USUAL_DELAY, Timekeeper
 from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.time import SECOND, nanoseconds
-
-USUAL_DELAY = nanoseconds(0.003)
-"""The time that a message is assumed to take until that has been measured."""
 
 _PAST_STEPS = (USUAL_PAST_STEPS, 6, 7, 8, 9, 4, 3, 2, 1, 0)
 """How many steps back a trajectory may begin. The first that gives it a unique stamp is taken."""
@@ -49,10 +41,6 @@ _RENEWAL = 2 * STEP_NS
 """Nanoseconds between two trajectories while the plan stays the same."""
 _SPARSE_STATES = nanoseconds(0.03)
 """States that are further apart could all fall on a trajectory's arrival, and hide its speed."""
-_MISSED_STATES = nanoseconds(0.06)
-"""A controller that has been silent for longer has missed a state, even at 25 Hz."""
-_MISMEASURED_FOR = nanoseconds(0.3)
-"""Jitter may falsify a measured speed scaling for this long, so only a longer one is a fault."""
 _PROOF_LASTS = nanoseconds(0.3)
 """For how long after it was sent a message that arrived in time vouches for the link."""
 _PROBING_TIMEOUT = 2 * SECOND
@@ -86,24 +74,25 @@ class TrajectoryLink:
             Recipient(name, columns, self._outbox, clock)
             for name, columns in columns_of(profile).items()
         ]
-        self._delays = deque([USUAL_DELAY], maxlen=5)
-        """How long the last messages took to arrive."""
+        self._timekeeper = Timekeeper(clock, self._controllers)
         self._leads = deque([0], maxlen=16)
         """By how much the controllers' last stamps were ahead of our clock."""
         self._losses = 0
-        self._bad_scaling = ""
-        self._scaling_sound_at = 0
         self._probing_since: int | None = None
         self.renewal = _RENEWAL
         """Nanoseconds on the curve between two trajectories while the plan stays the same."""
-        self.in_doubt = False
-        """Whether a controller's speed seems to have changed. Nothing is sent until it is known."""
         self.out_of_sync = False
         """Whether the controllers must come to rest by themselves before more is sent."""
         self.problem = ""
         """A fault, after which no curve is sent again."""
-        self.paused = False
-        """Whether any controller's speed scaling is 0."""
+
+    @property
+    def paused(self) -> bool:
+        return self._timekeeper.paused
+
+    @property
+    def in_doubt(self) -> bool:
+        return self._timekeeper.in_doubt
 
     @property
     def timeline(self) -> Timeline:
@@ -118,7 +107,7 @@ class TrajectoryLink:
     @property
     def is_in_step(self) -> bool:
         """Whether the curve's clock tells where on the curve each controller is."""
-        return not (self.out_of_sync or self._bad_scaling)
+        return not (self.out_of_sync or self._timekeeper.bad_scaling)
 
     def at_rest(self, now: int) -> bool:
         """Whether the controllers are at rest, whichever timeline they follow."""
@@ -154,9 +143,8 @@ class TrajectoryLink:
                 controller.confirm(self._outbox.newest.number)
         self._outbox.drop_before(min(controller.confirmed for controller in self._controllers))
         alive = [c.state for c in self._controllers if c.state and c.name in states]
-        self._follow_scaling(alive, now)
-        if self._clock.rate != 1:  # A slider that is in use may have moved while states were lost.
-            self.in_doubt |= any(now - c.heard_at > _MISSED_STATES for c in self._controllers)
+        self.fail(self._timekeeper.follow_scaling(alive, now))
+        self.out_of_sync |= self.paused
 
     def curve_time(self, now: int) -> int:
         """Where on the curve the controllers are, whose clock may be a little ahead of ours."""
@@ -195,7 +183,7 @@ class TrajectoryLink:
         The result is empty if no unique stamp is to be had in this tick.
         """
         # A controller that scales its speed starts each message at the time of its arrival.
-        arrival = now + statistics.median_low(self._delays)
+        arrival = now + self._timekeeper.delay
         lag = arrival - self._clock.at(arrival)
         time = self.curve_time(now)
         for past in _PAST_STEPS:
@@ -276,7 +264,7 @@ class TrajectoryLink:
             if is_new:
                 self._note_arrival(controller, message, before, state.stamp)
             if state.trajectory_time is not None:
-                self._synchronize(controller, message, is_new)
+                self._timekeeper.synchronize(controller, message, is_new)
             else:
                 controller.check_speed(message)
                 if controller.slowdown.found:
@@ -314,47 +302,6 @@ class TrajectoryLink:
                 f"{controller.name} follows a trajectory that is not ours; is something else "
                 "commanding it, or did it stop for one of its own tolerances?"
             )
-
-    def _synchronize(self, controller: Recipient, message: SentTrajectory, is_new: bool) -> None:
-        """Put our clock where the controller says that it is on the curve."""
-        state = controller.state
-        assert state is not None
-        if state.paused and any(not c.state.paused for c in self._controllers if c.state):
-            return  # The clock stays with the arm that still moves.
-        clock = self._clock
-        time = message.start + (state.trajectory_time or 0)
-        if is_new and abs(state.factor - clock.rate) < 0.01 and state.factor < 0.9:
-            # Its time began at the arrival, and has run at the factor since.
-            elapsed = state.factor * (state.stamp - message.stamp)
-            arrival = message.stamp + (time - message.start - elapsed) / (1 - state.factor)
-            delay = round(arrival) - message.sent_at
-            self._delays.append(min(max(delay, -LONGEST_DELAY), LONGEST_DELAY))
-        if state.factor == clock.rate == 1:
-            # At full speed, small differences are only the jitter of its cycle.
-            if abs(time - clock.at(state.stamp)) <= SAME_STAMP:
-                return
-            unscaled = message.time_on_arrival(state.stamp)
-            if abs(time - unscaled) <= SAME_STAMP:
-                time = unscaled
-            else:  # It may be one late cycle, which the next state would undo.
-                controller.state = state._replace(in_doubt=True)
-        clock.set_time(time, state.stamp)
-
-    def _follow_scaling(self, states: list[ControllerState], now: int) -> None:
-        """Run the curve's clock at the speed scaling of the slowest controller that still runs."""
-        running = [state.factor for state in states if not state.paused]
-        self.paused = len(running) < len(states)
-        self.out_of_sync |= self.paused
-        # A controller that has fallen silent most likely goes on as it did.
-        rate = min(running, default=0.0 if states else self._clock.rate or 1.0)
-        if rate != self._clock.rate:
-            self._clock.set_rate(rate, min((state.stamp for state in states), default=now))
-        self._bad_scaling = scaling_problem(running, self.paused) if running else ""
-        self.in_doubt = bool(self._bad_scaling) or any(state.in_doubt for state in states)
-        if not self._bad_scaling:
-            self._scaling_sound_at = now
-        elif now - self._scaling_sound_at > _MISMEASURED_FOR:
-            self.fail(self._bad_scaling)
 
     def _note_loss(self) -> None:
         self._losses += 1

@@ -14,9 +14,11 @@ from std_msgs.msg import String
 
 from dreamzero_ros.doctor import Finding
 from dreamzero_ros.episodes.survey import Survey
+from dreamzero_ros.motion.controller import anonymity_problem
 from dreamzero_ros.nodes.outputs.arm import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
 from dreamzero_ros.nodes.outputs.grippers import GripperOutput, open_gripper
 from dreamzero_ros.nodes.support.managed import ManagedNode
+from dreamzero_ros.nodes.support.messages import controller_state_from
 from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
@@ -35,7 +37,8 @@ class _Outputs:
         self._arms = [ArmOutput(node, arm, slice(0), False, stack) for arm in profile.driven_arms]
         self._notes: list[Finding] = []
         self._states: dict[str, AdaptiveQosSubscription] = {}
-        self._reporting: set[str] = set()
+        self._reporting: dict[str, str] = {}
+        """The controllers whose state was heard, each with what is wrong with it."""
         for arm in self._arms:
             if arm.streamed:
                 continue
@@ -63,9 +66,10 @@ class _Outputs:
             gripper.refresh()
 
     def findings(self) -> list[Finding]:
-        silent = self._states.keys() - self._reporting
+        silent = self._states.keys() - self._reporting.keys()
         problems = {
-            arm.name: arm.problem() or (arm.silence() if arm.name in silent else "")
+            arm.name: arm.problem()
+            or (arm.silence() if arm.name in silent else self._reporting.get(arm.name, ""))
             for arm in self._arms
         }
         problems |= {name: gripper.problem() for name, gripper in self._grippers.items()}
@@ -74,8 +78,9 @@ class _Outputs:
             for name, problem in problems.items()
         ]
 
-    def _on_state(self, name: str, _: Any) -> None:
-        self._reporting.add(name)
+    def _on_state(self, name: str, message: Any) -> None:
+        anonymous = controller_state_from(message).trajectory_stamp is None
+        self._reporting[name] = anonymity_problem(name) if anonymous else ""
 
 
 def _ignore(_: object) -> None:

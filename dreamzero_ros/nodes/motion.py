@@ -14,9 +14,10 @@ from std_srvs.srv import Trigger
 
 from dreamzero_ros.motion.execution import Commands
 from dreamzero_ros.motion.homing import Homing
-from dreamzero_ros.motion.link import USUAL_DELAY, columns_of
+from dreamzero_ros.motion.link import columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.motion.timekeeping import USUAL_DELAY
 from dreamzero_ros.motion.watchdog import SECOND_POLICY_NODE
 from dreamzero_ros.msg import ActionChunk, ChunkReceipt, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes.home import HomeService

@@ -35,8 +35,9 @@ from dreamzero_ros.nodes.outputs.arm import ArmOutput
 prompt = ArmOutput.publish
 
 def held_up(output, message):
-    ArmOutput.publish = prompt
-    time.sleep(0.08)  # A trajectory's deadline is at most 60 ms away.
+    if any(any(point.velocities) for point in message.points):
+        ArmOutput.publish = prompt
+        time.sleep(0.08)  # A trajectory's deadline is at most 60 ms away.
     prompt(output, message)
 
 ArmOutput.publish = held_up
@@ -112,7 +113,7 @@ def test_a_trajectory_that_is_held_up_while_it_is_sent_is_warned_of():
         overdue = cell.wait(cell.overdue)
         cell.call("dreamzero/stop")
         cell.wait_for_rest()
-        assert overdue[0] >= 20 * MILLISECOND
+        assert max(overdue.values()) >= 20 * MILLISECOND
         assert cell.arm.largest_step > 1e-6
         cell.check_curve()  # But for that delay, the curve is sound.
 

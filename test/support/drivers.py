@@ -168,6 +168,7 @@ class Lab(MotionWorld):
         super().__init__()
         # The drivers share this process, which a busy computer may hold up.
         patient = {"timeouts": {"joint_states": 2, "policy": 5, "chunk": 600}}
+        changes.setdefault("collisions", {"check": "off"})  # These drivers publish no URDF.
         self.robot = self.folder / "robot.yaml"
         self.robot.write_text(
             yaml.safe_dump({"version": 1, "extends": extends} | patient | changes)

@@ -12,10 +12,12 @@ import numpy as np
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.options import MODES
 from support.cells import Cell
+from support.hostile_links import Spells
 from support.rig import ScriptedPolicy
 
 SECONDS = 4.0
 """The longest that an episode lasts, in simulated time."""
+_FINGERS_INTO_TABLE = 0.016
 _JUDGED_EVERY = 5
 """Milliseconds between the poses that are checked for contacts."""
 
@@ -56,18 +58,20 @@ class Judge:
         self._data.qpos[self._fingers] = opening
         mujoco.mj_kinematics(self._model, self._data)
         mujoco.mj_collision(self._model, self._data)
-        pairs = {tuple(sorted(self._names[k] for k in pair)) for pair in self._data.contact.geom}
-        return {pair for pair in pairs - self._joined if not self._is_allowed(*pair)}
+        found = self._data.contact
+        pairs = (tuple(sorted(self._names[k] for k in pair)) for pair in found.geom)
+        touching = zip(pairs, found.dist, strict=True)
+        return {pair for pair, gap in touching if not self._is_allowed(*pair, gap)} - self._joined
 
     def _name_of(self, geom: int) -> str:
         """An obstacle has a name of its own, and any other shape has its link's."""
         body = self._model.geom_bodyid[geom]
         return self._model.body(body).name if body else self._model.geom(geom).name
 
-    def _is_allowed(self, a: str, b: str) -> bool:
+    def _is_allowed(self, a: str, b: str, gap: float) -> bool:
         fingers = [name for name in (a, b) if name.endswith("finger")]
         one_hand = len(fingers) == 2 and a.split("_")[0] == b.split("_")[0]
-        return one_hand or bool(fingers and "table" in (a, b))
+        return one_hand or bool(fingers and "table" in (a, b) and gap > -_FINGERS_INTO_TABLE)
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,8 @@ class Outcome:
     travel: float
     """The longest way that a joint went, in radians."""
     fault: str
+    after_stop: float
+    """How far the setpoint moved once the motion node took the stop for ended."""
 
 
 def aims(cell: Cell, judge: Judge, generator: np.random.Generator) -> list[np.ndarray]:
@@ -91,14 +97,19 @@ def aims(cell: Cell, judge: Judge, generator: np.random.Generator) -> list[np.nd
     return poses
 
 
-def run_episode(cell: Cell, profile: Profile, judge: Judge, seed: int) -> Outcome:
+def run_episode(
+    cell: Cell, profile: Profile, judge: Judge, seed: int, troubled: str = ""
+) -> Outcome:
     """Drive the arm at three forbidden poses in turn, stop it, and judge its whole path.
 
-    The chunks depend on the seed and on where the arm is, as a policy's would.
+    The chunks depend on the seed and on where the arm is, as a policy's would. With
+    `troubled`, the controllers are of that kind, and their link and speed slider give trouble.
     """
     generator = np.random.default_rng(seed)
     poses = aims(cell, judge, generator)
-    rig = cell.rig(profile, MODES[seed % 2]).start()
+    rig = cell.rig(profile, MODES[seed % 2])
+    rig.release = None if troubled == "forward" else troubled or "jazzy"
+    rig.start()
     speed = generator.uniform(0.05, 0.2)
     shaking = generator.choice([0, 0.03])
     stop_at = generator.integers(100, 800)
@@ -112,14 +123,27 @@ def run_episode(cell: Cell, profile: Profile, judge: Judge, seed: int) -> Outcom
         return np.hstack([rows, np.tile(list(rig.grippers.values()), (24, 1))])
 
     policy = ScriptedPolicy(rig, chunk, latency=0.05)
-    for tick in range(round(100 * SECONDS)):
+    stop_at = min(stop_at, round(100 * SECONDS) - 1)  # Often early, so that braking is driven too.
+    spells = Spells(rig, generator, stop_at, troubled != "forward") if troubled else None
+    measured = []
+    ended = None
+    for tick in range(stop_at + (450 if troubled else 150)):
+        if spells:
+            spells.advance(tick)
         rig.run(0.01, policy)
-        if tick == stop_at:  # In some episodes, so that braking paths are driven too.
-            break
-    fault = "" if rig.supervisor.armed else rig.report.reason
-    rig.supervisor.stop("the end")
-    rig.run(0.6)
-    path = np.vstack(rig.references)[::_JUDGED_EVERY]
+        measured.append(rig.position)
+        if tick == stop_at:
+            fault = "" if rig.supervisor.armed else rig.report.reason
+            rig.supervisor.stop("the end")
+        if ended is None and tick >= stop_at and rig.supervisor.at_rest(rig.now):
+            ended = len(rig.references)
+    assert ended is not None, "the stop never ended"
+    path = np.vstack(rig.references[:ended])[::_JUDGED_EVERY]
+    poses = [*path, *(measured if profile.controller == "soft" or troubled else ())]
     opening = generator.uniform(0, 0.04)
-    contacts = set().union(*(judge.contacts(position, opening) for position in path))
-    return Outcome(contacts, abs(np.diff(path, axis=0)).sum(axis=0).max(), fault)
+    return Outcome(
+        contacts=set().union(*(judge.contacts(position, opening) for position in poses)),
+        travel=abs(np.diff(path, axis=0)).sum(axis=0).max(),
+        fault=fault,
+        after_stop=np.ptp(np.vstack(rig.references[ended:]), axis=0).max(),
+    )

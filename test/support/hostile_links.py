@@ -42,6 +42,30 @@ def _trouble(generator: np.random.Generator) -> dict[str, object]:
     return troubles[generator.integers(len(troubles))]
 
 
+class Spells:
+    """Two spells of trouble on the link, and two moves of the slider. All are over in the end."""
+
+    def __init__(
+        self, rig: Rig, generator: np.random.Generator, stop_at: int, slider: bool
+    ) -> None:
+        self._rig = rig
+        self._changes = {}
+        for begins in sorted(generator.integers(0, stop_at + 30, 2)):
+            self._changes[begins] = _SOUND | _trouble(generator)
+            self._changes[begins + generator.choice([4, 10, 20, 40, 100])] = _SOUND
+        moves = {generator.integers(260): generator.choice([0, 0.2, 0.6, 1, 1]) for _ in range(2)}
+        self._moves = moves | {stop_at + 251: 1.0} if slider else {}
+        self._slider = 1.0
+
+    def advance(self, tick: int) -> None:
+        rig = self._rig
+        vars(rig).update(self._changes.get(tick, {}))
+        self._slider = self._moves.get(tick, self._slider)
+        factor = rig.arm.speed_scaling
+        for arm in rig.arms.values():
+            arm.scale_speed(factor + np.clip(self._slider - factor, -0.05, 0.05), rig.time)
+
+
 def run_link_episode(kind: str, seed: int) -> LinkOutcome:
     """Dash about with a UR5e through two spells of trouble, stop, and then mend everything."""
     generator = np.random.default_rng(seed)
@@ -59,19 +83,11 @@ def run_link_episode(kind: str, seed: int) -> LinkOutcome:
 
     policy = ScriptedPolicy(rig, dash, generator.uniform(0.02, 0.3))
     stop_at = generator.integers(60, 260)
-    changes = {}
-    for begins in sorted(generator.integers(0, stop_at + 30, 2)):
-        changes[begins] = _SOUND | _trouble(generator)
-        changes[begins + generator.choice([4, 10, 20, 40, 100])] = _SOUND
-    sliders = {generator.integers(260): generator.choice([0, 0.2, 0.6, 1, 1]) for _ in range(2)}
-    slider = 1.0
+    spells = Spells(rig, generator, stop_at, slider=not streamed)
     noticed = False
     ended = None
     for tick in range(stop_at + 450):
-        vars(rig).update(changes.get(tick, {}))
-        slider = 1.0 if streamed or tick > stop_at + 250 else sliders.get(tick, slider)
-        factor = rig.arm.speed_scaling
-        rig.arm.scale_speed(factor + np.clip(slider - factor, -0.05, 0.05), rig.time)
+        spells.advance(tick)
         rig.run(0.01, policy)
         noticed |= rig.report.state == MotionState.FAULT
         if tick == stop_at:

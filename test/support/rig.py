@@ -117,6 +117,8 @@ class Rig:
         self.commands_lost = self.feedback_lost = False
         self.command_delay = TICK
         """These three also act on streamed positions, which take one tick less."""
+        self.deaf: set[str] = set()
+        """The controllers that get no trajectories, while the others do."""
         self.feedback_delay = 0
         self.release: str | None = "jazzy"
         """What the controllers report: one of `RELEASES`, or with None nothing."""
@@ -184,7 +186,8 @@ class Rig:
         commands = self.supervisor.tick(self.now)
         if not self.commands_lost:
             for name, points in commands.trajectories.items():
-                self._in_transit.append((self.time + self.command_delay, name, points))
+                if name not in self.deaf:
+                    self._in_transit.append((self.time + self.command_delay, name, points))
         if commands.positions is not None and not self.commands_lost:
             due = self.time + self.command_delay - TICK
             for name, part in columns_of(self.profile).items():

@@ -40,7 +40,7 @@ def test_a_paused_simulator_is_called_that_and_a_silent_driver_in_one_is_not(pau
 def report_reference(rig, offset=0.0, skew=0):
     rig.release = None
     positions = dict(zip(ARM, rig.arm.setpoint(rig.time) + offset, strict=True))
-    state = ControllerState(rig.time + skew, positions)
+    state = ControllerState(rig.time + skew, positions, rig.arm.trajectory_stamp)
     rig.supervisor.watchdog.add_controller("panda_arm_controller", state, rig.now)
 
 

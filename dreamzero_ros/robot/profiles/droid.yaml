@@ -38,5 +38,4 @@ grippers:
     closed: 0.7929
     output: gripper_action
     name: robotiq_gripper_controller/gripper_cmd
-    max_effort: 50
     home: open
