@@ -32,10 +32,10 @@ def timed(method: Callable[..., Any], times: list[float]) -> Callable[..., Any]:
     return wrapper
 
 
-def hostile(cell: Cell, checked: bool, episodes: int) -> None:
+def hostile(cell: Cell, checked: bool, episodes: int, **changes: str) -> None:
     judge = Judge(cell)
     for seed in range(episodes):
-        run_episode(cell, cell.profile(checked), judge, seed)
+        run_episode(cell, cell.profile(checked, **changes), judge, seed)
 
 
 def measure(name: str, checked: bool, work: Callable[[], object]) -> None:
@@ -63,6 +63,8 @@ def main() -> None:
     for name, make in CELLS.items():
         for checked in (True, False):
             measure(f"{name}, hostile", checked, partial(hostile, make(), checked, episodes))
+    soft = partial(hostile, CELLS["panda"](), True, episodes, controller="soft")
+    measure("soft panda, hostile", True, soft)
 
 
 if __name__ == "__main__":

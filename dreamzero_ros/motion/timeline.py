@@ -16,14 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dreamzero_ros.motion.limits import STEP, Limits
+from dreamzero_ros.motion.limits.limit import PLANNED_STEPS
 from dreamzero_ros.motion.limits.soft_arm import SoftArm
 from dreamzero_ros.schema.time import nanoseconds
 
 STEP_NS = nanoseconds(STEP)
 FROZEN_STEPS = 3
 """So many steps ahead never change: the controller may get there before a new message does."""
-PLANNED_STEPS = 9
-"""So many steps ahead are planned: 0.25 s at most, with the smoothing. Only braking follows."""
 _KEPT_PAST_STEPS = 60
 """So many steps are kept behind the present, to compare with measurements that come late."""
 _PADDING = 2

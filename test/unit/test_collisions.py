@@ -22,7 +22,9 @@ from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.schema import DreamZeroError, ProfileError
 from dreamzero_ros.schema.options import ExecutionOptions
 from support import cells
+from support.flawed_urdfs import REFUSED
 from support.hostile_episodes import Judge, run_episode
+from support.hostile_setups import SetUp
 from support.pick_and_place import TRIALS, WALL, run_trial
 from support.recorded_motion import Demonstration
 from support.rig import Rig, ScriptedPolicy
@@ -61,6 +63,17 @@ def test_hostile_chunks_make_no_forbidden_contact_and_unchecked_they_do(name):
     assert min(outcome.travel for outcome in outcomes) > 0.5
     unchecked = [run_episode(cell, cell.profile(checked=False), judge, seed) for seed in range(6)]
     assert sum(bool(outcome.contacts) for outcome in unchecked) >= 3
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("seed", range(12))
+def test_on_a_flawed_set_up_or_link_nothing_is_hit_and_nothing_moves_after_the_stop(seed, tmp_path):
+    setup = SetUp.drawn(seed)
+    outcome = setup.run(seed, tmp_path)
+    if outcome is None:
+        assert setup.mistake in (*REFUSED, "no floor", "no URDF", "unmeasured")
+    else:
+        assert (outcome.contacts, outcome.after_stop) == (set(), 0)
 
 
 def test_a_hand_that_would_fold_into_the_base_is_kept_out_and_that_is_told():

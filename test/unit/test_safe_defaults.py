@@ -185,6 +185,24 @@ def test_an_undriven_joint_that_moves_or_falls_silent_stops_the_arm(news, words)
     assert distances(rig.start()) == pytest.approx(distances(without_rail), abs=1e-5)
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("seconds", [0.5, 0.6])
+def test_an_arm_does_not_run_into_another_that_has_lost_its_trajectories(seconds):
+    two = cells.two_pandas()
+    left, right = np.eye(14)[[0, 7]]
+    cell = replace(two, home=two.home - 0.9 * left + 0.1 * right)
+    rig = cell.rig(cell.profile(lag=0)).start()
+    chase = np.outer(np.arange(24) / 15, 1.2 * left + 1.5 * right)
+    policy = ScriptedPolicy(
+        rig, lambda _: np.c_[rig.position + chase, np.full((24, 2), 0.04)], 0.05
+    )
+    rig.run(seconds, policy)
+    rig.deaf = {"left_arm_controller"}
+    rig.run(1, policy)
+    assert rig.position[7] > 0.3
+    assert not contacts(two, np.vstack(rig.references)[::5])
+
+
 def test_a_wrist_that_is_not_driven_is_no_finger():
     arm = PANDA.content["arms"][0]
     six = {name: joint for name, joint in arm["joints"].items() if name != "panda_joint7"}

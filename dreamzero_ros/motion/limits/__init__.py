@@ -94,6 +94,7 @@ class Limits:
                 raise
             collision = []
             checking = _unchecked(error)
+        stragglers = [each for limit in collision for each in limit.for_stragglers(profile)]
         walled = [*workspaces, *(limit.for_soft_arm() for limit in collision)]
         soft = profile.controller == "soft" and walled
         return cls(
@@ -106,7 +107,7 @@ class Limits:
             max_jump=max_jump,
             tolerance=tolerance,
             position_limit=position_limit,
-            members=[*members, *workspaces, *collision],
+            members=[*members, *workspaces, *stragglers, *collision],
             tips=tips,
             collision_checking=checking,
             soft_arm=SoftArm(max(profile.lag, DROID_LAG), velocity, walled) if soft else None,

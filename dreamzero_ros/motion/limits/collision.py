@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dreamzero_ros.motion.limits.limit import Limit, Wall
+from dreamzero_ros.motion.limits.limit import PLANNED_STEPS, Limit, Wall
 from dreamzero_ros.robot.description import MAX_CHARACTERS, Description, disabled_pairs
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import ProfileError, listing
@@ -47,6 +47,18 @@ class CollisionLimit(Limit):
     def for_soft_arm(self) -> "CollisionLimit":
         """The limit for the arm itself, which may use up half of its setpoint's margin."""
         return CollisionLimit(self.clearances, np.minimum(self._margins, self._margins / 2))
+
+    def for_stragglers(self, profile: Profile) -> list["Straggler"]:
+        """A limit for each arm that could meet another, on the pairs between them."""
+        stragglers = []
+        moved = self.clearances.levers > 0
+        for arm in profile.driven_arms:
+            own = np.isin(list(profile.driven_joints), list(arm.joints))
+            between = moved[:, own].any(axis=1) & moved[:, ~own].any(axis=1)
+            if between.any():
+                margins = np.where(between, self._margins / 2, -np.inf)
+                stragglers.append(Straggler(CollisionLimit(self.clearances, margins), own))
+        return stragglers
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
         clearances = self.clearances
@@ -99,6 +111,24 @@ class CollisionLimit(Limit):
             distances = clearances.distances(position, pairs.tolist())
             rooms[pairs] = distances - self._margins[pairs]
         return rooms
+
+
+class Straggler(Limit):
+    """Keeps the other arms from one whose controller loses trajectories, and so brakes sooner."""
+
+    def __init__(self, limit: CollisionLimit, own: np.ndarray) -> None:
+        """`own` says which of the joints are that arm's."""
+        self._limit = limit
+        self._own = own
+
+    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
+        return []
+
+    def permits(self, path: np.ndarray) -> bool:
+        """At worst it began the same braking as many steps ago as are planned ahead."""
+        later = path.take(np.arange(len(path)) + PLANNED_STEPS, axis=0, mode="clip")
+        behind = later - PLANNED_STEPS * (path[1] - path[0])
+        return self._limit.permits(np.where(self._own, behind, path))
 
 
 def exempt_pairs(

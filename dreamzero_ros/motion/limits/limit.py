@@ -7,6 +7,8 @@ import numpy as np
 
 STEP = 0.02
 """Seconds between the points of a trajectory."""
+PLANNED_STEPS = 9
+"""So many steps ahead are planned: 0.25 s at most, with the smoothing. Only braking follows."""
 
 
 class Bounds(NamedTuple):
