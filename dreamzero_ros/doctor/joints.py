@@ -7,7 +7,7 @@ import numpy as np
 
 from dreamzero_ros.doctor import Finding, Level
 from dreamzero_ros.episodes.survey import Survey
-from dreamzero_ros.motion.arming import unguarded
+from dreamzero_ros.motion.arming import unguarded, unseen_steps
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity
@@ -31,6 +31,7 @@ _GRIPPER_SLACK = 0.25
 def check_limits(survey: Survey) -> Iterator[Finding]:
     """Judge the limits by their size, and as the motion node will with the robot's URDF."""
     profile = survey.profile
+    yield from (Finding("fault", "controller", problem) for problem in unseen_steps(profile))
     description = None
     try:
         description = Description(survey.urdf) if survey.urdf else None

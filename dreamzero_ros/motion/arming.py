@@ -116,8 +116,21 @@ def unguarded(profile: Profile, limits: Limits | None) -> list[str]:
     return problems
 
 
+def unseen_steps(profile: Profile) -> list[str]:
+    """Say if a forward controller's dropout would show too late to prevent a large step."""
+    streamed = any(arm.output == "positions" for arm in profile.arms)
+    stated = all(joint.tracking_error for joint in profile.driven_joints.values())
+    if profile.controller != "soft" or not streamed or stated:
+        return []
+    return [
+        "a soft arm hides commands that its forward controller loses, and the next one could "
+        f"step the setpoint by {max(profile.tracking_limits):g}; use a trajectory controller, or "
+        "give the arm the largest step that you accept, as in `limits: {tracking_error: 0.2}`"
+    ]
+
+
 def check_guarded(profile: Profile, limits: Limits) -> None:
-    if problems := unguarded(profile, limits):
+    if problems := unguarded(profile, limits) + unseen_steps(profile):
         raise DreamZeroError(". Also, ".join(problems))
 
 

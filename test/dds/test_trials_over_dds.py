@@ -16,8 +16,9 @@ import pytest
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from dreamzero_ros.msg import MotionStatus
-from rcl_interfaces.srv import GetParameters, SetParameters
+from rcl_interfaces.srv import GetParameters, SetParameters, SetParametersAtomically
 from rclpy.parameter import Parameter, parameter_value_to_python
+from std_srvs.srv import Trigger
 
 from dreamzero_ros import demo
 from dreamzero_ros.episodes.story import open_story
@@ -165,6 +166,20 @@ def test_a_plan_runs_with_homing_between_its_trials_and_is_recorded(world, tmp_p
             assert_close(start, HOME, 0.005)
             assert end[0] > HOME[0] + 0.3
     assert_replays(copy, tmp_path)
+
+
+def test_a_robot_that_is_armed_by_hand_is_stopped_when_its_lease_lapses(world):
+    slow = Parameter("speed_scale", value=0.2).to_parameter_msg()
+    request = SetParametersAtomically.Request(parameters=[slow])
+
+    def arms_under_a_lease():
+        leased = world.call("dreamzero_motion/lease_settings", SetParametersAtomically, request)
+        return leased.result.successful and world.call("dreamzero/arm", Trigger).success
+
+    world.wait(arms_under_a_lease, every=0.2)
+    world.wait(lambda: "is dead or silent" in world.statuses[-1].reason)
+    assert world.statuses[-1].state == MotionStatus.FAULT
+    world.wait(lambda: parameter(world, "dreamzero_motion", "speed_scale") == 1, every=0.2)
 
 
 def test_the_arm_stops_for_a_key_ctrl_c_a_closed_terminal_and_a_kill(world, tmp_path):

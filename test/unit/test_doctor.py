@@ -50,6 +50,12 @@ def test_the_real_bags_have_no_fault(name, capsys):
     assert doctor(capsys, "--bag", BAGS / name) == []
 
 
+def test_a_soft_arm_on_a_forward_controller_is_a_fault(bag, capsys, tmp_path):
+    robot = tmp_path / "robot.yaml"
+    robot.write_text(profile_text("ur5e", arm={"output": "positions"}, controller="soft"))
+    assert any("a soft arm hides" in f for f in doctor(capsys, "--bag", bag, "--robot", robot))
+
+
 def test_a_shipped_profile_lacks_its_floor(bag, capsys):
     (found,) = doctor(capsys, "--bag", bag, "--robot", "droid")
     assert "`workspace: {floor: 0.0}`" in found

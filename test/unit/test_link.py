@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.robot.loading import parse_profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
@@ -11,7 +12,7 @@ from dreamzero_ros.schema.time import SECOND
 from support.arms import URDF, armed, check, line, moving, run_until
 from support.reference import assert_close
 from support.rig import TICK, Rig, ScriptedPolicy
-from support.robots import HOME, profile
+from support.robots import HOME, UR_START, profile
 
 EXACT = {"controller": "stiff", "changes": {"lag": 0}}
 END = line(1.0)(0)[-1, :7]
@@ -139,6 +140,25 @@ def test_a_forward_controller_gets_nothing_after_a_dropout(seconds, feedback_los
     assert_close(rig.arm.setpoint(rig.time), held, 0)
     assert stopped or rig.report.state == MotionState.FAULT
     assert rig.start().supervisor.armed
+
+
+def test_a_soft_arm_on_a_forward_controller_arms_only_with_the_step_that_it_may_take():
+    def soft(line=""):
+        text = "version: 1\nextends: ur5e\ncontroller: soft\ncollisions: {check: off}\n"
+        robot = parse_profile(f"{text}arms:\n- output: positions\n  {line}", "")
+        return Rig(robot, UR_START, ExecutionOptions())
+
+    with pytest.raises(DreamZeroError, match=r"step the setpoint by 0\.35") as refusal:
+        soft().start()
+    rig = soft(str(refusal.value).split("`")[1]).start()
+    rows = np.append(UR_START, 0) + np.outer(np.arange(24), [0.03, 0, 0, 0, 0, 0, 0])
+    ScriptedPolicy(rig, lambda _: rows, 0)()
+    rig.run(0.6)
+    rig.commands_lost = True
+    rig.run(0.3)
+    rig.commands_lost = False
+    rig.run(1)
+    assert 0.1 < np.diff(first_joint(rig)).max() < 0.2
 
 
 def test_a_stream_waits_for_joint_states_and_then_goes_on():
