@@ -295,7 +295,7 @@ class Execution:
             if not waiting and self.link.at_rest(now.ros):
                 self.plan = None
                 self._retreat = None
-        elif planner and not self._replan and (last := self.timeline.last_planned(time)):
+        if planner and not self._replan and (last := self.timeline.last_planned(time)):
             planner.prepare(last)
         position = self.setpoint(now)
         self._trail.add(position, now.steady)

@@ -226,7 +226,7 @@ class TrajectoryLink:
         Returns whether it did so in this call.
         """
         time = self._clock.at(now)
-        ran_out = not self.may_send(now) and self._outbox.at_rest(time)
+        ran_out = self._outbox.at_rest(time) and not self.may_send(now)
         if not (self.out_of_sync or ran_out):
             return False
         if not all(controller.has_settled(now) for controller in self._controllers):

@@ -45,6 +45,8 @@ class Plan:
         self._ended_at_wall = False
         self._prepared: list[Step] = []
         """A step that was given out, and those that follow it."""
+        self._steering: Steering | None = None
+        """The first half of the work on the next step to prepare."""
 
     def __call__(self, step: Step) -> Step | None:
         """The step after `step`, or None if the plan has ended or waits for a gripper."""
@@ -54,12 +56,15 @@ class Plan:
         return self._step_after(step)
 
     def prepare(self, last: Step) -> None:
-        """Work out one more step beyond `last`, so that no tick has to plan several."""
+        """Work out half a step more beyond `last`. A step lasts two ticks, so that evens them."""
         if not self._prepared or self._prepared[0] is not last:
             self._prepared = [last]
         if len(self._prepared) > _PREPARED_STEPS:
             return
-        if step := self._step_after(self._prepared[-1]):
+        newest = self._prepared[-1]
+        if self._steering is None or self._steering.start is not newest:
+            self._steering = Steering(self._limits, newest)
+        elif step := self._step_after(newest):
             self._prepared.append(step)
 
     def _step_after(self, step: Step) -> Step | None:
@@ -73,7 +78,9 @@ class Plan:
             # It was interrupted. Braking took it further along, and it must not come back.
             furthest = self.grips[0].row - JUST_BEFORE if self.grips else path.last_row
             row = path.overtaken_row(step.position, row, furthest)
-        steering = Steering(limits, step)
+        steering, self._steering = self._steering, None
+        if steering is None or steering.start is not step:
+            steering = Steering(limits, step)
         target = self._target(row, step)
         goal = steering.deflect(target)
         # Sliding ends as near to the goal as a wall allows, which need not be within tolerance.

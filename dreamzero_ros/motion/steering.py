@@ -23,7 +23,7 @@ class Steering:
 
     def __init__(self, limits: Limits, step: Step) -> None:
         self._limits = limits
-        self._step = step
+        self.start = step
         self._bounds, self._walls = limits.constraints(step.position, step.velocity)
         self._gradients = np.array([wall.gradient for wall in self._walls])
         rooms = np.array([wall.room for wall in self._walls])
@@ -36,7 +36,7 @@ class Steering:
         """The place on this side of all walls where the hands are most nearly as at `goal`."""
         if not self._walls:
             return goal
-        position = self._step.position
+        position = self.start.position
         missing = -self._free - self._gradients @ (goal - position)
         if missing.max() <= 0:
             return goal
@@ -48,7 +48,7 @@ class Steering:
 
     def step(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The allowed velocity that is nearest to `wanted`, and the braking that can follow it."""
-        step = self._step
+        step = self.start
         velocity = self._allowed(wanted)
         if velocity is not None:
             braking = self._limits.braking_after(step.position, velocity, step.trail)
@@ -83,7 +83,7 @@ class Steering:
     @cached_property
     def _cheap_directions(self) -> np.ndarray:
         """A matrix of joints × joints, whose columns are changes of position that cost a metre."""
-        position = self._step.position
+        position = self.start.position
         metric = _TURN_OF_JOINT**2 * np.eye(len(position))
         for chain in self._limits.tips.values():
             jacobian = chain.tip_and_jacobian(position)[1] * _TIP_WEIGHTS
