@@ -6,6 +6,7 @@ import pytest
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from dreamzero_ros.msg import ActionChunk, ChunkReceipt
+from std_msgs.msg import String
 from visualization_msgs.msg import MarkerArray
 
 from dreamzero_ros import demo
@@ -49,6 +50,8 @@ def test_the_node_draws_the_plan_the_path_taken_and_its_state():
         moving = {marker.ns: marker for marker in array.markers[1:]}
         cell.call("dreamzero/stop")
         cell.wait_for_rest()
+        cell.wait(lambda: cell.diagnostic("dreamzero") == "waiting for an instruction")
+        cell.instruction.publish(String(data="touch the blue block"))
         count = len(cell.chunks)  # While a chunk is computed, the drawing waits.
         cell.wait(lambda: len(cell.chunks) > count)
         cell.drain()

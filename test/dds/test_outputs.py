@@ -79,7 +79,9 @@ def test_hardware_is_not_driven_where_its_controller_cannot_be_watched(tmp_path,
 
 def gripper_cell(output):
     """Return a cell, and the goals that its gripper has accepted and left to the test."""
-    cell = Scripted(grippers=[GRIPPER | {"output": output, "max_effort": 20}])
+    cell = Scripted(
+        grippers=[GRIPPER | {"output": output, "max_effort": 20}], collisions={"check": "off"}
+    )
     goals = []
     parallel = output.startswith("parallel")
     kind = control_actions.ParallelGripperCommand if parallel else control_actions.GripperCommand

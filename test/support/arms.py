@@ -6,10 +6,13 @@ from dreamzero_ros import demo
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot.description import Description
 from dreamzero_ros.schema.options import ExecutionOptions
+from dreamzero_ros.schema.reports import MotionState
 from support.rig import Rig, ScriptedPolicy
 from support.robots import HOME, profile
 
 URDF = demo.DESCRIPTION.read_text()
+EXACT = {"controller": "stiff", "changes": {"lag": 0}}
+"""An arm that goes exactly where its chunk says."""
 
 
 def assert_within_limits(samples, limits, slack=1e-3):
@@ -39,6 +42,14 @@ def run_until(rig, condition, each_tick=lambda: None, seconds=30):
             return
         rig.run(0.01, each_tick)
     raise AssertionError(f"timed out: {rig.report.reason}; {rig.notices}")
+
+
+def first_joint(rig):
+    return np.vstack(rig.references)[:, 0]
+
+
+def finish_chunk(rig):
+    run_until(rig, lambda: rig.report.state != MotionState.MOVING)
 
 
 def line(speed, grip=0.0, start=HOME):

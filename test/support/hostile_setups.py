@@ -47,6 +47,8 @@ class SetUp:
         content["collisions"] = {"boxes": content["collisions"].get("boxes", {})}
         for arm in (arm for arm in content["arms"] if "output" in arm):
             arm |= {"output": "positions"} if self.troubled == "forward" else {}
+            if (self.troubled, self.controller) == ("forward", "soft"):  # Or it would be refused.
+                arm |= {"limits": {"tracking_error": 0.35}}
             arm |= {"workspace": None} if self.mistake == "no floor" else {}
         cell = replace(cell, content=content)
         if self.mistake in FLAWS:

@@ -12,9 +12,25 @@ from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.observer import Observer
 from support.recordings import generated, stamp, write
 from support.rig import START, image, joint_state
-from support.robots import ARM, DROID, HOME, KNUCKLE, TOPICS, compressed, encoded, profile
+from support.robots import (
+    ARM,
+    DROID,
+    HOME,
+    KNUCKLE,
+    TOPICS,
+    compressed,
+    encoded,
+    profile,
+    profile_text,
+)
 
 WRIST = TOPICS[2]
+
+
+def doctor(bag):
+    robot = bag.with_name("robot.yaml")
+    robot.write_text(profile_text(arm={"workspace": {"floor": 0.0}}))
+    return main(["doctor", "--bag", str(bag), "--robot", str(robot)])
 
 
 def noise(time, lowest=0, highest=256):
@@ -95,7 +111,7 @@ def test_it_is_found_in_a_bag_also_after_it_has_recovered(picture, words, tmp_pa
     path = write(tmp_path / "bag", messages)
     with Bag(path) as bag, pytest.raises(InputError, match=f"{WRIST}: .*{words}"):
         list(BagSource(bag).calls(Binding(profile(), DROID), None, print))
-    assert main(["doctor", "--bag", str(path)]) == 1
+    assert doctor(path) == 1
     (fault,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("FAULT"))
     assert WRIST in fault
     assert words in fault
@@ -130,4 +146,4 @@ def test_a_late_picture_is_compared_with_the_pose_at_which_it_was_taken():
 
 def test_the_doctor_does_not_take_a_late_camera_for_a_frozen_one(tmp_path, capsys):
     bag = write(tmp_path / "bag", late_camera(LATENCY))
-    assert main(["doctor", "--bag", str(bag)]) == 0, capsys.readouterr().out
+    assert doctor(bag) == 0, capsys.readouterr().out

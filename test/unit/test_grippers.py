@@ -196,7 +196,10 @@ def test_fingers_that_move_on_after_a_stall_was_reported_are_waited_for(
 def carry(beyond, slow):
     """The demo's arm carries something 30 cm along a wall at x = 0.3, and lets go at the end."""
     workspace = {"x": [0, 0.3]}
-    robot = profile("demo", arm={"workspace": workspace}, grippers=[CLAW | {"slow": slow}])
+    claw = CLAW | {"slow": slow}
+    robot = profile(
+        "demo", arm={"workspace": workspace}, grippers=[claw], collisions={"check": "off"}
+    )
     x = np.interp(np.arange(24), [0, 4], [0.29, 0.3 + beyond])
     y = np.interp(np.arange(24), [2, 21], [-0.15, 0.15])
     elbow = np.arccos((x**2 + y**2 - 0.28**2 - 0.26**2) / (2 * 0.28 * 0.26))

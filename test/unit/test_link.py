@@ -9,21 +9,22 @@ from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
 from dreamzero_ros.schema.time import SECOND
-from support.arms import URDF, armed, check, line, moving, run_until
+from support.arms import (
+    EXACT,
+    URDF,
+    armed,
+    check,
+    finish_chunk,
+    first_joint,
+    line,
+    moving,
+    run_until,
+)
 from support.reference import assert_close
 from support.rig import TICK, Rig, ScriptedPolicy
 from support.robots import HOME, UR_START, profile
 
-EXACT = {"controller": "stiff", "changes": {"lag": 0}}
 END = line(1.0)(0)[-1, :7]
-
-
-def first_joint(rig):
-    return np.vstack(rig.references)[:, 0]
-
-
-def finish_chunk(rig):
-    run_until(rig, lambda: rig.report.state != MotionState.MOVING)
 
 
 @pytest.mark.parametrize("release", ["jazzy", "humble"])

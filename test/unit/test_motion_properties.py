@@ -237,9 +237,8 @@ def test_nothing_moves_once_a_stop_has_ended_and_no_large_step_goes_unnoticed(se
 def test_the_fingertip_never_leaves_its_box(seed, mode):
     generator = np.random.default_rng(seed)
     box = {"x": [0.25, 0.5], "y": [-0.2, 0.15], "z": [0.08, 1]}
-    rig = Rig(
-        profile("demo", arm={"workspace": box}), [-0.7, 1.45, 0.03], ExecutionOptions(mode), URDF
-    ).start()
+    robot = profile("demo", arm={"workspace": box | {"floor": "none"}})
+    rig = Rig(robot, [-0.7, 1.45, 0.03], ExecutionOptions(mode), URDF).start()
 
     def dash(_):
         return rig.arm.position + np.outer(

@@ -5,24 +5,14 @@ import pytest
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ExecutionOptions
-from dreamzero_ros.schema.reports import MotionState
-from support.arms import is_still, line, moving, run_until
+from support.arms import EXACT, finish_chunk, first_joint, is_still, line, moving, run_until
 from support.reference import assert_close
 from support.rig import TICK, Rig, ScriptedPolicy
 from support.robots import HOME, profile
 
 TIMED = ("jazzy", "ur_jazzy", "ur_zero")
 """The releases that tell their scaled time."""
-EXACT = {"controller": "stiff", "changes": {"lag": 0}}
 END = line(1.0)(0)[-1, :7]
-
-
-def first_joint(rig):
-    return np.vstack(rig.references)[:, 0]
-
-
-def finish_chunk(rig):
-    run_until(rig, lambda: rig.report.state != MotionState.MOVING)
 
 
 def two_arms(seconds=0.6):
