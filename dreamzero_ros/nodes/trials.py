@@ -178,7 +178,7 @@ class RosRobot:
                 self._caller.spin()
         if not reply.result().success:
             raise DreamZeroError(f"the arm did not get home: {reply.result().message}")
-        return not reply.result().message.endswith(LEFT_CLOSED)
+        return reply.result().message.endswith(LEFT_CLOSED)
 
     def perform(
         self,

@@ -212,7 +212,7 @@ class Arm(Section):
             raise ValueError("output (trajectory or positions) and controller_name go together")
         if (self.is_bounded or self.tool_radius) and self.tip_link is None:
             raise ValueError("a workspace or a tool_radius needs a tip_link, such as the hand's")
-        if (self.workspace or self.tool_radius) and self.output == "none":
+        if (self.is_bounded or self.tool_radius) and self.output == "none":
             raise ValueError("a workspace or a tool_radius needs an output")
         if self.output == "none":
             return self

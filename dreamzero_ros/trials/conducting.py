@@ -58,7 +58,7 @@ class Robot(Protocol):
     def go_home(self, stop_for: Callable[[], str], release: bool = False) -> bool:
         """Arm, and go home unless `stop_for` gives a reason to stop.
 
-        Returns whether the grippers are home too. Only with `release` do they open for that.
+        Returns whether a gripper was left closed, as it is without `release`.
         """
 
     def perform(
@@ -163,7 +163,8 @@ class Conductor:
             own = self._robot.parameters()
             # The same for every variant, or it would tell which one is next.
             self._robot.apply({"speed_scale": min(float(own["speed_scale"]), *self._speeds(own))})
-            if not self._robot.go_home(self._stop_key):
+            left_closed = self._robot.go_home(self._stop_key)
+            if left_closed:
                 prompt = "Whatever the gripper holds will fall. Stand clear. [o] open it"
                 if not self._allowed(prompt, _OPEN_KEY, trial):
                     return False

@@ -12,7 +12,7 @@ import numpy as np
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.options import MODES
 from support.cells import Cell
-from support.hostile_links import Spells
+from support.link_trouble import Spells
 from support.rig import ScriptedPolicy
 
 SECONDS = 4.0

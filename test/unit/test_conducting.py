@@ -80,7 +80,7 @@ class NotedRobot:
         self.holding &= not release
         self.done.append(("home", self.values["speed_scale"]))
         self.verdicts.append("success: left over from the trial before")
-        return not self.holding
+        return self.holding
 
     def perform(self, instruction, time_limit, on_start, stop_for):
         if self.refusals:

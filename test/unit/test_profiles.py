@@ -205,3 +205,15 @@ def test_a_no_break_space_is_named_with_its_own_line():
     pasted = TEXT.replace("version: 1", "version:\N{NO-BREAK SPACE}1")
     with pytest.raises(ProfileError, match=f"line {line_of('version: 1')} has a no-break space"):
         parse_profile(pasted, "mine.yaml")
+
+
+@pytest.mark.parametrize("name", ["droid", "fr3", "ur5e"])
+def test_a_profile_that_removes_the_shipped_max_effort_loads(name):
+    text = f"version: 1\nextends: {name}\ngrippers: [{{output: topic, max_effort: null}}]"
+    assert parse_profile(text, "").grippers[0].max_effort == 0
+
+
+@pytest.mark.parametrize("change", ["tip_link: null", "output: null, controller_name: null"])
+def test_the_dry_runs_floor_asks_nothing_of_a_profile_that_extends_it(change):
+    text = f"version: 1\nextends: fr3_dry_run\narms: [{{{change}}}]"
+    assert not parse_profile(text, "").arms[0].is_bounded

@@ -5,7 +5,7 @@ check_cameras: false  # Real cameras see nothing of a fake arm's motion.
 
 arms:
   - controller_name: fr3_dry_run_controller
-    workspace: {floor: 0.0}  # A fake arm has no table of its own.
+    workspace: {floor: none}  # A fake arm has no table.
 
 grippers:
   - {output: null, name: null, max_effort: null}

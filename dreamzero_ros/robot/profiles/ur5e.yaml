@@ -37,3 +37,4 @@ grippers:
     closed: 0.7929
     output: gripper_action
     name: robotiq_gripper_controller/gripper_cmd
+    max_effort: 0  # This controller ignores it, so set the force in the driver.
