@@ -141,7 +141,7 @@ def fill(
 
 
 def _checksum(tensor: Tensor) -> int:
-    """The sum of its 64-bit words. That takes seconds for 46 GB, where a hash takes a minute."""
+    """The sum of its 64-bit words. That is cheaper than a hash, and each start reads 46 GB."""
     data = tensor.flatten().view(torch.uint8).numpy()
     whole = len(data) // 8 * 8
     return int(data[:whole].view(np.uint64).sum()) + int.from_bytes(data[whole:], "little")
