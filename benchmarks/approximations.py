@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dreamzero_ros import Chunk, Observation, Sampling, demo
-from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.cache import KeysValues
+from dreamzero_ros.sim.scene import COLOURS, Scene
 from support.closed_loop import run_episode
 from support.reference import load_policy, with_batching
 

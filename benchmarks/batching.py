@@ -9,13 +9,13 @@ from unittest.mock import patch
 import numpy as np
 
 from dreamzero_ros import Sampling
-from dreamzero_ros.engine.scheduler import Scheduler
-from dreamzero_ros.measure.sizes import random_policy, skeleton
+from dreamzero_ros.bench.sizes import random_policy, skeleton
 from dreamzero_ros.model.loading import choose_device, choose_dtype
 from dreamzero_ros.policy import Policy, Session
 from dreamzero_ros.runtime.runners import LocalRunner, PassInput, Velocities
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
+from dreamzero_ros.serving.scheduler import Scheduler
 from support.reference import with_batching
 
 

@@ -16,11 +16,11 @@ from scipy.stats import binomtest
 
 from dreamzero_ros import demo
 from dreamzero_ros.cli.common import add_model_options
-from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.engine import Engine
-from dreamzero_ros.engine.choosing import LocalModel
+from dreamzero_ros.engine.factory import LocalModel
 from dreamzero_ros.schema.options import MODES, ModelOptions
 from dreamzero_ros.schema.parameters import from_values
+from dreamzero_ros.sim.scene import COLOURS, Scene
 from support.closed_loop import run_episode
 
 LATENCIES = (0.1, 0.35, 0.6, 1.0, 1.6)

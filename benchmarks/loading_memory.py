@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 
-from dreamzero_ros.measure.sizes import skeleton
+from dreamzero_ros.bench.sizes import skeleton
 from dreamzero_ros.model.loading import choose_device, fill, stored_shapes
 from dreamzero_ros.model.memory import GIB
 from dreamzero_ros.model.shards import list_tensors

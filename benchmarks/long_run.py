@@ -8,9 +8,9 @@ import psutil
 import torch
 
 from dreamzero_ros import Sampling
+from dreamzero_ros.bench.sizes import random_policy
 from dreamzero_ros.cli.bench import SIZES
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.measure.sizes import random_policy
 from dreamzero_ros.model.loading import choose_device, choose_dtype
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamzero_ros.demo.arm import SimulatedArm
 from dreamzero_ros.schema.options import MODES
 from dreamzero_ros.schema.time import SECOND, nanoseconds
+from dreamzero_ros.sim.arm import SimulatedArm
 from support.recorded_motion import (
     HORIZON,
     JOINTS,

@@ -10,8 +10,8 @@ from scipy.stats import bootstrap
 from std_msgs.msg import String
 
 from dreamzero_ros import demo
-from dreamzero_ros.nodes.support import names
-from dreamzero_ros.nodes.support.isolation import isolate
+from dreamzero_ros.nodes.common import names
+from dreamzero_ros.nodes.common.isolation import isolate
 from support.ros import MotionWorld
 
 WINDOW = 4

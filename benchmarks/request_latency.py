@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from dreamzero_ros import Sampling
+from dreamzero_ros.bench.sizes import random_policy
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.measure.sizes import random_policy
 from dreamzero_ros.schema import Observation
 from dreamzero_ros.schema.options import MODES
 from dreamzero_ros.schema.runtime import Runtime

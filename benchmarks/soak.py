@@ -17,14 +17,14 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import String
 
 from dreamzero_ros import demo
-from dreamzero_ros.demo.scene import JOINTS, Scene
-from dreamzero_ros.nodes.support import names
-from dreamzero_ros.nodes.support.isolation import isolate
-from dreamzero_ros.nodes.support.messages import image_message
-from dreamzero_ros.nodes.support.processes import node_process
-from dreamzero_ros.nodes.support.subscriptions import LATCHED
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.nodes.common import names
+from dreamzero_ros.nodes.common.isolation import isolate
+from dreamzero_ros.nodes.common.messages import image_message
+from dreamzero_ros.nodes.common.processes import node_process
+from dreamzero_ros.nodes.common.subscriptions import LATCHED
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.time import SECOND, stamp_of
+from dreamzero_ros.sim.scene import JOINTS, Scene
 from support.server_process import serve_process
 
 DDS_PROFILE = Path(__file__).parent.parent / "config" / "fastdds_large_images.xml"

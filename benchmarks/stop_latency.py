@@ -15,14 +15,14 @@ from std_srvs.srv import Trigger
 from trajectory_msgs.msg import JointTrajectory
 
 from dreamzero_ros import demo
-from dreamzero_ros.demo.scene import JOINTS, Scene
+from dreamzero_ros.nodes.common import names
+from dreamzero_ros.nodes.common.isolation import isolate
+from dreamzero_ros.nodes.common.messages import chunk_message
+from dreamzero_ros.nodes.common.processes import node_process
 from dreamzero_ros.nodes.sim.simulator import Simulator
-from dreamzero_ros.nodes.support import names
-from dreamzero_ros.nodes.support.isolation import isolate
-from dreamzero_ros.nodes.support.messages import chunk_message
-from dreamzero_ros.nodes.support.processes import node_process
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.reports import JointChunk
+from dreamzero_ros.sim.scene import JOINTS, Scene
 
 
 def main() -> None:

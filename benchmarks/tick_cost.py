@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 from dreamzero_ros.motion.supervisor import Supervisor
-from dreamzero_ros.schema.heap import frozen_heap
+from dreamzero_ros.utils.heap import frozen_heap
 from support.cells import CELLS, Cell
 from support.hostile_episodes import Judge, run_episode
 from support.pick_and_place import TRIALS, run_trial

@@ -15,14 +15,14 @@ from std_msgs.msg import String
 from visualization_msgs.msg import MarkerArray
 
 from dreamzero_ros import demo
-from dreamzero_ros.demo.cameras import photograph
-from dreamzero_ros.demo.scene import Scene
+from dreamzero_ros.nodes.common import names
+from dreamzero_ros.nodes.common.isolation import isolate
+from dreamzero_ros.nodes.common.processes import node_process
+from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.nodes.sim.simulator import Simulator
-from dreamzero_ros.nodes.support import names
-from dreamzero_ros.nodes.support.isolation import isolate
-from dreamzero_ros.nodes.support.processes import node_process
-from dreamzero_ros.nodes.support.subscriptions import LATCHED
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
+from dreamzero_ros.sim.cameras import photograph
+from dreamzero_ros.sim.scene import Scene
 
 TOPICS = {names.MARKERS: MarkerArray, names.MODEL_INPUT: Image, names.PREDICTED_VIDEO: Image}
 WINDOW = 4

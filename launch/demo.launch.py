@@ -16,8 +16,8 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
 from dreamzero_ros import demo
-from dreamzero_ros.nodes.support.isolation import isolation
-from dreamzero_ros.schema import launching
+from dreamzero_ros.nodes.common.isolation import isolation
+from dreamzero_ros.utils import launching
 from launch import LaunchContext, LaunchDescription
 
 

@@ -10,7 +10,7 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import FindPackageShare
 
-from dreamzero_ros.schema import launching
+from dreamzero_ros.utils import launching
 from launch import LaunchContext, LaunchDescription
 
 

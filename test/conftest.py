@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dreamzero_ros.nodes.support.isolation import isolate
+from dreamzero_ros.nodes.common.isolation import isolate
 
 isolate()  # Before any test imports rclpy, which chooses the middleware.
 

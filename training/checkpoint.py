@@ -7,8 +7,6 @@ import torch
 import yaml
 from safetensors.torch import save_file
 
-from dreamzero_ros.demo.cameras import CAMERAS, HEIGHT, WIDTH
-from dreamzero_ros.demo.scene import COLOURS, JOINTS
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.image_encoder import ImageSizes
 from dreamzero_ros.model.networks import Networks, Sizes
@@ -16,6 +14,8 @@ from dreamzero_ros.model.text_encoder import TextSizes
 from dreamzero_ros.model.vae import VaeSizes
 from dreamzero_ros.policy.experiment import Experiment
 from dreamzero_ros.policy.loading import Checkpoint
+from dreamzero_ros.sim.cameras import CAMERAS, HEIGHT, WIDTH
+from dreamzero_ros.sim.scene import COLOURS, JOINTS
 from training import expert, language
 
 KEY = "joint_position"

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from tqdm import trange
 
-from dreamzero_ros.demo.cameras import photograph
-from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.policy.loading import Checkpoint
+from dreamzero_ros.sim.cameras import photograph
+from dreamzero_ros.sim.scene import COLOURS, Scene
 from training import expert
 from training.checkpoint import KEY
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dreamzero_ros.demo import scene as world
+from dreamzero_ros.sim import scene as world
 
 RATE, HORIZON = 15.0, 24
 TURN_SPEED, LIFT_SPEED = 0.55, 0.06

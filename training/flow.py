@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from tqdm import trange
 
-from dreamzero_ros.demo.scene import COLOURS
 from dreamzero_ros.model.cache import BranchCache, KeysValues, KVCache
 from dreamzero_ros.policy.loading import Checkpoint
 from dreamzero_ros.policy.sampler import SHIFT, VideoAndActions, to_timesteps
 from dreamzero_ros.policy.window import Conditioning
 from dreamzero_ros.runtime.runners import LocalRunner, PassInput
+from dreamzero_ros.sim.scene import COLOURS
 from training import language
 from training.episodes import Episodes
 from training.optimizer import Optimizer

@@ -20,9 +20,9 @@ from torch._dynamo.utils import counters
 
 from benchmarks.null_gpu.traffic import kernel_traffic
 from dreamzero_ros import Observation
+from dreamzero_ros.bench.sizes import load_random, skeleton
 from dreamzero_ros.cli.common import add_model_options
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.measure.sizes import load_random, skeleton
 from dreamzero_ros.model.block import LayerContext
 from dreamzero_ros.model.cache import BranchCache
 from dreamzero_ros.model.device import current
@@ -31,7 +31,7 @@ from dreamzero_ros.model.transformer import BatchPart
 from dreamzero_ros.model.vae import VideoEncoder
 from dreamzero_ros.policy import Policy
 from dreamzero_ros.policy.loading import Checkpoint
-from dreamzero_ros.runtime.card import read_card
+from dreamzero_ros.runtime.gpu_info import read_card
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.options import ModelOptions

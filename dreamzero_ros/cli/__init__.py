@@ -22,7 +22,7 @@ from dreamzero_ros.cli import (
     trials,
 )
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.log import logging_to
+from dreamzero_ros.utils.log import logging_to
 
 _ROS_MODULES = (
     "rclpy",

@@ -9,10 +9,10 @@ from typing import Any
 
 from dreamzero_ros.cli.common import Commands, add_model_options
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.files import replacing
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.sampling import QUALITIES
+from dreamzero_ros.utils.files import replacing
 
 SIZES = ("tiny", "small", "5b", "14b")
 
@@ -53,9 +53,9 @@ def add_to(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import torch
 
-    from dreamzero_ros.engine.choosing import LocalModel
-    from dreamzero_ros.measure.report import Level, measure
-    from dreamzero_ros.measure.sizes import random_policy
+    from dreamzero_ros.bench.report import Level, measure
+    from dreamzero_ros.bench.sizes import random_policy
+    from dreamzero_ros.engine.factory import LocalModel
     from dreamzero_ros.model.loading import choose_device, choose_devices, choose_dtype
     from dreamzero_ros.policy import Policy
     from dreamzero_ros.schema.runtime import Runtime

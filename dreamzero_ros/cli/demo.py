@@ -11,8 +11,8 @@ from dreamzero_ros import demo
 from dreamzero_ros.cli.common import Commands, add_block_speed_option
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.files import replacing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
+from dreamzero_ros.utils.files import replacing
 
 _LONGEST_TASK = 120.0
 
@@ -36,15 +36,15 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.nodes.support.isolation import isolate
+    from dreamzero_ros.nodes.common.isolation import isolate
 
     if not arguments.launched:
         isolate()
 
-    from dreamzero_ros.demo.film import DemoFilm
-    from dreamzero_ros.demo.scene import COLOURS, Scene, named_colours
     from dreamzero_ros.nodes.sim.demo import run_episode
     from dreamzero_ros.nodes.sim.simulator import CAMERA_RATE
+    from dreamzero_ros.sim.gif import DemoGif
+    from dreamzero_ros.sim.scene import COLOURS, Scene, named_colours
 
     instruction = arguments.instruction
     if not instruction.strip() or len(instruction) > MAX_INSTRUCTION_LENGTH or arguments.seed < 0:
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     named = named_colours(instruction)
     if len(named) != 1:
         print(f"The model was taught to go to exactly one of {listing(COLOURS)}. Expect a guess.")
-    film = DemoFilm(instruction, CAMERA_RATE)
+    film = DemoGif(instruction, CAMERA_RATE)
     with replacing(arguments.out) as draft, ExitStack() as stack:
         nodes = {} if arguments.launched else _start_nodes(stack, arguments.record)
 
@@ -77,7 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _start_nodes(stack: ExitStack, record: Path | None) -> dict[str, "subprocess.Popen[bytes]"]:
-    from dreamzero_ros.nodes.support.processes import node_process
+    from dreamzero_ros.nodes.common.processes import node_process
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
     common = ("-r", f"__ns:=/{demo.NAMESPACE}", "--log-level", "error")

@@ -3,6 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from dreamzero_ros.bringup.doctor import Finding
 from dreamzero_ros.cli.common import (
     Commands,
     add_engine_options,
@@ -11,14 +12,13 @@ from dreamzero_ros.cli.common import (
     check_listening_options,
     node_arguments,
 )
-from dreamzero_ros.doctor import Finding
 from dreamzero_ros.schema import DreamZeroError, ProfileError
 from dreamzero_ros.schema.options import EngineOptions, NodeOptions
 from dreamzero_ros.schema.parameters import from_values, parameters_of
-from dreamzero_ros.schema.text import printable
+from dreamzero_ros.utils.text import printable
 
 if TYPE_CHECKING:
-    from dreamzero_ros.doctor.model import ModelCheck
+    from dreamzero_ros.bringup.doctor.model import ModelCheck
     from dreamzero_ros.robot.profile import Profile
 
 
@@ -35,8 +35,8 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.doctor.model import ModelCheck, check_model, check_prompt
-    from dreamzero_ros.engine.choosing import choose_model
+    from dreamzero_ros.bringup.doctor.model import ModelCheck, check_model, check_prompt
+    from dreamzero_ros.engine.factory import choose_model
 
     check_listening_options(arguments)
     profile, findings = _read_profile(arguments.robot or NodeOptions.robot)
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _read_profile(robot: str) -> tuple["Profile | None", list[Finding]]:
     """Load a profile or, if it has mistakes, as much of it as the other checks need."""
-    from dreamzero_ros.robot.loading import load_profile
+    from dreamzero_ros.robot.profile.loading import load_profile
 
     try:
         return load_profile(robot), []
@@ -85,11 +85,11 @@ def _asks_for_a_model(arguments: argparse.Namespace) -> bool:
 def _check_robot(
     arguments: argparse.Namespace, profile: "Profile", checked: "ModelCheck"
 ) -> list[Finding]:
-    from dreamzero_ros.doctor.joints import check_limits, check_statistics
-    from dreamzero_ros.doctor.topics import check_topics
-    from dreamzero_ros.episodes.bag import Bag
-    from dreamzero_ros.episodes.recording import SETTINGS
-    from dreamzero_ros.episodes.survey import Survey
+    from dreamzero_ros.bringup.doctor.joints import check_limits, check_statistics
+    from dreamzero_ros.bringup.doctor.topics import check_topics
+    from dreamzero_ros.data.bag import Bag
+    from dreamzero_ros.data.recording import SETTINGS
+    from dreamzero_ros.data.survey import Survey
 
     namespace = arguments.namespace.strip("/")
     if arguments.bag:
@@ -99,7 +99,7 @@ def _check_robot(
             survey = Survey.of(bag, profile)
         others = [Finding("note", "bag", warning) for warning in bag.warnings]
     else:
-        from dreamzero_ros.nodes.doctor import listen
+        from dreamzero_ros.nodes.clients.doctor import listen
 
         survey, others, namespace = listen(profile, arguments.seconds, node_arguments(arguments))
     findings = check_topics(survey, checked.embodiment, namespace)

@@ -16,10 +16,10 @@ from dreamzero_ros.cli.common import (
     model_parser,
 )
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.files import check_writable, replacing
+from dreamzero_ros.utils.files import check_writable, replacing
 
 if TYPE_CHECKING:
-    from dreamzero_ros.episodes.source import Source
+    from dreamzero_ros.data.source import Source
     from dreamzero_ros.evaluation.judging import Variant
 
 THRESHOLD_MISSED = 3
@@ -49,7 +49,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.episodes.opening import open_sources
+    from dreamzero_ros.data.opening import open_sources
     from dreamzero_ros.evaluation.batch import refuse
 
     out = arguments.out
@@ -82,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _variants(sources: Sequence["Source"], arguments: argparse.Namespace) -> list["Variant"]:
-    from dreamzero_ros.engine.choosing import LocalModel
+    from dreamzero_ros.engine.factory import LocalModel
     from dreamzero_ros.evaluation.batch import Batch
     from dreamzero_ros.evaluation.judging import Variant
     from dreamzero_ros.evaluation.report import MAX_VARIANTS

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from dreamzero_ros.cli.common import Commands, add_commands_option, check_namespace
 from dreamzero_ros.schema import DreamZeroError, InputError
 from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
-from dreamzero_ros.schema.text import printable
+from dreamzero_ros.utils.text import printable
 
 if TYPE_CHECKING:
-    from dreamzero_ros.episodes.takes.cutting import Take
+    from dreamzero_ros.data.takes.cutting import Take
 
 _FOR_BAGS = ("robot", "namespace", "instruction", "commands")
 
@@ -46,7 +46,7 @@ def add_to(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from dreamzero_ros.episodes.lerobot.writing import REPORT_FILE, DataSetWriter
+    from dreamzero_ros.data.lerobot.writing import REPORT_FILE, DataSetWriter
 
     out = arguments.out.resolve()
     size = _size(arguments.size)
@@ -85,9 +85,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _sources(arguments: argparse.Namespace) -> dict[Path, bool]:
     """Each source, and whether it is a recording. Refuses flags that cannot take effect."""
-    from dreamzero_ros.episodes import recording
-    from dreamzero_ros.episodes.bag import Bag
-    from dreamzero_ros.episodes.story import recording_files
+    from dreamzero_ros.data import recording
+    from dreamzero_ros.data.bag import Bag
+    from dreamzero_ros.data.story import recording_files
 
     check_namespace(arguments.namespace)
     sources: dict[Path, bool] = {}
@@ -114,8 +114,8 @@ def _sources(arguments: argparse.Namespace) -> dict[Path, bool]:
 def _takes_of_recording(
     path: Path, arguments: argparse.Namespace, notify: Callable[[str], None]
 ) -> Iterator["Take"]:
-    from dreamzero_ros.episodes.story import open_story
-    from dreamzero_ros.episodes.takes.recordings import takes_of_recording
+    from dreamzero_ros.data.story import open_story
+    from dreamzero_ros.data.takes.recordings import takes_of_recording
 
     with open_story(path) as story:
         for warning in story.warnings:
@@ -127,9 +127,9 @@ def _takes_of_recording(
 def _takes_of_bag(
     path: Path, arguments: argparse.Namespace, notify: Callable[[str], None]
 ) -> Iterator["Take"]:
-    from dreamzero_ros.episodes.bag import Bag
-    from dreamzero_ros.episodes.takes.bags import takes_of_bag
-    from dreamzero_ros.robot.loading import load_profile
+    from dreamzero_ros.data.bag import Bag
+    from dreamzero_ros.data.takes.bags import takes_of_bag
+    from dreamzero_ros.robot.profile.loading import load_profile
 
     profile = load_profile(arguments.robot)
     with Bag(path, arguments.namespace) as bag:

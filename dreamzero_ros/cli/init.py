@@ -14,13 +14,13 @@ from dreamzero_ros.cli.common import (
     node_arguments,
 )
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.files import check_writable, replacing
 from dreamzero_ros.schema.options import EngineOptions
 from dreamzero_ros.schema.parameters import from_values, parameters_of
-from dreamzero_ros.schema.text import printable
+from dreamzero_ros.utils.files import check_writable, replacing
+from dreamzero_ros.utils.text import printable
 
 if TYPE_CHECKING:
-    from dreamzero_ros.drafting.inventory import Inventory
+    from dreamzero_ros.bringup.init.inventory import Inventory
 
 _MODEL_FLAGS = ("checkpoint", "revision", "server", "token_file")
 """Those of a model's options that bear on what it needs from a robot."""
@@ -43,8 +43,8 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.drafting.draft import Draft
-    from dreamzero_ros.engine.choosing import choose_model
+    from dreamzero_ros.bringup.init.draft import Draft
+    from dreamzero_ros.engine.factory import choose_model
 
     out = arguments.out
     check_listening_options(arguments)
@@ -71,11 +71,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _inventory(arguments: argparse.Namespace) -> "Inventory":
     if not arguments.bag:
-        from dreamzero_ros.nodes.inventory import take_inventory
+        from dreamzero_ros.nodes.clients.inventory import take_inventory
 
         return take_inventory(arguments.seconds, node_arguments(arguments))
-    from dreamzero_ros.drafting.inventory import Inventory
-    from dreamzero_ros.episodes.bag import Bag
+    from dreamzero_ros.bringup.init.inventory import Inventory
+    from dreamzero_ros.data.bag import Bag
 
     with Bag(arguments.bag, arguments.namespace) as bag:
         inventory = Inventory.of(bag)

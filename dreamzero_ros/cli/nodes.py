@@ -23,16 +23,16 @@ def _policy(arguments: argparse.Namespace) -> int:
         os.environ.setdefault("TQDM_DISABLE", "1")
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
-    from dreamzero_ros.nodes.policy import PolicyNode
-    from dreamzero_ros.nodes.support.managed import run
+    from dreamzero_ros.nodes.common.managed import run
+    from dreamzero_ros.nodes.policy.node import PolicyNode
 
     return run(PolicyNode, arguments.ros_arguments)
 
 
 def _motion(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.nodes.motion import MotionNode
-    from dreamzero_ros.nodes.support.managed import run
-    from dreamzero_ros.nodes.support.transport import avoid_shared_memory
+    from dreamzero_ros.nodes.common.managed import run
+    from dreamzero_ros.nodes.common.transport import avoid_shared_memory
+    from dreamzero_ros.nodes.motion.node import MotionNode
 
     avoid_shared_memory()
     return run(MotionNode, arguments.ros_arguments)

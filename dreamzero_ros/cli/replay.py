@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dreamzero_ros.cli.common import Commands, add_replay_options
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.files import check_writable, replacing
+from dreamzero_ros.utils.files import check_writable, replacing
 
 
 def add_to(commands: Commands) -> None:
@@ -19,7 +19,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.episodes.opening import open_sources
+    from dreamzero_ros.data.opening import open_sources
     from dreamzero_ros.evaluation.batch import Batch, refuse
     from dreamzero_ros.evaluation.chunk_log import ChunkLog
     from dreamzero_ros.evaluation.setup import Setup

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import Commands
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.files import check_writable, replacing
 from dreamzero_ros.schema.options import ModelOptions
+from dreamzero_ros.utils.files import check_writable, replacing
 
 if TYPE_CHECKING:
-    from dreamzero_ros.episodes.story import Story
+    from dreamzero_ros.data.story import Story
 
 
 def add_to(commands: Commands) -> None:
@@ -29,7 +29,7 @@ def add_to(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from dreamzero_ros.episodes.story import open_story, recording_files
+    from dreamzero_ros.data.story import open_story, recording_files
     from dreamzero_ros.evaluation.review.book import Book
 
     out = arguments.out

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import Commands, add_model_options
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.heap import frozen_heap
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.parameters import from_values
+from dreamzero_ros.utils.heap import frozen_heap
 
 if TYPE_CHECKING:
-    from dreamzero_ros.engine.choosing import LocalModel
+    from dreamzero_ros.engine.factory import LocalModel
     from dreamzero_ros.policy import Policy
     from dreamzero_ros.serving.server import Server
 
@@ -46,9 +46,9 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.engine.choosing import LocalModel
+    from dreamzero_ros.engine.factory import LocalModel
     from dreamzero_ros.engine.tokens import read_token
-    from dreamzero_ros.robot.loading import load_profile
+    from dreamzero_ros.robot.profile.loading import load_profile
 
     token = read_token(arguments.token_file) if arguments.token_file else None
     _check_address(arguments.host, arguments.port, guarded=bool(token or arguments.allow_anyone))

@@ -20,10 +20,10 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.demo.scene import Scene
     from dreamzero_ros.nodes.sim.standalone import is_the_demo_arm, simulate
-    from dreamzero_ros.robot.description import read_urdf
-    from dreamzero_ros.robot.loading import load_profile
+    from dreamzero_ros.robot.profile.loading import load_profile
+    from dreamzero_ros.robot.urdf.description import read_urdf
+    from dreamzero_ros.sim.scene import Scene
 
     check_namespace(arguments.namespace)
     profile = load_profile(arguments.robot)

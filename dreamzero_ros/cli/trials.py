@@ -69,14 +69,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _conduct(results: "Results", folder: Path, arguments: argparse.Namespace) -> None:
-    from dreamzero_ros.nodes.support.transport import avoid_shared_memory
-    from dreamzero_ros.nodes.trials import connected
-    from dreamzero_ros.trials.conducting import Conductor
+    from dreamzero_ros.nodes.clients.trials import connected
+    from dreamzero_ros.nodes.common.transport import avoid_shared_memory
     from dreamzero_ros.trials.console import Console, Leaving
+    from dreamzero_ros.trials.runner import TrialRunner
 
     avoid_shared_memory()  # If this process is killed, that must not hold up the nodes.
     with ExitStack() as stack, suppress(Leaving):
         console = Console(None if arguments.unattended else sys.stdin.fileno(), stack)
         console.say("Waiting for the policy and motion nodes...")
         with connected(node_arguments(arguments), console.check, console.attended) as robot:
-            Conductor(results, folder, robot, console).run(arguments.unchanged)
+            TrialRunner(results, folder, robot, console).run(arguments.unchanged)

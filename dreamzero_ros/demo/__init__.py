@@ -1,4 +1,4 @@
-"""A simulated arm, a toy task for it, and a small checkpoint that has learnt that task."""
+"""The demo: a small checkpoint that has learnt the simulator's toy task, and its arm's URDF."""
 
 from pathlib import Path
 

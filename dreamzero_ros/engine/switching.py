@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dreamzero_ros.engine.choosing import LocalModel, choose_model
+from dreamzero_ros.engine.factory import LocalModel, choose_model
 from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, Sampling

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from dreamzero_ros.data.source import Source
 from dreamzero_ros.engine import Engine
-from dreamzero_ros.episodes.source import Source
 from dreamzero_ros.evaluation.setup import Setup
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
 from dreamzero_ros.schema.chunk import RemoteChunk

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
-from dreamzero_ros.episodes.lerobot.episode import DataSetEpisode
-from dreamzero_ros.episodes.source import Source
+from dreamzero_ros.data.lerobot.episode import DataSetEpisode
+from dreamzero_ros.data.source import Source
 from dreamzero_ros.evaluation.batch import Batch, Replay
 from dreamzero_ros.evaluation.limiter import Limiter
 from dreamzero_ros.evaluation.run import Run

@@ -6,12 +6,12 @@ from dreamzero_ros.motion.chunks import check_plausible, checked_rows
 from dreamzero_ros.motion.gripper import GripperLogic
 from dreamzero_ros.motion.grips import find_grips
 from dreamzero_ros.motion.limits import STEP, Limits
-from dreamzero_ros.motion.path import JointPath
-from dreamzero_ros.motion.plan import Plan
-from dreamzero_ros.motion.timeline import Step
-from dreamzero_ros.robot.description import Description
+from dreamzero_ros.motion.trajectory.path import JointPath
+from dreamzero_ros.motion.trajectory.plan import Plan
+from dreamzero_ros.motion.trajectory.timeline import Step
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.robot.undriven import undriven_joints
+from dreamzero_ros.robot.urdf.description import Description
+from dreamzero_ros.robot.urdf.undriven import undriven_joints
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import JointChunk

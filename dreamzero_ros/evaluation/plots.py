@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dreamzero_ros.evaluation.pages import data_url
-from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import ProfileError
-from dreamzero_ros.schema.text import printable
+from dreamzero_ros.utils.text import printable
 
 LEFT, RIGHT = 0.075, 0.99
 """Where the time axis begins and ends, as shares of a plot's width."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dreamzero_ros.episodes.truth import Truth
+from dreamzero_ros.data.truth import Truth
 from dreamzero_ros.evaluation.batch import Replay
 from dreamzero_ros.evaluation.film import Film
 from dreamzero_ros.evaluation.limiter import Limiter, Verdict

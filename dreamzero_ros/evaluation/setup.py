@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dreamzero_ros.engine.choosing import LocalModel, choose_model
+from dreamzero_ros.data.lerobot.episode import DataSetEpisode
+from dreamzero_ros.data.lerobot.robot import profile_for
+from dreamzero_ros.data.recording import RecordedSettings
+from dreamzero_ros.data.source import Source
+from dreamzero_ros.engine.factory import LocalModel, choose_model
 from dreamzero_ros.engine.remote import RemoteModel
-from dreamzero_ros.episodes.lerobot.episode import DataSetEpisode
-from dreamzero_ros.episodes.lerobot.robot import profile_for
-from dreamzero_ros.episodes.recording import RecordedSettings
-from dreamzero_ros.episodes.source import Source
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.robot.loading import load_profile
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema import DreamZeroError, Sampling
 from dreamzero_ros.schema.options import EngineOptions, ModelOptions, NodeOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import changed, from_values, parameters_of

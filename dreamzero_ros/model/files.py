@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from dreamzero_ros.model.hub import download
-from dreamzero_ros.schema.documents import load_json, load_yaml
 from dreamzero_ros.schema.errors import CheckpointError, listing
+from dreamzero_ros.utils.documents import load_json, load_yaml
 
 DESCRIPTION_FILES = ("config.json", "experiment_cfg/*", "tokenizer/*")
 WEIGHT_FILES = ("model*.safetensors", "model.safetensors.index.json")

@@ -11,9 +11,9 @@ from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.undriven import UndrivenJoints
 from dreamzero_ros.motion.watchdog import Watchdog
-from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.robot.undriven import undriven_joints
+from dreamzero_ros.robot.urdf.description import Description
+from dreamzero_ros.robot.urdf.undriven import undriven_joints
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.time import SECOND
 

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dreamzero_ros.motion.controller import ControllerState, CurveClock
+from dreamzero_ros.motion.controller.forward import Leash
+from dreamzero_ros.motion.controller.link import TrajectoryLink
+from dreamzero_ros.motion.controller.state import ControllerState, CurveClock
 from dreamzero_ros.motion.gripper import GripperLogic
 from dreamzero_ros.motion.grips import Grip, find_grips
 from dreamzero_ros.motion.limits import Limits
-from dreamzero_ros.motion.link import TrajectoryLink
 from dreamzero_ros.motion.pacing import Pacing
-from dreamzero_ros.motion.path import JointPath
-from dreamzero_ros.motion.plan import Plan
-from dreamzero_ros.motion.retreat import Trail
-from dreamzero_ros.motion.stream import Leash
 from dreamzero_ros.motion.ticks import Interval, Now
-from dreamzero_ros.motion.timeline import STEP_NS, Points, Timeline
+from dreamzero_ros.motion.trajectory.path import JointPath
+from dreamzero_ros.motion.trajectory.plan import Plan
+from dreamzero_ros.motion.trajectory.retreat import Trail
+from dreamzero_ros.motion.trajectory.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.schema.options import ExecutionOptions

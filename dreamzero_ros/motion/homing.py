@@ -7,9 +7,9 @@ import numpy as np
 from dreamzero_ros.motion.execution import Execution
 from dreamzero_ros.motion.grips import Grip, find_grips
 from dreamzero_ros.motion.limits import Limits
-from dreamzero_ros.motion.path import JointPath
-from dreamzero_ros.motion.plan import Plan
 from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.motion.trajectory.path import JointPath
+from dreamzero_ros.motion.trajectory.plan import Plan
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import ProfileError, listing
 from dreamzero_ros.schema.time import SECOND

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from dreamzero_ros.motion.limits import STEP
-from dreamzero_ros.motion.path import JointPath
-from dreamzero_ros.motion.timeline import FROZEN_STEPS
+from dreamzero_ros.motion.trajectory.path import JointPath
+from dreamzero_ros.motion.trajectory.timeline import FROZEN_STEPS
 from dreamzero_ros.schema.time import SECOND
 
 _LATENCIES_KEPT = 8

@@ -10,9 +10,9 @@ import numpy as np
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.undriven import UndrivenJoints
 from dreamzero_ros.robot.clocks import Clocks, TimeJump
-from dreamzero_ros.robot.description import Description
 from dreamzero_ros.robot.joints import Joints
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _STILL_FOR = nanoseconds(0.3)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from dreamzero_ros.motion.execution import Execution
-from dreamzero_ros.motion.limits import Wall
-from dreamzero_ros.motion.plan import Plan
+from dreamzero_ros.motion.limits import Constraint
 from dreamzero_ros.motion.ticks import Now
+from dreamzero_ros.motion.trajectory.plan import Plan
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND
@@ -26,7 +26,7 @@ class LimitNotices:
         self.withheld_grips = 0
 
     @property
-    def avoided(self) -> dict[str, Wall]:
+    def avoided(self) -> dict[str, Constraint]:
         """The walls that the last chunk would have met, by name."""
         return self._plan.avoided if self._plan else {}
 

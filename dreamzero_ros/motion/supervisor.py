@@ -9,7 +9,7 @@ from dreamzero_ros.motion.chunks import check_plausible, checked_rows, why_outda
 from dreamzero_ros.motion.execution import Commands, Execution
 from dreamzero_ros.motion.gripper import GoalResult, GripperLogic
 from dreamzero_ros.motion.homing import Homing
-from dreamzero_ros.motion.limits import Wall
+from dreamzero_ros.motion.limits import Constraint
 from dreamzero_ros.motion.reporting import LateTicks, LimitNotices, armed_state
 from dreamzero_ros.motion.ticks import LATE_TICK, Interval, Now
 from dreamzero_ros.motion.watchdog import Watchdog
@@ -74,7 +74,7 @@ class Supervisor:
         self.refused_chunks = 0
 
     @property
-    def avoided(self) -> dict[str, Wall]:
+    def avoided(self) -> dict[str, Constraint]:
         """The walls that the last chunk would have met, by name."""
         return self._limit_notices.avoided
 

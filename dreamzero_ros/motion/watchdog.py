@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dreamzero_ros.motion.controller import ControllerState, CurveClock
+from dreamzero_ros.motion.controller.scaling import SpeedGauge
+from dreamzero_ros.motion.controller.state import ControllerState, CurveClock
 from dreamzero_ros.motion.readings import Readings
-from dreamzero_ros.motion.scaling import SpeedGauge
 from dreamzero_ros.motion.ticks import Now
-from dreamzero_ros.motion.timeline import Timeline
+from dreamzero_ros.motion.trajectory.timeline import Timeline
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.reports import PolicyReport
 from dreamzero_ros.schema.time import PAUSED_SIMULATOR, SECOND, nanoseconds

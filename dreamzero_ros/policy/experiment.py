@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from dreamzero_ros.model.config import Config, Count
 from dreamzero_ros.model.files import is_saved_step, parse, read_json, read_yaml
-from dreamzero_ros.policy.recipes import RLINF_RECIPES, Recipe, gather
+from dreamzero_ros.policy.preprocessing import RLINF_RECIPES, Preprocessing, gather
 from dreamzero_ros.policy.transforms import Normalizer, Transforms, statistics_pair
 from dreamzero_ros.schema import CheckpointError, Embodiment
 from dreamzero_ros.schema.errors import listing
@@ -124,7 +124,7 @@ class Experiment:
             data=metadata.training_data(embodiment),
         )
 
-    def _recipe(self, tag: str) -> Recipe:
+    def _recipe(self, tag: str) -> Preprocessing:
         # RLinf copies conf.yaml from the checkpoint that it began with, and does not follow it.
         by_rlinf = self._rlinf.kind == "dreamzero" and tag in RLINF_RECIPES
         if self._conf and not by_rlinf:

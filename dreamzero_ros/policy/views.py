@@ -14,7 +14,7 @@ from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.schema import CheckpointError, Embodiment, ProfileError
 from dreamzero_ros.schema.embodiment import BLACK
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.pictures import fit
+from dreamzero_ros.utils.images import fit
 
 Layout = Sequence[Sequence[str]]
 

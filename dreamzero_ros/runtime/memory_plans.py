@@ -9,7 +9,7 @@ from dreamzero_ros.model.driver import why_no_gpu
 from dreamzero_ros.model.memory import GIB, Footprint
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.versions import has_torchao, torch_is_at_least, torchao_command
-from dreamzero_ros.runtime.card import Card
+from dreamzero_ros.runtime.gpu_info import GpuInfo
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.runtime import MemoryPlan, Runtime, not_lossless
 
@@ -21,7 +21,7 @@ class MemoryChooser:
     """Chooses one plan for all cards, so that both CFG branches round alike."""
 
     footprints: Sequence[Footprint]
-    cards: Sequence[Card]
+    cards: Sequence[GpuInfo]
     branches: int
     compiled: bool
     probe: Callable[[str | None], str]
@@ -46,7 +46,7 @@ class MemoryChooser:
         return plan
 
     @property
-    def _oldest(self) -> Card:
+    def _oldest(self) -> GpuInfo:
         return min(self.cards, key=lambda card: card.capability)
 
     def _candidates(self, runtime: Runtime) -> list[MemoryPlan]:
@@ -123,7 +123,9 @@ def check_host(footprints: Sequence[Footprint], branches: int, size: int, on_gpu
     raise DreamZeroError(f"on the CPU, the model needs {text}. {fix}")
 
 
-def _format_problem(kind: str | None, networks: Networks, card: Card | None, compiled: bool) -> str:
+def _format_problem(
+    kind: str | None, networks: Networks, card: GpuInfo | None, compiled: bool
+) -> str:
     """What a format of weights is known to lack, as the rest of a sentence."""
     backbone = networks.config.backbone
     if kind and not has_torchao():

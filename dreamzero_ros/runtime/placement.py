@@ -11,8 +11,8 @@ from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.model.transformer import Transformer
 from dreamzero_ros.runtime.attention import sage_attention
-from dreamzero_ros.runtime.card import close_allocator_gaps
 from dreamzero_ros.runtime.compilation import compile_networks
+from dreamzero_ros.runtime.gpu_info import close_allocator_gaps
 from dreamzero_ros.runtime.graphs import GraphPool
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.runtime.runners import GraphRunner, LocalRunner

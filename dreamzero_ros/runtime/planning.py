@@ -10,8 +10,8 @@ from dreamzero_ros.model.memory import GIB, Footprint
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.versions import torch_is_at_least
 from dreamzero_ros.runtime.attention import try_sage
-from dreamzero_ros.runtime.card import host_bytes, read_card
 from dreamzero_ros.runtime.compilation import compiler_problem
+from dreamzero_ros.runtime.gpu_info import host_bytes, read_card
 from dreamzero_ros.runtime.memory_plans import MemoryChooser, check_host, plan_for_host
 from dreamzero_ros.runtime.probes import library_bytes, product_problem
 from dreamzero_ros.schema import DreamZeroError

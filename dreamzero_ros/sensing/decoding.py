@@ -8,9 +8,9 @@ import numpy as np
 
 from dreamzero_ros.schema import DreamZeroError, Embodiment, InputError
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.pictures import fit, same_aspect
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.inputs import Frame
+from dreamzero_ros.utils.images import fit, same_aspect
 
 # OpenCV releases the GIL, so the cameras' newest pictures are decoded side by side.
 _THREADS = ThreadPoolExecutor(4, "decode")

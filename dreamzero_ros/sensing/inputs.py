@@ -9,10 +9,10 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.stream import Stream
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.pictures import Orientation
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.colour import ColourCheck, why_grey
+from dreamzero_ros.utils.images import Orientation
 
 MAX_FRAMES_KEPT = 64
 """The most messages that one camera's history holds. A longer history is thinned evenly."""

@@ -13,7 +13,6 @@ import numpy as np
 from websockets.exceptions import ConnectionClosed
 
 from dreamzero_ros.engine import wire
-from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.policy import Policy, Session
 from dreamzero_ros.policy.job import Job
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Sampling
@@ -27,6 +26,7 @@ from dreamzero_ros.serving.messages import (
     parse_outputs,
     parse_request,
 )
+from dreamzero_ros.serving.scheduler import Scheduler
 
 _MAX_UNANSWERED = 8
 _MAX_ERROR_LENGTH = 2000

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.policy import Policy
 from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.observation import blank_observation
+from dreamzero_ros.serving.scheduler import Scheduler
 
 STUCK_AFTER = 60.0
 """The seconds after which a single step of the model counts as stuck."""

@@ -11,11 +11,11 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import TypeVar
 
-from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.policy import Session
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.serving.messages import SessionId
+from dreamzero_ros.serving.scheduler import Scheduler
 
 MAX_PARKED_BYTES = 256 << 20
 """The limit for all connections together."""

@@ -18,7 +18,6 @@ from websockets.http11 import Request, Response
 from dreamzero_ros import __version__
 from dreamzero_ros.engine import wire
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.engine.tokens import authorizes
 from dreamzero_ros.policy import Policy
 from dreamzero_ros.policy.warmup import meet_every_shape
@@ -28,6 +27,7 @@ from dreamzero_ros.schema.parameters import changed
 from dreamzero_ros.serving.connection import Connection
 from dreamzero_ros.serving.conversation import Conversation, Service
 from dreamzero_ros.serving.health import STUCK_AFTER, Health
+from dreamzero_ros.serving.scheduler import Scheduler
 
 MAX_CONNECTIONS = 128
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.text import printable
+from dreamzero_ros.utils.text import printable
 
 _END_OF_INPUT = "\x04"
 

@@ -8,10 +8,9 @@ from typing import Annotated, Any, ClassVar, Literal
 import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
-from dreamzero_ros.robot.fields import Section
+from dreamzero_ros.robot.profile.fields import Section
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.forms import MAX_BYTES, Form, StrictLoader, place_of, reworded
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
 from dreamzero_ros.schema.options import (
     MOTION_SETTINGS,
@@ -20,6 +19,7 @@ from dreamzero_ros.schema.options import (
     PolicyNodeOptions,
 )
 from dreamzero_ros.schema.parameters import Value, from_values, parameters_of
+from dreamzero_ros.utils.validation import MAX_BYTES, Form, StrictLoader, place_of, reworded
 
 FORMAT_VERSION = 1
 MAX_TRIALS = 2000

@@ -12,12 +12,12 @@ from pydantic import BaseModel, ValidationError, model_validator
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.files import replacing
 from dreamzero_ros.schema.fingerprints import WEIGHTS
 from dreamzero_ros.schema.options import LoadingOptions
 from dreamzero_ros.schema.parameters import Value, parameters_of
 from dreamzero_ros.schema.trial import Grade
 from dreamzero_ros.trials.plan import SETTINGS, TrialPlan
+from dreamzero_ros.utils.files import replacing
 
 FILE_NAME = "results.json"
 
@@ -37,7 +37,7 @@ class Trial(BaseModel):
     variant: str
 
 
-class Performance(BaseModel):
+class TrialOutcome(BaseModel):
     """How one run of the robot went, as far as the nodes can tell."""
 
     ended_by: str = "an interruption"
@@ -56,7 +56,7 @@ class Performance(BaseModel):
     """It finds the run in a recording."""
 
 
-class Attempt(Performance):
+class Attempt(TrialOutcome):
     """One try at a trial. It is void until it gets a verdict, so a kill leaves it void."""
 
     trial: int

@@ -6,10 +6,10 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from statistics import median
 
-from dreamzero_ros.schema.files import replacing
-from dreamzero_ros.schema.text import printable
 from dreamzero_ros.trials.results import Attempt, Results
 from dreamzero_ros.trials.statistics import Comparison, Tally, comparisons, tally
+from dreamzero_ros.utils.files import replacing
+from dreamzero_ros.utils.text import printable
 
 SUMMARY_FILE = "summary.csv"
 TRIALS_FILE = "trials.csv"

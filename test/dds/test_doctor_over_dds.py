@@ -11,7 +11,7 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import String
 
 from dreamzero_ros import demo
-from dreamzero_ros.nodes.support.messages import image_message
+from dreamzero_ros.nodes.common.messages import image_message
 from support.cell import Cell
 from support.doctor import examine, faults
 from support.robots import profile_text

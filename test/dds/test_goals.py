@@ -8,7 +8,7 @@ from action_msgs.msg import GoalStatus
 from dreamzero_ros.action import ExecuteInstruction
 from rclpy.action import ActionClient
 
-from dreamzero_ros.nodes import tasks
+from dreamzero_ros.nodes.policy import tasks
 from dreamzero_ros.schema.reports import MotionReport, MotionState
 from support.ros import World
 

@@ -7,7 +7,7 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 from dreamzero_ros.msg import ChunkInfo, ChunkReceipt
 
 from dreamzero_ros import demo
-from dreamzero_ros.episodes.story import open_story
+from dreamzero_ros.data.story import open_story
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from support.cell import Cell
 

@@ -12,9 +12,9 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 from std_msgs.msg import String
 from visualization_msgs.msg import MarkerArray
 
-from dreamzero_ros.nodes.support.managed import ManagedNode
-from dreamzero_ros.nodes.support.subscriptions import PolledSubscription
-from dreamzero_ros.nodes.viz import markers
+from dreamzero_ros.nodes.common.managed import ManagedNode
+from dreamzero_ros.nodes.common.subscriptions import PolledSubscription
+from dreamzero_ros.nodes.policy import markers
 from support.arms import URDF
 from support.robots import profile
 from support.ros import World

@@ -10,14 +10,14 @@ from dreamzero_ros.msg import MotionStatus, PolicyStatus
 from std_msgs.msg import Float64MultiArray
 from visualization_msgs.msg import MarkerArray
 
-from dreamzero_ros.nodes.support.subscriptions import LATCHED
+from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from support.arms import URDF
 from support.cell import MILLISECOND, Scripted
 from support.reference import assert_close
 
 NODE = "dreamzero_motion"
 WITH_A_BUG = """
-from dreamzero_ros.nodes.motion import MotionNode
+from dreamzero_ros.nodes.motion.node import MotionNode
 
 sound = MotionNode.{callback}
 
@@ -30,7 +30,7 @@ MotionNode.{callback} = faulty
 """
 HELD_UP_AT_FIRST = """
 import time
-from dreamzero_ros.nodes.outputs.arm import ArmOutput
+from dreamzero_ros.nodes.drivers.arm import ArmOutput
 
 prompt = ArmOutput.publish
 

@@ -8,10 +8,10 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 import rclpy
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.nodes.support.parameters import declare, values
-from dreamzero_ros.schema import launching
+from dreamzero_ros.nodes.common.parameters import declare, values
 from dreamzero_ros.schema.options import MotionNodeOptions, PolicyNodeOptions
 from dreamzero_ros.schema.parameters import parameters_of
+from dreamzero_ros.utils import launching
 from support.reference import ROOT
 
 POLICY = parameters_of(PolicyNodeOptions)

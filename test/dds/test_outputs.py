@@ -12,7 +12,7 @@ from control_msgs import action as control_actions
 from rclpy.action import ActionServer
 from std_msgs.msg import Float64MultiArray
 
-from dreamzero_ros.nodes.outputs.arm import ControllerStateMessage
+from dreamzero_ros.nodes.drivers.arm import ControllerStateMessage
 from dreamzero_ros.schema.time import SECOND
 from support.cell import Scripted
 from support.reference import assert_close

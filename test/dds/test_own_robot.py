@@ -9,8 +9,8 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from sensor_msgs.msg import CompressedImage, Image
 
-from dreamzero_ros.nodes.support.messages import image_message, stamped
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.nodes.common.messages import image_message, stamped
+from dreamzero_ros.robot.profile.loading import load_profile
 from support.cells import ur5
 from support.checkpoints import drawn_image
 from support.doctor import examine, faults

@@ -20,9 +20,9 @@ from rclpy.qos import qos_profile_sensor_data
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
-from dreamzero_ros.nodes.support.diagnostics import DISCOVERY_SECONDS
-from dreamzero_ros.nodes.support.messages import time_message
-from dreamzero_ros.nodes.support.subscriptions import LATCHED
+from dreamzero_ros.nodes.common.diagnostics import DISCOVERY_SECONDS
+from dreamzero_ros.nodes.common.messages import time_message
+from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.time import SECOND, stamp_of

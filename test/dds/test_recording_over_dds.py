@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from dreamzero_ros import demo
-from dreamzero_ros.episodes import recording
-from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.data import recording
+from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.schema.time import stamp_of
 from support.cell import Cell
 from support.recordings import assert_replays, described

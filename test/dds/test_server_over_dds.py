@@ -11,7 +11,7 @@ from dreamzero_ros.msg import MotionStatus
 from std_msgs.msg import String
 
 from dreamzero_ros import demo
-from dreamzero_ros.demo.scene import COLOURS
+from dreamzero_ros.sim.scene import COLOURS
 from support.cell import Cell
 from support.server_process import serve_process
 

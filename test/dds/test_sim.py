@@ -8,7 +8,7 @@ pytest.importorskip("control_msgs", reason="control_msgs is not installed")
 
 from sensor_msgs.msg import Image, JointState
 
-from dreamzero_ros.nodes.support.messages import chunk_message
+from dreamzero_ros.nodes.common.messages import chunk_message
 from dreamzero_ros.schema.reports import JointChunk
 from support.drivers import Lab
 

@@ -13,7 +13,7 @@ from dreamzero_ros.msg import MotionStatus
 from rclpy.parameter import Parameter
 from std_msgs.msg import Bool, String
 
-from dreamzero_ros.nodes.support.subscriptions import LATCHED
+from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from support.cell import Cell, end_of
 from support.reference import assert_close
 from support.ros import MOTION_NODE, SharedWorld

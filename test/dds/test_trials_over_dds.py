@@ -21,7 +21,7 @@ from rclpy.parameter import Parameter, parameter_value_to_python
 from std_srvs.srv import Trigger
 
 from dreamzero_ros import demo
-from dreamzero_ros.episodes.story import open_story
+from dreamzero_ros.data.story import open_story
 from support.recordings import assert_replays
 from support.reference import assert_close
 from support.robots import profile_text

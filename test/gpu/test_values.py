@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from dreamzero_ros import Policy, Request, Sampling, demo
-from dreamzero_ros.demo.cameras import photograph
-from dreamzero_ros.demo.scene import Scene
+from dreamzero_ros.bench.sizes import random_policy
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.measure.sizes import random_policy
 from dreamzero_ros.runtime.attention import try_sage
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
+from dreamzero_ros.sim.cameras import photograph
+from dreamzero_ros.sim.scene import Scene
 from support.gpu import (
     BFLOAT16,
     CUDA,

@@ -4,7 +4,7 @@ import numpy as np
 
 from dreamzero_ros import demo
 from dreamzero_ros.motion.limits import Limits
-from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState
 from support.rig import Rig, ScriptedPolicy

@@ -10,17 +10,17 @@ from std_msgs.msg import String
 from trajectory_msgs.msg import JointTrajectory
 
 from dreamzero_ros import demo
-from dreamzero_ros.demo.arm import SimulatedArm
-from dreamzero_ros.demo.cameras import photograph
-from dreamzero_ros.demo.scene import COLOURS, Scene
 from dreamzero_ros.motion.limits import Limits
+from dreamzero_ros.nodes.common.messages import chunk_message
+from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.nodes.sim.simulator import Simulator
-from dreamzero_ros.nodes.support.messages import chunk_message
-from dreamzero_ros.nodes.support.subscriptions import LATCHED
-from dreamzero_ros.robot.description import Description
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND, stamp_of
+from dreamzero_ros.sim.arm import SimulatedArm
+from dreamzero_ros.sim.cameras import photograph
+from dreamzero_ros.sim.scene import COLOURS, Scene
 from support.arms import URDF, assert_within_limits
 from support.reference import assert_close
 from support.robots import profile_text

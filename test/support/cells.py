@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import numpy as np
 import yaml
 
-from dreamzero_ros.robot.loading import SHIPPED, parse_profile
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.profile.loading import SHIPPED, parse_profile
 from dreamzero_ros.schema.options import ExecutionOptions
 from support.rig import Rig
 from support.robots import UR_JOINTS

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from dreamzero_ros import demo
-from dreamzero_ros.demo.cameras import photograph
-from dreamzero_ros.demo.scene import Scene
 from dreamzero_ros.engine import Engine
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import Frames
+from dreamzero_ros.sim.cameras import photograph
+from dreamzero_ros.sim.scene import Scene
 from support.policy_loop import PolicyLoop
 from support.rig import TICK, Rig, image
 

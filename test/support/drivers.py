@@ -13,9 +13,9 @@ from rclpy.node import Node
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
+from dreamzero_ros.nodes.common.messages import chunk_message, stamped
 from dreamzero_ros.nodes.sim.simulator import Simulator
-from dreamzero_ros.nodes.support.messages import chunk_message, stamped
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.reports import JointChunk
 from support.robots import KNUCKLE, profile
 from support.ros import MotionWorld

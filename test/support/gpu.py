@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from dreamzero_ros.runtime.card import read_card
+from dreamzero_ros.runtime.gpu_info import read_card
 from support.reference import ROUNDING_BOUNDS
 
 CUDA = torch.device("cuda")

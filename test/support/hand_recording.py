@@ -7,10 +7,10 @@ from dreamzero_ros.msg import PolicyStatus
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
-from dreamzero_ros.episodes import recording
-from dreamzero_ros.nodes.recorder import Recorder
-from dreamzero_ros.nodes.support.messages import chunk_message, stamped
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.data import recording
+from dreamzero_ros.nodes.common.messages import chunk_message, stamped
+from dreamzero_ros.nodes.policy.recorder import Recorder
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.reports import JointChunk

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND
 from support.cells import Cell, panda

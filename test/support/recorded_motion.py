@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from dreamzero_ros.episodes.bag import Bag
-from dreamzero_ros.motion.smoothing import lagged
+from dreamzero_ros.data.bag import Bag
+from dreamzero_ros.motion.trajectory.smoothing import lagged
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND
 from support.rig import TICK, Rig, ScriptedPolicy

@@ -7,8 +7,8 @@ from rosbags.typesys import Stores, get_typestore
 
 from dreamzero_ros import demo
 from dreamzero_ros.cli import main
-from dreamzero_ros.episodes import recording
-from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.data import recording
+from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.topics import input_topics
 from support.reference import assert_close

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from rosbags.typesys import Stores, get_typestore
 
-from dreamzero_ros.demo.arm import Rejected, SimulatedArm
-from dreamzero_ros.motion.controller import ControllerState
+from dreamzero_ros.motion.controller.link import columns_of
+from dreamzero_ros.motion.controller.state import ControllerState
 from dreamzero_ros.motion.limits import STEP
-from dreamzero_ros.motion.link import columns_of
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
-from dreamzero_ros.motion.timeline import Points
+from dreamzero_ros.motion.trajectory.timeline import Points
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import JointChunk, MotionReport, PolicyReport
 from dreamzero_ros.schema.time import SECOND, nanoseconds
+from dreamzero_ros.sim.arm import Rejected, SimulatedArm
 
 TICK = SECOND // 100
 START = 1_700_000_000 * SECOND

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import yaml
 
-from dreamzero_ros.robot.loading import SHIPPED, parse_profile
+from dreamzero_ros.robot.profile.loading import SHIPPED, parse_profile
 from dreamzero_ros.schema import Embodiment
 from support.reference import CAMERAS
 from support.rig import TYPES, header

@@ -22,9 +22,9 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.nodes.support.processes import node_arguments, node_process
-from dreamzero_ros.schema.heap import frozen_heap
+from dreamzero_ros.nodes.common.processes import node_arguments, node_process
 from dreamzero_ros.schema.time import SECOND, stamp_of
+from dreamzero_ros.utils.heap import frozen_heap
 from support.recordings import STORE, read, stamp
 from support.reference import BAGS, CHECKPOINTS
 from support.rig import START

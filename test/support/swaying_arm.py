@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 
 from dreamzero_ros import demo
-from dreamzero_ros.demo.scene import Scene
 from dreamzero_ros.policy.loading import read_transforms
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import nanoseconds
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import Frames
 from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sim.scene import Scene
 from support.rig import TICK, Rig, image
 
 CAMERA_TICKS, NODE_TICKS = 3, 10

@@ -8,7 +8,7 @@ import yaml
 
 from dreamzero_ros.robot.actions import Quantity, quantity_of
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.robot.loading import parse_profile
+from dreamzero_ros.robot.profile.loading import parse_profile
 from dreamzero_ros.schema import ProfileError
 from support.reference import CAMERAS, assert_close
 from support.robots import ARM, DROID, KNUCKLE, profile

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from dreamzero_ros.robot.controllers import PARAMETERS, parameter_problem
-from dreamzero_ros.robot.loading import load_profile, parse_profile, shipped_names
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.profile.loading import load_profile, parse_profile, shipped_names
 from dreamzero_ros.schema import ProfileError
 from support.reference import ROOT
 from support.robots import KNUCKLE, profile

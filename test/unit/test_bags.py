@@ -9,7 +9,7 @@ from rosbags.rosbag1 import Writer
 from rosbags.typesys import Stores, get_typestore
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.data.bag import Bag
 from support.storage import (
     TEXT,
     add_rows,

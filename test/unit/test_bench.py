@@ -10,10 +10,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from dreamzero_ros import Sampling
+from dreamzero_ros.bench.sizes import load_random, skeleton
+from dreamzero_ros.bench.stages import StageMeter, window_costs
 from dreamzero_ros.cli import main
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.measure.sizes import load_random, skeleton
-from dreamzero_ros.measure.stages import StageMeter, window_costs
 from dreamzero_ros.model.loading import stored_shapes
 from dreamzero_ros.model.memory import GIB, Footprint
 from dreamzero_ros.runtime.planning import RunPlan

@@ -17,8 +17,8 @@ pytest.importorskip("mujoco", reason="MuJoCo is not installed")
 from dreamzero_ros.evaluation.limiter import Limiter
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.supervisor import Supervisor
-from dreamzero_ros.robot.description import Description
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import DreamZeroError, ProfileError
 from dreamzero_ros.schema.options import ExecutionOptions
 from support import cells

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.episodes.bag import Bag
-from dreamzero_ros.episodes.bag_source import BagSource
+from dreamzero_ros.data.bag import Bag
+from dreamzero_ros.data.bag_source import BagSource
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.time import SECOND
 from support.recordings import array, generated, stamp, trajectory, write

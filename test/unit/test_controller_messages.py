@@ -6,8 +6,8 @@ import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
-from dreamzero_ros.nodes.outputs.arm import ControllerStateMessage
-from dreamzero_ros.nodes.support.messages import controller_state_from, duration_message, stamped
+from dreamzero_ros.nodes.common.messages import controller_state_from, duration_message, stamped
+from dreamzero_ros.nodes.drivers.arm import ControllerStateMessage
 
 
 def message_with(elapsed, scaled):

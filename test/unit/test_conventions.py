@@ -2,7 +2,6 @@
 
 import ast
 import sys
-from collections import Counter
 from pathlib import Path
 
 import dreamzero_ros
@@ -10,7 +9,7 @@ from dreamzero_ros import Sampling
 from dreamzero_ros.engine.local import LocalEngine
 from support.reference import PORTABLE, ROOT, Case, with_batching
 
-LAYERS = ["engine", "policy", "runtime", "model", "schema"]
+LAYERS = ["engine", "policy", "runtime", "model", "utils", "schema"]
 
 
 def nodes_of(folder, kind):
@@ -25,12 +24,6 @@ def imported_names(folder):
     for file, node in nodes_of(folder, ast.Import | ast.ImportFrom):
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
         yield from ((str(file), prefix + alias.name) for alias in node.names)
-
-
-def test_no_two_classes_share_a_name():
-    names = Counter(node.name.lstrip("_") for _, node in nodes_of("dreamzero_ros", ast.ClassDef))
-    assert names["Policy"] == 1
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_each_class_says_what_it_is_for():

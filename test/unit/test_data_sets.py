@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.episodes.lerobot.robot import profile_for
-from dreamzero_ros.episodes.opening import open_sources
+from dreamzero_ros.data.lerobot.robot import profile_for
+from dreamzero_ros.data.opening import open_sources
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.training import TrainingData

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from dreamzero_ros import DreamZeroError, demo
-from dreamzero_ros.demo.scene import COLOURS, Scene
-from dreamzero_ros.engine.choosing import LocalModel
+from dreamzero_ros.engine.factory import LocalModel
 from dreamzero_ros.schema.options import ModelOptions
+from dreamzero_ros.sim.scene import COLOURS, Scene
 from support.closed_loop import run_episode
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from dreamzero_ros import demo
 from dreamzero_ros.cli import main
-from dreamzero_ros.episodes.bag import Bag
+from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.evaluation.limiter import Limiter
 from dreamzero_ros.runtime import planning
 from dreamzero_ros.schema.reports import JointChunk

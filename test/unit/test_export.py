@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dreamzero_ros.cli import main
-from dreamzero_ros.episodes.story import open_story
+from dreamzero_ros.data.story import open_story
 from dreamzero_ros.schema.time import SECOND
 from support.recordings import stamp, write
 from support.reference import BAGS, CAMERAS, CHECKPOINTS, ROOT, assert_close, needs_shared

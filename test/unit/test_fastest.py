@@ -8,11 +8,11 @@ import torch
 
 from dreamzero_ros import DreamZeroError, Sampling
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.engine.scheduler import Scheduler
 from dreamzero_ros.model import offloading
 from dreamzero_ros.policy.loading import check_before_download
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.options import ModelOptions
+from dreamzero_ros.serving.scheduler import Scheduler
 from support.reference import (
     PORTABLE,
     RANDOM_CHECKPOINT,

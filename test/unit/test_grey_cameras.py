@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.cli import main
-from dreamzero_ros.demo.cameras import photograph
-from dreamzero_ros.demo.scene import Scene
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.colour import is_grey
 from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sim.cameras import photograph
+from dreamzero_ros.sim.scene import Scene
 from support.recordings import generated, read, stamp, write
 from support.reference import BAGS, CAMERAS, RANDOM_CHECKPOINT, needs_shared
 from support.rig import START, image, joint_state

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.motion.gripper import GoalResult, GripperLogic, next_closure
-from dreamzero_ros.robot.description import Description
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND

@@ -13,16 +13,16 @@ import pytest
 import torch
 
 from dreamzero_ros import DreamZeroError, Policy
+from dreamzero_ros.bringup.doctor.model import check_model
 from dreamzero_ros.cli import main
 from dreamzero_ros.cli.common import model_parser
-from dreamzero_ros.doctor.model import check_model
-from dreamzero_ros.engine.choosing import LocalModel, choose_model
+from dreamzero_ros.engine.factory import LocalModel, choose_model
 from dreamzero_ros.model import driver
 from dreamzero_ros.model import hub as downloads
 from dreamzero_ros.model.memory import GIB
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.runtime import planning
-from dreamzero_ros.runtime.card import Card
+from dreamzero_ros.runtime.gpu_info import GpuInfo
 from dreamzero_ros.schema.options import EngineOptions, ModelOptions
 from dreamzero_ros.schema.parameters import from_values
 from support.reference import RANDOM_CHECKPOINT
@@ -129,7 +129,7 @@ def pose_as_14b(hub):
 
 def test_a_gpu_too_small_is_refused_before_the_download(hub, monkeypatch):
     pose_as_14b(hub)
-    monkeypatch.setattr(planning, "read_card", lambda _: Card("small", (8, 6), 11 * GIB))
+    monkeypatch.setattr(planning, "read_card", lambda _: GpuInfo("small", (8, 6), 11 * GIB))
     with pytest.raises(DreamZeroError, match=r"the GPU has 11\.0 GiB free, but resident needs"):
         Policy.from_pretrained(NAME, "cpu", "bfloat16")
     assert not weights_fetched(hub)
@@ -183,7 +183,7 @@ def test_doctor_downloads_no_weights_and_checks_those_that_are_there(hub):
 
 def test_doctor_plans_a_model_that_is_not_downloaded(hub, monkeypatch):
     pose_as_14b(hub)
-    monkeypatch.setattr(planning, "read_card", lambda _: Card("small", (8, 6), 11 * GIB))
+    monkeypatch.setattr(planning, "read_card", lambda _: GpuInfo("small", (8, 6), 11 * GIB))
     model = LocalModel(ModelOptions(checkpoint=NAME, device="cpu", dtype="bfloat16"))
     assert "the GPU has 11.0 GiB free" in str(check_model(model, None).findings)
     assert not weights_fetched(hub)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.pictures import fit
 from dreamzero_ros.sensing import images
+from dreamzero_ros.utils.images import fit
 from support.reference import assert_close
 from support.rig import image
 from support.robots import compressed, encoded

@@ -30,7 +30,7 @@ def imported_by(statement):
 def test_the_nodes_and_the_command_line_import_no_torch():
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
     modules = imported_by(
-        "import dreamzero_ros.cli, dreamzero_ros.nodes.motion, dreamzero_ros.nodes.policy"
+        "import dreamzero_ros.cli, dreamzero_ros.nodes.motion.node, dreamzero_ros.nodes.policy.node"
     )
     assert "torch" not in modules
 

@@ -8,7 +8,7 @@ import yaml
 
 from dreamzero_ros import DreamZeroError
 from dreamzero_ros.cli import main
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from support.cells import ur5
 from support.fine_tunes import (
     GRIP,

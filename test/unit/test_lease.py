@@ -3,7 +3,7 @@
 import pytest
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.nodes.support.lease import LEASE_SECONDS, Lease
+from dreamzero_ros.nodes.common.lease import LEASE_SECONDS, Lease
 
 OWN = {"speed_scale": 0.2, "mode": "stop_and_go"}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.motion.ticks import Now
-from dreamzero_ros.robot.loading import parse_profile
+from dreamzero_ros.robot.profile.loading import parse_profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState, PolicyReport

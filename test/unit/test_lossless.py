@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from dreamzero_ros import DreamZeroError, Sampling, demo
-from dreamzero_ros.engine.choosing import choose_model
+from dreamzero_ros.engine.factory import choose_model
 from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.engine.switching import Engines
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.options import EngineOptions
 from dreamzero_ros.serving.server import Server
 from support.reference import PORTABLE, Case, load_policy

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,8 +8,8 @@ import pytest
 
 from dreamzero_ros import DreamZeroError, Sampling
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.robot.description import Description
-from dreamzero_ros.robot.paths import Hands
+from dreamzero_ros.robot.urdf.description import Description
+from dreamzero_ros.robot.urdf.hands import Hands
 from dreamzero_ros.schema.reports import JointChunk
 from support.arms import URDF
 from support.reference import PORTABLE, Case, assert_close
@@ -115,7 +115,7 @@ def test_text_has_spaces_that_suit_its_letters_and_only_letters_that_rviz2_can_d
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
     from visualization_msgs.msg import Marker
 
-    from dreamzero_ros.nodes.viz.lettering import write_on
+    from dreamzero_ros.nodes.common.text_markers import write_on
 
     write_on(marker := Marker(), "pose le café\n90°\t杯", 0.1)
     assert marker.text == "pose le cafe\n90???"

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dreamzero_ros.demo.scene import TIP_HEIGHT, elbow_and_tip
 from dreamzero_ros.motion.limits import STEP, Limits
-from dreamzero_ros.motion.smoothing import smooth
-from dreamzero_ros.robot.description import Description
+from dreamzero_ros.motion.trajectory.smoothing import smooth
 from dreamzero_ros.robot.profile import DROID_LAG
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sim.scene import TIP_HEIGHT, elbow_and_tip
 from support.arms import URDF, armed, check, is_still, line, moving, run_until
 from support.recorded_motion import Demonstration, fit_lag, through_motion
 from support.reference import BAGS, assert_close, needs_shared

@@ -11,8 +11,8 @@ import pytest
 
 from dreamzero_ros.motion.limits import STEP, Limits
 from dreamzero_ros.motion.limits.limit import PLANNED_STEPS
-from dreamzero_ros.motion.timeline import FROZEN_STEPS
-from dreamzero_ros.robot.description import Description
+from dreamzero_ros.motion.trajectory.timeline import FROZEN_STEPS
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import MODES, ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState, PolicyReport

@@ -10,11 +10,12 @@ import yaml
 
 from dreamzero_ros import DreamZeroError
 from dreamzero_ros.cli.common import model_parser
-from dreamzero_ros.engine.choosing import choose_model
-from dreamzero_ros.robot.loading import load_profile
-from dreamzero_ros.schema import launching, options
-from dreamzero_ros.schema.launching import ARGUMENTS, OVERRIDE
+from dreamzero_ros.engine.factory import choose_model
+from dreamzero_ros.robot.profile.loading import load_profile
+from dreamzero_ros.schema import options
 from dreamzero_ros.schema.parameters import from_values, parameters_of
+from dreamzero_ros.utils import launching
+from dreamzero_ros.utils.launching import ARGUMENTS, OVERRIDE
 from support.reference import ROOT
 
 POLICY = parameters_of(options.PolicyNodeOptions)
@@ -61,7 +62,7 @@ def test_the_launch_file_names_no_parameter_itself():
 
 def test_the_launch_file_needs_only_what_a_stock_ros_has():
     """`ros2 launch` runs in the system's Python, without the packages that pip installed."""
-    code = "import sys, numpy; before = set(sys.modules); import dreamzero_ros.schema.launching; "
+    code = "import sys, numpy; before = set(sys.modules); import dreamzero_ros.utils.launching; "
     code += "print(*{name.partition('.')[0] for name in sys.modules.keys() - before})"
     imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert set(imported) - sys.stdlib_module_names <= {"dreamzero_ros", "numpy"}

@@ -7,22 +7,22 @@ import pytest
 import torch
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.measure.sizes import skeleton
+from dreamzero_ros.bench.sizes import skeleton
 from dreamzero_ros.model import versions
 from dreamzero_ros.model.memory import GIB
-from dreamzero_ros.runtime import card as cards
+from dreamzero_ros.runtime import gpu_info as cards
 from dreamzero_ros.runtime import memory_plans, planning
 from dreamzero_ros.runtime.attention import SageTrial
-from dreamzero_ros.runtime.card import Card
+from dreamzero_ros.runtime.gpu_info import GpuInfo
 from dreamzero_ros.schema.runtime import Runtime
 
-H100 = Card("H100", (9, 0), int(78.6 * GIB))
-A100 = Card("A100", (8, 0), int(78.7 * GIB))
-RTX3090 = Card("RTX 3090", (8, 6), 23 * GIB)
-RTX4090 = Card("RTX 4090", (8, 9), 22 * GIB)
-RTX5090 = Card("RTX 5090", (12, 0), int(30.9 * GIB))
-THOR = Card("Thor", (11, 0), 118 * GIB, unified=True)
-ORIN = Card("Orin", (8, 7), 58 * GIB, unified=True)
+H100 = GpuInfo("H100", (9, 0), int(78.6 * GIB))
+A100 = GpuInfo("A100", (8, 0), int(78.7 * GIB))
+RTX3090 = GpuInfo("RTX 3090", (8, 6), 23 * GIB)
+RTX4090 = GpuInfo("RTX 4090", (8, 9), 22 * GIB)
+RTX5090 = GpuInfo("RTX 5090", (12, 0), int(30.9 * GIB))
+THOR = GpuInfo("Thor", (11, 0), 118 * GIB, unified=True)
+ORIN = GpuInfo("Orin", (8, 7), 58 * GIB, unified=True)
 NO_SAGE = SageTrial("it is absent")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.robot.loading import SHIPPED, load_profile, parse_profile
+from dreamzero_ros.robot.profile.loading import SHIPPED, load_profile, parse_profile
 from dreamzero_ros.schema import ProfileError
 from support.reference import CHECKPOINTS, assert_close, needs_shared
 from support.robots import ARM, DROID, HOME, KNUCKLE, profile, profile_text

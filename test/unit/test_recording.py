@@ -10,13 +10,13 @@ from rosbags.rosbag2 import Reader
 
 from dreamzero_ros import DreamZeroError, demo
 from dreamzero_ros.cli import main
-from dreamzero_ros.episodes import recording
-from dreamzero_ros.episodes.bag import Bag
-from dreamzero_ros.episodes.metadata import Topic
-from dreamzero_ros.episodes.tf import fixed_transforms, moving_transforms
-from dreamzero_ros.episodes.writer import BagWriter
-from dreamzero_ros.robot.description import Description
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.data import recording
+from dreamzero_ros.data.bag import Bag
+from dreamzero_ros.data.metadata import Topic
+from dreamzero_ros.data.tf import fixed_transforms, moving_transforms
+from dreamzero_ros.data.writer import BagWriter
+from dreamzero_ros.robot.profile.loading import load_profile
+from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.time import SECOND
@@ -181,7 +181,7 @@ def test_transforms_follow_origins_axes_and_mimic_rules_and_guess_nothing():
 @pytest.mark.parametrize("sound", [True, False])
 def test_fixed_joints_are_latched_and_a_bad_description_does_not_end_a_recording(tmp_path, sound):
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
-    from dreamzero_ros.nodes.recorder import Recorder
+    from dreamzero_ros.nodes.policy.recorder import Recorder
 
     mount = '<joint name="mount" type="fixed"><parent link="table"/><child link="base"/>'
     mount += '<origin xyz="0 0 0.75"/></joint></robot>'
@@ -208,7 +208,7 @@ def test_fixed_joints_are_latched_and_a_bad_description_does_not_end_a_recording
 
 
 def test_a_pause_holds_the_work_back_until_it_is_ended_or_much_is_waiting(tmp_path, monkeypatch):
-    monkeypatch.setattr("dreamzero_ros.episodes.writer._LONGEST_PAUSE", 1000)
+    monkeypatch.setattr("dreamzero_ros.data.writer._LONGEST_PAUSE", 1000)
     writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
     events = []
 
@@ -229,7 +229,7 @@ def test_a_pause_holds_the_work_back_until_it_is_ended_or_much_is_waiting(tmp_pa
 
 
 def test_a_pause_that_never_ends_only_delays_the_recording(tmp_path, monkeypatch):
-    monkeypatch.setattr("dreamzero_ros.episodes.writer._LONGEST_PAUSE", 0.05)
+    monkeypatch.setattr("dreamzero_ros.data.writer._LONGEST_PAUSE", 0.05)
     writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
     writer.pause()
     writer.add(1, lambda: text(30), flush=True)

@@ -12,7 +12,7 @@ from websockets.asyncio.server import serve
 
 from dreamzero_ros import DreamZeroError, Observation, Sampling
 from dreamzero_ros.engine import link, remote, wire
-from dreamzero_ros.engine.choosing import choose_model
+from dreamzero_ros.engine.factory import choose_model
 from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.options import EngineOptions

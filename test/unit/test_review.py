@@ -13,8 +13,8 @@ import pytest
 
 from dreamzero_ros import Observation, Policy, Sampling, demo
 from dreamzero_ros.cli import main
+from dreamzero_ros.data.story import open_story
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.episodes.story import open_story
 from dreamzero_ros.evaluation.review import book, sections
 from dreamzero_ros.evaluation.review.latents import decode_latents
 from dreamzero_ros.evaluation.review.screen import Screen

@@ -10,10 +10,10 @@ import yaml
 pytest.importorskip("pinocchio", reason="Pinocchio is not installed")
 pytest.importorskip("mujoco", reason="MuJoCo is not installed")
 
-from dreamzero_ros.demo.arm import LAGS
-from dreamzero_ros.robot.loading import load_profile, parse_profile, shipped_names
+from dreamzero_ros.robot.profile.loading import load_profile, parse_profile, shipped_names
 from dreamzero_ros.schema import DreamZeroError, ProfileError
 from dreamzero_ros.schema.options import ExecutionOptions
+from dreamzero_ros.sim.arm import LAGS
 from support import cells
 from support.arms import is_still, run_until
 from support.flawed_urdfs import MENDED, REFUSED, with_flaw

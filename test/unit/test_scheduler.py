@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dreamzero_ros import DreamZeroError, Sampling
-from dreamzero_ros.engine.scheduler import MAX_DEADLINE, MAX_WAITING, Scheduler
+from dreamzero_ros.serving.scheduler import MAX_DEADLINE, MAX_WAITING, Scheduler
 from support.reference import PORTABLE, Case, assert_close, with_batching
 
 CASE = Case("mask8", PORTABLE)

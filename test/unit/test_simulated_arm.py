@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from dreamzero_ros.demo.arm import Rejected, SimulatedArm
 from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sim.arm import Rejected, SimulatedArm
 from support.reference import assert_close
 
 NOW = 100 * SECOND

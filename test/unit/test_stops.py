@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dreamzero_ros.motion.controller import ControllerState
+from dreamzero_ros.motion.controller.state import ControllerState
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ExecutionOptions

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from dreamzero_ros import DreamZeroError, Sampling, demo
-from dreamzero_ros.engine.choosing import LocalModel, choose_model
+from dreamzero_ros.engine.factory import LocalModel, choose_model
 from dreamzero_ros.engine.switching import Engines
 from dreamzero_ros.model import loading
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.options import EngineOptions
 from dreamzero_ros.sensing.decoding import FrameDecoder, black_views

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from dreamzero_ros.episodes.reels import Spool
-from dreamzero_ros.episodes.story import Story
-from dreamzero_ros.episodes.trials import Mark, RecordedTrial
+from dreamzero_ros.data.reels import Spool
+from dreamzero_ros.data.story import Story
+from dreamzero_ros.data.trials import Mark, RecordedTrial
 from dreamzero_ros.evaluation import plots
 from dreamzero_ros.evaluation.pages import TEMPLATES, render
 from dreamzero_ros.evaluation.review.sections import TrialSections

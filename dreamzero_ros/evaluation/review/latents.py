@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from dreamzero_ros.episodes.story import Story
-from dreamzero_ros.episodes.trials import RecordedChunk
+from dreamzero_ros.data.story import Story
+from dreamzero_ros.data.trials import RecordedChunk
 from dreamzero_ros.evaluation.pages import jpeg
 from dreamzero_ros.model.loading import choose_devices, fill_vae
 from dreamzero_ros.model.vae import PICTURES_PER_LATENT

@@ -10,10 +10,10 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from dreamzero_ros.episodes.reels import SpooledReel
-from dreamzero_ros.episodes.story import Story
-from dreamzero_ros.episodes.trials import RecordedChunk
-from dreamzero_ros.episodes.video import write_video
+from dreamzero_ros.data.reels import SpooledReel
+from dreamzero_ros.data.story import Story
+from dreamzero_ros.data.trials import RecordedChunk
+from dreamzero_ros.data.video import write_video
 from dreamzero_ros.schema import InputError
 
 _CELL = (320, 200)

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from dreamzero_ros.episodes.story import Story
-from dreamzero_ros.episodes.trials import Mark, RecordedTrial
+from dreamzero_ros.data.story import Story
+from dreamzero_ros.data.trials import Mark, RecordedTrial
 from dreamzero_ros.evaluation import plots
 from dreamzero_ros.evaluation.pages import at_width, data_url, jpeg_url, render
 from dreamzero_ros.evaluation.plots import Panel, Pen

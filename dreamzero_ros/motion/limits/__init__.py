@@ -19,16 +19,24 @@ from dreamzero_ros.motion.limits.joints import (
     VelocityLimit,
     stoppable_speed,
 )
-from dreamzero_ros.motion.limits.limit import STEP, Bounds, Limit, Wall
+from dreamzero_ros.motion.limits.limit import STEP, Bounds, Constraint, Limit
 from dreamzero_ros.motion.limits.soft_arm import SoftArm
 from dreamzero_ros.motion.limits.workspace import WorkspaceLimit
-from dreamzero_ros.robot.description import Description
-from dreamzero_ros.robot.kinematics import Chain
 from dreamzero_ros.robot.profile import DROID_LAG, Profile
-from dreamzero_ros.robot.undriven import held_at
+from dreamzero_ros.robot.urdf.description import Description
+from dreamzero_ros.robot.urdf.kinematics import Chain
+from dreamzero_ros.robot.urdf.undriven import held_at
 from dreamzero_ros.schema import ProfileError
 
-__all__ = ["STEP", "Bounds", "CollisionChecking", "Limit", "Limits", "Wall", "stoppable_speed"]
+__all__ = [
+    "STEP",
+    "Bounds",
+    "CollisionChecking",
+    "Constraint",
+    "Limit",
+    "Limits",
+    "stoppable_speed",
+]
 
 
 class CollisionChecking(NamedTuple):
@@ -118,10 +126,12 @@ class Limits:
         """Averaging over this many steps turns any change of acceleration into an allowed jerk."""
         return math.ceil((2 * self.acceleration / (self.jerk * STEP)).max() - 1e-9)
 
-    def constraints(self, position: np.ndarray, velocity: np.ndarray) -> tuple[Bounds, list[Wall]]:
+    def constraints(
+        self, position: np.ndarray, velocity: np.ndarray
+    ) -> tuple[Bounds, list[Constraint]]:
         """What all limits together ask of the next step."""
         bounds = np.array([-self.velocity, self.velocity])
-        walls: list[Wall] = []
+        walls: list[Constraint] = []
         for limit in self.members:
             constraint = limit.constraint(position, velocity)
             if isinstance(constraint, Bounds):

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dreamzero_ros.motion.limits.limit import PLANNED_STEPS, Limit, Wall
-from dreamzero_ros.robot.description import MAX_CHARACTERS, Description, disabled_pairs
+from dreamzero_ros.motion.limits.limit import PLANNED_STEPS, Constraint, Limit
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.urdf.description import MAX_CHARACTERS, Description, disabled_pairs
 from dreamzero_ros.schema.errors import ProfileError, listing
 
 if TYPE_CHECKING:
-    from dreamzero_ros.robot.clearances import Clearances
+    from dreamzero_ros.robot.urdf.clearances import Clearances
 
 _MOST_WALLS = 12
 """Only so many of the nearest pairs steer a step. `permits` checks them all."""
@@ -60,7 +60,7 @@ class CollisionLimit(Limit):
                 stragglers.append(Straggler(CollisionLimit(self.clearances, margins), own))
         return stragglers
 
-    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
+    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Constraint]:
         clearances = self.clearances
         near = _NEAR + clearances.levers @ abs(velocity) * _LOOK_AHEAD
         self._rooms = self._rooms_at(position, self._position, self._rooms, near)
@@ -71,7 +71,7 @@ class CollisionLimit(Limit):
             return []
         gradients, points = clearances.gradients(position, pairs)
         return [
-            Wall("collision", clearances.names[pair], self._rooms[pair], gradient, point)
+            Constraint("collision", clearances.names[pair], self._rooms[pair], gradient, point)
             for pair, gradient, point in zip(pairs, gradients, points, strict=True)
         ]
 
@@ -121,7 +121,7 @@ class Straggler(Limit):
         self._limit = limit
         self._own = own
 
-    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
+    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Constraint]:
         return []
 
     def permits(self, path: np.ndarray) -> bool:
@@ -178,7 +178,7 @@ def load_collision_limit(
         raise ProfileError(profile.cuts_corners)
     try:
         _try_pinocchio()
-        from dreamzero_ros.robot.clearances import Clearances
+        from dreamzero_ros.robot.urdf.clearances import Clearances
     except ImportError as error:
         raise ProfileError(
             f"Pinocchio with coal does not load ({error}); run `pip install pin` (docs/install.md)"

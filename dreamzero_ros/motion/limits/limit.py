@@ -18,7 +18,7 @@ class Bounds(NamedTuple):
     upper: np.ndarray
 
 
-class Wall(NamedTuple):
+class Constraint(NamedTuple):
     """An obstacle or a boundary that the arm is near, taken as flat."""
 
     limit: str
@@ -40,7 +40,7 @@ class Limit(ABC):
     """
 
     @abstractmethod
-    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> Bounds | list[Wall]:
+    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> Bounds | list[Constraint]:
         """What the step after this state must respect."""
 
     def permits(self, path: np.ndarray) -> bool:

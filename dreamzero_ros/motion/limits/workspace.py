@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dreamzero_ros.motion.limits.limit import Limit, Wall
-from dreamzero_ros.robot.kinematics import Chain
+from dreamzero_ros.motion.limits.limit import Constraint, Limit
 from dreamzero_ros.robot.profile import Arm
+from dreamzero_ros.robot.urdf.kinematics import Chain
 
 _MARGIN = 0.002
 """Smoothing cuts corners in joint space, which moves the tip by well under this many metres."""
@@ -28,11 +28,13 @@ class WorkspaceLimit(Limit):
         self._normals = np.array([inwards * np.eye(3)[axis] for _, axis, inwards, _ in sides])
         self._offsets = np.array([inwards * end + _MARGIN for _, _, inwards, end in sides])
 
-    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Wall]:
+    def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Constraint]:
         tip, jacobian = self._chain.tip_and_jacobian(position)
         rooms = self._rooms(tip).tolist()
         walls = zip(self._names, rooms, self._normals @ jacobian[:3], strict=True)
-        return [Wall("workspace", name, room, gradient, tip) for name, room, gradient in walls]
+        return [
+            Constraint("workspace", name, room, gradient, tip) for name, room, gradient in walls
+        ]
 
     def permits(self, path: np.ndarray) -> bool:
         """An arm outside the box may move, but not further out."""

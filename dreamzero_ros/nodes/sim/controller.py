@@ -8,13 +8,13 @@ from rclpy.node import Node
 from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
-from dreamzero_ros.demo.arm import Rejected, SimulatedArm
-from dreamzero_ros.nodes.outputs.arm import ControllerStateMessage
-from dreamzero_ros.nodes.support.messages import doubles, duration_message, stamped
-from dreamzero_ros.nodes.support.subscriptions import BestEffortSubscription
+from dreamzero_ros.nodes.common.messages import doubles, duration_message, stamped
+from dreamzero_ros.nodes.common.subscriptions import BestEffortSubscription
+from dreamzero_ros.nodes.drivers.arm import ControllerStateMessage
 from dreamzero_ros.robot.profile import Arm
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.topics import absolute_name
+from dreamzero_ros.sim.arm import Rejected, SimulatedArm
 
 _COMMANDS_KEPT = 200
 """The QoS depth of the subscriptions to the arm's commands."""

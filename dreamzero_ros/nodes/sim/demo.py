@@ -14,18 +14,18 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros import demo
-from dreamzero_ros.demo.cameras import photograph
-from dreamzero_ros.demo.film import DemoFilm
-from dreamzero_ros.demo.scene import Scene
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from dreamzero_ros.nodes.common import names
+from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.nodes.sim.simulator import CAMERA_RATE, Simulator
-from dreamzero_ros.nodes.support import names
-from dreamzero_ros.nodes.support.subscriptions import LATCHED
-from dreamzero_ros.robot.loading import load_profile
+from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.time import SECOND, nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.topics import INSTRUCTION
+from dreamzero_ros.sim.cameras import photograph
+from dreamzero_ros.sim.gif import DemoGif
+from dreamzero_ros.sim.scene import Scene
 
 MAX_CHUNKS = 10
 """The episode has failed if no block is touched within so many chunks."""
@@ -43,7 +43,7 @@ _LEAD = SECOND // 5
 class _DemoRun:
     """Plays the robot and its operator for one episode, and films it."""
 
-    def __init__(self, scene: Scene, film: DemoFilm, check: Callable[[], None]) -> None:
+    def __init__(self, scene: Scene, film: DemoGif, check: Callable[[], None]) -> None:
         self._scene = scene
         self._film = film
         self._check = check
@@ -159,7 +159,7 @@ class _DemoRun:
 
 
 def run_episode(
-    scene: Scene, instruction: str, deadline: float, film: DemoFilm, check: Callable[[], None]
+    scene: Scene, instruction: str, deadline: float, film: DemoGif, check: Callable[[], None]
 ) -> str | None:
     """Run one episode into `film`, and return the colour of the first block touched, or None.
 

@@ -7,13 +7,13 @@ import numpy as np
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray, String
 
-from dreamzero_ros.demo.poses import starting_pose
-from dreamzero_ros.motion.link import columns_of
+from dreamzero_ros.motion.controller.link import columns_of
+from dreamzero_ros.nodes.common.messages import doubles, image_message, stamped
+from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.nodes.sim.controller import SimulatedController
-from dreamzero_ros.nodes.support.messages import doubles, image_message, stamped
-from dreamzero_ros.nodes.support.subscriptions import LATCHED
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.sensing.topics import absolute_name
+from dreamzero_ros.sim.poses import starting_pose
 
 JOINT_RATE = 50
 """The rate of joint states and controller states, in Hz."""

@@ -14,18 +14,18 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import String
 
-from dreamzero_ros.demo.cameras import CAMERAS, photograph
-from dreamzero_ros.demo.poses import Gauges, starting_pose
-from dreamzero_ros.demo.scene import JOINTS, Scene, named_colours
-from dreamzero_ros.nodes.outputs.arm import NO_CONTROL_MSGS
-from dreamzero_ros.nodes.outputs.grippers import control_actions
+from dreamzero_ros.nodes.common import names
+from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription
+from dreamzero_ros.nodes.drivers.arm import NO_CONTROL_MSGS
+from dreamzero_ros.nodes.drivers.grippers import control_actions
 from dreamzero_ros.nodes.sim.simulator import Simulator
-from dreamzero_ros.nodes.support import names
-from dreamzero_ros.nodes.support.subscriptions import AdaptiveQosSubscription
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.sensing.topics import absolute_name
+from dreamzero_ros.sim.cameras import CAMERAS, photograph
+from dreamzero_ros.sim.poses import Gauges, starting_pose
+from dreamzero_ros.sim.scene import JOINTS, Scene, named_colours
 
 _DISCOVERY_SECONDS = 2.0
 _MAX_CAMERA_RATE = 30.0

@@ -1,0 +1,124 @@
+"""Operations and device memory, counted by running the real code on the meta device."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+from dreamzero_ros.bench.shapes import KnownShapes
+from dreamzero_ros.bench.stages import Costs, StageMeter, mean, window_costs
+from dreamzero_ros.engine.local import LocalEngine
+from dreamzero_ros.model.block import HalfBlock
+from dreamzero_ros.model.memory import Footprint
+from dreamzero_ros.policy import Policy
+from dreamzero_ros.schema import DreamZeroError, Sampling
+from dreamzero_ros.schema.observation import blank_observation
+
+
+@dataclass(frozen=True)
+class Count:
+    """The operations and the bytes of device memory that chunks take."""
+
+    flop: Costs
+    """The mean chunk of a window, with an unchanged instruction."""
+    new_instruction_flop: float
+    weight_bytes: int
+    peak_bytes: int
+    """Weights, caches and activations, without the kernels' own scratch space."""
+
+
+class _Ledger(TorchDispatchMode):
+    """Counts products and convolutions by torch's own formulas, and the bytes that are alive."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.flop = self.alive = self.peak = 0
+        self._seen: set[int] = set()
+        self._shapes = KnownShapes()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = self._shapes.run(func, args, kwargs or {})
+        if formula := flop_registry.get(func._overloadpacket):
+            self.flop += formula(*args, **kwargs or {}, out_val=result)
+        inputs = {x.untyped_storage()._cdata for x in tree_leaves(args) if isinstance(x, Tensor)}
+        for output in tree_leaves(result):
+            if isinstance(output, Tensor) and output.is_meta:
+                self._note(output.untyped_storage(), inputs)
+        return result
+
+    def charge(self, flop: int) -> None:
+        """Add operations that were not run."""
+        self.flop += flop
+
+    def _note(self, storage: torch.UntypedStorage, inputs: set[int]) -> None:
+        if storage._cdata not in self._seen and storage._cdata not in inputs:
+            self._seen.add(storage._cdata)
+            self.alive += storage.nbytes()
+            self.peak = max(self.peak, self.alive)
+            weakref.finalize(storage, self._release, storage._cdata, storage.nbytes())
+
+    def _release(self, address: int, size: int) -> None:
+        self._seen.discard(address)
+        self.alive -= size
+
+
+class _FusedAttention(TorchFunctionMode):
+    """Counts attention as a GPU runs it. On the meta device torch would build the score matrix."""
+
+    def __init__(self, ledger: _Ledger) -> None:
+        super().__init__()
+        self._ledger = ledger
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not F.scaled_dot_product_attention:
+            return func(*args, **kwargs or {})
+        queries, keys = args[:2]
+        self._ledger.charge(4 * queries.numel() * keys.shape[-2])
+        return torch.empty_like(queries)
+
+
+def _count_like_calls_once(policy: Policy, ledger: _Ledger) -> None:
+    """All blocks are alike, so one with known shapes is charged without being run again."""
+    known: dict[object, int] = {}
+
+    def counting_once(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def counted(x: Tensor | HalfBlock, context: Any, layers: Any) -> Tensor:
+            if isinstance(x, HalfBlock):
+                return forward(x, context, layers)
+            key = (x.shape, *((layer.start, layer.text.keys.shape) for layer in layers))
+            if key in known:
+                ledger.charge(known[key])
+                return torch.empty_like(x)
+            before = ledger.flop
+            result = forward(x, context, layers)
+            known[key] = ledger.flop - before
+            return result
+
+        return counted
+
+    for block in policy.networks.transformer.layers:
+        block.forward = counting_once(block.forward)  # type: ignore[method-assign]
+
+
+def count(policy: Policy, sampling: Sampling) -> Count:
+    """Count the work of a policy on the meta device. It is of no other use afterwards."""
+    if sampling.steps == "dynamic":
+        raise DreamZeroError("dynamic skipping depends on values, so it cannot be counted")
+    ledger = _Ledger()
+    picture = policy.stitcher.network_size
+    weights = Footprint(policy.networks, policy.plan.memory, picture).weights
+    _count_like_calls_once(policy, ledger)
+    with _FusedAttention(ledger), ledger:
+        meter = StageMeter(lambda: ledger.flop)
+        engine = LocalEngine(replace(policy, stage=meter.stage), sampling)
+        engine.infer(blank_observation(engine.embodiment), restart=True)
+        window, novel = window_costs(engine, meter)
+    return Count(mean(window), sum(novel.values()), weights, weights + ledger.peak)

@@ -1,0 +1,133 @@
+"""One run's figures. Counted and measured ones stay apart."""
+
+import gc
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import groupby
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+import torch
+
+from dreamzero_ros.bench import timing
+from dreamzero_ros.bench.counting import count
+from dreamzero_ros.bench.stages import TRANSFORMER_STAGES, mean
+from dreamzero_ros.model.device import current
+from dreamzero_ros.model.memory import GIB
+from dreamzero_ros.policy import Policy
+from dreamzero_ros.runtime.planning import RunPlan
+from dreamzero_ros.schema import Sampling
+from dreamzero_ros.schema.runtime import Runtime
+
+FORMAT_VERSION = 1
+
+_META = torch.device("meta")
+_BRAKING = 0.25
+"""Seconds that the motion node typically needs before a chunk's end."""
+
+
+class Level(NamedTuple):
+    """One column of the report."""
+
+    sampling: Sampling
+    runtime: Runtime
+    head_start: bool
+
+
+Make = Callable[[torch.device, Runtime], Policy]
+"""Loads the model that is measured."""
+
+
+def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> dict[str, Any]:
+    """Count each level, and time it unless `device` is meta. Returns the report's JSON.
+
+    The first level's figures also stand at its top.
+    """
+    plans: dict[str, RunPlan] = {}
+    times: dict[str, timing.Timing] = {}
+    for runtime, names in groupby(levels, key=lambda name: levels[name].runtime):
+        policy = make(device, runtime)
+        for name in names:
+            plans[name] = policy.plan
+            if device != _META:
+                times[name] = timing.time_chunks(policy, levels[name].sampling)
+        del policy
+        gc.collect()  # The next model needs its memory.
+    skeleton = make(_META, Runtime())
+    machine = _machine(skeleton, device) if times else {}
+    embodiment = skeleton.embodiment
+    results = {}
+    for name, (sampling, _, head_start) in levels.items():
+        plan = plans[name]
+        figures: dict[str, Any] = {"steps": sampling.steps, "guided_steps": sampling.guided_steps}
+        figures |= {"memory": str(plan.memory), "compile": plan.compile}
+        figures |= {"attention": plan.attention}
+        if sampling.steps != "dynamic" or not times:
+            figures |= _counted(make(_META, Runtime(memory=str(plan.memory))), sampling)
+        if times:
+            chunk_seconds = (embodiment.horizon - 1) / embodiment.rate
+            figures |= _timed(times[name], figures, machine, chunk_seconds, head_start)
+        results["lossless" if name == "auto" and plan.summary.exact else name] = figures
+    setup = {
+        "version": FORMAT_VERSION,
+        "device": str(device),
+        "dtype": str(skeleton.networks.dtype).removeprefix("torch."),
+    }
+    return setup | machine | next(iter(results.values())) | {"levels": results}
+
+
+def _machine(skeleton: Policy, device: torch.device) -> dict[str, Any]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    with current(device):
+        return {
+            "hardware": name,
+            "threads": torch.get_num_threads(),
+            "torch": torch.__version__,
+            "matrix_tflop_per_second": timing.matrix_rate(skeleton, device) / 1e12,
+            "baseline_seconds": timing.baseline_seconds(skeleton, device),
+        }
+
+
+def _counted(twin: Policy, sampling: Sampling) -> dict[str, Any]:
+    counted = count(twin, replace(sampling, noise_source="portable"))
+    return {
+        "tflop_per_chunk": sum(counted.flop.values()) / 1e12,
+        "tflop_new_instruction": counted.new_instruction_flop / 1e12,
+        "tflop_by_stage": {stage: flop / 1e12 for stage, flop in counted.flop.items()},
+        "counted_weights_gib": counted.weight_bytes / GIB,
+        "counted_peak_gib": counted.peak_bytes / GIB,
+    }
+
+
+def _timed(
+    times: timing.Timing,
+    counted: Mapping[str, Any],
+    machine: Mapping[str, Any],
+    chunk_seconds: float,
+    head_start: bool,
+) -> dict[str, Any]:
+    totals = [sum(costs.values()) for costs in times.window]
+    # A head start leaves only these stages until after the request.
+    waits = [c["denoising"] + c["other"] for c in times.window] if head_start else totals
+    stages = mean(times.window)
+    novel = sum(times.new_instruction.values())
+    transformer = sum(stages[stage] for stage in TRANSFORMER_STAGES)
+    figures = {
+        "median_seconds": median(totals),
+        "mean_seconds": fmean(totals),
+        "worst_of_window_seconds": max(totals),
+        "worst_after_request_seconds": max(waits),
+        "worst_seconds": max(*totals, novel),
+        "new_instruction_seconds": novel,
+        "seconds_by_stage": stages,
+        "chunk_over_baseline": fmean(totals) / machine["baseline_seconds"],
+        "transformer_over_baseline": transformer / machine["baseline_seconds"],
+        "batched_guidance": times.batched,
+        "measured_peak_gib": times.peak_bytes / GIB,
+        "continuous": max(2 * max(waits), novel) + _BRAKING <= chunk_seconds,
+    }
+    if "tflop_by_stage" in counted:
+        work = sum(counted["tflop_by_stage"][stage] for stage in TRANSFORMER_STAGES)
+        figures["share_of_matrix_rate"] = work / transformer / machine["matrix_tflop_per_second"]
+    return figures

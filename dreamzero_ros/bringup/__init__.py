@@ -1,0 +1,1 @@
+"""`dreamzero init` and `dreamzero doctor`: bringing up a robot, without moving it."""

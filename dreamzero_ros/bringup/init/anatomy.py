@@ -1,0 +1,130 @@
+"""Sorting a robot's joints into arms and grippers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from itertools import groupby
+from typing import NamedTuple
+
+from dreamzero_ros.bringup.init.inventory import Inventory
+from dreamzero_ros.robot.actions import names_a_gripper, side_of
+from dreamzero_ros.robot.profile import Gripper, Profile
+from dreamzero_ros.robot.profile.loading import load_profile, shipped_names
+from dreamzero_ros.robot.urdf.description import Description
+
+_SHORTEST_TELLING_NAME = 12
+"""A shipped gripper whose joint has a shorter name, such as `gripper`, could be anyone's."""
+_FINGER = re.compile(r"(left|right)_((inner|outer)_)?(knuckle|finger).*")
+"""In `robotiq_85_left_knuckle_joint`, the side is a finger's, and not the robot's."""
+
+
+class Limb(NamedTuple):
+    """An arm's joints from its base to its hand, or a gripper's one joint."""
+
+    joints: tuple[str, ...]
+    is_gripper: bool = False
+    order_is_known: bool = True
+
+    @property
+    def side(self) -> str:
+        return side_of(_FINGER.sub("", self.joints[0]))
+
+
+def limbs_of(inventory: Inventory, description: Description | None) -> list[Limb]:
+    """The arms and then the grippers, each with the left one first."""
+    stated = description.joints if description else {}
+    moving = [
+        name
+        for name in inventory.joints
+        if name not in stated or not (stated[name].mimic or stated[name].kind == "fixed")
+    ]
+    commanded = {
+        name
+        for controller in inventory.controllers
+        if len(controller.joints) == 1 and names_a_gripper(controller.name)
+        for name in controller.joints
+    }
+    fingers = [name for name in moving if names_a_gripper(name) or name in commanded]
+    others = [name for name in moving if name not in fingers]
+    arms = _chains([name for name in others if name in stated], description) if description else []
+    arms = [part for arm in arms for part in _by_controllers(arm, inventory)]
+    arms += _by_names([name for name in others if name not in stated], inventory)
+    # A gripper reports each of its fingers' joints, and one of them stands for all.
+    grippers: dict[tuple[str, tuple[str, ...]], Limb] = {}
+    for name in sorted(fingers, key=lambda n: (n not in commanded, not known_gripper(n), n)):
+        limb = Limb((name,), is_gripper=True)
+        carriers = (
+            description.joints_to(stated[name].child) if description and name in stated else []
+        )
+        carrier = tuple(joint.name for joint in carriers if joint.name in others)
+        grippers.setdefault((limb.side, carrier), limb)
+    return sorted([*arms, *grippers.values()], key=lambda limb: (limb.is_gripper, limb.side))
+
+
+def known_gripper(joint: str) -> Gripper | None:
+    """The shipped profiles' gripper whose joint has this name, apart from a prefix."""
+    grippers = (gripper for profile in _shipped() for gripper in profile.grippers)
+    telling = (each for each in grippers if len(each.joint) >= _SHORTEST_TELLING_NAME)
+    return next((each for each in telling if joint.endswith(each.joint)), None)
+
+
+def _chains(names: Sequence[str], description: Description) -> list[Limb]:
+    """Cut the URDF's tree of these joints wherever it branches."""
+    children = defaultdict[str | None, list[str]](list)
+    for name in names:
+        above = description.joints_to(description.joints[name].parent)
+        children[next((j.name for j in reversed(above) if j.name in names), None)].append(name)
+    chains = []
+    starts = list(children[None])
+    while starts:
+        chain = [starts.pop(0)]
+        while len(children[chain[-1]]) == 1:
+            chain += children[chain[-1]]
+        starts += children[chain[-1]]
+        chains.append(Limb(tuple(chain)))
+    return chains
+
+
+def _by_controllers(arm: Limb, inventory: Inventory) -> list[Limb]:
+    """Cut a chain where its controller changes, as it does between a rail and the arm on it."""
+
+    def controllers_of(joint: str) -> list[str]:
+        return [each.name for each in inventory.controllers if joint in each.joints]
+
+    return [Limb(tuple(joints)) for _, joints in groupby(arm.joints, controllers_of)]
+
+
+def _by_names(names: Sequence[str], inventory: Inventory) -> list[Limb]:
+    """Group joints that no URDF describes: as a known arm, by controller, or by their side."""
+    left = list(names)
+    limbs = []
+    groups = [*_known_arms(left), *(controller.joints for controller in inventory.controllers)]
+    for joints in groups:
+        if len(joints) > 1 and set(joints) <= set(left):
+            limbs.append(Limb(joints))
+            left = [name for name in left if name not in joints]
+    for side in sorted({side_of(name) for name in left}):
+        own = [name for name in left if side_of(name) == side]
+        numbered = len({re.sub(r"\d+", "", name) for name in own}) == 1
+        if numbered:
+            own.sort(key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
+        limbs.append(Limb(tuple(own), order_is_known=numbered))
+    return limbs
+
+
+def _known_arms(names: Sequence[str]) -> list[tuple[str, ...]]:
+    """The shipped profiles' arms, under each prefix with which their first joint is in `names`."""
+    return [
+        tuple(name.removesuffix(first) + joint for joint in arm.joints)
+        for profile in _shipped()
+        for arm in profile.arms
+        for first in list(arm.joints)[:1]
+        for name in names
+        if name.endswith(first)
+    ]
+
+
+@cache
+def _shipped() -> list[Profile]:
+    return [load_profile(name) for name in shipped_names() if name != "demo"]

@@ -1,0 +1,92 @@
+"""A gripper's section of a profile: its ends on the robot and in the model, and its output."""
+
+import math
+
+import numpy as np
+
+from dreamzero_ros.bringup.init.anatomy import Limb, known_gripper
+from dreamzero_ros.bringup.init.inventory import Inventory
+from dreamzero_ros.bringup.init.sheet import Ask, Sheet, ask_number
+from dreamzero_ros.robot.actions import side_of
+from dreamzero_ros.robot.profile.errors import TODO
+from dreamzero_ros.robot.urdf.description import Description
+
+_ALIKE = 0.06
+"""Two ranges are the same if their ends differ by no more than this share of a stroke."""
+
+_Ends = tuple[float, float]
+"""A gripper's values when it is open, and when it is closed."""
+
+
+def write_ends(
+    sheet: Sheet,
+    joint: str,
+    trained: np.ndarray | None,
+    description: Description | None,
+    ask: Ask,
+) -> None:
+    """`trained` is the range in training, or None where 0 is known to be open and 1 closed."""
+    ends, doubt = _own_ends(joint, description)
+    if ends is None:
+        opened = ask_number(ask, f"The position of {joint} when the gripper is open")
+        closed = None if opened is None else ask_number(ask, "And when it is closed")
+        if opened is not None and closed is not None and opened != closed:
+            ends = opened, closed
+    if ends is None:
+        sheet.entry("open", TODO, 4, "this joint's position when the gripper is open")
+        sheet.entry("closed", TODO, 4, "and when it is closed")
+    else:
+        sheet.entry("open", ends[0], 4, doubt)
+        sheet.entry("closed", ends[1], 4)
+    if trained is None:
+        return
+    if ends and _are_alike(trained, ends) and not _are_alike(trained, (0, 1)):
+        model = ends
+        doubt = "the statistics suggest that training had the joint's own position"
+    else:
+        low, high = (float(f"{end:.3g}") for end in trained)
+        model = (0, 1) if _are_alike(trained, (0, 1)) or low == high else (low, high)
+        doubt = (
+            f"training had {low:g} to {high:g}. No statistic tells which end was open; if it was "
+            "the higher, swap these two"
+        )
+    sheet.entry("model_open", model[0], 4, doubt)
+    sheet.entry("model_closed", model[1], 4)
+
+
+def write_output(sheet: Sheet, limb: Limb, inventory: Inventory, grippers: int) -> None:
+    """Name what commands this joint, of which the robot has `grippers`."""
+    named = [each for each in inventory.controllers if each.joints == limb.joints]
+    unnamed = [each for each in inventory.controllers if not each.joints]
+    if grippers > 1:
+        unnamed = [each for each in unnamed if limb.side and side_of(each.name) == limb.side]
+    usable = [each for each in named or unnamed if each.output != "trajectory"]
+    usable = [each for each in usable if each.active] or usable
+    if len(usable) != 1:
+        sheet.comment("It is only observed, since no one action or topic was found for it.", 4)
+        return
+    (controller,) = usable
+    name = inventory.relative(controller.name)
+    streamed = controller.output == "positions"
+    sheet.entry("output", "topic" if streamed else controller.output, 4)
+    sheet.entry("name", f"{name}/commands" if streamed else name, 4)
+    if not streamed:
+        sheet.comment("Add `max_effort` if its driver takes a force; `doctor` tells if not.", 4)
+
+
+def _own_ends(joint: str, description: Description | None) -> tuple[_Ends | None, str]:
+    """Return a gripper's ends, if anything states them, and what is unsure about them."""
+    if known := known_gripper(joint):
+        return (known.open, known.closed), ""
+    stated = description.joints.get(joint) if description else None
+    if not stated or not math.isfinite(stated.upper - stated.lower) or stated.lower >= stated.upper:
+        return None, ""
+    doubt = "these are the URDF's ends, and it does not tell which is open"
+    # A sliding finger mostly reports its distance from the middle, and a turning one its closure.
+    if stated.kind == "prismatic":
+        return (stated.upper, stated.lower), doubt
+    return (stated.lower, stated.upper), doubt
+
+
+def _are_alike(trained: np.ndarray, ends: _Ends) -> bool:
+    return bool(abs(trained - sorted(ends)).max() <= _ALIKE * abs(ends[1] - ends[0]))

@@ -1,0 +1,132 @@
+"""Finding a checkpoint's views and keys among a data set's features."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple
+
+from dreamzero_ros.data.lerobot.data_set import DataSet
+from dreamzero_ros.robot.actions import names_a_gripper, side_of
+from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.errors import listing
+
+Kind = Literal["state", "action"]
+
+_PACKED = {"state": "observation.state", "action": "action"}
+"""The column in which LeRobot keeps all values of each kind."""
+_BOTH_SIDES = {"left", "right"}
+
+
+class Span(NamedTuple):
+    """Some consecutive values of one column."""
+
+    column: str
+    start: int
+    end: int
+
+    def names_in(self, data_set: DataSet) -> list[str]:
+        """The data set's names of these values, if it has any."""
+        feature = data_set.info.features.get(self.column)
+        return feature.value_names[self.start : self.end] if feature else []
+
+
+class Spans(NamedTuple):
+    """Where each key of one kind is."""
+
+    by_key: dict[str, Span]
+    remark: str = ""
+    """What had to be assumed, for the user."""
+
+
+def find_cameras(data_set: DataSet, views: Collection[str]) -> dict[str, str]:
+    """Return the feature that holds each view."""
+    cameras = [name for name, feature in data_set.info.features.items() if feature.is_camera]
+    found = {}
+    for view in views:
+        part = data_set.modality.video.get(view)
+        names = [f"observation.images.{view}", f"observation.{view}", view]
+        if part and part.original_key:
+            names = [part.original_key]
+        if len(views) == len(cameras) == 1:
+            names += cameras
+        name = next((name for name in names if name in cameras), None)
+        if name is None:
+            raise InputError(
+                f"{data_set.path} has no camera for the checkpoint's view {view}, but only "
+                f"{listing(cameras)}. Name it in meta/modality.json: "
+                f'{{"video": {{"{view}": {{"original_key": "{next(iter(cameras), "…")}"}}}}}}'
+            )
+        found[view] = name
+    return found
+
+
+def find_spans(data_set: DataSet, kind: Kind, sizes: Mapping[str, int]) -> Spans:
+    """Find the keys with these `sizes`: by modality.json, by their names, or packed in order."""
+    spans = {key: _own_span(data_set, kind, key, size) for key, size in sizes.items()}
+    if found := {key: span for key, span in spans.items() if span}:
+        if len(found) < len(sizes):
+            raise _unfound(data_set, kind, sizes, f"it lacks {listing(sizes.keys() - found)}")
+        return Spans(found)
+    column = _PACKED[kind]
+    width = _width(data_set, column)
+    if width != sum(sizes.values()):
+        raise _unfound(data_set, kind, sizes, f"its {column} has {width} values")
+    packed = _packed(column, sizes)
+    if len(sizes) == 1:
+        return Spans(packed)
+    if not _order_is_plain(data_set, packed):
+        raise _unfound(data_set, kind, sizes, f"nothing says in which order they are in {column}")
+    places = listing(f"{key} [{span.start}:{span.end}]" for key, span in packed.items())
+    return Spans(packed, f"{column} is taken as {places}; meta/modality.json can say otherwise")
+
+
+def _own_span(data_set: DataSet, kind: Kind, key: str, size: int) -> Span | None:
+    part = getattr(data_set.modality, kind).get(key)
+    if part is None:
+        names = [f"{_PACKED[kind]}.{key}", f"{kind}.{key}"]
+        names += [f"observation.{key}"] if kind == "state" else []
+        return next((Span(n, 0, size) for n in names if _width(data_set, n) == size), None)
+    column = part.original_key or _PACKED[kind]
+    span = Span(column, part.start, part.end or _width(data_set, column))
+    if span.end - span.start != size:
+        raise InputError(
+            f"{data_set.path}: meta/modality.json gives {kind}.{key} {span.end - span.start} "
+            f"values, and the checkpoint {size}; was it trained on this data set?"
+        )
+    return span
+
+
+def _width(data_set: DataSet, column: str) -> int:
+    feature = data_set.info.features.get(column)
+    return math.prod(feature.shape) if feature else 0
+
+
+def _packed(column: str, sizes: Mapping[str, int]) -> dict[str, Span]:
+    spans = {}
+    start = 0
+    for key, size in sizes.items():
+        spans[key] = Span(column, start, start + size)
+        start += size
+    return spans
+
+
+def _order_is_plain(data_set: DataSet, packed: Mapping[str, Span]) -> bool:
+    """Whether the values' names bear out the checkpoint's order, or it is arm and then gripper."""
+    names = {key: span.names_in(data_set) for key, span in packed.items()}
+    if not any(names_a_gripper(name) for own in names.values() for name in own):
+        return [names_a_gripper(key) for key in packed] == [False, True]
+    return all(
+        names_a_gripper(name) == names_a_gripper(key)
+        and {side_of(name), side_of(key)} != _BOTH_SIDES
+        for key, own in names.items()
+        for name in own
+    )
+
+
+def _unfound(data_set: DataSet, kind: Kind, sizes: Mapping[str, int], why: str) -> InputError:
+    wanted = listing(f"{key} with {size}" for key, size in sizes.items())
+    key, size = next(iter(sizes.items()))
+    return InputError(
+        f"{data_set.path} does not fit the checkpoint's {kind}, which is {wanted}: {why}. "
+        f'Place each key in meta/modality.json: {{"{kind}": {{"{key}": '
+        f'{{"original_key": "{_PACKED[kind]}", "start": 0, "end": {size}}}}}}}'
+    )

@@ -1,0 +1,1 @@
+"""From a chunk's rows to one smooth curve within the limits."""

@@ -1,0 +1,1 @@
+"""Commands that listen to a running robot, or call its nodes."""

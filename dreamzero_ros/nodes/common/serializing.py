@@ -1,0 +1,99 @@
+"""Making the bytes of a recording's messages, and the definitions that its readers need."""
+
+import re
+from array import array
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from rclpy.serialization import serialize_message
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from sensor_msgs.msg import CompressedImage, JointState
+from std_msgs.msg import Float32MultiArray, MultiArrayDimension
+
+from dreamzero_ros.data.metadata import Topic
+from dreamzero_ros.data.tf import LinkPose
+from dreamzero_ros.nodes.common.messages import stamped, time_message
+from dreamzero_ros.sensing.topics import JOINT_STATE
+
+TF_MESSAGE = "tf2_msgs/msg/TFMessage"
+
+_ENCODINGS = {"png": (".png", []), "jpeg": (".jpg", [cv2.IMWRITE_JPEG_QUALITY, 92])}
+
+
+class Serializer:
+    """Serializes by rosbags what rclpy cannot, or not so that other readers take it."""
+
+    def __init__(self) -> None:
+        self._store: Any = get_typestore(Stores.ROS2_JAZZY)
+
+    def topics(self, kinds: Mapping[str, Any], latched: Collection[str]) -> dict[str, Topic]:
+        """Describe topics, given for each its message's class or a standard type's name."""
+        names = {
+            topic: kind if isinstance(kind, str) else self._register(kind)
+            for topic, kind in kinds.items()
+        }
+        return {
+            topic: Topic(
+                name, self._store.generate_msgdef(name, ros_version=2)[0], topic in latched
+            )
+            for topic, name in names.items()
+        }
+
+    def joint_state(self, stamp: int, positions: Mapping[str, float]) -> bytes:
+        """Not by rclpy, which leaves spare bytes after empty arrays that readers refuse."""
+        header = stamped(JointState(), stamp).header
+        arrays = np.array(list(positions.values())), np.empty(0), np.empty(0)
+        state = self._store.types[JOINT_STATE](header, list(positions), *arrays)
+        return bytes(self._store.serialize_cdr(state, JOINT_STATE))
+
+    def transforms(self, transforms: Sequence[LinkPose], stamp: int) -> bytes:
+        """By rosbags, which knows the type whether or not tf2_msgs is installed."""
+
+        def make(kind: str, *values: Any) -> Any:
+            return self._store.types[kind.replace("/", "/msg/")](*values)
+
+        moment = time_message(stamp)
+        stamped_ones = []
+        for parent, child, translation, rotation in transforms:
+            pose = make(
+                "geometry_msgs/Transform",
+                make("geometry_msgs/Vector3", *translation),
+                make("geometry_msgs/Quaternion", *rotation),
+            )
+            header = make("std_msgs/Header", moment, parent)
+            stamped_ones.append(make("geometry_msgs/TransformStamped", header, child, pose))
+        message = self._store.types[TF_MESSAGE](stamped_ones)
+        return bytes(self._store.serialize_cdr(message, TF_MESSAGE))
+
+    def _register(self, kind: Any) -> str:
+        """Ours are spelt out from their classes, since the .msg files may not be installed."""
+        name = f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
+        if name not in self._store.types:
+            lines = "\n".join(f"{t} {n}" for n, t in kind.get_fields_and_field_types().items())
+            lines = re.sub(r"sequence<(\w+)>", r"\1[]", lines)
+            lines = re.sub(r"(?m)^boolean", "bool", re.sub(r"(?m)^double", "float64", lines))
+            self._store.register(get_types_from_msg(lines, name))
+        return name
+
+
+def picture_bytes(picture: np.ndarray, encoding: str, stamp: int, frame_id: str) -> bytes:
+    """A CompressedImage of an RGB picture. `encoding` is `png` or `jpeg`."""
+    suffix, settings = _ENCODINGS[encoding]
+    data = array("B", cv2.imencode(suffix, picture[..., ::-1], settings)[1].tobytes())
+    message = stamped(CompressedImage(format=encoding, data=data), stamp)
+    message.header.frame_id = frame_id
+    return bytes(serialize_message(message))
+
+
+def latents_bytes(latents: np.ndarray) -> bytes:
+    """A Float32MultiArray of latents."""
+    message = Float32MultiArray(data=array("f", latents.astype(np.float32).tobytes()))
+    message.layout.dim = [
+        MultiArrayDimension(
+            label=label, size=latents.shape[axis], stride=int(np.prod(latents.shape[axis:]))
+        )
+        for axis, label in enumerate(("channel", "frame", "height", "width"))
+    ]
+    return bytes(serialize_message(message))

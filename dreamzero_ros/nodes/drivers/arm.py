@@ -1,0 +1,95 @@
+"""Commanding an arm's controller, and what must hold of it before arming."""
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from rclpy.duration import Duration
+from rclpy.qos import QoSProfile
+from std_msgs.msg import Float64MultiArray
+from trajectory_msgs.msg import JointTrajectory
+
+from dreamzero_ros.motion.execution import Commands
+from dreamzero_ros.nodes.common.managed import ManagedNode
+from dreamzero_ros.nodes.common.messages import doubles, trajectory_message
+from dreamzero_ros.nodes.drivers.inquiries import ControllerActivity, RemoteParameters
+from dreamzero_ros.robot.controllers import PARAMETERS, gain_parameter, parameter_problem
+from dreamzero_ros.robot.profile import Arm
+from dreamzero_ros.schema.errors import listing
+
+try:
+    from control_msgs.msg import JointTrajectoryControllerState as ControllerStateMessage
+except ImportError:
+    ControllerStateMessage = None
+
+NO_CONTROL_MSGS = (
+    "control_msgs is not installed; run `apt install ros-$ROS_DISTRO-control-msgs`, or in a "
+    "clone's .venv, `make setup-controllers`"
+)
+
+_LIFESPAN = Duration(seconds=0.1)
+"""The QoS lifespan of a command, after which DDS no longer delivers it."""
+
+
+class ArmOutput:
+    """Publishes to one arm's trajectory controller or forward controller, and checks its set-up."""
+
+    def __init__(
+        self, node: ManagedNode, arm: Arm, columns: slice, use_sim_time: bool, stack: ExitStack
+    ) -> None:
+        self._node = node
+        self._arm = arm
+        self._columns = columns
+        self.name = str(arm.controller_name)
+        self.streamed = arm.output == "positions"
+        kind = Float64MultiArray if self.streamed else JointTrajectory
+        self._suffix = "/commands" if self.streamed else "/joint_trajectory"
+        self.topic = self.name + self._suffix
+        self.state_topic = f"{self.name}/controller_state"
+        # After a dropout DDS would send an old command again to a reliable subscriber.
+        qos = QoSProfile(depth=1) if use_sim_time else QoSProfile(depth=1, lifespan=_LIFESPAN)
+        self._publisher = node.publisher(kind, self.topic, stack, qos)
+        gains = tuple(map(gain_parameter, arm.joints))
+        self._parameters = RemoteParameters(node, self.name, PARAMETERS, stack, gains)
+        self._activity = ControllerActivity(node, node.resolve_topic_name(self.name), stack)
+
+    def message(self, commands: Commands) -> Any:
+        """Build this arm's ROS message from a tick's commands, or return None if it gets none."""
+        if self.streamed and commands.positions is not None:
+            return Float64MultiArray(data=doubles(commands.positions[self._columns]))
+        if points := commands.trajectories.get(self.name):
+            return trajectory_message(points, list(self._arm.joints))
+        return None
+
+    def publish(self, message: Any) -> None:
+        self._publisher.publish(message)
+
+    def outage(self) -> str:
+        """Say why a command would have no effect at all, or return ""."""
+        if self._publisher.get_subscription_count():
+            return self._activity.problem()
+        topic = self._publisher.topic_name
+        return f"nothing listens on {topic}; start the controller, or correct controller_name"
+
+    def problem(self) -> str:
+        """Say why the controller would not do what it is told, or return "". It prevents arming."""
+        if outage := self.outage():
+            others = [] if self._publisher.get_subscription_count() else self._other_controllers()
+            return f"{outage} (these listen: {listing(others)})" if others else outage
+        parameters = self._parameters.values()
+        if parameters is None:
+            return f"{self.name} has not told its parameters; try again, or correct controller_name"
+        return parameter_problem(self._arm, parameters, os.environ.get("ROS_DISTRO", ""))
+
+    def silence(self) -> str:
+        """What to say of a controller whose state has not been heard."""
+        return f"{self.name} does not report its state; is it active?"
+
+    def _other_controllers(self) -> list[str]:
+        """The controllers of this kind that do listen, as a hint at the right `controller_name`."""
+        topics = (topic for topic, _ in self._node.get_topic_names_and_types())
+        return sorted(
+            topic.removesuffix(self._suffix)
+            for topic in topics
+            if topic.endswith(self._suffix) and self._node.count_subscribers(topic)
+        )

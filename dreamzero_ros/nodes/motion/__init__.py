@@ -1,0 +1,1 @@
+"""The motion node, and all that only it publishes and serves."""

@@ -1,0 +1,1 @@
+"""The policy node, and all that only it publishes and serves."""

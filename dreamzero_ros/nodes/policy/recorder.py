@@ -1,0 +1,211 @@
+"""`record:=DIR`: what the model was given, what it answered, and what the robot did."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rclpy.serialization import serialize_message
+from sensor_msgs.msg import CompressedImage, JointState
+from std_msgs.msg import Float32MultiArray, String
+
+from dreamzero_ros import __version__
+from dreamzero_ros.data import recording
+from dreamzero_ros.data.tf import fixed_transforms, moving_transforms
+from dreamzero_ros.data.writer import BagWriter, Entry
+from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus, PolicyStatus
+from dreamzero_ros.nodes.common.serializing import (
+    TF_MESSAGE,
+    Serializer,
+    latents_bytes,
+    picture_bytes,
+)
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.urdf.description import Description
+from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
+from dreamzero_ros.schema.options import PolicyNodeOptions, SamplingOptions
+from dreamzero_ros.schema.parameters import Value, changed, from_values
+from dreamzero_ros.schema.time import nanoseconds, stamp_of
+from dreamzero_ros.sensing.decoding import FrameError, picture_of
+from dreamzero_ros.sensing.inputs import Frame
+
+_log = logging.getLogger("dreamzero_ros")
+
+_CAMERA_RATE = 5.0
+"""In Hz, without `record_cameras`. It is about that of the model's own frames."""
+_JITTER = 0.25
+"""A picture may come early by this share of the period, and still be the one that is due."""
+_LATCHED = (recording.SETTINGS, recording.DESCRIPTION, recording.TF_STATIC)
+_KINDS = {
+    recording.SETTINGS: String,
+    recording.OBSERVATION: String,
+    recording.DESCRIPTION: String,
+    recording.TRIAL: String,
+    recording.FRAMES: CompressedImage,
+    recording.CAMERAS: CompressedImage,
+    recording.PREDICTED: CompressedImage,
+    recording.LATENTS: Float32MultiArray,
+    recording.JOINTS: JointState,
+    recording.SETPOINTS: JointState,
+    recording.GRIPPER_GOALS: JointState,
+    recording.ACTION_CHUNK: ActionChunk,
+    recording.CHUNK_INFO: ChunkInfo,
+    recording.CHUNK_RECEIPT: ChunkReceipt,
+    recording.MOTION_STATUS: MotionStatus,
+    recording.POLICY_STATUS: PolicyStatus,
+    recording.TF: TF_MESSAGE,
+    recording.TF_STATIC: TF_MESSAGE,
+}
+
+
+class Recorder:
+    """Writes the policy node's recording. Encoding and writing happen in another thread."""
+
+    def __init__(self, parameters: Mapping[str, Value], profile: Profile, stack: ExitStack) -> None:
+        """`parameters` are the policy node's as ROS has them, which the recording keeps."""
+        options = from_values(PolicyNodeOptions, parameters)
+        self._serializer = Serializer()
+        folder = Path(str(options.record)).expanduser()
+        path = folder / f"dreamzero_{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(2).hex()}.mcap"
+        topics = self._serializer.topics(_KINDS, _LATCHED)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self.writer = BagWriter(path, topics, options.record_limit << 20)
+        except OSError as error:
+            raise DreamZeroError(f"cannot record in {folder} ({error}); choose another") from error
+        stack.callback(self._close)
+        self.video = options.record_video
+        """What is recorded of the predicted video."""
+        self._robot: Description | None = None
+        """Only the writer's thread uses it."""
+        self._joint_spacing = nanoseconds(0.5 / profile.control_rate)
+        self._joints_at = 0
+        rate = profile.control_rate
+        rate = rate if options.record_cameras else min(rate, _CAMERA_RATE)
+        self._camera_spacing = nanoseconds((1 - _JITTER) / rate)
+        self._cameras_at: dict[str, int] = {}
+        self._opening = {
+            recording.SETTINGS: recording.RecordedSettings(
+                version=recording.FORMAT_VERSION,
+                dreamzero_ros=__version__,
+                profile=profile,
+                sampling=changed(options, SamplingOptions),
+                parameters=dict(parameters),
+            ).model_dump_json()
+        }
+
+    def describe(self, urdf: str) -> None:
+        self._opening[recording.DESCRIPTION] = urdf
+
+    def add(self, topic: str, message: Any, now: int) -> None:
+        self._write(now, lambda: [(topic, serialize_message(message))])
+
+    def add_joints(self, stamp: int, positions: Mapping[str, float], now: int) -> None:
+        """Record the joints and their transforms, at most twice in a control step."""
+        if abs(stamp - self._joints_at) >= self._joint_spacing:
+            self._joints_at = stamp
+            self._write(now, partial(self._joint_entries, stamp, positions))
+
+    def add_command(self, topic: str, message: JointState, now: int) -> None:
+        """Record the motion node's setpoints, or one of its goals for a gripper."""
+        stamp = stamp_of(message.header.stamp)
+        positions = dict(zip(message.name, message.position, strict=False))
+        self._write(now, lambda: [(topic, self._serializer.joint_state(stamp, positions))])
+
+    def add_camera(self, view: str, frame: Frame, size: tuple[int, int], now: int) -> None:
+        """Record a camera's newest frame at the size of training, if one is due."""
+        if abs(frame.stamp - self._cameras_at.get(view, 0)) >= self._camera_spacing:
+            self._cameras_at[view] = frame.stamp
+            entries = partial(_camera_entries, view, frame, size)
+            self._write(now, entries, len(frame.message.data))
+
+    def add_call(
+        self,
+        observed: recording.Observed,
+        observation: Observation,
+        chunk: ActionChunk,
+        latents: Callable[[], np.ndarray] | None,
+        now: int,
+    ) -> None:
+        """Record what the model was given, and what came of it."""
+        videos = dict[str, Any](observation.images)
+
+        def entries() -> list[Entry]:
+            pictures = [
+                (recording.FRAMES, picture_bytes(picture, "png", stamp, view))
+                for view, stamps in observed.frames.items()
+                for stamp, picture in zip(stamps, videos[view], strict=True)
+            ]
+            call = [
+                (recording.OBSERVATION, serialize_message(String(data=observed.model_dump_json()))),
+                (recording.ACTION_CHUNK, serialize_message(chunk)),
+            ]
+            if latents and self.video == "latents":
+                call.append((recording.LATENTS, latents_bytes(latents())))
+            return pictures + call
+
+        self._write(now, entries, sum(video.nbytes for video in videos.values()), flush=True)
+
+    def add_prediction(
+        self, chunk_name: str, pictures: np.ndarray, stamps: list[int], now: int
+    ) -> None:
+        """Record a chunk's predicted pictures, each with the time that it predicts."""
+
+        def entries() -> list[Entry]:
+            return [
+                (recording.PREDICTED, picture_bytes(picture, "jpeg", stamp, chunk_name))
+                for picture, stamp in zip(pictures, stamps, strict=True)
+            ]
+
+        self._write(now, entries, pictures.nbytes)
+
+    def _write(
+        self, now: int, make: Callable[[], list[Entry]], size: int = 0, flush: bool = False
+    ) -> None:
+        self._open(now)
+        self.writer.add(now, make, size, flush)
+
+    def _open(self, now: int) -> None:
+        """With the first message, because simulated time may not have begun before."""
+        texts = self._opening
+        self._opening = {}
+        for topic, text in texts.items():
+            self.add(topic, String(data=text), now)
+            if topic == recording.DESCRIPTION:
+                self.writer.add(now, partial(self._fixed_entries, text, now))
+
+    def _fixed_entries(self, urdf: str, stamp: int) -> list[Entry]:
+        """In the writer's thread, because a large URDF would silence the node's heartbeat."""
+        try:
+            self._robot = Description(urdf)
+        except ProfileError as error:
+            self._robot = None
+            _log.warning(f"the recording gets no /tf: {error}")
+            return []
+        fixed = fixed_transforms(self._robot)
+        return [(recording.TF_STATIC, self._serializer.transforms(fixed, stamp))] if fixed else []
+
+    def _joint_entries(self, stamp: int, positions: Mapping[str, float]) -> list[Entry]:
+        """In the writer's thread."""
+        entries = [(recording.JOINTS, self._serializer.joint_state(stamp, positions))]
+        if self._robot and (moving := moving_transforms(self._robot, positions)):
+            entries.append((recording.TF, self._serializer.transforms(moving, stamp)))
+        return entries
+
+    def _close(self) -> None:
+        self.writer.close()
+        if recording.SETTINGS in self._opening:  # It would make its whole folder unreadable.
+            self.writer.path.unlink(missing_ok=True)
+
+
+def _camera_entries(view: str, frame: Frame, size: tuple[int, int]) -> list[Entry]:
+    try:
+        picture = picture_of(frame, size)
+    except FrameError:
+        return []  # Its absence shows as a gap in the camera's stamps.
+    return [(recording.CAMERAS, picture_bytes(picture, "jpeg", frame.stamp, view))]

@@ -1,0 +1,84 @@
+"""What the policy node says of itself: its heartbeat, and its diagnostics."""
+
+import time
+from collections import deque
+from contextlib import ExitStack
+
+import numpy as np
+
+from dreamzero_ros.msg import PolicyStatus
+from dreamzero_ros.nodes.common import messages, names
+from dreamzero_ros.nodes.common.diagnostics import DISCOVERY_SECONDS, ERROR, OK, WARN
+from dreamzero_ros.nodes.common.managed import ManagedNode
+from dreamzero_ros.schema.reports import PolicyReport
+from dreamzero_ros.schema.runtime import PlanSummary
+from dreamzero_ros.sensing.observer import Observer
+
+_COMPLAINT_LASTS = 3.0
+"""Seconds for which a passing trouble is shown."""
+
+
+class StatusReporter:
+    """Publishes the policy node's status and diagnostics."""
+
+    def __init__(self, node: ManagedNode, stack: ExitStack) -> None:
+        self._node = node
+        self._publisher = node.publisher(PolicyStatus, names.POLICY_STATUS, stack)
+        self._announced: PolicyReport | None = None
+        self._complaint = ""
+        self._complaint_until = 0.0
+        self._discovery_ends = 0.0
+        self.latencies = deque[float](maxlen=64)
+        """In seconds, as the motion node measured them. Without one, the model's own times."""
+        self._requested = False
+        self.image_ages = deque[float](maxlen=64)
+
+    def allow_for_discovery(self) -> None:
+        """For a while from now, take an input that has not been heard to be on its way."""
+        self._discovery_ends = time.monotonic() + DISCOVERY_SECONDS
+
+    def announce(self, report: PolicyReport, always: bool) -> PolicyStatus | None:
+        """Publish a status that has changed, and return it. A heartbeat is published `always`."""
+        is_news = report != self._announced
+        if not (is_news or always):
+            return None
+        self._announced = report
+        message = messages.policy_message(report, self._node.now())
+        self._publisher.publish(message)
+        return message if is_news else None
+
+    def add_latency(self, seconds: float, requested: bool) -> None:
+        """Note a chunk's time. Those that the motion node asked for are not mixed with others."""
+        if requested != self._requested:
+            self.latencies.clear()
+        self._requested = requested
+        self.latencies.append(seconds)
+
+    def complain(self, text: str) -> None:
+        """Show a passing trouble on the diagnostics for a few seconds."""
+        self._complaint = text
+        self._complaint_until = time.monotonic() + _COMPLAINT_LASTS
+
+    def diagnose(self, observer: Observer, problem: str, warning: str, plan: PlanSummary) -> None:
+        """Update the diagnostics. A `problem` prevents chunks, and a `warning` does not."""
+        diagnostics = self._node.diagnostics
+        complaint = self._complaint if time.monotonic() < self._complaint_until else ""
+        refusals = observer.inputs.refusals(self._node.now())
+        trouble = "; ".join(filter(None, [problem, warning, complaint, *refusals]))
+        discovering = self._is_discovering(observer)
+        if trouble and not discovering:
+            diagnostics.warn(trouble)
+        values: dict[str, object] = {"instruction": observer.instruction, "plan": plan.name}
+        for name, seconds in (("latency", self.latencies), ("image age", self.image_ages)):
+            if seconds:
+                values[f"median {name} (s)"] = f"{np.median(seconds):.3f}"
+                values[f"worst {name} (s)"] = f"{max(seconds):.3f}"
+        level = ERROR if problem and not discovering else WARN if trouble else OK
+        diagnostics.update(level, trouble or observer.activity(), values)
+
+    def _is_discovering(self, observer: Observer) -> bool:
+        """Whether some input has not been heard yet, and may still be on its way."""
+        unheard = any(not s.stamps and not s.refusal for s in observer.inputs.streams)
+        if not unheard:
+            self._discovery_ends = 0.0
+        return time.monotonic() < self._discovery_ends

@@ -1,1 +1,0 @@
-"""Markers and images for RViz. Nothing is drawn unless someone subscribes."""

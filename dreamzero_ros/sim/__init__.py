@@ -1,0 +1,1 @@
+"""A simulated arm with its cameras, and a toy task for it."""

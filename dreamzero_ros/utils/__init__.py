@@ -1,0 +1,1 @@
+"""Plumbing that several layers share: files, users' YAML, logging and resizing."""
