@@ -26,7 +26,7 @@ from support.swaying_arm import events
 
 
 class Side:
-    """A decoder and a model with DROID's sizes of pictures, which notes its first operation."""
+    """A decoder and a model with DROID's sizes of images, which notes its first operation."""
 
     def __init__(self) -> None:
         policy = random_policy("small", torch.device("cpu"), torch.float32, Runtime())
@@ -55,10 +55,10 @@ def photographs(count: int) -> list[bytes]:
     generator, jpegs = np.random.default_rng(0), []
     for _ in range(count):
         layers = (generator.normal(0, 5 * s**0.5, (720 // s, 1280 // s, 3)) for s in (2, 8, 40))
-        picture = 128 + sum(cv2.resize(layer, (1280, 720)) for layer in layers)
+        image = 128 + sum(cv2.resize(layer, (1280, 720)) for layer in layers)
         jpegs.append(
             cv2.imencode(
-                ".jpg", picture.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 80]
+                ".jpg", image.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 80]
             )[1].tobytes()
         )
     return jpegs
@@ -83,7 +83,7 @@ def main() -> None:
         if len(times) > arguments.chunks:
             break
     before, after = np.transpose(times[1:])  # An episode's first request has one frame.
-    print(f"{np.mean([len(jpeg) for jpeg in jpegs]) / 1e3:.0f} kB a picture")
+    print(f"{np.mean([len(jpeg) for jpeg in jpegs]) / 1e3:.0f} kB an image")
     for name, figure in (("median", np.median), ("mean", np.mean), ("worst", np.max)):
         ratio = figure(after) / figure(before)
         print(f"{name}: {figure(after):.1f} ms, against {figure(before):.1f} ms: {ratio:.2f}")

@@ -53,7 +53,7 @@ def main() -> None:
     node.create_publisher(String, "instruction", LATCHED).publish(String(data=demo.INSTRUCTION))
     node.create_subscription(ActionChunk, names.ACTION_CHUNK, chunks.append, 10_000)
     noise = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
-    picture = bytearray(serialize_message(image_message(noise, 0)))
+    image = bytearray(serialize_message(image_message(noise, 0)))
     state = bytearray(
         serialize_message(JointState(name=JOINTS, position=Scene.random(0).start.tolist()))
     )
@@ -80,7 +80,7 @@ def main() -> None:
         cpu = [sum(process.cpu_times()[:2]) for process in processes.values()]
         while (elapsed := time.monotonic() - start) < seconds:
             if frames < elapsed * 30 * len(cameras):
-                cameras[frames % len(cameras)].publish(restamped(picture))
+                cameras[frames % len(cameras)].publish(restamped(image))
                 frames += 1
             while states < elapsed * 1000:
                 joints.publish(restamped(state))
@@ -89,7 +89,7 @@ def main() -> None:
                 memory.append([process.memory_info().rss / 2**20 for process in processes.values()])
             time.sleep(0.0005)
         print(
-            f"Published {frames / elapsed:.1f} pictures and {states / elapsed:.0f} joint states a "
+            f"Published {frames / elapsed:.1f} images and {states / elapsed:.0f} joint states a "
             "second."
         )
         for (name, process), used, sizes in zip(

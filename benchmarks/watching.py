@@ -36,8 +36,8 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     rclpy.init(args=[])
     scene, urdf = Scene.random(0), demo.DESCRIPTION.read_text()
-    pictures = photograph(scene, scene.start)
-    node, chunks = Simulator(load_profile("demo"), scene.start, lambda _: pictures, urdf), []
+    images = photograph(scene, scene.start)
+    node, chunks = Simulator(load_profile("demo"), scene.start, lambda _: images, urdf), []
     node.create_publisher(String, "instruction", LATCHED).publish(String(data=demo.INSTRUCTION))
     node.create_subscription(ActionChunk, names.ACTION_CHUNK, chunks.append, 10)
     heard, seconds = dict.fromkeys(TOPICS, 0), {False: [], True: []}

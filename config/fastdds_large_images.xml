@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
-  Fast DDS's default shared memory holds 512 kB, less than one 720p picture, so best-effort
+  Fast DDS's default shared memory holds 512 kB, less than one 720p image, so best-effort
   cameras lose frames. Set FASTRTPS_DEFAULT_PROFILES_FILE (from Kilted on,
   FASTDDS_DEFAULT_PROFILES_FILE) to this file for the camera drivers and for the policy node. Each
   process then takes 64 MB of /dev/shm.

@@ -17,7 +17,7 @@ float64[] anchor          # The measured positions.
 float64[] relative        # Steps x joints, row by row.
 float64[] absolute        # anchor + relative
 
-bool restarted            # Whether the model's cache was rebuilt from the newest picture.
+bool restarted            # Whether the model's cache was rebuilt from the newest image.
 float64 inference_time    # Seconds from the request, or else from the choice of frames, until now.
 bool hardware_allowed     # False for a checkpoint made for tests or the demo.
 string[] outside_training # Joints that were beyond the range of the training data.

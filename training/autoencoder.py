@@ -1,7 +1,7 @@
-"""Training the small Wan autoencoder on still pictures, which is 25 times cheaper than on clips.
+"""Training the small Wan autoencoder on still images, which is 25 times cheaper than on clips.
 
 Its convolutions keep only their newest temporal tap. So a latent frame is the code of the last of
-its four pictures, and decodes to that picture four times.
+its four images, and decodes to that image four times.
 """
 
 import copy
@@ -41,19 +41,19 @@ class StillAutoencoder(nn.Module):
                     nn.init.zeros_(flat.weight)
                 self.set_submodule(name, flat)
 
-    def encode(self, pictures: Tensor) -> Tensor:
+    def encode(self, images: Tensor) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16):
-            codes = self.encoder(pictures[:, :, None])
+            codes = self.encoder(images[:, :, None])
         return self.whiten(codes[:, : self.channels, 0].float())
 
-    def forward(self, pictures: Tensor, noise: Tensor) -> Tensor:
+    def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         """The loss. Without the weights, the few coloured pixels would count for little."""
-        latents = self.encode(pictures) + _LATENT_NOISE * noise
+        latents = self.encode(images) + _LATENT_NOISE * noise
         with torch.autocast("cpu", torch.bfloat16):
             decoded = self.decoder(latents[:, :, None])[:, :, 0]
-        weights = 1 + 3 * (pictures.amax(1, keepdim=True) > 0.15)
+        weights = 1 + 3 * (images.amax(1, keepdim=True) > 0.15)
         return (
-            weights * F.smooth_l1_loss(decoded.float(), pictures, reduction="none", beta=0.3)
+            weights * F.smooth_l1_loss(decoded.float(), images, reduction="none", beta=0.3)
         ).mean()
 
     @torch.no_grad()
@@ -80,10 +80,10 @@ class StillAutoencoder(nn.Module):
 
 def train(still: StillAutoencoder, model: Checkpoint, steps: int) -> None:
     scripts = (script(model, 9 * FIRST_SEED + index, 3)[1] for index in range(steps // 4))
-    pictures = torch.cat([episode.flatten(0, 1)[::2].half() for episode in scripts])
+    images = torch.cat([episode.flatten(0, 1)[::2].half() for episode in scripts])
     optimizer, loss_of = Optimizer(still.train(), steps, 4e-3), torch.compile(still)
     for _ in (progress := trange(steps, desc="Autoencoder", mininterval=10)):
-        batch = pictures[torch.randint(len(pictures), (_BATCH,))].float()
+        batch = images[torch.randint(len(images), (_BATCH,))].float()
         loss = loss_of(batch, torch.randn(_BATCH, still.channels, *model.latent_size))
         optimizer.step(loss)
         progress.set_postfix(loss=loss.item(), refresh=False)

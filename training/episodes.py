@@ -23,7 +23,7 @@ class Episodes(NamedTuple):
 
     colour: Tensor
     observed: Tensor
-    """The latent of the picture at which a chunk starts."""
+    """The latent of the image at which a chunk starts."""
     future: Tensor
     """The latents half a chunk and a whole chunk later, had nothing disturbed the arm."""
     state: Tensor
@@ -31,7 +31,7 @@ class Episodes(NamedTuple):
 
 
 def script(model: Checkpoint, seed: int, chunks: int) -> tuple[int, Tensor, Tensor, Tensor]:
-    """One episode's colour, and for each chunk its three pictures, its state and its actions."""
+    """One episode's colour, and for each chunk its three images, its state and its actions."""
     scene, generator = Scene.random(seed), np.random.default_rng([seed, 1])
     colour, joints = int(generator.integers(len(COLOURS))), scene.start
     if generator.random() < 0.4:  # A restart of the cache, or a new instruction, in mid-task.
@@ -55,12 +55,12 @@ def script(model: Checkpoint, seed: int, chunks: int) -> tuple[int, Tensor, Tens
         # Continuous execution observes before a chunk is over.
         reached = rows[generator.integers(8, expert.HORIZON) if generator.random() < 0.5 else -1]
         joints = expert.disturbed(reached, generator)
-    pictures = (
+    images = (
         model.stitcher.network_input(canvases, torch.device("cpu"), torch.float32)[0]
         .transpose(0, 1)
         .unflatten(0, (chunks, 3))
     )
-    return colour, pictures, torch.cat(states), torch.tensor(np.array(actions)).float()
+    return colour, images, torch.cat(states), torch.tensor(np.array(actions)).float()
 
 
 @torch.no_grad()
@@ -69,8 +69,8 @@ def record(
 ) -> Episodes:
     episodes = []
     for index in trange(count, desc=f"Episodes of {chunks} chunks", mininterval=10):
-        colour, pictures, state, actions = script(model, chunks * FIRST_SEED + index, chunks)
-        latents = encode(pictures.flatten(0, 1)).unflatten(0, (chunks, 3)).transpose(1, 2).half()
+        colour, images, state, actions = script(model, chunks * FIRST_SEED + index, chunks)
+        latents = encode(images.flatten(0, 1)).unflatten(0, (chunks, 3)).transpose(1, 2).half()
         episodes.append(
             (torch.tensor(colour), latents[:, :, :1], latents[:, :, 1:], state, actions)
         )

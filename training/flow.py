@@ -39,7 +39,7 @@ class _GrowingCache(KVCache):
 
 class FlowMatching:
     def __init__(self, model: Checkpoint, grey: Tensor) -> None:
-        """`grey` is the latent of a grey picture, which pads the conditioning."""
+        """`grey` is the latent of a grey image, which pads the conditioning."""
         self._model = model
         self._grey = grey
         self._transformer = transformer = model.networks.transformer

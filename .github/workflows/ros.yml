@@ -28,7 +28,7 @@ jobs:
     timeout-minutes: 60
     container:
       image: ros:${{ matrix.distribution }}-ros-base
-      options: --shm-size=1g  # Fast DDS passes pictures through shared memory.
+      options: --shm-size=1g  # Fast DDS passes images through shared memory.
     defaults:
       run:
         shell: bash

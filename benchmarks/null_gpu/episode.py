@@ -87,7 +87,7 @@ def decode_beside_a_chunk(engine: LocalEngine, policy: Policy, instruction: str)
 
     def work() -> None:
         try:
-            outcome.append(f"{len(decode())} pictures")
+            outcome.append(f"{len(decode())} images")
         except RefusedError:
             outcome.append("refused")
         finally:

@@ -17,7 +17,7 @@ WEIGHTS = 6 * WIDTH**2 + 2 * WIDTH * FEED_FORWARD
 STEM_WEIGHTS = 5 * WIDTH**2
 """Those of the first block that the CFG branches share."""
 VAE_FLOP = (1.45e12, 4.44e12)
-"""For the first picture, and for a group of four."""
+"""For the first image, and for a group of four."""
 
 FUSED = 0.8
 """The share of the nominal bandwidth that a fused kernel reaches."""
@@ -90,7 +90,7 @@ class Projection:
         if not restart:
             grey = [self.vae(1)] * GREY_GROUPS * (position == 3)
             return ChunkCosts(grey, (self.vae(0), self.vae(1)), newest + self.vae(1), denoising)
-        # CLIP, the keys and values of its features, its picture and two grey groups.
+        # CLIP, the keys and values of its features, its image and two grey groups.
         newest += 0.012 * rates.host + max(1.08 / rates.products["bf16"], self.streaming(4.19e9))
         newest += self.vae(0) + 2 * self.vae(1)
         prefetched = before["pinned_bytes_for_next"]

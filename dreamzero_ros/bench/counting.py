@@ -113,8 +113,8 @@ def count(policy: Policy, sampling: Sampling) -> Count:
     if sampling.steps == "dynamic":
         raise DreamZeroError("dynamic skipping depends on values, so it cannot be counted")
     ledger = _Ledger()
-    picture = policy.stitcher.network_size
-    weights = Footprint(policy.networks, policy.plan.memory, picture).weights
+    image = policy.stitcher.network_size
+    weights = Footprint(policy.networks, policy.plan.memory, image).weights
     _count_like_calls_once(policy, ledger)
     with _FusedAttention(ledger), ledger:
         meter = StageMeter(lambda: ledger.flop)

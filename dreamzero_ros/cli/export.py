@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import Commands, add_commands_option, check_namespace
 from dreamzero_ros.schema import DreamZeroError, InputError
-from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
+from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
 from dreamzero_ros.utils.text import printable
 
 if TYPE_CHECKING:
@@ -145,6 +145,6 @@ def _size(text: str | None) -> tuple[int, int] | None:
         return None
     match = re.fullmatch(r"(\d{1,4}) ?[xX×] ?(\d{1,4})", text, re.ASCII)
     sides = [int(side) for side in match.groups()] if match else [0]
-    if not all(4 <= side <= MAX_PICTURE_SIDE and side % 2 == 0 for side in sides):
+    if not all(4 <= side <= MAX_IMAGE_SIDE and side % 2 == 0 for side in sides):
         raise DreamZeroError(f"--size is {text!r}; give an even width and height, as in 320x180")
     return sides[0], sides[1]

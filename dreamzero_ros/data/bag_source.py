@@ -21,7 +21,7 @@ from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.topics import INSTRUCTION, PICTURES, input_topics
+from dreamzero_ros.sensing.topics import IMAGES, INSTRUCTION, input_topics
 
 
 class BagSource:
@@ -99,7 +99,7 @@ class BagSource:
         for view in own.cameras.keys() & binding.profile.cameras.keys():
             if own.orientation(view) != binding.profile.orientation(view):
                 raise InputError(
-                    f"{self.name} holds the pictures of {view} as the model saw them, so another "
+                    f"{self.name} holds the images of {view} as the model saw them, so another "
                     "rotate or mirror cannot take effect; use its own robot profile"
                 )
         capture = None
@@ -139,7 +139,7 @@ class BagSource:
                 observer.instruct(message.data, now)
             else:
                 observer.add(topic, message, now)
-            if topics[topic] in PICTURES:
+            if topics[topic] in IMAGES:
                 observer.check_cameras(now, wait=True)
                 for problem in observer.camera_problems:  # The node would stop the arm here.
                     raise InputError(f"{self.name}, at {seconds:.1f} s, {problem}")

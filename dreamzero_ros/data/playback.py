@@ -8,7 +8,7 @@ import numpy as np
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.time import SECOND, stamp_of
-from dreamzero_ros.sensing.topics import JOINT_STATE, PICTURES, input_topics
+from dreamzero_ros.sensing.topics import IMAGES, JOINT_STATE, input_topics
 
 _SPACING = SECOND // 20
 """How often the two clocks are compared."""
@@ -70,7 +70,7 @@ class Playback:
             return
         # If only the joints' stamps are slow, their driver is at fault, and replay shall show it.
         speed = passed / recorded
-        cameras = [(topic, kind) for topic, kind in topics.items() if kind in PICTURES]
+        cameras = [(topic, kind) for topic, kind in topics.items() if kind in IMAGES]
         witness = self._pace_of(dict(cameras[:1]))
         if witness is None:
             return

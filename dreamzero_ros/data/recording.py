@@ -66,7 +66,7 @@ class RecordedSettings(_Versioned):
 
 
 class Observed(BaseModel):
-    """A `Capture` as it is recorded. Its pictures come just before it in the bag, view by view."""
+    """A `Capture` as it is recorded. Its images come just before it in the bag, view by view."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -79,7 +79,7 @@ class Observed(BaseModel):
     restart: bool
     positions: dict[str, float]
     frames: Annotated[dict[str, list[int]], Field(min_length=1)]
-    """The stamps of each view's pictures."""
+    """The stamps of each view's images."""
     settings: dict[str, str | int | float] | None = None
 
     @classmethod
@@ -93,7 +93,7 @@ class Observed(BaseModel):
 
 
 def chunk_name(episode_id: int, sequence: int) -> str:
-    """What a predicted picture has as its `frame_id`."""
+    """What a predicted image has as its `frame_id`."""
     return f"{episode_id}:{sequence}"
 
 
@@ -124,30 +124,30 @@ def sampling_varies(bag: Bag, first: RecordedSettings) -> bool:
 
 def read_captures(bag: Bag, binding: Binding) -> Iterator[Capture]:
     """Yield the capture of each call of the model in a recording, in order."""
-    pictures: list[Any] = []
+    pending: list[Any] = []
     types = {SETTINGS: TEXT, OBSERVATION: TEXT, FRAMES: "sensor_msgs/msg/CompressedImage"}
     for topic, message, _ in bag.messages(types):
         if topic == FRAMES:
             images.check(message)
-            pictures.append(message)
+            pending.append(message)
             continue
         if topic == OBSERVATION:
             observed = parse_json(Observed, message, bag)
-            frames = _frames(observed, pictures, binding.profile, bag)
+            frames = _frames(observed, pending, binding.profile, bag)
             yield Capture(binding, frames=frames, **observed.model_dump(exclude={"frames"}))
-        pictures = []
+        pending = []
 
 
 def _frames(
-    observed: Observed, pictures: list[Any], profile: Profile, bag: Bag
+    observed: Observed, images: list[Any], profile: Profile, bag: Bag
 ) -> Mapping[str, list[Frame]]:
-    """Sort one observation's pictures into views, and check that it fits the profile."""
+    """Sort one observation's images into views, and check that it fits the profile."""
     frames = {}
     for view, topic in profile.camera_topics.items():
-        own = [picture for picture in pictures if picture.header.frame_id == view]
+        own = [image for image in images if image.header.frame_id == view]
         stamps = observed.frames.get(view)
         if not stamps or len(own) != len(stamps):
-            raise InputError(f"{bag.path} lacks pictures of {view}; use its own robot profile")
+            raise InputError(f"{bag.path} lacks images of {view}; use its own robot profile")
         frames[view] = [Frame(topic, *pair) for pair in zip(stamps, own, strict=True)]
     if not set(profile.joint_names) <= observed.positions.keys():
         raise InputError(f"{bag.path} has other joints; use its own robot profile")

@@ -1,4 +1,4 @@
-"""One camera's pictures in the order of time, none of them held in memory."""
+"""One camera's images in the order of time, none of them held in memory."""
 
 import tempfile
 from collections.abc import Iterator
@@ -17,12 +17,12 @@ from dreamzero_ros.sensing.topics import JOINT_STATE
 
 
 class Reel(Protocol):
-    """Pictures with their times, in seconds."""
+    """Images with their times, in seconds."""
 
     times: list[float]
 
-    def picture(self, index: int) -> np.ndarray:
-        """One picture as uint8 RGB. Ask for indices that never go back."""
+    def image(self, index: int) -> np.ndarray:
+        """One image as uint8 RGB. Ask for indices that never go back."""
 
 
 class Spool:
@@ -42,7 +42,7 @@ class Spool:
         self._file.seek(self._ends[key])
         return self._file.read(self._ends[key + 1] - self._ends[key])
 
-    def picture(self, key: int) -> np.ndarray:
+    def image(self, key: int) -> np.ndarray:
         """Decode a piece that is an image file. Raises InputError if it is corrupt."""
         return images.decode_file(self.get(key))
 
@@ -56,13 +56,13 @@ class SpooledReel:
         self._keys: list[int] = []
 
     def add(self, time: float, data: Any) -> None:
-        """Append a picture, unless it is no newer than the last."""
+        """Append an image, unless it is no newer than the last."""
         if not self.times or time > self.times[-1]:
             self.times.append(time)
             self._keys.append(self._spool.put(data))
 
-    def picture(self, index: int) -> np.ndarray:
-        return self._spool.picture(self._keys[index])
+    def image(self, index: int) -> np.ndarray:
+        return self._spool.image(self._keys[index])
 
 
 class BagReel:
@@ -74,7 +74,7 @@ class BagReel:
         """What was wrong with each message that is left out."""
         self._orientation = profile.orientation(view)
         self._places: list[int] = []
-        """For each picture, the index of its message in the topic."""
+        """For each image, the index of its message in the topic."""
         types = {topic: str(playback.bag.kind(topic))}
         clocks = _clocks_of_joints(playback, profile)
         for place, (_, message, now) in enumerate(playback.messages(types)):
@@ -94,7 +94,7 @@ class BagReel:
         self._place = -1
         self._message: Any = None
 
-    def picture(self, index: int) -> np.ndarray:
+    def image(self, index: int) -> np.ndarray:
         while self._place < self._places[index]:
             self._place, (_, self._message, _) = next(self._unread)
         return self._orientation.apply(images.decode(self._message))

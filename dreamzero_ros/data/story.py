@@ -48,7 +48,7 @@ class _OnwardClock:
 
 
 class Story:
-    """One run of the policy node. Its pictures are in a temporary file until `stack` closes."""
+    """One run of the policy node. Its images are in a temporary file until `stack` closes."""
 
     def __init__(self, bag: Bag, stack: ExitStack) -> None:
         settings = recording.read_settings(bag)
@@ -81,14 +81,14 @@ class Story:
         self.marks.sort()
 
     def aftermath_end(self, trial: RecordedTrial) -> float:
-        """Until when the pictures show what came of a trial, and not yet the next thing."""
+        """Until when the images show what came of a trial, and not yet the next thing."""
         later_trials = [other.start for other in self.trials if other.start > trial.start]
         later_homings = [time for time in self._homings if time >= trial.end]
         filmed_until = trial.end + recording.AFTERMATH / SECOND
         return max(trial.end, min(filmed_until, self.end, *later_trials, *later_homings))
 
     def _read(self) -> None:
-        # Version 1 has no pictures but the model's own.
+        # Version 1 has no images but the model's own.
         cameras = recording.CAMERAS if self._bag.has(recording.CAMERAS) else recording.FRAMES
         readers: dict[str, tuple[str, Callable[[Any], None]]] = {
             cameras: (COMPRESSED_IMAGE, self._on_camera),
@@ -149,7 +149,7 @@ class Story:
         self._chunks[recording.chunk_name(message.episode_id, message.sequence)] = chunk
         if trial := self._trial:
             if chunk.restarted and trial.chunks:
-                self.marks.append(Mark(observed, "restart", "the model began from one picture"))
+                self.marks.append(Mark(observed, "restart", "the model began from one image"))
             trial.chunks.append(chunk)
             trial.settings = self._call_settings
             trial.end = max(trial.end, published)
@@ -191,7 +191,7 @@ class Story:
 
     def _on_prediction(self, message: Any) -> None:
         if chunk := self._chunks.get(message.header.frame_id):
-            chunk.pictures.append(self.spool.put(message.data))
+            chunk.images.append(self.spool.put(message.data))
 
     def _on_latents(self, message: Any) -> None:
         """They follow their chunk at once."""

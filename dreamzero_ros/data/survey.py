@@ -31,10 +31,10 @@ class Track:
     problem: str = ""
     """The first complaint that the camera was frozen or black, even if it has recovered."""
     size: tuple[int, int] | None = None
-    """The width and height of the camera's first picture."""
+    """The width and height of the camera's first image."""
     colour: ColourCheck = field(default_factory=ColourCheck)
     raw_bytes: int = 0
-    """The size of the camera's last picture, or 0 if that was compressed."""
+    """The size of the camera's last image, or 0 if that was compressed."""
     lowest: float = math.inf
     """The joint's lowest position."""
     highest: float = -math.inf
@@ -44,8 +44,8 @@ class Track:
         self.arrivals.append(now)
         self.stamps.append(stamp)
 
-    def add_picture(self, message: Any, now: int = 0) -> None:
-        """Note a picture's size and colour. Raises `InputError` for one that is malformed."""
+    def add_image(self, message: Any, now: int = 0) -> None:
+        """Note an image's size and colour. Raises `InputError` for one that is malformed."""
         images.check(message)
         if self.size is None:
             height, width, _ = images.decode(message).shape
@@ -84,7 +84,7 @@ class Survey:
     """A `Track` for each of a profile's cameras and joints that was heard, live or in a bag."""
 
     def __init__(self, profile: Profile, recorded: bool = False) -> None:
-        """With `recorded` messages there is no hurry, so each check of a picture is waited for."""
+        """With `recorded` messages there is no hurry, so each check of an image is waited for."""
         self.recorded = recorded
         self._profile_joints = set(profile.joint_names)
         self._health = CameraHealth(profile)
@@ -142,14 +142,14 @@ class Survey:
             self._poses.add(now, dict(self._positions), now)
             self._poses.forget(now - self._poses.timeout)
         else:
-            tracks = [self._add_picture(topic, message, now)]
+            tracks = [self._add_image(topic, message, now)]
         for track in tracks:
             track.add_arrival(stamp_of(message.header.stamp), now)
 
-    def _add_picture(self, topic: str, message: Any, now: int) -> Track:
+    def _add_image(self, topic: str, message: Any, now: int) -> Track:
         track = self.cameras.setdefault(topic, Track(colour=ColourCheck(not self.recorded)))
         try:
-            track.add_picture(message, now)
+            track.add_image(message, now)
             positions = self._positions_when_taken(message, now)
             self._health.add(topic, message, positions, now, self.recorded)
             track.add_problem(self._health.problems.get(topic, ""))
@@ -157,9 +157,9 @@ class Survey:
             track.refuse(str(error))
         return track
 
-    def _positions_when_taken(self, picture: Any, now: int) -> dict[str, float]:
-        """Return the pose at a picture's stamp, or the newest pose if that stamp is of no use."""
-        stamp = stamp_of(picture.header.stamp)
+    def _positions_when_taken(self, image: Any, now: int) -> dict[str, float]:
+        """Return the pose at an image's stamp, or the newest pose if that stamp is of no use."""
+        stamp = stamp_of(image.header.stamp)
         usable = self.profile.stamps != "arrival" and now - stamp <= self._poses.timeout
         if not (usable and self._poses.stamps):
             return self._positions

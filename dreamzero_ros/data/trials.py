@@ -33,8 +33,8 @@ class RecordedChunk:
     """None unless the motion node accepted it. These three came with format version 3."""
     reached: list[tuple[float, float]] = field(default_factory=list)
     """Fractional rows in rising order, each with the time at which the arm was there."""
-    pictures: list[int] = field(default_factory=list)
-    """The keys of its predicted pictures in the recording's spool."""
+    images: list[int] = field(default_factory=list)
+    """The keys of its predicted images in the recording's spool."""
     latents: tuple[int, tuple[int, ...]] | None = None
     """The key of its latents there, and their shape."""
 

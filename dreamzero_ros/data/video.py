@@ -1,4 +1,4 @@
-"""Encoding pictures as a video."""
+"""Encoding images as a video."""
 
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
@@ -14,18 +14,18 @@ def write_video(
     codec: str,
     options: Mapping[str, str],
     rate: float,
-    pictures: Iterable[np.ndarray],
+    images: Iterable[np.ndarray],
 ) -> None:
-    """Write uint8 RGB pictures, all of one even width and height, to a path or a binary file."""
+    """Write uint8 RGB images, all of one even width and height, to a path or a binary file."""
     with av.open(file, "w", format=container) as output:
         stream: Any = output.add_stream(
             codec, Fraction(rate).limit_denominator(1001), options=dict(options)
         )
         stream.pix_fmt = "yuv420p"
-        for index, picture in enumerate(pictures):
+        for index, image in enumerate(images):
             if index == 0:
-                stream.height, stream.width = picture.shape[:2]
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
+                stream.height, stream.width = image.shape[:2]
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")
             frame.pts = index
             output.mux(stream.encode(frame))
         output.mux(stream.encode())

@@ -63,7 +63,7 @@ class BagWriter:
         self.problem = ""
         """Why the recording ended early."""
         self._file = path.open("xb")
-        # Pictures are nearly all of the file, and are compressed already.
+        # Images are nearly all of the file, and are compressed already.
         # With this `chunk_size`, only a flush ends an MCAP chunk.
         self._writer = Writer(self._file, chunk_size=limit, compression=CompressionType.NONE)
         self._channels: dict[str, int] = {}

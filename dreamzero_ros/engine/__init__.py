@@ -62,8 +62,8 @@ class Engine(Protocol):
         """A function that gives the latent frames which the last chunk added, or None."""
         ...
 
-    def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        """The canvas for one picture of each view, or None if only a server knows the layout."""
+    def stitch(self, images: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """The canvas for one image of each view, or None if only a server knows the layout."""
         ...
 
     def close(self) -> None: ...

@@ -60,8 +60,8 @@ class LocalEngine:
         wanted: Callable[[], bool] = lambda: True,
     ) -> None:
         videos = expected or {}
-        pictures = zip(*videos.values(), strict=True)
-        frames = [dict(zip(videos, frame, strict=True)) for frame in pictures]
+        images = zip(*videos.values(), strict=True)
+        frames = [dict(zip(videos, frame, strict=True)) for frame in images]
         with self._busy():
             self.session.prepare(frames, wanted)
 
@@ -91,8 +91,8 @@ class LocalEngine:
     def video_latents(self) -> Callable[[], np.ndarray] | None:
         return self._video.newest_latents if self._video else None
 
-    def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        return self.policy.stitcher.stitch(pictures)
+    def stitch(self, images: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        return self.policy.stitcher.stitch(images)
 
     def close(self) -> None:
         self.session.close()

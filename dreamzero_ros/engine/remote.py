@@ -145,7 +145,7 @@ class RemoteEngine:
     def video_latents(self) -> None:
         """There are none, for the same reason."""
 
-    def stitch(self, pictures: Mapping[str, np.ndarray]) -> None:
+    def stitch(self, images: Mapping[str, np.ndarray]) -> None:
         """There is no canvas, because only the server knows how to make one."""
 
     def close(self) -> None:

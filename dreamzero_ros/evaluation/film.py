@@ -48,7 +48,7 @@ class Film:
         if index - 1 in self.strips and not restart:
             moments = range(2, FRAMES_PER_OBSERVATION, 2)
             real = [engine.stitch({v: video[i] for v, video in videos.items()}) for i in moments]
-            strip = _jpeg([picture for picture in real if picture is not None])
+            strip = _jpeg([image for image in real if image is not None])
             self.strips[index - 1] = replace(self.strips[index - 1], real=strip)
         if index // self._stride >= MAX_STRIPS:
             self._stride *= 2
@@ -61,7 +61,7 @@ class Film:
             self.strips[index] = Strip(_jpeg([] if seen is None else [seen]), _jpeg(predicted))
 
 
-def _jpeg(pictures: list[np.ndarray]) -> str | None:
-    if not pictures:
+def _jpeg(images: list[np.ndarray]) -> str | None:
+    if not images:
         return None
-    return jpeg_url(np.hstack([at_width(picture, _WIDTH) for picture in pictures]))
+    return jpeg_url(np.hstack([at_width(image, _WIDTH) for image in images]))

@@ -23,17 +23,17 @@ def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def jpeg(picture: np.ndarray) -> bytes:
-    return cv2.imencode(".jpg", picture[..., ::-1])[1].tobytes()
+def jpeg(image: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", image[..., ::-1])[1].tobytes()
 
 
-def jpeg_url(picture: np.ndarray) -> str:
-    return data_url("image/jpeg", jpeg(picture))
+def jpeg_url(image: np.ndarray) -> str:
+    return data_url("image/jpeg", jpeg(image))
 
 
-def at_width(picture: np.ndarray, width: int) -> np.ndarray:
-    height = max(1, round(width * picture.shape[0] / picture.shape[1]))
-    return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+def at_width(image: np.ndarray, width: int) -> np.ndarray:
+    height = max(1, round(width * image.shape[0] / image.shape[1]))
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
 @cache

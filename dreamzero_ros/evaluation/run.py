@@ -39,7 +39,7 @@ class Outcome:
     jump: np.ndarray | None
     """From where the chunk before would have been by now to this one's first row."""
     skew: float
-    """Seconds between the state and the newest picture of the camera furthest from it."""
+    """Seconds between the state and the newest image of the camera furthest from it."""
     verdict: Verdict
 
 
@@ -75,7 +75,7 @@ class Run:
         for index, (capture, observation, chunk) in enumerate(replay.calls()):
             self.outcomes.append(self._judge(capture, capture.answer(chunk, 0.0), truth, limiter))
             if illustrated:
-                self.film.add(index, observation, capture.restart, chunk.picture, replay.engine)
+                self.film.add(index, observation, capture.restart, chunk.canvas, replay.engine)
 
     def squares(self, outcomes: Sequence[Outcome] | None = None) -> np.ndarray:
         """The arms' summed squared errors: the model's, and those of holding still."""

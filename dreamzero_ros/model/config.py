@@ -87,7 +87,7 @@ class Config(BaseModel):
 
     @property
     def target_size(self) -> tuple[int, int] | None:
-        """Height and width to which the 5B variant shrinks the stitched picture."""
+        """Height and width to which the 5B variant shrinks the stitched image."""
         if self.video_height is None or self.video_width is None:
             return None
         return self.video_height, self.video_width

@@ -56,12 +56,12 @@ class ImageEncoder(nn.Module):
         self.tower = getattr(model, "vision_model", model)  # Transformers 4 has one more level.
         self.tower.post_layernorm = nn.Identity()
 
-    def forward(self, pictures: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         """Batch × 257 × width, from batch × 3 × height × width in [-1, 1]."""
-        x = F.interpolate(pictures.float(), (_SIDE, _SIDE), mode="bicubic", align_corners=False)
+        x = F.interpolate(images.float(), (_SIDE, _SIDE), mode="bicubic", align_corners=False)
         mean, std = (constant(v, x.dtype, x.device)[:, None, None] for v in (_MEAN, _STD))
         x = (x / 2 + 0.5 - mean) / std
-        return self.tower(pixel_values=x.to(pictures.dtype)).last_hidden_state
+        return self.tower(pixel_values=x.to(images.dtype)).last_hidden_state
 
     def fill_buffers(self) -> None:
         """Set what no checkpoint stores, after the memory was allocated empty."""

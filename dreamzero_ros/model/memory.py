@@ -16,7 +16,7 @@ _NEGATIVE_PROMPT_ROWS = 128
 # The VAE's first stage dominates all activations. These are numbers of its feature maps, as torch's
 # caching allocator holds them at 14B, its gaps included.
 _STREAM_MAPS = 15
-"""What a `VideoEncoder` keeps between two groups of pictures."""
+"""What a `VideoEncoder` keeps between two groups of images."""
 _CHUNK_MAPS = 66
 """The encoder at work, and the scratch memory of the CUDA graphs."""
 _GAP_MAPS = 20
@@ -32,14 +32,14 @@ class Footprint:
 
     networks: Networks
     plan: MemoryPlan
-    picture: tuple[int, int]
+    image: tuple[int, int]
     """Height and width of what the VAE is given."""
     encoders: bool = True
     """False on a second GPU, which holds the transformer alone."""
 
     @property
     def frame_tokens(self) -> int:
-        return self.picture[0] * self.picture[1] // (PATCH * self.networks.sizes.vae.stride) ** 2
+        return self.image[0] * self.image[1] // (PATCH * self.networks.sizes.vae.stride) ** 2
 
     @property
     def weights(self) -> int:
@@ -88,5 +88,5 @@ class Footprint:
 
     def _maps(self, count: int, width: int) -> int:
         """Bytes of so many feature maps of the VAE's first stage, with `width` channels each."""
-        pixels = self.picture[0] * self.picture[1] * (8 / self.networks.sizes.vae.stride) ** 2
+        pixels = self.image[0] * self.image[1] * (8 / self.networks.sizes.vae.stride) ** 2
         return int(count * width * pixels * self.networks.dtype.itemsize)

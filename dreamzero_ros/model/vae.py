@@ -1,4 +1,4 @@
-"""The Wan video autoencoder, from diffusers. 1 + 4k pictures are 1 + k latent frames."""
+"""The Wan video autoencoder, from diffusers. 1 + 4k images are 1 + k latent frames."""
 
 import copy
 import json
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from dreamzero_ros.model.device import constant
 from dreamzero_ros.model.naming import Rules, rename
 
-PICTURES_PER_LATENT = 4
+IMAGES_PER_LATENT = 4
 
 Past = tuple[Tensor, ...]
 """The last two frames that each of the encoder's causal convolutions was given."""
@@ -92,26 +92,26 @@ class Vae(nn.Module):
         self._std = tuple(statistics["std"])
         self._most_slots = len(list(self.autoencoder.encoder.modules()))
 
-    def encode_group(self, pictures: Tensor, past: Past) -> tuple[Tensor, Past]:
+    def encode_group(self, images: Tensor, past: Past) -> tuple[Tensor, Past]:
         """One normalized latent frame, and the `past` for the next call.
 
-        `pictures` is batch × 3 × pictures × height × width in [-1, 1]: the video's first one with
+        `pictures` is batch × 3 × images × height × width in [-1, 1]: the video's first one with
         an empty `past`, and after it four at a time.
         """
-        posterior, past = self.encoder_step(pictures, past)
+        posterior, past = self.encoder_step(images, past)
         mean, std = self.mean_and_std(posterior)
         return (posterior.chunk(2, dim=1)[0] - mean) / std, past
 
-    def encoder_step(self, pictures: Tensor, past: Past) -> tuple[Tensor, Past]:
+    def encoder_step(self, images: Tensor, past: Past) -> tuple[Tensor, Past]:
         """The part of `encode_group` that is worth compiling."""
         library = self.autoencoder
         slots: list[Any] = [*past] if past else [None] * self._most_slots
-        pixels = patchify(pictures, library.config.patch_size or 1)
+        pixels = patchify(images, library.config.patch_size or 1)
         posterior = library.quant_conv(library.encoder(pixels, feat_cache=slots, feat_idx=[0]))
         return posterior, tuple(_with_two_frames(slot) for slot in slots if slot is not None)
 
     def decode(self, latents: Tensor) -> Tensor:
-        """Decode normalized latents to batch × 3 × pictures × height × width in [-1, 1]."""
+        """Decode normalized latents to batch × 3 × images × height × width in [-1, 1]."""
         mean, std = self.mean_and_std(latents)
         # A copy with the same weights, because the library keeps a call's state on the module.
         return copy.copy(self.autoencoder).decode(latents * std + mean).sample
@@ -134,9 +134,9 @@ class VideoEncoder:
         self._vae = vae
         self._past: Past = ()
 
-    def push(self, pictures: Tensor) -> Tensor:
-        """The latent frame of the first picture, and at each later call that of the next four."""
-        latent, self._past = self._vae.encode_group(pictures, self._past)
+    def push(self, images: Tensor) -> Tensor:
+        """The latent frame of the first image, and at each later call that of the next four."""
+        latent, self._past = self._vae.encode_group(images, self._past)
         return latent
 
 

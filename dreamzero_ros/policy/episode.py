@@ -250,7 +250,7 @@ def _to_chunk(
         normalized=normalized,
         position=window.start_frame(),
         steps_ran=tuple(samples),
-        picture=canvas.copy(),
+        canvas=canvas.copy(),
         outside_training=transforms.outside_training(state),
         video_latents=_to_numpy(videos[-1][0]) if sampling.video else None,
         instruction_id=instruction_id,

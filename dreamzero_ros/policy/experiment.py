@@ -15,10 +15,10 @@ from dreamzero_ros.policy.preprocessing import RLINF_RECIPES, Preprocessing, gat
 from dreamzero_ros.policy.transforms import Normalizer, Transforms, statistics_pair
 from dreamzero_ros.schema import CheckpointError, Embodiment
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
+from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
 from dreamzero_ros.schema.training import TrainingData
 
-_PictureSide = Annotated[int, Field(gt=0, le=MAX_PICTURE_SIDE)]
+_ImageSide = Annotated[int, Field(gt=0, le=MAX_IMAGE_SIDE)]
 
 
 class _TrainerSettings(BaseModel):
@@ -50,7 +50,7 @@ class _RlinfConfig(_TrainerSettings):
 class _VideoModality(BaseModel):
     """A view in metadata.json. Its resolution is width and height."""
 
-    resolution: tuple[_PictureSide, _PictureSide]
+    resolution: tuple[_ImageSide, _ImageSide]
     fps: Annotated[float, Field(gt=0, le=1000)]
 
 

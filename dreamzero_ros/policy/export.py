@@ -132,7 +132,7 @@ def _history(policy: "Policy", header: dict[str, Any], arrays: dict[str, np.ndar
     first_canvas = arrays.get(_FIRST_CANVAS)
     for canvas in canvases if first_canvas is None else [*canvases, first_canvas]:
         if (canvas.dtype, canvas.shape) != (np.uint8, (*policy.stitcher.canvas_size, 3)):
-            raise ValueError("its pictures have another size or layout")
+            raise ValueError("its images have another size or layout")
     if first_canvas is None:
         return History(instructions, canvases)
     observed = tuple(latents.to(policy.dtype) for latents in _latents(policy, arrays["observed"]))

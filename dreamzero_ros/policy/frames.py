@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dreamzero_ros.model.vae import PICTURES_PER_LATENT, VideoEncoder
+from dreamzero_ros.model.vae import IMAGES_PER_LATENT, VideoEncoder
 from dreamzero_ros.policy.transforms import check_names
 from dreamzero_ros.schema import Embodiment, InputError, Observation
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, MAX_FRAMES, MAX_PICTURE_SIDE
+from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, MAX_FRAMES, MAX_IMAGE_SIDE
 
 if TYPE_CHECKING:
     from dreamzero_ros.policy.policy import Policy
@@ -22,11 +22,11 @@ _NINE_FROM_FOUR = (0, 0, 0, 1, 1, 2, 2, 3, 3)
 """How NVIDIA's code stretches its four buffered frames to the nine that the VAE takes."""
 
 Views = Mapping[str, np.ndarray]
-"""One frame: the picture of each view."""
+"""One frame: the image of each view."""
 
 
 def checked_frames(observation: Observation, embodiment: Embodiment) -> list[Views]:
-    """The observation's frames, oldest first. Pictures that the model cannot use are refused."""
+    """The observation's frames, oldest first. Images that the model cannot use are refused."""
     check_names("view", observation.images, embodiment.views)
     videos = {}
     for view in embodiment.views:
@@ -39,10 +39,10 @@ def checked_frames(observation: Observation, embodiment: Embodiment) -> list[Vie
             raise InputError(
                 f"{view} is {given.dtype} {list(given.shape)}; give uint8 RGB, H×W×3 or T×H×W×3"
             )
-        if len(video) > MAX_FRAMES or max(video.shape[1:3]) > MAX_PICTURE_SIDE:
+        if len(video) > MAX_FRAMES or max(video.shape[1:3]) > MAX_IMAGE_SIDE:
             raise InputError(
                 f"{view} is {list(video.shape)}; give at most {MAX_FRAMES} frames "
-                f"of at most {MAX_PICTURE_SIDE} pixels a side"
+                f"of at most {MAX_IMAGE_SIDE} pixels a side"
             )
         videos[view] = video
     if len({len(video) for video in videos.values()}) > 1:
@@ -52,7 +52,7 @@ def checked_frames(observation: Observation, embodiment: Embodiment) -> list[Vie
 
 
 def same_pixels(one: Views, other: Views) -> bool:
-    return all(np.array_equal(one[view], picture) for view, picture in other.items())
+    return all(np.array_equal(one[view], image) for view, image in other.items())
 
 
 def choose_canvases(
@@ -128,7 +128,7 @@ class FrameEncoder:
         unchanged = all(map(np.array_equal, self._encoded, canvases))
         if len(canvases) < len(self._encoded) or not unchanged:
             self._forget_encoded()
-        for end in range(1, len(canvases) + 1, PICTURES_PER_LATENT):
+        for end in range(1, len(canvases) + 1, IMAGES_PER_LATENT):
             if group := canvases[len(self._encoded) : end]:
                 video = policy.stitcher.network_input(group, policy.device, policy.dtype)
                 with policy.stage("video encoder"):

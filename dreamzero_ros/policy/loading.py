@@ -60,7 +60,7 @@ class Checkpoint:
         token_side = self.networks.sizes.vae.stride * PATCH
         _ = self.prompter  # Building it checks the template and the tokenizer.
         if height % token_side or width % token_side:
-            raise CheckpointError(f"the {width}×{height} picture is no multiple of {token_side}")
+            raise CheckpointError(f"the {width}×{height} image is no multiple of {token_side}")
         declared = self.networks.config.backbone.frame_seqlen
         if declared and declared < self.frame_tokens:
             # NVIDIA's code would cut its attention short, in a way that nothing here can check.

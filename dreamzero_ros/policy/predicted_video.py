@@ -9,8 +9,8 @@ from torch import Tensor
 
 from dreamzero_ros.model.device import current
 from dreamzero_ros.model.networks import Networks
-from dreamzero_ros.model.vae import PICTURES_PER_LATENT
-from dreamzero_ros.policy.views import to_pictures
+from dreamzero_ros.model.vae import IMAGES_PER_LATENT
+from dreamzero_ros.policy.views import to_images
 from dreamzero_ros.schema.errors import RefusedError
 
 KEPT_WINDOWS = 16
@@ -27,10 +27,10 @@ class PredictedVideo:
     windows: tuple[WindowLatents, ...]
 
     def decode_last_chunk(self) -> np.ndarray:
-        """The newest chunk's pictures, as T×H×W×3 uint8 RGB."""
+        """The newest chunk's images, as T×H×W×3 uint8 RGB."""
         # The VAE is causal, so the last prediction needs those before it.
         window = self.windows[-1]
-        count = PICTURES_PER_LATENT * window[-1].shape[2]
+        count = IMAGES_PER_LATENT * window[-1].shape[2]
         return self._decode(window)[-count:]
 
     def newest_latents(self) -> np.ndarray:
@@ -43,13 +43,13 @@ class PredictedVideo:
         return torch.cat(newest, dim=2)[0].float().cpu().numpy()
 
     def decode_all(self) -> np.ndarray:
-        """The pictures of every window, as T×H×W×3 uint8 RGB."""
+        """The images of every window, as T×H×W×3 uint8 RGB."""
         return np.concatenate([self._decode(window) for window in self.windows])
 
     @torch.no_grad()
     def _decode(self, window: WindowLatents) -> np.ndarray:
         latents = torch.cat(window, dim=2).to(self.networks.device, self.networks.dtype)
         with current(self.networks.device), suppress(torch.OutOfMemoryError):
-            return to_pictures(self.networks.vae.decode(latents)[0])
+            return to_images(self.networks.vae.decode(latents)[0])
         # Outside the handler, whose traceback would keep the decoder's memory from the next chunk.
         raise RefusedError("the GPU has no room to decode the predicted video; use a larger one")

@@ -73,7 +73,7 @@ class Session:
         return self._episode.instruct(self.policy.prompter.instruction(instruction), after_chunks)
 
     def decode_video(self, *, whole_rollout: bool = False) -> np.ndarray:
-        """The last chunk's predicted pictures, as T×H×W×3 uint8 RGB.
+        """The last chunk's predicted images, as T×H×W×3 uint8 RGB.
 
         The whole rollout is the last 16 windows: each one's first frame, then its predictions.
         """
@@ -81,7 +81,7 @@ class Session:
         return video.decode_all() if whole_rollout else video.decode_last_chunk()
 
     def export(self) -> bytes:
-        """The session as a safetensors file, for `Policy.import_session`. It holds pictures."""
+        """The session as a safetensors file, for `Policy.import_session`. It holds images."""
         return export.write(self.policy, self._episode.history, self.sampling, self._noise)
 
     def reset(self) -> None:

@@ -90,7 +90,7 @@ class Transforms:
 
     embodiment: Embodiment
     crop_scale: float
-    """The share of each side of a picture that the centre crop keeps."""
+    """The share of each side of an image that the centre crop keeps."""
     view_size: tuple[int, int]
     """Height and width of one view on the canvas."""
     state: Mapping[str, Normalizer]

@@ -1,4 +1,4 @@
-"""From camera pictures to the one canvas that the model sees."""
+"""From camera images to the one canvas that the model sees."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -69,10 +69,10 @@ class Stitcher:
         """Height and width of what the encoders are given."""
         return self._target_size or self.canvas_size
 
-    def stitch(self, pictures: Mapping[str, np.ndarray]) -> np.ndarray:
-        """One uint8 canvas from one H×W×3 picture of each view."""
+    def stitch(self, images: Mapping[str, np.ndarray]) -> np.ndarray:
+        """One uint8 canvas from one H×W×3 image of each view."""
         sizes = self._recipe.embodiment.resolutions.items()
-        cells = {view: self._prepare(fit(pictures[view], size)) for view, size in sizes}
+        cells = {view: self._prepare(fit(images[view], size)) for view, size in sizes}
         cells[BLACK] = np.zeros((*self._recipe.view_size, 3), np.uint8)
         rows = []
         for row in self.layout:
@@ -84,26 +84,26 @@ class Stitcher:
     def network_input(
         self, canvases: Sequence[np.ndarray], device: torch.device, dtype: torch.dtype
     ) -> Tensor:
-        """The encoders' input for some canvases: 1 × 3 × pictures × height × width in [-1, 1]."""
+        """The encoders' input for some canvases: 1 × 3 × images × height × width in [-1, 1]."""
         pixels = to_device(torch.from_numpy(np.stack(canvases)), device)
         video = pixels.permute(0, 3, 1, 2).float() / 255 * 2 - 1
         if self._target_size not in (None, video.shape[2:]):
             video = F.interpolate(video, self._target_size, mode="bilinear", align_corners=False)
         return video.transpose(0, 1)[None].contiguous().to(dtype)
 
-    def _prepare(self, picture: np.ndarray) -> np.ndarray:
-        """Crop one H×W×3 picture to its centre, and resize it to a cell of the canvas."""
+    def _prepare(self, image: np.ndarray) -> np.ndarray:
+        """Crop one H×W×3 image to its centre, and resize it to a cell of the canvas."""
         if self._target_size is not None:
-            picture = cv2.resize(picture, self._target_size[::-1], interpolation=cv2.INTER_LINEAR)
-        height, width = picture.shape[:2]
+            image = cv2.resize(image, self._target_size[::-1], interpolation=cv2.INTER_LINEAR)
+        height, width = image.shape[:2]
         rows, columns = (int(self._recipe.crop_scale * side) for side in (height, width))
         top, left = round((height - rows) / 2), round((width - columns) / 2)
-        centre = picture[top : top + rows, left : left + columns].transpose(2, 0, 1)
+        centre = image[top : top + rows, left : left + columns].transpose(2, 0, 1)
         x = torch.from_numpy(centre.astype(np.float32, order="C"))[None] / 255
         x = F.interpolate(x, self._recipe.view_size, mode="bilinear", antialias=True)
         return (x[0] * 255).to(torch.uint8).permute(1, 2, 0).numpy()
 
 
-def to_pictures(video: Tensor) -> np.ndarray:
-    """Pictures × H × W × 3 in uint8, from 3 × pictures × H × W in [-1, 1]."""
+def to_images(video: Tensor) -> np.ndarray:
+    """Images × H × W × 3 in uint8, from 3 × images × H × W in [-1, 1]."""
     return ((video.float() + 1) * 127.5).to(torch.uint8).permute(1, 2, 3, 0).cpu().numpy()

@@ -1,6 +1,6 @@
 """The window of latent frames that the DiT attends to.
 
-A window begins at a restart with one picture, its first frame. Each later chunk adds two latent
+A window begins at a restart with one image, its first frame. Each later chunk adds two latent
 frames, until the window is full and the next restart is due.
 """
 
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from dreamzero_ros.model.networks import Networks
-from dreamzero_ros.model.vae import PICTURES_PER_LATENT, VideoEncoder
+from dreamzero_ros.model.vae import IMAGES_PER_LATENT, VideoEncoder
 from dreamzero_ros.runtime.runners import Stage
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _MASK_CHANNELS = 4
 
 
 class Conditioning:
-    """Wan's image-to-video conditioning: the latents of the first frame followed by grey pictures.
+    """Wan's image-to-video conditioning: the latents of the first frame followed by grey images.
 
     Each latent frame is encoded when it is first needed.
     """
@@ -58,21 +58,21 @@ class Conditioning:
 
 
 def encode_first_frame(
-    networks: Networks, picture: Tensor, stage: Stage = nullcontext
+    networks: Networks, image: Tensor, stage: Stage = nullcontext
 ) -> tuple[Tensor, Conditioning | None]:
     """The latent of a window's first frame, and its conditioning, which the 5B model lacks."""
     encoder = VideoEncoder(networks.vae)
 
-    def encode(pictures: Tensor) -> Tensor:
+    def encode(images: Tensor) -> Tensor:
         with stage("video encoder"):
-            return encoder.push(pictures)
+            return encoder.push(images)
 
-    first = encode(picture)
+    first = encode(image)
     config = networks.config
     if not config.backbone.concat_first_frame_latent:
         return first, None
-    grey = picture.new_zeros(*picture.shape[:2], PICTURES_PER_LATENT, *picture.shape[3:])
-    trained_length = 1 + (config.num_frames - 1) // PICTURES_PER_LATENT
+    grey = image.new_zeros(*image.shape[:2], IMAGES_PER_LATENT, *image.shape[3:])
+    trained_length = 1 + (config.num_frames - 1) // IMAGES_PER_LATENT
     length = min(trained_length, config.backbone.window_frames)
     # Unlike a generator, `map` can be asked again after an error, such as a lack of memory.
     return first, Conditioning(chain([first], map(encode, repeat(grey))), length)

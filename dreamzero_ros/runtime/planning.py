@@ -69,7 +69,7 @@ def check_runtime(runtime: Runtime, device: torch.device) -> None:
 def make_plan(
     runtime: Runtime,
     networks: Networks,
-    picture: tuple[int, int],
+    image: tuple[int, int],
     devices: Sequence[torch.device],
     branches: int,
 ) -> RunPlan:
@@ -77,7 +77,7 @@ def make_plan(
     check_runtime(runtime, devices[0])
     warnings: list[str] = []
     mode = _choose_compilation(runtime, devices, networks.dtype, warnings.append)
-    footprints = [Footprint(networks, MemoryPlan(), picture, not i) for i in range(len(devices))]
+    footprints = [Footprint(networks, MemoryPlan(), image, not i) for i in range(len(devices))]
     attention, mode = _choose_attention(runtime, mode, footprints[0], devices, warnings.append)
     # The cards are read last, because those trials load libraries into their memory.
     cards = [

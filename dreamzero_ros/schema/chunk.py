@@ -19,7 +19,7 @@ class Chunk:
     """The index in the window of the first predicted latent frame. It is 1 after a restart."""
     steps_ran: tuple[int, ...]
     """The solver steps at which the network ran."""
-    picture: np.ndarray
+    canvas: np.ndarray
     """The newest canvas that the model received, as H×W×3 uint8 RGB."""
     outside_training: tuple[str, ...]
     """State values beyond the range of the training data, as `key[index]`."""
@@ -50,5 +50,5 @@ class RemoteChunk:
     absolute: np.ndarray
     restarted: bool
     outside_training: tuple[str, ...] = ()
-    picture: np.ndarray | None = None
+    canvas: np.ndarray | None = None
     """Only our own server sends it."""

@@ -26,7 +26,7 @@ class Embodiment:
 
 
 BLACK = "black"
-"""In place of a camera or a view: a black picture."""
+"""In place of a camera or a view: a black image."""
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from dreamzero_ros.schema.errors import InputError
 
 FRAMES_PER_OBSERVATION = 9
 MAX_FRAMES = 64
-MAX_PICTURE_SIDE = 8192
+MAX_IMAGE_SIDE = 8192
 MAX_INSTRUCTION_LENGTH = 4096
 MAX_KEPT_INSTRUCTIONS = 64
 
 
 @dataclass(frozen=True)
 class Observation:
-    """Recent pictures, the present state and the task."""
+    """Recent images, the present state and the task."""
 
     images: Mapping[str, ArrayLike]
     """uint8 RGB for each view: H×W×3, or T×H×W×3 with the oldest frame first."""
@@ -34,7 +34,7 @@ class Observation:
 def blank_observation(
     embodiment: Embodiment, instruction: str | ArrayLike = "warm up"
 ) -> Observation:
-    """Grey pictures and a zero state, for warming up and timing. Its chunk is never executed."""
+    """Grey images and a zero state, for warming up and timing. Its chunk is never executed."""
     images = {
         view: np.full((FRAMES_PER_OBSERVATION, height, width, 3), 128, np.uint8)
         for view, (width, height) in embodiment.resolutions.items()

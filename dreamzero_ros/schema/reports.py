@@ -11,6 +11,7 @@ RECORDING_ENDED = "the recording has ended"
 """How the policy node's diagnostics begin to say why it records no more."""
 LEFT_CLOSED = "it may hold something, so it was left closed"
 """How the answer of the home service ends if a gripper is not at its `home: open`."""
+TIME_IS_UP = "the time limit was reached"
 GOING_HOME = "going home"
 """The motion node's reason for moving while it does that."""
 

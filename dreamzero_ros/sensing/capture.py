@@ -40,7 +40,7 @@ class Capture:
     settings: Mapping[str, Value] | None = None
     """For a call from a recording, the changeable parameters that were not at their defaults."""
     notices: set[str] = field(default_factory=set)
-    """Remarks for the user, such as that a picture was cropped. `observation` adds them."""
+    """Remarks for the user, such as that an image was cropped. `observation` adds them."""
 
     @property
     def image_stamp(self) -> int:
@@ -48,7 +48,7 @@ class Capture:
         return min(part[-1].stamp for part in self.frames.values())
 
     def observation(self, decoder: FrameDecoder | None = None) -> Observation:
-        """Decode the frames, reusing the pictures that `decoder` holds.
+        """Decode the frames, reusing the images that `decoder` holds.
 
         Raises `FrameError` for a frame that is corrupt.
         """

@@ -11,18 +11,18 @@ from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing import images
 
 SAMPLE_PERIOD = SECOND // 2
-"""Nanoseconds between two pictures of one topic that are judged."""
+"""Nanoseconds between two images of one topic that are judged."""
 
 _GREY_SAMPLES = 2
 """So many grey samples in a row make a camera grey that has shown colour."""
 _ROUNDING = 4
 """By so much, of 255, a codec or a conversion from YUV may part the channels of a grey pixel."""
 _COLOURED_SHARE = 0.0005
-"""So much of a picture in colour is enough: one small block in a simulator's grey room."""
+"""So much of an image in colour is enough: one small block in a simulator's grey room."""
 _BLANK = 20
-"""A picture whose values span no more is black or washed out, whatever the camera can see."""
+"""An image whose values span no more is black or washed out, whatever the camera can see."""
 _ROWS = 180
-"""About how many rows of a picture are looked at."""
+"""About how many rows of an image are looked at."""
 
 _THREAD = ThreadPoolExecutor(1, "colour")
 
@@ -30,23 +30,23 @@ _THREAD = ThreadPoolExecutor(1, "colour")
 def why_grey(topic: str) -> str:
     """The refusal of a grey camera, given the profile's name for its raw or compressed topic."""
     return (
-        "its picture is grey; use a topic in colour, which is often the raw one. If training's was "
+        "its image is grey; use a topic in colour, which is often the raw one. If training's was "
         f"grey too, give the camera as `{{topic: {topic.removesuffix('/compressed')}, grey: true}}`"
     )
 
 
 def is_grey(message: Any) -> bool | None:
-    """Whether a valid message's picture has no colour. It is None for one that is blank."""
+    """Whether a valid message's image has no colour. It is None for one that is blank."""
     pixels, encoding = images.unpack(message)
     if encoding == "mono8":
         return True
-    picture = images.to_rgb(pixels, encoding)
-    stride = max(1, len(picture) // _ROWS)
-    sample = picture[::stride, ::stride]
+    image = images.to_rgb(pixels, encoding)
+    stride = max(1, len(image) // _ROWS)
+    sample = image[::stride, ::stride]
     allowance: Any = _ROUNDING
     if encoding.startswith("bayer"):
-        # A grey picture that is taken for a mosaic gets false colours, but only at its edges.
-        edges = cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, np.ones((5, 5)))
+        # A grey image that is taken for a mosaic gets false colours, but only at its edges.
+        edges = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((5, 5)))
         allowance += edges[::stride, ::stride].max(axis=2).astype(int)
     if (np.ptp(sample, axis=2) > allowance).mean() >= _COLOURED_SHARE:
         return False
@@ -56,7 +56,7 @@ def is_grey(message: Any) -> bool | None:
 class ColourCheck:
     """Follows whether one topic is grey.
 
-    The first picture is judged at once, so that no grey one is ever used. Later ones are decoded
+    The first image is judged at once, so that no grey one is ever used. Later ones are decoded
     in a thread, and each counts when the next sample is due.
     """
 

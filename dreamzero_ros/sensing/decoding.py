@@ -1,4 +1,4 @@
-"""Decoding the chosen messages, each only once, into pictures at the size of training."""
+"""Decoding the chosen messages, each only once, into images at the size of training."""
 
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +12,7 @@ from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.inputs import Frame
 from dreamzero_ros.utils.images import fit, same_aspect
 
-# OpenCV releases the GIL, so the cameras' newest pictures are decoded side by side.
+# OpenCV releases the GIL, so the cameras' newest images are decoded side by side.
 _THREADS = ThreadPoolExecutor(4, "decode")
 
 Frames = Mapping[str, Sequence[Frame]]
@@ -28,18 +28,18 @@ class FrameError(InputError):
 
 
 class _Decoded(NamedTuple):
-    """One frame's picture, with any remark about it for the user."""
+    """One frame's image, with any remark about it for the user."""
 
     message: Any
     """The message is kept alive, so that no other can take its `id`."""
-    picture: np.ndarray
+    image: np.ndarray
     notice: str
 
 
 class FrameDecoder:
     """Decodes frames and fits them to the embodiment's resolutions.
 
-    It keeps the pictures of its last call, so frames may be decoded ahead of their capture.
+    It keeps the images of its last call, so frames may be decoded ahead of their capture.
     """
 
     def __init__(self, embodiment: Embodiment, black: Collection[str] = ()) -> None:
@@ -50,7 +50,7 @@ class FrameDecoder:
 
     @property
     def notices(self) -> set[str]:
-        """Remarks for the user about the pictures of the last call."""
+        """Remarks for the user about the images of the last call."""
         return {decoded.notice for decoded in self._known.values() if decoded.notice}
 
     def videos(self, frames: Frames) -> dict[str, np.ndarray]:
@@ -71,7 +71,7 @@ class FrameDecoder:
         for view, (width, height) in self._sizes.items():
             videos[view] = np.zeros((count, height, width, 3), np.uint8)
             for index, frame in enumerate(frames.get(view, ())):
-                videos[view][index] = self._known[view, id(frame.message)].picture
+                videos[view][index] = self._known[view, id(frame.message)].image
         return videos
 
 
@@ -85,21 +85,21 @@ def black_views(text: str | None, views: Collection[str]) -> list[str]:
     return named
 
 
-def picture_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
+def image_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
     """One frame as the model would see it, at this width and height. May raise `FrameError`."""
-    return _decode(frame, size).picture
+    return _decode(frame, size).image
 
 
 def _decode(frame: Frame, size: tuple[int, int]) -> _Decoded:
     try:
-        picture = frame.orientation.apply(images.decode(frame.message))
+        image = frame.orientation.apply(images.decode(frame.message))
     except InputError as error:
         raise FrameError(frame, error) from error
-    height, width = picture.shape[:2]
+    height, width = image.shape[:2]
     notice = ""
     if not same_aspect((width, height), size):
         notice = (
             f"{frame.topic} is {width}×{height}, another aspect ratio "
             f"than the {size[0]}×{size[1]} of training, so it is cropped to its centre"
         )
-    return _Decoded(frame.message, fit(picture, size), notice)
+    return _Decoded(frame.message, fit(image, size), notice)

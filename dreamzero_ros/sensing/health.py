@@ -13,27 +13,27 @@ from dreamzero_ros.schema.time import SECOND, nanoseconds
 from dreamzero_ros.sensing import images
 
 _SAMPLE_PERIOD = SECOND // 4
-"""Nanoseconds between two pictures of one camera that are checked."""
+"""Nanoseconds between two images of one camera that are checked."""
 _DARK = 20
 """The brightest value, of 255, that counts as dark. Video in limited range has its black at 16."""
 _LIT_SHARE = 0.02
-"""A picture with less of it above `_DARK` is black. A time printed in its corner stays below."""
+"""An image with less of it above `_DARK` is black. A time printed in its corner stays below."""
 _VISIBLE_TOLERANCES = 5
-"""A joint that moves by so many of its tolerances must change the picture: 0.1 rad by default."""
+"""A joint that moves by so many of its tolerances must change the image: 0.1 rad by default."""
 _HOW_TO_DISABLE = "for a simulator, set `check_cameras: false` in the profile"
 
 _THREAD = ThreadPoolExecutor(1, "camera health")
 
 
 class _Summary(NamedTuple):
-    """What the checks need to know about a decoded picture."""
+    """What the checks need to know about a decoded image."""
 
     checksum: int
     black: bool
 
 
 class _Sample(NamedTuple):
-    """A picture that was chosen for checking, and where the arm was when it was taken."""
+    """An image that was chosen for checking, and where the arm was when it was taken."""
 
     time: int
     message: Any
@@ -43,9 +43,9 @@ class _Sample(NamedTuple):
 
 
 class CameraHealth:
-    """Reports each camera that stays black, or repeats one picture while the arm moves.
+    """Reports each camera that stays black, or repeats one image while the arm moves.
 
-    Four pictures a second of each camera are decoded in a thread. Each is judged when the next
+    Four images a second of each camera are decoded in a thread. Each is judged when the next
     one is taken.
     """
 
@@ -68,7 +68,7 @@ class CameraHealth:
         """Take a camera's newest valid message, with the known joint positions at its stamp.
 
         Newer positions would make a late camera look frozen whenever the arm moves off.
-        While the last picture is still being decoded this one is skipped, unless we may `wait`.
+        While the last image is still being decoded this one is skipped, unless we may `wait`.
         """
         if not self._enabled:
             return
@@ -86,7 +86,7 @@ class CameraHealth:
 
 
 class _CameraCheck:
-    """Tracks how long one camera has been black, and how long its picture has been the same."""
+    """Tracks how long one camera has been black, and how long its image has been the same."""
 
     def __init__(self, patience: int, visible_distances: np.ndarray) -> None:
         """Either becomes a problem after `patience` nanoseconds."""
@@ -117,7 +117,7 @@ class _CameraCheck:
         if summary is None:
             return
         first = self._unchanged_since
-        if first is None or first.pose is None or not _same_picture(first, summary):
+        if first is None or first.pose is None or not _same_image(first, summary):
             first = sample._replace(message=None)
             self._unchanged_since = first
             self.problem = ""
@@ -127,12 +127,11 @@ class _CameraCheck:
             self._black_since = sample.time
         if self._black_since is not None and sample.time - self._black_since >= self._patience:
             self.problem = (
-                f"its picture is black; uncover it, or restart its driver ({_HOW_TO_DISABLE})"
+                f"its image is black; uncover it, or restart its driver ({_HOW_TO_DISABLE})"
             )
         elif sample.time - first.time >= self._patience and self._has_moved(first, sample):
             self.problem = (
-                "it repeats one picture while the arm moves; "
-                f"restart its driver ({_HOW_TO_DISABLE})"
+                f"it repeats one image while the arm moves; restart its driver ({_HOW_TO_DISABLE})"
             )
 
     def _has_moved(self, first: _Sample, last: _Sample) -> bool:
@@ -144,16 +143,16 @@ class _CameraCheck:
         return bool((distance > self._visible_distances).any())
 
 
-def _same_picture(sample: _Sample, summary: _Summary) -> bool:
+def _same_image(sample: _Sample, summary: _Summary) -> bool:
     before = sample.summary.result()
     return before is not None and before.checksum == summary.checksum
 
 
 def _summarize(message: Any) -> _Summary | None:
     try:
-        picture = np.ascontiguousarray(images.decode(message))
+        image = np.ascontiguousarray(images.decode(message))
     except InputError:
         return None  # It is reported if the model needs it.
-    stride = max(1, picture.shape[0] // 64)
-    lit = (picture[::stride, ::stride].max(axis=2) > _DARK).mean()
-    return _Summary(zlib.crc32(picture.data), bool(lit < _LIT_SHARE))
+    stride = max(1, image.shape[0] // 64)
+    lit = (image[::stride, ::stride].max(axis=2) > _DARK).mean()
+    return _Summary(zlib.crc32(image.data), bool(lit < _LIT_SHARE))

@@ -1,4 +1,4 @@
-"""Checking picture messages when they arrive, and decoding the few that are used."""
+"""Checking image messages when they arrive, and decoding the few that are used."""
 
 import io
 import re
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from dreamzero_ros.schema.errors import InputError, listing
-from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
+from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
 
 MAX_MESSAGE_BYTES = 64 << 20
 
@@ -36,7 +36,7 @@ class _Encoding(NamedTuple):
     """OpenCV's conversion."""
     sample_bytes: int = 1
     rows: float = 1
-    """The buffer's rows for each of the picture's. It is more where colour follows brightness."""
+    """The buffer's rows for each of the image's. It is more where colour follows brightness."""
 
 
 _ENCODINGS = {
@@ -57,7 +57,7 @@ _FILE_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "JPEG2000", "PPM", "SUN",
 """What OpenCV decodes to 8 or 16 bits, by the names of Pillow, which reads the file's header."""
 _VIDEO_CODEC = re.compile(r"h\.?26[456]|hevc|x26[45]|avc|av1|vp[89]|mpeg|theora")
 _VIDEO_TYPES = ("CompressedVideo", "FFMPEGPacket", "theora_image_transport/msg/Packet")
-_NO_VIDEO = "which is not supported; publish single pictures, raw or as JPEG or PNG"
+_NO_VIDEO = "which is not supported; publish single images, raw or as JPEG or PNG"
 
 _PNG_START = b"\x89PNG"
 _JPEG_START = b"\xff\xd8\xff"
@@ -105,8 +105,8 @@ def video_refusal(kind: str) -> str:
 
 
 def _check_size(width: int, height: int) -> None:
-    if not 4 <= min(width, height) <= max(width, height) <= MAX_PICTURE_SIDE:
-        raise InputError(f"it is {width}×{height}; give 4 to {MAX_PICTURE_SIDE} pixels a side")
+    if not 4 <= min(width, height) <= max(width, height) <= MAX_IMAGE_SIDE:
+        raise InputError(f"it is {width}×{height}; give 4 to {MAX_IMAGE_SIDE} pixels a side")
 
 
 def _check_raw(message: Any) -> None:
@@ -133,7 +133,7 @@ def _check_raw(message: Any) -> None:
 def _row_step(message: Any) -> int:
     """The bytes from one row of the buffer to the next."""
     rows = _ENCODINGS[message.encoding.lower()].rows
-    # For NV12, some drivers give the buffer's length divided by the picture's height.
+    # For NV12, some drivers give the buffer's length divided by the image's height.
     if rows > 1 and message.step * message.height == len(message.data):
         return int(message.step / rows)
     return message.step
@@ -189,7 +189,7 @@ def _source_encoding(message: Any) -> str:
 
 
 def _corrupt() -> InputError:
-    return InputError("it is corrupt, or no picture file; check the camera's driver and link")
+    return InputError("it is corrupt, or no image file; check the camera's driver and link")
 
 
 def _file_header(message: Any) -> tuple[tuple[int, int], str]:

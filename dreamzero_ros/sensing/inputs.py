@@ -33,7 +33,7 @@ class Inputs:
     """The recent messages of every camera and joint in a profile, and whether they are fresh."""
 
     def __init__(self, profile: Profile, notify: Callable[[str], None], live: bool = False) -> None:
-        """With `live`, storing a picture never waits for the check of an earlier one."""
+        """With `live`, storing an image never waits for the check of an earlier one."""
         self.timeout = nanoseconds(profile.timeouts.sensing)
         self._colours = {
             name: ColourCheck(live)
@@ -60,14 +60,14 @@ class Inputs:
     def wants(self, topic: str, now: int) -> bool:
         """Whether messages on this camera topic are used.
 
-        A camera has a raw and a compressed topic. The first to deliver a usable picture is used
+        A camera has a raw and a compressed topic. The first to deliver a usable image is used
         while it is fresh.
         """
         camera = self.camera(topic)
         return camera.name == topic or not camera.is_fresh(now)
 
     def add_image(self, topic: str, message: Any, now: int, wanted: Sequence[int]) -> None:
-        """Check and store a picture. Thinning spares the frames nearest to the `wanted` times."""
+        """Check and store an image. Thinning spares the frames nearest to the `wanted` times."""
         if not self.wants(topic, now):
             return
         camera = self.camera(topic)

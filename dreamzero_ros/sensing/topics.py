@@ -12,7 +12,7 @@ JOINT_TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
 NUMBERS = "std_msgs/msg/Float64MultiArray"
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
-PICTURES = (IMAGE, COMPRESSED_IMAGE)
+IMAGES = (IMAGE, COMPRESSED_IMAGE)
 
 
 def input_topics(
@@ -20,7 +20,7 @@ def input_topics(
 ) -> dict[str, str]:
     """Map each topic that the policy reads to the name of its message type.
 
-    A camera's topic may have either type of picture. `kind_of` tells which, where that is known.
+    A camera's topic may have either type of image. `kind_of` tells which, where that is known.
     """
     topics = {INSTRUCTION: TEXT}
     topics |= dict.fromkeys(profile.joint_state_topics, JOINT_STATE)

@@ -184,7 +184,8 @@ class Conversation:
 
     async def _content(self, chunk: Chunk, job: Job, outputs: list[str]) -> dict[str, Any]:
         """A chunk's reply. Other arrays must be asked for, because openpi's broker slices each."""
-        content = {name: getattr(chunk, name) for name in outputs if name != "video"}
+        fields = {name: "canvas" if name == "picture" else name for name in outputs}
+        content = {name: getattr(chunk, fields[name]) for name in outputs if name != "video"}
         if "video" in outputs:
             content["video"] = await asyncio.wrap_future(
                 self._service.video_thread.submit(job.video.decode_last_chunk)

@@ -12,7 +12,7 @@ from dreamzero_ros.sim.scene import Scene
 
 CAMERAS = ("overhead", "front", "wrist")
 WIDTH, HEIGHT = 192, 128
-"""The size of each camera's picture, in pixels."""
+"""The size of each camera's image, in pixels."""
 
 _BLOCK_RGB = {"red": (235, 35, 35), "green": (30, 205, 55), "blue": (40, 75, 245)}
 _LINK_RGB = (245, 245, 245)
@@ -39,11 +39,11 @@ class _SceneBox(NamedTuple):
 
 
 def photograph(scene: Scene, joints: np.ndarray) -> dict[str, np.ndarray]:
-    """Return each camera's picture, as HEIGHT × WIDTH × 3 uint8 RGB, with the arm at `joints`."""
+    """Return each camera's image, as HEIGHT × WIDTH × 3 uint8 RGB, with the arm at `joints`."""
     boxes = _boxes(scene, joints)
     corners = _corners(boxes)
     colours = np.array([box.rgb for box in boxes], float)
-    pictures = {
+    images = {
         name: _draw(table, projection, corners, colours)
         for name, projection, table in _fixed_cameras()
     }
@@ -51,8 +51,8 @@ def photograph(scene: Scene, joints: np.ndarray) -> dict[str, np.ndarray]:
     heading = joints[0] + joints[1]
     wrist = _projection((*tip, 0.30), (*tip, 0), (np.cos(heading), np.sin(heading), 0), 95)
     seen = len(world.COLOURS) + 1  # The wrist camera sees only the blocks and the finger.
-    pictures["wrist"] = _draw(_table(wrist), wrist, corners[:seen], colours[:seen])
-    return pictures
+    images["wrist"] = _draw(_table(wrist), wrist, corners[:seen], colours[:seen])
+    return images
 
 
 def _boxes(scene: Scene, joints: np.ndarray) -> list[_SceneBox]:
@@ -99,7 +99,7 @@ def _projection(
 
 @cache
 def _fixed_cameras() -> list[tuple[str, np.ndarray, np.ndarray]]:
-    """List each fixed camera's name, its projection and its picture of the empty table."""
+    """List each fixed camera's name, its projection and its image of the empty table."""
     projections = {
         "overhead": _projection((0.28, 0, 1.5), (0.28, 0, 0), (-1, 0, 0), 400),
         "front": _projection((1.1, 0, 0.8), (0.25, 0, 0.10), (0, 0, 1), 270),
@@ -128,7 +128,7 @@ def _draw(
     table: np.ndarray, projection: np.ndarray, corners: np.ndarray, colours: np.ndarray
 ) -> np.ndarray:
     """Paint those faces of the boxes that face the camera over a copy of `table`, in order."""
-    picture = table.copy()
+    image = table.copy()
     points = corners @ projection[:, :3].T + projection[:, 3]
     faces = (points[..., :2] / points[..., 2:] * 2**_SUBPIXEL_BITS)[:, _FACES]
     edge = faces[:, :, 1] - faces[:, :, 0]
@@ -137,5 +137,5 @@ def _draw(
     for box, face in zip(*np.nonzero(facing), strict=True):
         outline = faces[box, face].round().astype(np.int32)
         colour = colours[box] * _SHADES[face]
-        cv2.fillConvexPoly(picture, outline, colour.tolist(), cv2.LINE_AA, _SUBPIXEL_BITS)
-    return picture
+        cv2.fillConvexPoly(image, outline, colour.tolist(), cv2.LINE_AA, _SUBPIXEL_BITS)
+    return image

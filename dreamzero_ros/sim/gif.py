@@ -49,7 +49,7 @@ class DemoGif:
         self._predicted[time] = cv2.resize(canvas, size, interpolation=cv2.INTER_CUBIC)
 
     def add(self, time: int, cameras: Mapping[str, np.ndarray]) -> None:
-        """Add a frame, with the cameras' pictures laid out as the model gets them."""
+        """Add a frame, with the cameras' images laid out as the model gets them."""
         canvas = np.empty(_CANVAS_SHAPE, np.uint8)
         for view, area in _VIEWS.items():
             stretch = canvas[area].shape[1] // WIDTH
@@ -105,6 +105,6 @@ def _labelled(canvas: np.ndarray, template: str) -> np.ndarray:
     return canvas
 
 
-def _write(picture: np.ndarray, text: str, origin: tuple[int, int], scale: float) -> None:
+def _write(image: np.ndarray, text: str, origin: tuple[int, int], scale: float) -> None:
     """Draw a line of text whose baseline starts at the column and row `origin`."""
-    cv2.putText(picture, text, origin, _FONT, scale, _TEXT_RGB, 1, cv2.LINE_AA)
+    cv2.putText(image, text, origin, _FONT, scale, _TEXT_RGB, 1, cv2.LINE_AA)

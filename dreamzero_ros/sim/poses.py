@@ -1,4 +1,4 @@
-"""Where any robot's simulation begins, and pictures that show its pose."""
+"""Where any robot's simulation begins, and images that show its pose."""
 
 from collections.abc import Sequence
 
@@ -38,15 +38,15 @@ class Gauges:
         lower, upper = self._ranges.T
         shares = (positions - lower) / (upper - lower)
         edges = np.linspace(30, HEIGHT, len(shares) + 1).astype(int).tolist()
-        pictures = {}
+        images = {}
         for index, view in enumerate(self._views):
-            picture = np.empty((HEIGHT, WIDTH, 3), np.uint8)
-            picture[:] = np.roll([50, 70, 110], index)
-            cv2.putText(picture, view, (6, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (240, 240, 240))
+            image = np.empty((HEIGHT, WIDTH, 3), np.uint8)
+            image[:] = np.roll([50, 70, 110], index)
+            cv2.putText(image, view, (6, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (240, 240, 240))
             for share, top, bottom in zip(shares, edges, edges[1:], strict=False):
                 cv2.rectangle(
-                    picture, (0, top), (round(share * WIDTH), bottom - 3), (240, 200, 40), -1
+                    image, (0, top), (round(share * WIDTH), bottom - 3), (240, 200, 40), -1
                 )
-            picture[0] += self._generator.integers(0, _NOISE, picture[0].shape, np.uint8)
-            pictures[view] = picture
-        return pictures
+            image[0] += self._generator.integers(0, _NOISE, image[0].shape, np.uint8)
+            images[view] = image
+        return images

@@ -25,8 +25,8 @@ def test_live_it_finds_a_controller_that_is_wrong_or_deaf_and_moves_nothing():
         cell.simulator.set_parameters([Parameter("interpolate_from_desired_state", value=False)])
         cell.node.create_publisher(String, "text", 1)
         large = cell.node.create_publisher(Image, "large", qos_profile_sensor_data)
-        picture = np.zeros((400, 600, 3), np.uint8)
-        cell.node.create_timer(0.1, lambda: large.publish(image_message(picture, cell.now())))
+        image = np.zeros((400, 600, 3), np.uint8)
+        cell.node.create_timer(0.1, lambda: large.publish(image_message(image, cell.now())))
         cameras = dict(cell.profile.cameras) | {"front": "text", "wrist": "large"}
         cell.robot.write_text(profile_text("demo", cameras=cameras))
         output = examine(cell)

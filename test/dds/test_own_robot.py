@@ -31,9 +31,9 @@ def start_drivers(lab, urdf):
 
     def photograph():
         now = lab.now()
-        picture = drawn_image("base", now // 10**7)
-        base.publish(image_message(picture, now))
-        jpeg = CompressedImage(format="jpeg", data=bytes(encoded(picture, ".jpg")))
+        image = drawn_image("base", now // 10**7)
+        base.publish(image_message(image, now))
+        jpeg = CompressedImage(format="jpeg", data=bytes(encoded(image, ".jpg")))
         wrist.publish(stamped(jpeg, now))
 
     lab.node.create_timer(0.05, photograph)

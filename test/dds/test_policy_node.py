@@ -32,7 +32,7 @@ from support.rig import START, image, joint_state
 from support.robots import ARM, HOME, KNUCKLE, TOPICS, compressed, encoded, text
 from support.ros import SharedWorld, World, blue_block
 
-PICTURE = np.full((36, 64, 3), 99, np.uint8)
+IMAGE = np.full((36, 64, 3), 99, np.uint8)
 
 
 @needs_shared
@@ -41,7 +41,7 @@ def test_a_real_recording_gives_the_expected_first_chunk_under_any_quality_of_se
     with World() as world:
         world.start("policy-node", checkpoint=checkpoint, device="cpu")
         chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
-        pictures = world.listen(Image, "dreamzero/model_input")
+        images = world.listen(Image, "dreamzero/model_input")
         qos = {
             "instruction": LATCHED,
             f"{TOPICS[0]}/compressed": qos_profile_sensor_data,
@@ -49,7 +49,7 @@ def test_a_real_recording_gives_the_expected_first_chunk_under_any_quality_of_se
         }
         world.advertise(messages, lambda topic: qos.get(topic, 10))
         world.play(messages)
-        world.wait(lambda: len(chunks) >= 2 and pictures)
+        world.wait(lambda: len(chunks) >= 2 and images)
         first = chunks[0]
         assert_close(np.reshape(first.absolute, (24, 8)), expected, 1e-4)
         assert_close(
@@ -66,7 +66,7 @@ def test_a_real_recording_gives_the_expected_first_chunk_under_any_quality_of_se
             (0, True),
             (1, False),
         ]
-        assert (pictures[0].width, pictures[0].height, pictures[0].header.stamp) == (
+        assert (images[0].width, images[0].height, images[0].header.stamp) == (
             128,
             64,
             first.header.stamp,
@@ -154,7 +154,7 @@ class Live(World):
     def _sensors(self):
         now = self.now()
         return {"joint_states": joint_state(now, [*ARM, KNUCKLE], [*HOME, 0])} | {
-            t: image(now, PICTURE) for t in TOPICS
+            t: image(now, IMAGE) for t in TOPICS
         }
 
     def _publish(self):
@@ -205,7 +205,7 @@ def live(shared, request):
 BROKEN_JPEG = b"\xff\xd8\xff" + bytes(50) + b"\xff\xd9"
 FAULTS = {
     "silent": (TOPICS[2], lambda _: None, "silent"),
-    "stale": (TOPICS[1], lambda m: image(stamp(m) - 20 * SECOND, PICTURE), "stale"),
+    "stale": (TOPICS[1], lambda m: image(stamp(m) - 20 * SECOND, IMAGE), "stale"),
     "missing joint": (
         "joint_states",
         lambda m: replace(m, name=m.name[1:], position=m.position[1:]),
@@ -238,7 +238,7 @@ def test_a_fault_is_named_gives_no_chunk_and_heals(live, fault):
 
 def test_a_camera_may_switch_to_its_compressed_topic(live):
     live.publish("instruction", text("wave"))
-    live.tamper = {TOPICS[0]: lambda m: compressed(stamp(m), encoded(PICTURE))}
+    live.tamper = {TOPICS[0]: lambda m: compressed(stamp(m), encoded(IMAGE))}
     live.wait_until_dropped(TOPICS[0])
     assert live.next_chunk().instruction == "wave"
     live.tamper = {}

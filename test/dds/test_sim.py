@@ -21,14 +21,14 @@ def test_every_arm_and_gripper_follows_a_chunk(robot, changes):
         lab.start_motion()
         states = lab.listen(JointState, profile.joint_state_topics[0])
         goals = lab.listen(JointState, "dreamzero/gripper_goals")
-        pictures = lab.listen(Image, next(iter(profile.camera_topics.values())))
+        images = lab.listen(Image, next(iter(profile.camera_topics.values())))
 
         def positions():
             by_name = dict(zip(states[-1].name, states[-1].position, strict=True))
             return np.array([by_name[name] for name in profile.joint_names])
 
         lab.arm_robot()
-        lab.wait(lambda: states and pictures and lab.statuses[-1].wanted_since.sec)
+        lab.wait(lambda: states and images and lab.statuses[-1].wanted_since.sec)
         start = positions()
         closed = {gripper.joint: gripper.closed for gripper in profile.grippers}
         end = [
@@ -40,7 +40,7 @@ def test_every_arm_and_gripper_follows_a_chunk(robot, changes):
         lab._chunks.publish(chunk_message(chunk))
         lab.wait(lambda: abs(positions() - end).max() < 0.005)
         lab.wait(lambda: {goal.name[0] for goal in goals} == closed.keys())
-        lab.wait(lambda: (np.array(pictures[-1].data) != pictures[0].data).mean() > 0.005)
+        lab.wait(lambda: (np.array(images[-1].data) != images[0].data).mean() > 0.005)
 
 
 def test_it_ends_when_a_real_robot_may_be_on_its_topics():

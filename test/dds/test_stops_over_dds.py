@@ -149,7 +149,7 @@ def test_a_silent_input(cell, source, words):
 def test_a_black_camera(cell):
     cell.set_moving()
     cell.covered.add("wrist")
-    assert_stopped(cell, "camera/wrist/image_raw: its picture is black")
+    assert_stopped(cell, "camera/wrist/image_raw: its image is black")
 
 
 def test_a_blocked_arm_is_released_and_aborts_the_goal(cell):

@@ -147,7 +147,7 @@ def test_a_plan_runs_with_homing_between_its_trials_and_is_recorded(world, tmp_p
     def is_whole():
         with open_story(path) as story:
             trials = story.trials[-2:]
-            return all(trial.verdict and trial.chunks[0].pictures for trial in trials)
+            return all(trial.verdict and trial.chunks[0].images for trial in trials)
 
     world.wait(is_whole, every=0.5)
     copy = tmp_path / "copy.mcap"

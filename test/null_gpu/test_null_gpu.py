@@ -35,13 +35,13 @@ def test_offloaded_int8_multiplies_on_tensor_cores_and_copies_each_weight_once()
     counted = episode(["rtx4090"], "--memory", "offload+int8+cache8")
     assert counted["plan"]["compile"] == "graphs"
     assert {"mm", "addmm"} & set(counted["library_calls"])
-    # Two layers' k_img and v_img, and one of CLIP. The rest is the picture and the biases.
+    # Two layers' k_img and v_img, and one of CLIP. The rest is the image and the biases.
     weights = 2 * (2 * 2 * 5120**2 + 12 * 1280**2)
     *_, last, restart = counted["windows"][:5]
     ahead = last["pinned_bytes_for_next"]
     assert weights < ahead + restart["pinned_bytes"] < weights + 1e6
     assert restart["pinned_bytes"] < 1e6
-    assert counted["video"] == "8 pictures"
+    assert counted["video"] == "8 images"
 
 
 def test_real_time_runs_on_the_second_card_and_leaves_an_older_first_one_alone():

@@ -49,7 +49,7 @@ class Cell(MotionWorld):
             self.scene = replace(self.scene, start=np.array(start))
         self.limits = Limits.of(self.profile, Description(URDF))
         self.covered = set()
-        """The views whose pictures are black."""
+        """The views whose images are black."""
         self._noise = np.random.default_rng(0)
         self.simulator = self.add(
             Simulator(self.profile, self.scene.start, self._photograph, urdf, self.namespace)
@@ -61,13 +61,13 @@ class Cell(MotionWorld):
         self.heartbeats = self.listen(PolicyStatus, "dreamzero/policy_status")
 
     def _photograph(self, positions):
-        pictures = photograph(self.scene, positions)
+        images = photograph(self.scene, positions)
         if self.profile.check_cameras:
             # That check expects a sensor's noise. Without any, the jump in `set_moving` can fall
-            # between a picture and its nearest joint state, and the camera looks frozen.
-            for picture in pictures.values():
-                picture[0] ^= self._noise.integers(0, 2, picture[0].shape, np.uint8)
-        return pictures | dict.fromkeys(self.covered, np.zeros((8, 8, 3), np.uint8))
+            # between an image and its nearest joint state, and the camera looks frozen.
+            for image in images.values():
+                image[0] ^= self._noise.integers(0, 2, image[0].shape, np.uint8)
+        return images | dict.fromkeys(self.covered, np.zeros((8, 8, 3), np.uint8))
 
     def start_motion(self, **settings):
         self.motion = self.start(
@@ -129,8 +129,8 @@ class Cell(MotionWorld):
 
     def _wait_for_the_simulator(self):
         """Wait for its next frame, before which it takes all commands and moves the arm."""
-        pictures = self.simulator.pictures
-        self.wait(lambda: self.simulator.pictures is not pictures)
+        images = self.simulator.images
+        self.wait(lambda: self.simulator.images is not images)
 
     def overdue(self):
         """Return the nanoseconds by which the motion node says it was late, by index in `sent`."""

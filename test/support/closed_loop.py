@@ -85,11 +85,11 @@ def run_episode(
             break
         present = scene.after(seconds)
         due = rig.time % _CAMERA_PERIOD == 0
-        pictures = photograph(present, rig.arm.position) if due else {}
+        images = photograph(present, rig.arm.position) if due else {}
         loop.tick(
             {
-                profile.cameras[view]: image(rig.time, picture * 0 if black else picture)
-                for view, picture in pictures.items()
+                profile.cameras[view]: image(rig.time, pixels * 0 if black else pixels)
+                for view, pixels in images.items()
             }
         )
         seconds = (rig.time - started) / SECOND

@@ -16,7 +16,7 @@ from support.robots import encoded
 LOSSLESS = ("libx264rgb", "rgb24", {"crf": "0", "preset": "ultrafast", "g": "10"})
 H264 = ("libx264", "yuv420p", {"crf": "10", "g": "10"})
 PNG = None
-"""In place of a codec: the pictures are in the table."""
+"""In place of a codec: the images are in the table."""
 
 COLOURS_IN_AV1 = Path(__file__).with_name("colours_av1.mp4")
 """The top view of the test of lossy video, from libsvtav1 with `crf=10`, `g=2` and `preset=12`.
@@ -29,8 +29,8 @@ It is stored because that encoder gives its caller real-time priority when it ru
 class Take:
     """One episode's rows."""
 
-    pictures: dict
-    """For each view, a picture for each row."""
+    images: dict
+    """For each view, an image for each row."""
     state: np.ndarray
     action: np.ndarray
     tasks: list
@@ -40,8 +40,8 @@ def drawn_take(robot, rows=30, first=0):
     """Return the observations of `drawn_observation`. Each action is the state of the next row."""
     steps = range(first, first + rows + 1)
     state = np.array([np.hstack(list(drawn_state(robot, step).values())) for step in steps])
-    pictures = {view: [drawn_image(view, step) for step in steps[:-1]] for view in robot.views}
-    return Take(pictures, state[:-1], state[1:], [INSTRUCTION] * rows)
+    images = {view: [drawn_image(view, step) for step in steps[:-1]] for view in robot.views}
+    return Take(images, state[:-1], state[1:], [INSTRUCTION] * rows)
 
 
 def write_data_set(folder, takes, version="v2.1", codec=LOSSLESS, fps=15, names=None):
@@ -49,8 +49,8 @@ def write_data_set(folder, takes, version="v2.1", codec=LOSSLESS, fps=15, names=
     tasks = list(dict.fromkeys(task for take in takes for task in take.tasks))
     tables = [_table(take, index, tasks, fps, codec) for index, take in enumerate(takes)]
     videos = {
-        f"observation.images.{view}": [take.pictures[view] for take in takes]
-        for view in takes[0].pictures
+        f"observation.images.{view}": [take.images[view] for take in takes]
+        for view in takes[0].images
     }
     features = {
         name: {"dtype": "video" if codec else "image", "shape": clips[0][0].shape}
@@ -84,8 +84,8 @@ def _table(take, index, tasks, fps, codec):
         "episode_index": np.full(len(rows), index),
         "task_index": [tasks.index(task) for task in take.tasks],
     }
-    for view, pictures in take.pictures.items() if codec is PNG else ():
-        entries = [{"bytes": bytes(encoded(each)), "path": "frame.png"} for each in pictures]
+    for view, images in take.images.items() if codec is PNG else ():
+        entries = [{"bytes": bytes(encoded(each)), "path": "frame.png"} for each in images]
         columns[f"observation.images.{view}"] = entries
     return pa.table(columns)
 
@@ -119,8 +119,8 @@ def _write_shared_files(folder, tables, videos, tasks, codec, fps):
     for prefix in ("data", *(f"videos/{name}" for name in videos)):
         episodes[f"{prefix}/chunk_index"] = episodes[f"{prefix}/file_index"] = [0] * len(tables)
     for name, clips in videos.items():
-        pictures = [picture for clip in clips for picture in clip]
-        _write_video(folder / f"videos/{name}/{first}.mp4", pictures, codec, fps)
+        images = [image for clip in clips for image in clip]
+        _write_video(folder / f"videos/{name}/{first}.mp4", images, codec, fps)
         episodes[f"videos/{name}/from_timestamp"] = np.cumsum([0, *lengths[:-1]]) / fps
     pq.write_table(pa.table(episodes), _place(folder / f"meta/episodes/{first}.parquet"))
     texts = {"task_index": list(range(len(tasks))), "__index_level_0__": tasks}
@@ -131,12 +131,12 @@ def _write_shared_files(folder, tables, videos, tasks, codec, fps):
     }
 
 
-def _write_video(path, pictures, codec, fps):
+def _write_video(path, images, codec, fps):
     name, pixel_format, options = codec
     with av.open(str(_place(path)), "w") as container:
         stream = container.add_stream(name, Fraction(fps), options=options)
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.height, stream.width = images[0].shape[:2]
         stream.pix_fmt = pixel_format
-        for picture in pictures:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        for image in images:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
         container.mux(stream.encode())

@@ -49,6 +49,6 @@ def ur_bag(
         stamp = START + step * SECOND // 15
         messages.append(("joint_states", joint_state(stamp, names, [pose[n] for n in names])))
         for topic in cameras:
-            picture = compressed(stamp, encoded(drawn_image(topic, step), ".jpg"))
-            messages.append((f"{topic}/compressed", picture))
+            image = compressed(stamp, encoded(drawn_image(topic, step), ".jpg"))
+            messages.append((f"{topic}/compressed", image))
     return write(folder, messages)

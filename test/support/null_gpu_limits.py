@@ -25,6 +25,6 @@ def violations(counted: dict[str, Any]) -> list[str]:
         "no cuDNN plan after the warm-up": not counted["late_plans"],
         "no unfused attention": not counted["math_attentions"],
         "the estimate is above the peak": counted["peak_bytes"] + UNCOUNTED_BYTES <= plan["needed"],
-        "video is decoded or refused": counted["video"] in ("8 pictures", "refused"),
+        "video is decoded or refused": counted["video"] in ("8 images", "refused"),
     }
     return [f"not so: {name}" for name, holds in checks.items() if not holds]

@@ -34,8 +34,8 @@ def generated(seconds):
             ("joint_states", joint_state(stamp, [*ARM, KNUCKLE], [*HOME + step / 500, 0.2]))
         )
         for topic in TOPICS if step % 3 == 0 else ():
-            picture = generator.integers(0, 256, (9, 16, 3), np.uint8).repeat(4, 0).repeat(4, 1)
-            messages.append((f"{topic}/compressed", compressed(stamp, encoded(picture, ".jpg"))))
+            image = generator.integers(0, 256, (9, 16, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+            messages.append((f"{topic}/compressed", compressed(stamp, encoded(image, ".jpg"))))
     return messages
 
 

@@ -96,7 +96,7 @@ def check_case(case, device="cpu", video=True, **options):
         assert_close(chunk.normalized, golden["actions_normalized"][index], ACTIONS)
         assert_close(chunk.absolute, golden["actions"][index], ACTIONS)
         if f"call{index}.stitched" in golden:
-            assert_close(chunk.picture, golden[f"call{index}.stitched"][-1], 0)
+            assert_close(chunk.canvas, golden[f"call{index}.stitched"][-1], 0)
         if not video:
             assert chunk.video_latents is None
             continue

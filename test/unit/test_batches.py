@@ -36,14 +36,14 @@ def evaluate(folder, *arguments, status=0):
 
 
 def take_of(bag):
-    """Return a real bag's rows, each with the newest picture of each camera."""
+    """Return a real bag's rows, each with the newest image of each camera."""
     robot = profile()
     views = {f"{topic}/compressed": view for view, topic in robot.camera_topics.items()}
-    pictures = {view: {} for view in views.values()}
+    decoded = {view: {} for view in views.values()}
     states = {}
     for topic, message, time in read(bag):
         if topic in views:
-            pictures[views[topic]][time] = images.decode(message)
+            decoded[views[topic]][time] = images.decode(message)
         elif topic == "joint_states":
             named = dict(zip(message.name, message.position, strict=True))
             states[time] = [named[name] for name in robot.joint_names]
@@ -51,7 +51,7 @@ def take_of(bag):
             task = message.data
     rows = {
         view: [own[max(time for time in own if time <= now)] for now in states]
-        for view, own in pictures.items()
+        for view, own in decoded.items()
     }
     state = np.array(list(states.values())) / [*[1] * 7, robot.grippers[0].closed]
     return Take(rows, state, state, [task] * len(state))

@@ -34,7 +34,7 @@ def doctor(bag):
 
 
 def noise(time, lowest=0, highest=256):
-    """Make a picture that is different at each time, and the same in every run."""
+    """Make an image that is different at each time, and the same in every run."""
     return np.random.default_rng(time).integers(lowest, highest, (36, 64, 3), np.uint8)
 
 
@@ -53,7 +53,7 @@ CAMERAS = {
 
 
 class Robot:
-    """Publishes joint states and pictures at 10 Hz, in simulated time."""
+    """Publishes joint states and images at 10 Hz, in simulated time."""
 
     def __init__(self, **changes):
         self.observer = Observer(Binding(profile(**changes), DROID), print)
@@ -76,17 +76,17 @@ class Robot:
 
 
 @pytest.mark.parametrize("camera", ["frozen", "frozen JPEG"])
-def test_a_repeated_picture_is_a_problem_only_once_the_arm_moves_and_until_it_changes(camera):
+def test_a_repeated_image_is_a_problem_only_once_the_arm_moves_and_until_it_changes(camera):
     robot = Robot()
     assert robot.run(3, camera, speed=0) == ""
-    assert robot.run(1, camera, speed=0.3).startswith(f"{WRIST}: it repeats one picture")
+    assert robot.run(1, camera, speed=0.3).startswith(f"{WRIST}: it repeats one image")
     assert "repeats" in robot.run(3, camera, speed=0)
     assert robot.run(2, "sound", speed=0) == ""
 
 
 @pytest.mark.parametrize("camera", [name for name in CAMERAS if name.startswith("black")])
 def test_a_black_camera_is_a_problem_before_the_arm_moves(camera):
-    assert Robot().run(1.1, camera, speed=0).startswith(f"{WRIST}: its picture is black")
+    assert Robot().run(1.1, camera, speed=0).startswith(f"{WRIST}: its image is black")
 
 
 def test_a_dim_scene_and_a_moment_of_darkness_are_none():
@@ -100,10 +100,10 @@ def test_a_profile_turns_it_off(camera):
     assert Robot(check_cameras=False).run(3, camera, speed=0.3) == ""
 
 
-@pytest.mark.parametrize(("picture", "words"), [(STILL, "repeats one"), (0 * STILL, "is black")])
-def test_it_is_found_in_a_bag_also_after_it_has_recovered(picture, words, tmp_path, capsys):
+@pytest.mark.parametrize(("image", "words"), [(STILL, "repeats one"), (0 * STILL, "is black")])
+def test_it_is_found_in_a_bag_also_after_it_has_recovered(image, words, tmp_path, capsys):
     messages = [
-        (topic, compressed(stamp(message), encoded(picture, ".jpg")))
+        (topic, compressed(stamp(message), encoded(image, ".jpg")))
         if topic.startswith(WRIST) and stamp(message) < START + 5 * SECOND
         else (topic, message)
         for topic, message in generated(7)
@@ -136,7 +136,7 @@ def late_camera(latency):
 LATENCY = 4 * SECOND // 10
 
 
-def test_a_late_picture_is_compared_with_the_pose_at_which_it_was_taken():
+def test_a_late_image_is_compared_with_the_pose_at_which_it_was_taken():
     observer = Observer(Binding(profile(), DROID), print)
     for topic, message, now in late_camera(LATENCY):
         observer.add(topic, message, now)

@@ -73,7 +73,7 @@ def test_each_call_has_the_frames_and_the_state_of_training(version, codec, tmp_
 def test_lossy_video_gives_the_right_frames_in_the_right_colours(codec, tmp_path):
     take = drawn_take(ROBOT)
     colours = [(8 * row, 240 - 8 * row, 30) for row in range(30)]
-    take.pictures["top"] = [np.full((*CAMERA_SIZE, 3), colour, np.uint8) for colour in colours]
+    take.images["top"] = [np.full((*CAMERA_SIZE, 3), colour, np.uint8) for colour in colours]
     folder = write_data_set(tmp_path, [drawn_take(ROBOT, 13), take], "v3.0", H264)
     if codec == "av1":
         (path,) = folder.glob("videos/*.top/*/*.mp4")
@@ -86,7 +86,7 @@ def test_rows_are_chosen_by_time_when_the_rate_is_not_that_of_training(tmp_path)
     take = drawn_take(ROBOT, 50)
     notices = []
     _, (_, second) = calls(write_data_set(tmp_path, [take], fps=30), notify=notices.append)
-    assert np.array_equal(second.images["top"], take.pictures["top"][:49:6])
+    assert np.array_equal(second.images["top"], take.images["top"][:49:6])
     assert "30 rows a second, and a chunk 15" in notices[0]
 
 
@@ -110,7 +110,7 @@ def test_modality_json_places_keys_views_and_the_instruction(tmp_path):
     write_json(tmp_path / "meta/modality.json", modality)
     ((_, observation),) = calls(tmp_path)
     assert_close(observation.state["arm"], take.state[0, 1:], 1e-7)
-    assert np.array_equal(observation.images["top"][0], take.pictures["wrist"][0])
+    assert np.array_equal(observation.images["top"][0], take.images["wrist"][0])
     assert observation.instruction == "fold it"
     (source,), binding = opened(tmp_path)
     truth = source.truth(binding, (), print)
@@ -209,7 +209,7 @@ def test_a_view_that_the_data_set_lacks_is_refused_with_an_example(data_set):
 
 def test_a_short_video_and_a_nan_are_never_papered_over(tmp_path):
     take = drawn_take(ROBOT)
-    short = replace(take, pictures={view: each[:20] for view, each in take.pictures.items()})
+    short = replace(take, images={view: each[:20] for view, each in take.images.items()})
     with pytest.raises(DreamZeroError, match=r"it ends before 1\.40 s"):
         calls(write_data_set(tmp_path / "short", [short]))
     take.state[24, 1] = np.nan

@@ -17,12 +17,12 @@ SEEN = {"wrist": RED, "overhead": GREEN, "front": BLUE}
 PREDICTED = {"wrist": YELLOW, "overhead": CYAN, "front": MAGENTA}
 
 
-def pictures(colours):
+def images(colours):
     return {view: np.full((HEIGHT, WIDTH, 3), colours[view], np.uint8) for view in CAMERAS}
 
 
 def canvas(colours):
-    views = pictures(colours)
+    views = images(colours)
     top = np.hstack([views["wrist"], views["wrist"]])
     return np.vstack([top, np.hstack([views["overhead"], views["front"]])])
 
@@ -35,7 +35,7 @@ def filmed(path, count, predicted_from):
     """Film `count` frames and return the GIF's. Frame i has a white bar that is i + 1 wide."""
     film = DemoGif("wave", RATE)
     for index in range(count):
-        cameras = pictures(SEEN)
+        cameras = images(SEEN)
         cameras["front"][10:20, 10 : 11 + index] = 255
         film.add(time_of(index), cameras)
     if predicted_from is not None:
@@ -45,8 +45,8 @@ def filmed(path, count, predicted_from):
         return [np.array(frame.convert("RGB")) for frame in ImageSequence.Iterator(gif)]
 
 
-def has_colour(picture, colour):
-    return abs(picture.astype(int) - colour).max(axis=-1) < 20
+def has_colour(image, colour):
+    return abs(image.astype(int) - colour).max(axis=-1) < 20
 
 
 def view_of(frame, colour):
@@ -59,13 +59,13 @@ def index_of(frame):
     return (view_of(frame, SEEN["front"])[15].min(axis=-1) > 220).sum() - 1
 
 
-def shows_text(picture, text):
-    """Whether the picture has this text in white, in OpenCV's plain font at the labels' size."""
+def shows_text(image, text):
+    """Whether the image has this text in white, in OpenCV's plain font at the labels' size."""
     font = cv2.FONT_HERSHEY_SIMPLEX
     (width, height), below = cv2.getTextSize(text, font, 0.4, 1)
     lettering = np.zeros((height + below, width), np.uint8)
     cv2.putText(lettering, text, (0, height), font, 0.4, 255, 1, cv2.LINE_AA)
-    whiteness = picture.min(axis=-1)
+    whiteness = image.min(axis=-1)
     return cv2.matchTemplate(whiteness, lettering, cv2.TM_CCOEFF_NORMED).max() > 0.9
 
 
@@ -75,8 +75,8 @@ def test_each_view_carries_its_own_name_in_every_frame(colours, label, tmp_path)
     assert len(frames) == 3
     for frame in frames:
         for view, colour in colours.items():
-            picture = view_of(frame, colour)
-            assert [name for name in CAMERAS if shows_text(picture, label.format(name))] == [view]
+            image = view_of(frame, colour)
+            assert [name for name in CAMERAS if shows_text(image, label.format(name))] == [view]
 
 
 def test_it_starts_at_the_first_frame_that_has_a_prediction(tmp_path):

@@ -80,7 +80,7 @@ def scaled(*factors):
 
 
 PLANTED = {
-    "no picture came.*wrist_cam": (WRIST, lambda _, m, i: ("wrist_cam", m)),
+    "no image came.*wrist_cam": (WRIST, lambda _, m, i: ("wrist_cam", m)),
     "rate is 1.7 Hz; raise it to 5": (WRIST, lambda t, m, i: i % 3 == 0 and (t, m)),
     "depth image": (
         WRIST,

@@ -105,22 +105,22 @@ def test_mistakes_in_the_profile_hide_no_other_finding(tmp_path, capsys):
     arm = {"joints": SWAPPED, "limits": LIMITS | {"jerk": "TODO"}}
     robot = {"cameras": [WRIST]}
     found = faults(examine(tmp_path, capsys, arm=arm, robot=robot, prompt="TODO"))
-    expected = ["prompt: replace TODO", "jerk: replace TODO", "no picture came", "another order"]
+    expected = ["prompt: replace TODO", "jerk: replace TODO", "no image came", "another order"]
     assert [words for words in expected if not any(words in fault for fault in found)] == []
 
 
 @pytest.mark.parametrize(
     ("with_raw", "finding"),
-    [(False, "FAULT .*its picture is grey"), (True, f"note .*so {WRIST} is used")],
+    [(False, "FAULT .*its image is grey"), (True, f"note .*so {WRIST} is used")],
 )
-def test_a_colour_cameras_grey_picture_is_reported(with_raw, finding, tmp_path, capsys):
+def test_a_colour_cameras_grey_image_is_reported(with_raw, finding, tmp_path, capsys):
     more = []
     for step in range(16):
         stamp = START + step * 66_666_666
-        picture = np.random.default_rng(step).integers(0, 256, (60, 108, 3), np.uint8)
-        grey = cv2.imencode(".jpg", picture[..., 0])[1].ravel()
+        pixels = np.random.default_rng(step).integers(0, 256, (60, 108, 3), np.uint8)
+        grey = cv2.imencode(".jpg", pixels[..., 0])[1].ravel()
         more.append((f"{WRIST}/compressed", compressed(stamp, grey, "rgb8; jpeg compressed mono8")))
-        more += [(WRIST, image(stamp, picture))] * with_raw
+        more += [(WRIST, image(stamp, pixels))] * with_raw
     said = examine(tmp_path, capsys, robot={"cameras": ["camera/base/image_raw"], "more": more})
     assert re.search(finding, said)
     assert len(faults(said)) == (not with_raw)

@@ -21,7 +21,7 @@ FORMATS = ROOT / "test" / "formats"
 
 
 def teleoperated(rows=45, shift=0):
-    """At row n joint 1 is at n / 100, is told to go 0.1 further, and each picture has the grey 4n.
+    """At row n joint 1 is at n / 100, is told to go 0.1 further, and each image has the grey 4n.
 
     The gripper is told to close at row 20, and only then.
     """
@@ -34,9 +34,9 @@ def teleoperated(rows=45, shift=0):
         messages.append(("joint_commands", joint_state(stamped, ARM, arm + 0.1), now))
         if row == 20:
             messages.append(("joint_commands", joint_state(stamped, [KNUCKLE], [0.7929]), now))
-        picture = np.full((18, 32, 3), 4 * row, np.uint8)
+        pixels = np.full((18, 32, 3), 4 * row, np.uint8)
         late = now + (SECOND // 5 if shift else 0)
-        messages += [(topic, image(stamped, picture), late) for topic in TOPICS]
+        messages += [(topic, image(stamped, pixels), late) for topic in TOPICS]
     return messages
 
 
@@ -59,7 +59,7 @@ class Exported:
     def meta(self, name):
         return json.loads((self.path / "meta" / f"{name}.json").read_text())
 
-    def pictures(self, view, episode=0):
+    def images(self, view, episode=0):
         path = sorted(self.path.glob(f"videos/*/observation.images.{view}/*"))[episode]
         with av.open(str(path)) as video:
             return np.array([frame.to_ndarray(format="rgb24") for frame in video.decode()])
@@ -70,7 +70,7 @@ class Exported:
 
 
 @pytest.mark.parametrize("shift", [0, -(10**6) * SECOND], ids=["own clock", "foreign clock"])
-def test_each_row_has_its_own_state_command_and_picture_in_the_models_units(tmp_path, shift):
+def test_each_row_has_its_own_state_command_and_image_in_the_models_units(tmp_path, shift):
     exported = Exported.of(tmp_path, teleoperated(shift=shift))
     (episode,) = exported.episodes
     state, action = (np.array(episode[column]) for column in ("observation.state", "action"))
@@ -78,7 +78,7 @@ def test_each_row_has_its_own_state_command_and_picture_in_the_models_units(tmp_
     assert_close(action[:, :7], state[:, :7] + 0.1, 1e-5)
     assert_close(state[:, 7], np.full(45, 0.2 / 0.7929), 1e-6)
     assert_close(action[:, 7], [0.2 / 0.7929] * 20 + [1] * 25, 1e-6)
-    assert_close(exported.pictures(CAMERAS[2]).mean(axis=(1, 2, 3)), 4 * np.arange(45), 1.9)
+    assert_close(exported.images(CAMERAS[2]).mean(axis=(1, 2, 3)), 4 * np.arange(45), 1.9)
     assert set(episode["annotation.task"]) == {"pick up the cup"}
     modality = exported.meta("modality")
     assert [(k, v["start"], v["end"]) for k, v in modality["action"].items()] == [
@@ -101,14 +101,14 @@ def test_a_gap_cuts_the_episode_and_is_reported(tmp_path, topic, capsys):
     assert exported.meta("info")["total_frames"] == exported.episodes[1]["index"][-1] + 1
 
 
-def test_a_short_gap_a_corrupt_picture_and_a_pause_in_the_commands_are_reported(tmp_path):
+def test_a_short_gap_a_corrupt_image_and_a_pause_in_the_commands_are_reported(tmp_path):
     messages = without(teleoperated(), TOPICS[0], range(10, 15))
     messages = without(messages, "joint_commands", range(25, 40))
     broken = next(entry[1] for entry in messages[100:] if entry[0] == TOPICS[1])
     broken.data = broken.data[:9]
     exported = Exported.of(tmp_path, messages)
     assert f"{CAMERAS[0]}: from 0.0 s on, 5 of 45 rows repeat a sample" in exported.notices
-    assert f"{TOPICS[1]}: 1 pictures are left out" in exported.notices
+    assert f"{TOPICS[1]}: 1 images are left out" in exported.notices
     assert "no command came for up to 1.0 s" in exported.notices
     assert_close([row[0] for row in exported.episodes[0]["action"][24:40]], [0.34] * 16, 1e-5)
 
@@ -126,7 +126,7 @@ def test_each_instruction_is_an_episode_and_the_time_without_one_is_left_out(tmp
     assert [episode["task_index"][0] for episode in exported.episodes] == [0, 1]
 
 
-def test_pictures_are_turned_and_sized_as_the_model_would_see_them(tmp_path):
+def test_images_are_turned_and_sized_as_the_model_would_see_them(tmp_path):
     messages = teleoperated(4)
     for _, message, _ in (entry for entry in messages if entry[0] == TOPICS[2]):
         message.data[: len(message.data) // 2] = 250
@@ -134,8 +134,8 @@ def test_pictures_are_turned_and_sized_as_the_model_would_see_them(tmp_path):
     cameras = dict(zip(CAMERAS, [*TOPICS[:2], wrist], strict=True))
     (tmp_path / "robot.yaml").write_text(profile_text(cameras=cameras))
     exported = Exported.of(tmp_path, messages, "--size", "64x36", robot=tmp_path / "robot.yaml")
-    picture = exported.pictures(CAMERAS[2])[0]
-    assert (picture.shape, picture[:12].max() < 20, picture[24:].min() > 230) == (
+    image = exported.images(CAMERAS[2])[0]
+    assert (image.shape, image[:12].max() < 20, image[24:].min() > 230) == (
         (36, 64, 3),
         True,
         True,
@@ -161,7 +161,7 @@ def test_recordings_of_both_formats_go_into_one_data_set(tmp_path):
     origins = exported.meta("dreamzero_ros")["episodes"]
     assert [origin["verdict"] for origin in origins] == [None, "success", "failure"]
     for index, episode in enumerate(exported.episodes):
-        assert len(exported.pictures("wrist", index)) == len(episode["action"])
+        assert len(exported.images("wrist", index)) == len(episode["action"])
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def actions(session):
     return [chunk.absolute for chunk in CASE.run(session)]
 
 
-def test_replays_follow_new_text_of_any_length_new_pictures_and_other_sessions(tapes):
+def test_replays_follow_new_text_of_any_length_new_images_and_other_sessions(tapes):
     policy = taped_policy()
     with policy.session(Sampling(1, video=True)) as session:
         # The text grows, which moves it, and then shrinks.

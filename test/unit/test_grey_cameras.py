@@ -57,7 +57,7 @@ def faded(rgb, saturation):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_demos_pictures_are_grey_only_without_their_colour_in_every_form(form):
+def test_the_demos_images_are_grey_only_without_their_colour_in_every_form(form):
     for seed in range(3):
         scene = Scene.random(seed)
         for rgb in photograph(scene, scene.start).values():
@@ -69,7 +69,7 @@ def test_the_demos_pictures_are_grey_only_without_their_colour_in_every_form(for
 @pytest.mark.heavy
 @needs_shared
 @pytest.mark.parametrize("name", ["blue_block", "green_towel"])
-def test_real_pictures_are_in_colour_even_when_dull_and_grey_without_it(name):
+def test_real_images_are_in_colour_even_when_dull_and_grey_without_it(name):
     messages = [message for topic, message, _ in read(BAGS / name) if "camera" in topic]
     assert {is_grey(message) for message in messages} == {False}
     for rgb in map(images.decode, messages[::25]):
@@ -78,7 +78,7 @@ def test_real_pictures_are_in_colour_even_when_dull_and_grey_without_it(name):
             assert (is_grey(form(rgb)), is_grey(form(faded(rgb, 0.0)))) == (False, True)
 
 
-def test_one_small_block_in_a_grey_room_is_colour_and_a_blank_picture_tells_nothing():
+def test_one_small_block_in_a_grey_room_is_colour_and_a_blank_image_tells_nothing():
     room = faded(COLOUR, 0.0)
     room[60:64, 90:94] = (200, 30, 30)
     assert is_grey(image(0, room)) is False
@@ -96,13 +96,13 @@ class Robot:
         self.now = START
 
     def problems(self, wrist):
-        """The policy's problem after each of these pictures of the wrist's camera."""
+        """The policy's problem after each of these images of the wrist's camera."""
         found = []
-        for picture in wrist:
+        for pixels in wrist:
             self.now = now = self.now + SECOND // 10
             self.observer.add("joint_states", joint_state(now, [*ARM, KNUCKLE], [*HOME, 0]), now)
             for topic in TOPICS:
-                self.observer.add(topic, image(now, picture if topic == WRIST else COLOUR), now)
+                self.observer.add(topic, image(now, pixels if topic == WRIST else COLOUR), now)
             found.append(self.observer.report(now).problem)
         return found
 
@@ -110,10 +110,10 @@ class Robot:
 GREY_RGB = faded(COLOUR, 0.0)
 
 
-def test_a_grey_camera_is_a_problem_from_its_first_picture_until_it_has_colour():
+def test_a_grey_camera_is_a_problem_from_its_first_image_until_it_has_colour():
     robot = Robot()
     (problem,) = set(robot.problems([GREY_RGB] * 20))
-    assert problem.startswith(f"{WRIST}: its picture is grey")
+    assert problem.startswith(f"{WRIST}: its image is grey")
     assert f"{{topic: {WRIST}, grey: true}}" in problem
     assert robot.observer.poll(robot.now) is None
     assert robot.problems([COLOUR] * 11)[-1] == ""
@@ -173,12 +173,12 @@ def test_each_command_refuses_a_grey_camera_unless_the_profile_says_so(command, 
     for changes, status in (({}, 1), ({"cameras": SAYS_GREY}, 0)):
         robot.write_text(profile_text(check_cameras=False, collisions={"check": "off"}, **changes))
         assert main([command, *map(str, arguments), "--robot", str(robot)]) == status
-        assert ("its picture is grey" in "".join(capsys.readouterr())) == bool(status)
+        assert ("its image is grey" in "".join(capsys.readouterr())) == bool(status)
 
 
 def test_the_doctor_finds_a_camera_that_turns_grey(tmp_path, capsys):
     assert main(["doctor", "--bag", str(bag_with_a_grey_wrist(tmp_path, since=2))]) == 1
-    assert f"FAULT  {WRIST}/compressed: its picture is grey" in capsys.readouterr().out
+    assert f"FAULT  {WRIST}/compressed: its image is grey" in capsys.readouterr().out
 
 
 def test_init_shows_the_line_for_a_grey_camera_and_leaves_it_to_the_user(tmp_path, capsys):

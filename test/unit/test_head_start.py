@@ -20,7 +20,7 @@ FIRST, SECOND = CASE.observation(0), CASE.observation(1)
 
 @pytest.fixture
 def watched(monkeypatch):
-    """An engine after its first chunk, and the work that it does on pictures from then on."""
+    """An engine after its first chunk, and the work that it does on images from then on."""
     policy, work = load_policy(), []
     engine, stitch = LocalEngine(policy, CASE.sampling()), policy.stitcher.stitch
     engine.infer(FIRST, True)
@@ -103,8 +103,8 @@ def test_what_was_foreseen_for_one_instruction_does_not_reach_the_next(watched, 
     [("stop_and_go", 0.5, 3), ("stop_and_go", 4, 3), ("continuous", 0.5, 9)],
 )
 def test_an_armed_robots_request_finds_its_older_frames_decoded(mode, latency, most, monkeypatch):
-    pictures = (np.full((32, 48, 3), 4 * level, np.uint8) for level in range(61))
-    jpegs = [cv2.imencode(".jpg", picture)[1].tobytes() for picture in pictures]
+    greys = (np.full((32, 48, 3), 4 * level, np.uint8) for level in range(61))
+    jpegs = [cv2.imencode(".jpg", grey)[1].tobytes() for grey in greys]
     decoded, decode, decoder, late = [], images.decode, None, []
     monkeypatch.setattr(images, "decode", lambda m: decoded.append(m) or decode(m))
     for event in islice(events(mode, latency, jpegs), 150):

@@ -1,4 +1,4 @@
-"""Pictures as drivers send them."""
+"""Images as drivers send them."""
 
 from dataclasses import replace
 
@@ -138,12 +138,12 @@ def test_a_jpeg_may_be_padded_after_its_end():
         (compressed(0, encoded(np.zeros((4, 9000), np.uint8))), "9000×4"),
     ],
 )
-def test_a_bad_picture_is_refused_with_its_cause(message, words):
+def test_a_bad_image_is_refused_with_its_cause(message, words):
     with pytest.raises(InputError, match=words):
         decode(message)
 
 
-def test_a_larger_picture_is_averaged_down():
+def test_a_larger_image_is_averaged_down():
     assert_close(fit(cv2.resize(RGB, (128, 72), interpolation=cv2.INTER_NEAREST), (32, 18)), RGB, 0)
 
 

@@ -58,8 +58,8 @@ def started(model, mode, head_start):
 def run_until(rig, loop, condition):
     while not condition():
         assert rig.supervisor.armed, rig.report.reason
-        picture = image(rig.time + TICK, np.zeros((4, 4, 3), np.uint8))
-        loop.tick(dict.fromkeys(TOPICS, picture))
+        message = image(rig.time + TICK, np.zeros((4, 4, 3), np.uint8))
+        loop.tick(dict.fromkeys(TOPICS, message))
 
 
 def test_a_latency_is_the_wait_from_the_request_and_a_look_ahead_adds_at_most_its_step():

@@ -1,4 +1,4 @@
-"""The markers' geometry against poses worked out by hand, and pictures that give way."""
+"""The markers' geometry against poses worked out by hand, and images that give way."""
 
 import sys
 import threading

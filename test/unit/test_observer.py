@@ -17,7 +17,7 @@ from support.reference import CAMERAS, assert_close
 from support.rig import START, image, joint_state
 from support.robots import ARM, DROID, HOME, KNUCKLE, TOPICS, compressed, encoded, profile
 
-PICTURE = np.full((18, 32, 3), 99, np.uint8)
+IMAGE = np.full((18, 32, 3), 99, np.uint8)
 TICK = SECOND // 50
 
 
@@ -39,7 +39,7 @@ class Robot:
         for _ in range(nanoseconds(seconds) // tick):
             self.now += tick
             stamp = self.now + self.skew
-            messages = {topic: image(stamp, PICTURE) for topic in TOPICS}
+            messages = {topic: image(stamp, IMAGE) for topic in TOPICS}
             messages["joint_states"] = joint_state(stamp, [*ARM, KNUCKLE], [*HOME, 0])
             for topic, message in messages.items():
                 heard = topic in self.observer.inputs.cameras or topic == "joint_states"
@@ -113,9 +113,9 @@ def test_the_history_stays_bounded_with_no_instruction():
 def test_only_the_frames_that_are_used_are_decoded(monkeypatch):
     sent = []
     decoded = []
-    monkeypatch.setattr(images, "decode", lambda message: decoded.append(message) or PICTURE)
+    monkeypatch.setattr(images, "decode", lambda message: decoded.append(message) or IMAGE)
     Robot().run(2, lambda _, message: sent.append(message) or message)
-    # The process has one thread for health checks, which may still hold another test's picture.
+    # The process has one thread for health checks, which may still hold another test's image.
     ours = {id(message) for message in sent}
     assert len([message for message in decoded if id(message) in ours]) == 3 * (1 + 9)
 
@@ -125,7 +125,7 @@ def nan(message):
 
 
 def frozen(message):
-    return replace(message, header=image(START, PICTURE).header)
+    return replace(message, header=image(START, IMAGE).header)
 
 
 def from_stamp(make):
@@ -147,7 +147,7 @@ FAULTS = {
     "short buffer": (TOPICS[0], lambda m: replace(m, data=m.data[:-1]), "wrong length"),
     "cut JPEG": (
         TOPICS[0],
-        from_stamp(lambda s: compressed(s, encoded(PICTURE, ".jpg")[:-9])),
+        from_stamp(lambda s: compressed(s, encoded(IMAGE, ".jpg")[:-9])),
         "corrupt",
     ),
 }
@@ -173,7 +173,7 @@ def test_an_input_that_never_came_is_never_guessed():
     assert robot.problem.startswith(f"{TOPICS[1]}: missing")
 
 
-def test_a_picture_that_fails_only_in_decoding_is_dropped():
+def test_an_image_that_fails_only_in_decoding_is_dropped():
     robot = Robot()
     broken = b"\xff\xd8\xff" + bytes(50) + b"\xff\xd9"
     assert robot.run(2, on(TOPICS[0], from_stamp(lambda stamp: compressed(stamp, broken)))) == []
@@ -203,7 +203,7 @@ def test_stamps_that_are_seconds_late_are_stale():
 @pytest.mark.parametrize("skew", [-(10**6), -100, 5, 10**6])
 def test_another_clock_is_shifted_onto_ours_and_that_is_said_once(skew):
     robot = Robot()
-    shift = from_stamp(lambda stamp: image(stamp + skew * SECOND, PICTURE))
+    shift = from_stamp(lambda stamp: image(stamp + skew * SECOND, IMAGE))
     assert_close(
         frame_times(robot.run(3.3, on(TOPICS[0], shift))[2]), np.linspace(1.6, 3.2, 9), 1e-9
     )
@@ -214,7 +214,7 @@ def test_another_clock_is_shifted_onto_ours_and_that_is_said_once(skew):
 
 def test_another_clock_may_drift():
     robot = Robot()
-    drift = from_stamp(lambda stamp: image(SECOND + round((stamp - START) * 1.0005), PICTURE))
+    drift = from_stamp(lambda stamp: image(SECOND + round((stamp - START) * 1.0005), IMAGE))
     calls = robot.run(600, on(TOPICS[0], drift), tick=SECOND // 5)
     assert calls[-1].sequence == len(calls) - 1
     assert abs(robot.observer.inputs.cameras[TOPICS[0]].stamps[-1] - robot.now) < 0.11 * SECOND
@@ -222,7 +222,7 @@ def test_another_clock_may_drift():
 
 def test_zero_stamps_fall_back_to_arrival_and_that_is_said_once():
     robot = Robot()
-    calls = robot.run(2, on(TOPICS[0], lambda _: image(0, PICTURE)))
+    calls = robot.run(2, on(TOPICS[0], lambda _: image(0, IMAGE)))
     assert_close(frame_times(calls[1]), np.linspace(0, 1.6, 9), 1e-9)
     assert robot.notices == [f"{TOPICS[0]} has zero stamps, so the time of arrival is used"]
 
@@ -267,7 +267,7 @@ def test_a_camera_on_both_its_topics_is_read_from_one():
     robot.run(0.1)
     assert robot.observer.inputs.wants(TOPICS[0], robot.now)
     assert not robot.observer.inputs.wants(f"{TOPICS[0]}/compressed", robot.now)
-    robot.run(1.2, on(TOPICS[0], from_stamp(lambda stamp: compressed(stamp, encoded(PICTURE)))))
+    robot.run(1.2, on(TOPICS[0], from_stamp(lambda stamp: compressed(stamp, encoded(IMAGE)))))
     assert robot.observer.inputs.wants(f"{TOPICS[0]}/compressed", robot.now)
     assert not robot.observer.inputs.wants(TOPICS[0], robot.now)
 

@@ -37,17 +37,17 @@ def test_an_unknown_tag_needs_its_prompt_and_then_gives_the_goldens(renamed, pol
 
 @pytest.mark.heavy
 def test_a_layout_places_the_views(renamed):
-    def picture(layout):
+    def image(layout):
         own = Policy.from_pretrained(renamed, "cpu", prompt="{instruction}", layout=layout)
-        return own.session(Sampling(1)).step(CASE.observation(0)).picture
+        return own.session(Sampling(1)).step(CASE.observation(0)).canvas
 
-    usual, row = picture(None), picture([[RIGHT, "black", LEFT, WRIST]])
+    usual, row = image(None), image([[RIGHT, "black", LEFT, WRIST]])
     (left, wrist), (right, black) = (np.hsplit(half, 2) for half in np.vsplit(usual, 2))
     assert_close(row, np.hstack([right, black, left, wrist]), 0)
     assert not black.any()
     for layout in ([[LEFT, RIGHT]], [[LEFT, RIGHT], [WRIST]]):
         with pytest.raises(DreamZeroError, match="rows are equally long and hold"):
-            picture(layout)
+            image(layout)
 
 
 @pytest.mark.heavy

@@ -52,7 +52,7 @@ def test_a_recording_of_format_1_without_chunks_is_read_up_to_a_cut(tmp_path):
         assert len(list(bag.messages({recording.OBSERVATION: recording.TEXT}))) == 1
 
 
-def test_a_recordings_pictures_are_not_turned_again(tmp_path, capsys):
+def test_a_recordings_images_are_not_turned_again(tmp_path, capsys):
     turned = {"topic": "camera/wrist/image_raw", "rotate": 180}
     cameras = load_profile("demo").cameras | {"wrist": turned}
     (tmp_path / "robot.yaml").write_text(profile_text("demo", cameras=cameras))

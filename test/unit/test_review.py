@@ -69,7 +69,7 @@ def test_a_recording_of_format_2_holds_each_trials_whole_story():
         assert (fault.text, fault.time) == (FAULT, pytest.approx(second.end, abs=0.2))
         assert story.reels["wrist"].times[-1] > second.end + 1
         chunk = first.chunks[0]
-        assert (len(chunk.pictures), chunk.executed_rows().tolist()) == (8, list(range(23)))
+        assert (len(chunk.images), chunk.executed_rows().tolist()) == (8, list(range(23)))
         # The model's targets, the commands and the arm agree at the times that the rows are given.
         rows = np.arange(8, 20)
         for curves in (story.setpoints, story.measured):
@@ -166,7 +166,7 @@ def test_latents_decode_to_the_video_that_the_model_predicted(by_hand):
     with open_story(RECORDING) as story, by_hand("demo", "latents") as made:
         made.instruct(demo.INSTRUCTION)
         for index in range(6):  # The fifth restarts.
-            images = {view: reel.picture(index)[None] for view, reel in story.reels.items()}
+            images = {view: reel.image(index)[None] for view, reel in story.reels.items()}
             observation = Observation(images, {"joint_position": np.zeros(3)}, demo.INSTRUCTION)
             made.call(observation, engine.infer(observation, index == 0), engine.video_latents())
             expected.append(engine.video_decoder()())
@@ -174,7 +174,7 @@ def test_latents_decode_to_the_video_that_the_model_predicted(by_hand):
         (trial,) = story.trials
         assert not Screen(story, trial.chunks).has_predictions
         decode_latents(story, ModelOptions(checkpoint=demo.CHECKPOINT, device="cpu"))
-        decoded = [list(map(story.spool.picture, chunk.pictures)) for chunk in trial.chunks]
+        decoded = [list(map(story.spool.image, chunk.images)) for chunk in trial.chunks]
     errors = abs(np.array(decoded, float) - expected).mean(axis=(1, 2, 3, 4))
     assert errors.max() < 4  # JPEG's own.
 

@@ -18,7 +18,7 @@ SETTINGS = [
     Sampling(2, video_final_noise=0.8),
     Sampling(2, seed=5, video=True),
     Sampling(sigmas=[0.95, 0.6, 0.2], guidance=2),
-    Sampling(2, negative_prompt="a blurred picture"),
+    Sampling(2, negative_prompt="a blurred image"),
     Sampling("dynamic", guidance=1),
     Sampling(1, video=True),
 ]
@@ -60,7 +60,7 @@ def test_eight_interleaved_sessions_equal_their_solo_runs(policy):
     while any(len(done) < len(asked) for done, asked in zip(chunks, calls, strict=True)):
         for n, session in enumerate(sessions):
             if n not in futures and len(chunks[n]) < len(calls[n]) and generator.random() < 0.6:
-                wrong = len(chunks[n]) == 1 and n in doomed  # Its pictures must leave no trace.
+                wrong = len(chunks[n]) == 1 and n in doomed  # Its images must leave no trace.
                 job = session.job(calls[n][0 if wrong else len(chunks[n])])
                 futures[n] = scheduler.submit(job, generator.random())
         scheduler.step()

@@ -200,7 +200,7 @@ def test_health_recovers_while_all_slots_are_taken_and_the_history_stays(
     assert_close(client.call(message(CALLS[1]))["actions"], GOLDEN[1], 1e-4)
 
 
-def test_the_grey_pictures_are_encoded_between_requests_and_in_the_warm_ups_thread():
+def test_the_grey_images_are_encoded_between_requests_and_in_the_warm_ups_thread():
     policy, threads = load_policy(), []
     encoder, server = policy.networks.vae.autoencoder.encoder, Server(policy, Sampling(1))
     encoder.register_forward_hook(lambda *_: threads.append(threading.current_thread()))

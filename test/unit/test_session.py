@@ -76,8 +76,8 @@ def test_video_is_decoded_for_one_chunk_or_the_whole_rollout(policy):
     assert_close(last, whole[-8:], 0)
 
 
-def with_view(picture):
-    return replace(FIRST, images=FIRST.images | {CAMERAS[1]: picture})
+def with_view(image):
+    return replace(FIRST, images=FIRST.images | {CAMERAS[1]: image})
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_the_head_is_top_left_the_hands_are_beside_and_below_it(robot, policies)
     head, left, right = colours
     cells = np.array([[head, right], [left, (0, 0, 0)]])
     expected = cells.repeat(VIEW_SIZE[0], axis=0).repeat(VIEW_SIZE[1], axis=1)
-    assert_close(first_chunk(policies[robot.tag], observation).picture, expected, 1)
+    assert_close(first_chunk(policies[robot.tag], observation).canvas, expected, 1)
 
 
 @for_both_robots

@@ -119,7 +119,7 @@ def diffusers_vae(checkpoint):
 
 
 def test_each_view_is_resized_before_it_is_cropped(chunks):
-    assert_close(chunks[1].picture, canvas_of(drawn_observation(DROID, 1)), 1)
+    assert_close(chunks[1].canvas, canvas_of(drawn_observation(DROID, 1)), 1)
 
 
 def test_latents_have_48_channels_and_a_16th_of_the_shrunk_canvas(chunks):
@@ -131,7 +131,7 @@ def test_the_video_is_what_diffusers_makes_of_the_first_frame_and_the_latents(ch
     session = policy.session(SAMPLING)
     chunk = session.step(drawn_observation(DROID, 0))
     vae = diffusers_vae(checkpoint)
-    canvas = torch.tensor(chunk.picture).permute(2, 0, 1)[None] / 127.5 - 1
+    canvas = torch.tensor(chunk.canvas).permute(2, 0, 1)[None] / 127.5 - 1
     shrunk = F.interpolate(canvas, VIEW_SIZE, mode="bilinear")
     first = vae.encode(shrunk[:, :, None]).latent_dist.mean
     statistics = json.loads((files("dreamzero_ros.model") / "latent_statistics.json").read_text())

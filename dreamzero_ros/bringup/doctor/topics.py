@@ -60,9 +60,7 @@ def _check_cameras(survey: Survey, embodiment: Embodiment | None) -> Iterator[Fi
             yield from _or_ok(name, survey.cameras[name], findings)
         if not heard:
             others = listing(name for name, kind in survey.types.items() if kind.endswith("Image"))
-            text = (
-                f"no picture came; start the driver, or name one of these in the profile: {others}"
-            )
+            text = f"no image came; start the driver, or name one of these in the profile: {others}"
             yield Finding("fault", topic, text)
 
 
@@ -100,7 +98,7 @@ def _check_camera(
         yield Finding("fault", topic, track.problem)
     if topic in survey.best_effort and track.raw_bytes > _SHARED_MEMORY_BYTES:
         fix = "publish reliably, or use config/fastdds_large_images.xml (docs/install.md)"
-        yield Finding("note", topic, f"it is best-effort, which loses large pictures; {fix}")
+        yield Finding("note", topic, f"it is best-effort, which loses large images; {fix}")
     size = embodiment.resolutions.get(view) if embodiment else None
     if size and track.size:
         seen = profile.orientation(view).size_of(track.size)
@@ -118,7 +116,7 @@ def _check_colour(survey: Survey, topic: str, twins: list[str]) -> Iterator[Find
     if not tracks[topic].colour.was_grey:
         return
     if coloured := [n for n in twins if tracks[n].size and not tracks[n].colour.was_grey]:
-        yield Finding("note", topic, f"its picture is grey, so {coloured[0]} is used")
+        yield Finding("note", topic, f"its image is grey, so {coloured[0]} is used")
     else:
         yield Finding("fault", topic, why_grey(topic))
 

@@ -69,7 +69,7 @@ def _cameras(inventory: Inventory) -> dict[str, Track]:
     """The usable topics as a profile names them, with only the best one of each camera."""
     usable = {topic: track for topic, track in inventory.cameras.items() if track.size}
     best: dict[tuple[str, ...], tuple[str, Track]] = {}
-    # Colour is preferred, then a picture that is not rectified, which is what most record.
+    # Colour is preferred, then an image that is not rectified, which is what most record.
     for topic in sorted(usable, key=lambda t: (usable[t].colour.grey, "rect" in t, t)):
         name = inventory.relative(topic).removesuffix("/compressed")
         camera = tuple(word for word in _telling_words(name) if word not in ("mono", "compressed"))

@@ -11,7 +11,7 @@ from dreamzero_ros.data.survey import Track
 from dreamzero_ros.robot.actions import words_of
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.time import SECOND
-from dreamzero_ros.sensing.topics import JOINT_STATE, JOINT_TRAJECTORY, PICTURES, TEXT
+from dreamzero_ros.sensing.topics import IMAGES, JOINT_STATE, JOINT_TRAJECTORY, TEXT
 
 TRAJECTORY_SUFFIX = "/joint_trajectory"
 
@@ -81,7 +81,7 @@ class Inventory:
         worth = {}
         for topic, kind in topics.items():
             words = set(words_of(self.relative(topic)))
-            camera = kind in PICTURES and words.isdisjoint(_NOT_COLOUR | {"dreamzero"})
+            camera = kind in IMAGES and words.isdisjoint(_NOT_COLOUR | {"dreamzero"})
             joints = kind == JOINT_STATE and words.isdisjoint(_NOT_SENSORS | _NOT_OURS)
             urdf = kind == TEXT and topic.endswith("/robot_description")
             if self.covers(topic) and (camera or joints or urdf):
@@ -97,7 +97,7 @@ class Inventory:
         elif topic not in self.cameras:
             track = self.cameras[topic] = Track()
             try:
-                track.add_picture(message)
+                track.add_image(message)
             except InputError as error:
                 track.refuse(str(error))
 

@@ -29,7 +29,7 @@ _ROUNDING = 1e-6
 _TASK_WORDS = {"task", "language", "instruction"}
 
 _Camera = Callable[[int], np.ndarray]
-"""Gives a row's picture. The rows that it is asked for never go back."""
+"""Gives a row's image. The rows that it is asked for never go back."""
 
 
 class DataSetEpisode:
@@ -158,9 +158,9 @@ class DataSetEpisode:
         if self.data_set.info.features[name].dtype == "video":
             video = Video(self.data_set.clip(self._index, name), self._fps, stack)
             times = self._values(table, Span("timestamp", 0, 1))[:, 0]
-            return lambda row: video.picture(times[row])
+            return lambda row: video.image(times[row])
 
-        def picture(row: int) -> np.ndarray:
+        def image(row: int) -> np.ndarray:
             entry = table[name][row].as_py() if name in table.column_names else None
             data = entry.get("bytes") if isinstance(entry, dict) else None
             try:
@@ -168,16 +168,16 @@ class DataSetEpisode:
             except InputError as error:
                 raise InputError(f"{self.name}, {name}, row {row}: {error}") from error
 
-        return picture
+        return image
 
 
 def _video(
     view: str, camera: _Camera | None, rows: Sequence[int], size: tuple[int, int], notify: Notify
 ) -> np.ndarray:
-    """Return these rows' pictures at the size of training. A view without a camera is black."""
+    """Return these rows' images at the size of training. A view without a camera is black."""
     video = np.zeros((len(rows), size[1], size[0], 3), np.uint8)
-    for index, picture in enumerate(map(camera, rows) if camera else ()):
-        if not same_aspect(picture.shape[1::-1], size):
+    for index, image in enumerate(map(camera, rows) if camera else ()):
+        if not same_aspect(image.shape[1::-1], size):
             notify(f"{view} has another aspect ratio than in training, so it is cropped")
-        video[index] = fit(picture, size)
+        video[index] = fit(image, size)
     return video

@@ -8,7 +8,7 @@ import numpy as np
 
 from dreamzero_ros.data.lerobot.data_set import Clip, check_downloaded
 from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.observation import MAX_PICTURE_SIDE
+from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
 
 # FFmpeg would otherwise follow a playlist that is disguised as a video.
 _CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
@@ -27,13 +27,13 @@ class Video:
             file = stack.enter_context(clip.path.open("rb"))
             container = stack.enter_context(av.open(file, "r", container_options=_CONTAINERS))
             stream = container.streams.video[0]
-            if max(stream.width, stream.height) > MAX_PICTURE_SIDE:
-                raise ValueError(f"a picture may have {MAX_PICTURE_SIDE} pixels a side")
+            if max(stream.width, stream.height) > MAX_IMAGE_SIDE:
+                raise ValueError(f"an image may have {MAX_IMAGE_SIDE} pixels a side")
             if clip.start:
                 container.seek(round(clip.start * av.time_base))  # To the key frame before it.
             self._frames = container.decode(stream)
 
-    def picture(self, seconds: float) -> np.ndarray:
+    def image(self, seconds: float) -> np.ndarray:
         """Return the frame at this time of the episode, as uint8 RGB."""
         time = self._clip.start + seconds
         with self._errors():

@@ -36,7 +36,7 @@ _VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_ind
 # Training reads single frames, so key frames are close together.
 _H264 = {"crf": "16", "g": "8", "bf": "0", "preset": "fast"}
 _SAMPLED_ROWS = 16
-"""A picture's statistics come from a grid with about so many rows."""
+"""An image's statistics come from a grid with about so many rows."""
 
 _Groups = Mapping[str, Mapping[str, Joint]]
 
@@ -69,10 +69,10 @@ class DataSetWriter:
         statistics = {
             name: _summary(values.reshape(length, -1)) for name, values in columns.items()
         }
-        for view, pictures in take.pictures.items():
+        for view, images in take.images.items():
             pixels: list[np.ndarray] = []
             path = self._path(_VIDEO_PATH, index, video_key=_camera_key(view))
-            fitted = self._fitted(view, pictures, pixels, notify)
+            fitted = self._fitted(view, images, pixels, notify)
             write_video(str(path), "mp4", "libx264", _H264, take.profile.control_rate, fitted)
             colours = np.concatenate(pixels)[..., None, None] / 255
             statistics[_camera_key(view)] = _summary(colours) | {"count": [length]}
@@ -112,15 +112,15 @@ class DataSetWriter:
         }
 
     def _fitted(
-        self, view: str, pictures: Iterable[np.ndarray], pixels: list[np.ndarray], notify: Notify
+        self, view: str, images: Iterable[np.ndarray], pixels: list[np.ndarray], notify: Notify
     ) -> Iterator[np.ndarray]:
-        """Bring pictures to their view's size, and add some colours of each to `pixels`."""
-        for picture in pictures:
-            own = picture.shape[1], picture.shape[0]
+        """Bring images to their view's size, and add some colours of each to `pixels`."""
+        for image in images:
+            own = image.shape[1], image.shape[0]
             size = self._sizes.setdefault(view, self._size or even(own))
             if not same_aspect(own, size):
                 notify(f"{view} is {own[0]}×{own[1]}, and is cropped to fit {size[0]}×{size[1]}")
-            fitted = fit(picture, size)
+            fitted = fit(image, size)
             stride = max(1, size[1] // _SAMPLED_ROWS)
             pixels.append(fitted[::stride, ::stride].reshape(-1, 3).copy())
             yield fitted

@@ -18,7 +18,7 @@ from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.colour import SAMPLE_PERIOD, ColourCheck, why_grey
-from dreamzero_ros.sensing.topics import INSTRUCTION, PICTURES, TEXT
+from dreamzero_ros.sensing.topics import IMAGES, INSTRUCTION, TEXT
 
 
 def takes_of_bag(
@@ -65,14 +65,14 @@ def _reels(playback: Playback, profile: Profile, notify: Notify) -> dict[str, Re
             raise InputError(f"{twins[0]}: {why_grey(camera)}")
         reels[view] = reel = BagReel(playback, profile, view, topic)
         if reel.dropped:
-            notify(f"{topic}: {len(reel.dropped)} pictures are left out ({reel.dropped[0]})")
+            notify(f"{topic}: {len(reel.dropped)} images are left out ({reel.dropped[0]})")
     return reels
 
 
 def _was_grey(bag: Bag, topic: str) -> bool:
     colour = ColourCheck()
     kind = bag.kind(topic)
-    for _, message, time in bag.messages({topic: kind} if kind in PICTURES else {}, SAMPLE_PERIOD):
+    for _, message, time in bag.messages({topic: kind} if kind in IMAGES else {}, SAMPLE_PERIOD):
         with suppress(InputError):  # The reel counts what is malformed.
             images.check(message)
             colour.add(message, time)

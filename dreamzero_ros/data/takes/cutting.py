@@ -1,4 +1,4 @@
-"""Giving each row its joint state and pictures, and cutting wherever an input has a gap."""
+"""Giving each row its joint state and images, and cutting wherever an input has a gap."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -31,8 +31,8 @@ class Take:
     """The second of its source at which it begins."""
     positions: Series
     actions: Series
-    pictures: Mapping[str, Iterator[np.ndarray]]
-    """Each view's picture for every row. Use them up before asking for the next take."""
+    images: Mapping[str, Iterator[np.ndarray]]
+    """Each view's image for every row. Use them up before asking for the next take."""
     verdict: str = ""
 
 
@@ -71,7 +71,7 @@ class Cutter:
                 start=float(own[0]),
                 positions=positions,
                 actions={name: values[start:end] for name, values in actions.items()},
-                pictures={view: self._pictures(view, own) for view in self.reels},
+                images={view: self._images(view, own) for view in self.reels},
                 verdict=verdict,
             )
 
@@ -96,11 +96,11 @@ class Cutter:
         self._tell_repeats("the joint states", stamps, indices, times)
         return positions[indices]
 
-    def _pictures(self, view: str, times: np.ndarray) -> Iterator[np.ndarray]:
+    def _images(self, view: str, times: np.ndarray) -> Iterator[np.ndarray]:
         reel = self.reels[view]
         indices = nearest(reel.times, times)
         self._tell_repeats(view, np.array(reel.times), indices, times)
-        return map(reel.picture, indices.tolist())
+        return map(reel.image, indices.tolist())
 
     def _tell_repeats(
         self, name: str, stamps: np.ndarray, indices: np.ndarray, times: np.ndarray

@@ -31,7 +31,7 @@ class _Listed(NamedTuple):
     title: str
     trial: RecordedTrial
     faults: list[str]
-    last_picture: str
+    last_image: str
     parts: list[_Leaf]
 
 
@@ -64,7 +64,7 @@ class Book:
             title = f"Trial {trial.notice.trial}" if trial.notice else f"Task {number}"
             parts = [self._place(*part) for part in sections.parts(f"t{number}", title)]
             faults = [mark.text for mark in sections.marks if mark.kind == "fault"]
-            self.entries.append(_Listed(title, trial, faults, sections.last_picture(), parts))
+            self.entries.append(_Listed(title, trial, faults, sections.last_image(), parts))
             shown.update(sections.marks)
             yield trial
         self.notices += [

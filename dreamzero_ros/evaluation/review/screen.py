@@ -20,7 +20,7 @@ _CELL = (320, 200)
 """The width and height into which each camera is fitted."""
 _BACKGROUND = 24
 _STALE_AFTER = 1.0
-"""A picture that is more seconds old is dimmed and says so, or a dead camera would look still."""
+"""An image that is more seconds old is dimmed and says so, or a dead camera would look still."""
 _RATES = (5, 15)
 """The least and the most frames a second."""
 # VP8 needs no licence, so a browser does not depend on the system for it, as it may for H.264.
@@ -28,7 +28,7 @@ _VP8 = {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "700k", "g": 
 
 
 class Screen:
-    """Composes a trial's pictures for any moment."""
+    """Composes a trial's images for any moment."""
 
     def __init__(self, story: Story, chunks: Sequence[RecordedChunk]) -> None:
         self._story = story
@@ -45,7 +45,7 @@ class Screen:
         return bool(self._predictions)
 
     def cameras(self, time: float) -> np.ndarray:
-        """The newest picture of each camera at this time, in a grid."""
+        """The newest image of each camera at this time, in a grid."""
         cells = [self._cell(reel, time) for reel in self._story.reels.values()]
         cells += [_blank(_CELL)] * (self._columns * self._rows - len(cells))
         starts = range(0, len(cells), self._columns)
@@ -70,29 +70,29 @@ class Screen:
     def _cell(self, reel: SpooledReel, time: float) -> np.ndarray:
         index = bisect(reel.times, time) - 1
         if index < 0:
-            return _captioned(_blank(_CELL), "no picture")
-        picture = self._camera(reel, index)
+            return _captioned(_blank(_CELL), "no image")
+        image = self._camera(reel, index)
         age = time - reel.times[index]
-        return _captioned(picture // 2, f"{age:.0f} s old") if age > _STALE_AFTER else picture
+        return _captioned(image // 2, f"{age:.0f} s old") if age > _STALE_AFTER else image
 
     def _fitted_camera(self, reel: SpooledReel, index: int) -> np.ndarray:
-        return _letterboxed(lambda: reel.picture(index), _CELL)
+        return _letterboxed(lambda: reel.image(index), _CELL)
 
     def _fitted_prediction(self, index: int) -> np.ndarray:
         key = self._predictions[index][1] if index >= 0 else None
         if key is None:
             return _captioned(_blank(self._size), "no prediction")
-        return _letterboxed(lambda: self._story.spool.picture(key), self._size)
+        return _letterboxed(lambda: self._story.spool.image(key), self._size)
 
 
 def _schedule(chunks: Sequence[RecordedChunk]) -> list[tuple[float, int | None]]:
-    """From when each predicted picture is shown: as the arm nears the row that it predicts."""
-    if not any(chunk.pictures for chunk in chunks):
+    """From when each predicted image is shown: as the arm nears the row that it predicts."""
+    if not any(chunk.images for chunk in chunks):
         return []
     schedule: list[tuple[float, int | None]] = []
     for chunk in chunks:
-        keys: Sequence[int | None] = chunk.pictures or [None]
-        rows = (np.arange(len(keys)) + 0.5) * chunk.rows / len(keys) if chunk.pictures else [0.0]
+        keys: Sequence[int | None] = chunk.images or [None]
+        rows = (np.arange(len(keys)) + 0.5) * chunk.rows / len(keys) if chunk.images else [0.0]
         times = chunk.times_of(np.array(rows)).tolist()
         while schedule and schedule[-1][0] >= times[0]:  # This chunk took over before that.
             schedule.pop()
@@ -103,19 +103,19 @@ def _schedule(chunks: Sequence[RecordedChunk]) -> list[tuple[float, int | None]]
 def _letterboxed(decode: Callable[[], np.ndarray], size: tuple[int, int]) -> np.ndarray:
     cell = _blank(size)
     with suppress(InputError):
-        picture = decode()
-        scale = min(size[0] / picture.shape[1], size[1] / picture.shape[0])
-        width, height = (max(1, round(scale * side)) for side in picture.shape[1::-1])
+        image = decode()
+        scale = min(size[0] / image.shape[1], size[1] / image.shape[0])
+        width, height = (max(1, round(scale * side)) for side in image.shape[1::-1])
         left, top = (size[0] - width) // 2, (size[1] - height) // 2
-        cell[top : top + height, left : left + width] = cv2.resize(picture, (width, height))
+        cell[top : top + height, left : left + width] = cv2.resize(image, (width, height))
         return cell
-    return _captioned(cell, "damaged picture")
+    return _captioned(cell, "damaged image")
 
 
 def _blank(size: tuple[int, int]) -> np.ndarray:
     return np.full((size[1], size[0], 3), _BACKGROUND, np.uint8)
 
 
-def _captioned(picture: np.ndarray, text: str) -> np.ndarray:
+def _captioned(image: np.ndarray, text: str) -> np.ndarray:
     font = cv2.FONT_HERSHEY_SIMPLEX
-    return cv2.putText(picture, text, (10, 28), font, 0.7, (255, 255, 255), 1, cv2.LINE_AA)
+    return cv2.putText(image, text, (10, 28), font, 0.7, (255, 255, 255), 1, cv2.LINE_AA)

@@ -44,9 +44,9 @@ class TrialSections:
         self._end = max(story.aftermath_end(trial), trial.start + 0.1)
         self.marks = [mark for mark in story.marks if trial.start <= mark.time <= self._end]
 
-    def last_picture(self) -> str:
+    def last_image(self) -> str:
         """The cameras at the end, as a data URL."""
-        time = self._last_picture_time(self._end)
+        time = self._last_image_time(self._end)
         return jpeg_url(at_width(self._screen.cameras(time), _THUMBNAIL_WIDTH))
 
     def parts(self, anchor: str, title: str) -> Iterator[tuple[str, str]]:
@@ -77,7 +77,7 @@ class TrialSections:
             facts=_facts(self._trial),
             start=round(start - origin, 3),
             end=round(end - origin, 3),
-            last_picture_time=round(self._last_picture_time(end) - origin, 3),
+            last_image_time=round(self._last_image_time(end) - origin, 3),
             views=list(self._story.reels),
             predicted=self._screen.has_predictions,
             video=data_url("video/webm", self._screen.video(start, end)),
@@ -87,7 +87,7 @@ class TrialSections:
             plot=plots.plot(panels, (start - origin, end - origin), moments),
         )
 
-    def _last_picture_time(self, end: float) -> float:
+    def _last_image_time(self, end: float) -> float:
         times = (time for reel in self._story.reels.values() for time in reel.times if time <= end)
         return max(times, default=end)
 

@@ -109,7 +109,7 @@ class _Stocktaker:
                 self._stack.callback(subscription.close)
                 self._subscriptions[topic] = subscription
         for topic, subscription in self._subscriptions.items():
-            # One picture is enough, and all cameras at once might swamp the network.
+            # One image is enough, and all cameras at once might swamp the network.
             subscription.refresh(wanted=topic not in self.inventory.cameras)
         for topic, kind in graph.items():
             if kind not in _COMMAND_TOPICS or topic in self.candidates:

@@ -22,7 +22,6 @@ from dreamzero_ros.nodes.clients.calling import Caller, Heartbeat
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.lease import LEASE_SECONDS
 from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription
-from dreamzero_ros.nodes.policy.tasks import TIME_IS_UP
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.fingerprints import NodeSetUp
 from dreamzero_ros.schema.options import MOTION_SETTINGS, POLICY_SETTINGS
@@ -31,6 +30,7 @@ from dreamzero_ros.schema.reports import (
     APPLYING_SETTINGS,
     LEFT_CLOSED,
     RECORDING_ENDED,
+    TIME_IS_UP,
     MotionState,
 )
 from dreamzero_ros.schema.time import SECOND, stamp_of

@@ -108,10 +108,10 @@ def motion_from(message: MotionStatus) -> MotionReport:
     )
 
 
-def image_message(picture: np.ndarray, stamp: int) -> Image:
-    """Make an Image of an H×W×3 uint8 RGB picture."""
-    height, width = picture.shape[:2]
-    data = array("B", picture.tobytes())
+def image_message(image: np.ndarray, stamp: int) -> Image:
+    """Make an Image of an H×W×3 uint8 RGB image."""
+    height, width = image.shape[:2]
+    data = array("B", image.tobytes())
     message = Image(height=height, width=width, encoding="rgb8", step=3 * width, data=data)
     return stamped(message, stamp)
 

@@ -78,10 +78,10 @@ class Serializer:
         return name
 
 
-def picture_bytes(picture: np.ndarray, encoding: str, stamp: int, frame_id: str) -> bytes:
-    """A CompressedImage of an RGB picture. `encoding` is `png` or `jpeg`."""
+def image_bytes(image: np.ndarray, encoding: str, stamp: int, frame_id: str) -> bytes:
+    """A CompressedImage of an RGB image. `encoding` is `png` or `jpeg`."""
     suffix, settings = _ENCODINGS[encoding]
-    data = array("B", cv2.imencode(suffix, picture[..., ::-1], settings)[1].tobytes())
+    data = array("B", cv2.imencode(suffix, image[..., ::-1], settings)[1].tobytes())
     message = stamped(CompressedImage(format=encoding, data=data), stamp)
     message.header.frame_id = frame_id
     return bytes(serialize_message(message))

@@ -34,7 +34,7 @@ class _Unattended(ReentrantCallbackGroup):
 class AdaptiveQosSubscription:
     """A subscription whose QoS follows its publishers'.
 
-    It is reliable, which loses no large pictures, unless a publisher is best-effort.
+    It is reliable, which loses no large images, unless a publisher is best-effort.
     One for an Image takes a CompressedImage instead, if that is what its publishers send.
     """
 
@@ -52,7 +52,7 @@ class AdaptiveQosSubscription:
         """With `latched`, what was published before we came is heard too, once."""
         self._node = node
         self._kind = kind
-        self._takes_either_picture = kind is Image
+        self._takes_either_image = kind is Image
         self._callback = callback
         self._depth = depth
         self.topic = topic
@@ -68,7 +68,7 @@ class AdaptiveQosSubscription:
         publishers = self._node.get_publishers_info_by_topic(self._resolved)
         offers = [publisher.qos_profile for publisher in publishers]
         before = self._reliability, self._kind
-        if publishers and self._takes_either_picture:
+        if publishers and self._takes_either_image:
             compressed = all(publisher.topic_type == COMPRESSED_IMAGE for publisher in publishers)
             self._kind = CompressedImage if compressed else Image
         if offers:

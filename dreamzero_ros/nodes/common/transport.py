@@ -9,7 +9,7 @@ PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES
 """The variables that name Fast DDS's XML profiles. Kilted deprecates the first for the second."""
 
 _FOR_CAMERAS = "share/dreamzero_ros/config/fastdds_large_images.xml"
-"""How the path of our own Fast DDS profile ends, which enlarges the shared memory for pictures."""
+"""How the path of our own Fast DDS profile ends, which enlarges the shared memory for images."""
 
 
 def avoid_shared_memory() -> None:

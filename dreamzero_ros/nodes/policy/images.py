@@ -18,7 +18,7 @@ from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.time import nanoseconds
 
 Keeper = Callable[[np.ndarray, list[int]], None]
-"""Takes a chunk's predicted pictures, and the time that each predicts."""
+"""Takes a chunk's predicted images, and the time that each predicts."""
 
 _MOST_WAITING = 32
 """How many predictions may wait to be decoded for a recording. Older ones are left out of it."""
@@ -32,7 +32,7 @@ class _Prediction(NamedTuple):
     keep: Keeper | None
 
 
-class Pictures:
+class Images:
     """Publishes the model's input, and plays its predicted video at the speed of the motion.
 
     Nothing is decoded or sent unless someone subscribes, or the video is recorded.
@@ -45,7 +45,7 @@ class Pictures:
         self._input = node.publisher(Image, names.MODEL_INPUT, stack, qos=1)
         self._video = node.publisher(Image, names.PREDICTED_VIDEO, stack, qos=1)
         self._playing = deque[tuple[np.ndarray, int]]()
-        """The predicted pictures that are still to be published, with their stamps."""
+        """The predicted images that are still to be published, with their stamps."""
         self._waiting = deque[_Prediction](maxlen=_MOST_WAITING)
         stack.callback(self._waiting.clear)  # They hold on to the model's weights.
         self._spacing = chunk_seconds / (FRAMES_PER_OBSERVATION - 1)
@@ -53,7 +53,7 @@ class Pictures:
 
     def show(
         self,
-        picture: np.ndarray | None,
+        image: np.ndarray | None,
         stamp: int,
         video: Callable[[], np.ndarray] | None,
         keep: Keeper | None,
@@ -62,8 +62,8 @@ class Pictures:
 
         If decoding falls behind, only the newest prediction waits for it, unless they are kept.
         """
-        if picture is not None and self._input.get_subscription_count():
-            self._input.publish(image_message(picture, stamp))
+        if image is not None and self._input.get_subscription_count():
+            self._input.publish(image_message(image, stamp))
         if video and (keep or self._video.get_subscription_count()):
             if keep is None:
                 self._waiting.clear()
@@ -79,17 +79,17 @@ class Pictures:
         if error := future.exception():
             self._node.diagnostics.warn(f"cannot decode the predicted video: {error}")
         else:
-            pictures = future.result()
-            offsets = self._spacing * np.arange(1, len(pictures) + 1)
+            images = future.result()
+            offsets = self._spacing * np.arange(1, len(images) + 1)
             stamps = [prediction.stamp + nanoseconds(offset) for offset in offsets.tolist()]
             if prediction.keep:
-                prediction.keep(pictures, stamps)
+                prediction.keep(images, stamps)
             if self._video.get_subscription_count():
-                self._playing = deque(zip(pictures, stamps, strict=True))
+                self._playing = deque(zip(images, stamps, strict=True))
                 self._play()
         self._decode_next()
 
     def _play(self) -> None:
-        """Publish the next predicted picture, stamped with the time that it predicts."""
+        """Publish the next predicted image, stamped with the time that it predicts."""
         if self._playing:
             self._video.publish(image_message(*self._playing.popleft()))

@@ -179,7 +179,7 @@ class PolicyNode(ManagedNode):
     def _poll_sensors(self) -> None:
         for subscription in self._others:
             subscription.poll()
-        # Huge pictures may come faster than they can be taken, and the heartbeat must go on.
+        # Huge images may come faster than they can be taken, and the heartbeat must go on.
         for subscription in self._cameras:
             subscription.poll(_SENSOR_TICK)
         self._observe()
@@ -268,7 +268,7 @@ class PolicyNode(ManagedNode):
             self._status.add_latency(seconds, requested=False)
         self._tasks.count_chunk(self._motion is None and self._chunks.get_subscription_count() > 0)
         options = self._settings.options
-        self._telemetry.on_pictures(capture, chunk.picture, engine)
+        self._telemetry.on_images(capture, chunk.canvas, engine)
         self._telemetry.on_chunk(capture, observation, joint_chunk, message, options, engine)
         self._telemetry.on_info(info)
         if outside := joint_chunk.outside_training:

@@ -22,8 +22,8 @@ from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus
 from dreamzero_ros.nodes.common.serializing import (
     TF_MESSAGE,
     Serializer,
+    image_bytes,
     latents_bytes,
-    picture_bytes,
 )
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
@@ -31,7 +31,7 @@ from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
 from dreamzero_ros.schema.options import PolicyNodeOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import Value, changed, from_values
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
-from dreamzero_ros.sensing.decoding import FrameError, picture_of
+from dreamzero_ros.sensing.decoding import FrameError, image_of
 from dreamzero_ros.sensing.inputs import Frame
 
 _log = logging.getLogger("dreamzero_ros")
@@ -39,7 +39,7 @@ _log = logging.getLogger("dreamzero_ros")
 _CAMERA_RATE = 5.0
 """In Hz, without `record_cameras`. It is about that of the model's own frames."""
 _JITTER = 0.25
-"""A picture may come early by this share of the period, and still be the one that is due."""
+"""An image may come early by this share of the period, and still be the one that is due."""
 _LATCHED = (recording.SETTINGS, recording.DESCRIPTION, recording.TF_STATIC)
 _KINDS = {
     recording.SETTINGS: String,
@@ -136,10 +136,10 @@ class Recorder:
         videos = dict[str, Any](observation.images)
 
         def entries() -> list[Entry]:
-            pictures = [
-                (recording.FRAMES, picture_bytes(picture, "png", stamp, view))
+            images = [
+                (recording.FRAMES, image_bytes(image, "png", stamp, view))
                 for view, stamps in observed.frames.items()
-                for stamp, picture in zip(stamps, videos[view], strict=True)
+                for stamp, image in zip(stamps, videos[view], strict=True)
             ]
             call = [
                 (recording.OBSERVATION, serialize_message(String(data=observed.model_dump_json()))),
@@ -147,22 +147,22 @@ class Recorder:
             ]
             if latents and self.video == "latents":
                 call.append((recording.LATENTS, latents_bytes(latents())))
-            return pictures + call
+            return images + call
 
         self._write(now, entries, sum(video.nbytes for video in videos.values()), flush=True)
 
     def add_prediction(
-        self, chunk_name: str, pictures: np.ndarray, stamps: list[int], now: int
+        self, chunk_name: str, images: np.ndarray, stamps: list[int], now: int
     ) -> None:
-        """Record a chunk's predicted pictures, each with the time that it predicts."""
+        """Record a chunk's predicted images, each with the time that it predicts."""
 
         def entries() -> list[Entry]:
             return [
-                (recording.PREDICTED, picture_bytes(picture, "jpeg", stamp, chunk_name))
-                for picture, stamp in zip(pictures, stamps, strict=True)
+                (recording.PREDICTED, image_bytes(image, "jpeg", stamp, chunk_name))
+                for image, stamp in zip(images, stamps, strict=True)
             ]
 
-        self._write(now, entries, pictures.nbytes)
+        self._write(now, entries, images.nbytes)
 
     def _write(
         self, now: int, make: Callable[[], list[Entry]], size: int = 0, flush: bool = False
@@ -205,7 +205,7 @@ class Recorder:
 
 def _camera_entries(view: str, frame: Frame, size: tuple[int, int]) -> list[Entry]:
     try:
-        picture = picture_of(frame, size)
+        image = image_of(frame, size)
     except FrameError:
         return []  # Its absence shows as a gap in the camera's stamps.
-    return [(recording.CAMERAS, picture_bytes(picture, "jpeg", frame.stamp, view))]
+    return [(recording.CAMERAS, image_bytes(image, "jpeg", frame.stamp, view))]

@@ -11,12 +11,10 @@ from rclpy.task import Future
 from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
-from dreamzero_ros.schema.reports import MotionReport, MotionState
+from dreamzero_ros.schema.reports import TIME_IS_UP, MotionReport, MotionState
 from dreamzero_ros.schema.time import SECOND
 
 MAX_TIME_LIMIT = 86400.0
-
-TIME_IS_UP = "the time limit was reached"
 
 _FEEDBACK_EVERY = 0.2
 _ARMING_HEARD_WITHIN = 1.5

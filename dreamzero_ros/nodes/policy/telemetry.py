@@ -1,4 +1,4 @@
-"""All that only watches the policy node: pictures, markers and the recording."""
+"""All that only watches the policy node: images, markers and the recording."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -13,7 +13,7 @@ from dreamzero_ros.engine import Engine
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription, PolledSubscription
-from dreamzero_ros.nodes.policy.images import Pictures
+from dreamzero_ros.nodes.policy.images import Images
 from dreamzero_ros.nodes.policy.markers import Markers
 from dreamzero_ros.nodes.policy.recorder import Recorder
 from dreamzero_ros.robot.binding import Binding
@@ -55,7 +55,7 @@ class Telemetry:
         self._binding = binding
         self._recorder = recorder
         profile = binding.profile
-        self._pictures = Pictures(node, binding.embodiment.horizon / profile.control_rate, stack)
+        self._images = Images(node, binding.embodiment.horizon / profile.control_rate, stack)
         self._markers = Markers(node, profile, stack)
         self._urdf = AdaptiveQosSubscription(
             node, String, profile.description_topic, self._describe, 1, latched=True
@@ -95,13 +95,13 @@ class Telemetry:
             latents = engine.video_latents()
             self._recorder.add_call(observed, observation, message, latents, self._node.now())
 
-    def on_pictures(self, capture: Capture, canvas: np.ndarray | None, engine: Engine) -> None:
+    def on_images(self, capture: Capture, canvas: np.ndarray | None, engine: Engine) -> None:
         """Show what the model saw for its newest chunk, and the video that it predicted."""
         keep = None
         if self._recorder and self._recorder.video == "pictures":
             name = recording.chunk_name(capture.episode_id, capture.sequence)
             keep = partial(self._keep_prediction, self._recorder, name)
-        self._pictures.show(canvas, capture.stamp, engine.video_decoder(), keep)
+        self._images.show(canvas, capture.stamp, engine.video_decoder(), keep)
 
     def on_info(self, message: Any) -> None:
         self._record(recording.CHUNK_INFO, message)
@@ -170,9 +170,9 @@ class Telemetry:
             self._record(recording.TRIAL, message)
 
     def _keep_prediction(
-        self, recorder: Recorder, name: str, pictures: np.ndarray, stamps: list[int]
+        self, recorder: Recorder, name: str, images: np.ndarray, stamps: list[int]
     ) -> None:
-        recorder.add_prediction(name, pictures, stamps, self._node.now())
+        recorder.add_prediction(name, images, stamps, self._node.now())
 
     def _describe(self, message: String) -> None:
         self._markers.describe(message.data)

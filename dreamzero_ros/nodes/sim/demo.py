@@ -37,7 +37,7 @@ _DECODING_SECONDS = 8
 _SERVICE_SECONDS = 2
 """The longest wait for a service's reply."""
 _LEAD = SECOND // 5
-"""A predicted picture is shown from so many nanoseconds before the moment that it predicts."""
+"""A predicted image is shown from so many nanoseconds before the moment that it predicts."""
 
 
 class _DemoRun:
@@ -64,7 +64,7 @@ class _DemoRun:
         self._latencies: dict[int, int] = {}
         """Each chunk's inference time in nanoseconds, by the chunk's stamp."""
         self._predicted_until = 0
-        """The stamp of the last predicted picture."""
+        """The stamp of the last predicted image."""
         node.create_subscription(PolicyStatus, names.POLICY_STATUS, self._on_policy, 1)
         node.create_subscription(MotionStatus, names.MOTION_STATUS, self._on_motion, 1)
         node.create_subscription(ActionChunk, names.ACTION_CHUNK, self._on_chunk, 10)
@@ -100,10 +100,10 @@ class _DemoRun:
         self._motion = status
 
     def _on_frame(self) -> None:
-        self._film.add(self._node.get_clock().now().nanoseconds, self._node.pictures)
+        self._film.add(self._node.get_clock().now().nanoseconds, self._node.images)
 
     def _on_prediction(self, message: Image) -> None:
-        """Put a predicted picture in the film, beside the motion that it was made for."""
+        """Put a predicted image in the film, beside the motion that it was made for."""
         stamp = stamp_of(message.header.stamp)
         self._predicted_until = stamp
         earlier_chunks = [observed for observed in self._latencies if observed < stamp]

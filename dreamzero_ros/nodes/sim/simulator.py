@@ -21,7 +21,7 @@ CAMERA_RATE = 10
 """The rate of each camera, in Hz, unless another is given."""
 
 Photographer = Callable[[np.ndarray], Mapping[str, np.ndarray]]
-"""A function from the driven joints' positions to an RGB picture for each view."""
+"""A function from the driven joints' positions to an RGB image for each view."""
 
 
 class Simulator(SimulatedController):
@@ -47,8 +47,8 @@ class Simulator(SimulatedController):
         self.other_controllers = [SimulatedController(*arm, stiffness, namespace) for arm in others]
         self.grippers = {gripper.joint: gripper.open for gripper in profile.grippers}
         """The position of each gripper's joint."""
-        self.pictures: Mapping[str, np.ndarray] = {}
-        """The newest picture of each view."""
+        self.images: Mapping[str, np.ndarray] = {}
+        """The newest image of each view."""
         self.silent: set[str] = set()
         """What is not to be published: any views, `joint_states` and `controller_state`."""
         self._controllers = [self, *self.other_controllers]
@@ -74,7 +74,7 @@ class Simulator(SimulatedController):
             )
             description.publish(String(data=urdf))
         self.create_timer(1 / JOINT_RATE, self._publish_joints)
-        self.create_timer(1 / camera_rate, self._publish_pictures)
+        self.create_timer(1 / camera_rate, self._publish_images)
 
     def _on_grip(self, joint: str, message: Float64MultiArray) -> None:
         self.grippers[joint] = message.data[0]
@@ -97,9 +97,9 @@ class Simulator(SimulatedController):
             for controller in self._controllers:
                 controller.publish_state(now)
 
-    def _publish_pictures(self) -> None:
+    def _publish_images(self) -> None:
         now = self.now()
-        self.pictures = self._photograph(np.array(list(self._driven_positions(now).values())))
+        self.images = self._photograph(np.array(list(self._driven_positions(now).values())))
         for view, publisher in self._cameras.items():
             if view not in self.silent:
-                publisher.publish(image_message(self.pictures[view], now))
+                publisher.publish(image_message(self.images[view], now))

@@ -41,7 +41,7 @@ def _in_one_turn(degrees: float) -> int:
 
 
 class Camera(Section):
-    """A camera whose picture must be turned to look as it did in training, or is grey."""
+    """A camera whose image must be turned to look as it did in training, or is grey."""
 
     topic: RosName
     rotate: Annotated[int, BeforeValidator(no_bool), AfterValidator(_in_one_turn)] = 0
