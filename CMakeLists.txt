@@ -16,6 +16,7 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/ActionChunk.msg
   msg/ChunkInfo.msg
   msg/ChunkReceipt.msg
+  msg/Event.msg
   msg/MotionStatus.msg
   msg/PolicyStatus.msg
   action/ExecuteInstruction.action
