@@ -31,7 +31,7 @@ _GRIPPER_SLACK = 0.25
 def check_limits(survey: Survey) -> Iterator[Finding]:
     """Judge the limits by their size, and as the motion node will with the robot's URDF."""
     profile = survey.profile
-    yield from (Finding("fault", "controller", problem) for problem in unseen_steps(profile))
+    yield from (Finding("fault", "controller", str(problem)) for problem in unseen_steps(profile))
     description = None
     try:
         description = Description(survey.urdf) if survey.urdf else None
@@ -66,7 +66,7 @@ def _check_collisions(survey: Survey, description: Description | None) -> Iterat
         known = {name: position for name, position in measured.items() if math.isfinite(position)}
         limits = Limits.of(profile, description, survey.srdf, measured=known)
     problems = unguarded(profile, limits)
-    yield from (Finding("fault", "collisions", problem) for problem in problems)
+    yield from (Finding("fault", "collisions", str(problem)) for problem in problems)
     if limits and not problems:
         yield Finding("ok", "collisions", f"checking is {limits.collision_checking.summary}")
     elif not limits and profile.collisions.check != "off":

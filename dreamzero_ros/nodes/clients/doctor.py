@@ -37,7 +37,7 @@ class _Outputs:
         self._arms = [ArmOutput(node, arm, slice(0), False, stack) for arm in profile.driven_arms]
         self._notes: list[Finding] = []
         self._states: dict[str, AdaptiveQosSubscription] = {}
-        self._reporting: dict[str, str] = {}
+        self._reporting: dict[str, object] = {}
         """The controllers whose state was heard, each with what is wrong with it."""
         for arm in self._arms:
             if arm.streamed:
@@ -67,20 +67,20 @@ class _Outputs:
 
     def findings(self) -> list[Finding]:
         silent = self._states.keys() - self._reporting.keys()
-        problems = {
+        problems: dict[str, object] = {
             arm.name: arm.problem()
-            or (arm.silence() if arm.name in silent else self._reporting.get(arm.name, ""))
+            or (arm.silence() if arm.name in silent else self._reporting.get(arm.name))
             for arm in self._arms
         }
         problems |= {name: gripper.problem() for name, gripper in self._grippers.items()}
         return self._notes + [
-            Finding("fault" if problem else "ok", name, problem or "it listens")
+            Finding("fault" if problem else "ok", name, str(problem or "it listens"))
             for name, problem in problems.items()
         ]
 
     def _on_state(self, name: str, message: Any) -> None:
         anonymous = controller_state_from(message).trajectory_stamp is None
-        self._reporting[name] = anonymity_problem(name) if anonymous else ""
+        self._reporting[name] = anonymity_problem(name) if anonymous else None
 
 
 def _ignore(_: object) -> None:
