@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         with claimed(folder):
             results = read_results(folder, plan)
             if results.next_trial():
-                _conduct(results, folder, arguments)
+                _run_trials(results, folder, arguments)
         if results.next_trial():  # The table would end the blinding.
             done = f"{len(results.counted())} of {len(results.order)}"
             with suppress(OSError):  # The terminal may be gone.
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _conduct(results: "Results", folder: Path, arguments: argparse.Namespace) -> None:
+def _run_trials(results: "Results", folder: Path, arguments: argparse.Namespace) -> None:
     from dreamzero_ros.nodes.clients.trials import connected
     from dreamzero_ros.nodes.common.transport import avoid_shared_memory
     from dreamzero_ros.trials.console import Console, Leaving

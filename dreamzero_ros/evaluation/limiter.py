@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 from dreamzero_ros.motion.chunks import check_plausible, checked_rows
 from dreamzero_ros.motion.gripper import GripperLogic
-from dreamzero_ros.motion.grips import find_grips
 from dreamzero_ros.motion.limits import STEP, Limits
-from dreamzero_ros.motion.trajectory.path import JointPath
-from dreamzero_ros.motion.trajectory.plan import Plan
+from dreamzero_ros.motion.trajectory.plan import plan_chunk
 from dreamzero_ros.motion.trajectory.timeline import Step
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.robot.urdf.undriven import undriven_joints
-from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.events import Refusal
 from dreamzero_ros.schema.reports import JointChunk
 
 _LONGEST = 60.0
@@ -64,32 +62,20 @@ class Limiter:
             rows, targets = checked_rows(chunk, self._profile, limits, simulated=True)
             start = chunk.anchor[[chunk.joint_names.index(name) for name in limits.names]]
             check_plausible(rows, 0, start, limits)
-        except InputError as error:
+        except Refusal as error:
             return Verdict(refused=str(error))
         profile = self._profile
-        rate = 1 / chunk.step_period
         anchor = dict(zip(chunk.joint_names, chunk.anchor, strict=True))
         grippers = [
             GripperLogic(gripper, profile.arm_of(gripper), anchor[gripper.joint], lambda _: None)
             for gripper in profile.driven_grippers
         ]
-        grips = find_grips(grippers, targets, 0, rate, 0)
-        path = JointPath(
-            limits,
-            rows,
-            first=0,
-            start=start,
-            period=chunk.step_period,
-            lag=profile.lag if profile.controller == "stiff" else 0.0,
-            speed_scale=1,
-            halts=[grip.row for grip in grips if grip.halts],
-        )
-        plan = Plan(limits, path, grips, origin=0)
         step = Step.resting(start)
+        plan = plan_chunk(profile, limits, grippers, rows, targets, step)
         seconds = 0.0
         while seconds < _LONGEST and (following := plan(step)):
             step = following
             seconds = seconds + STEP
             plan.take_grips(step.progress)
-        limited = tuple(sorted(plan.limited))
+        limited = tuple(sorted({reason.code for reason in plan.limited} - {"given_up"}))
         return Verdict("", limited, round(seconds, 2), tuple(sorted(plan.avoided)))

@@ -1,98 +1,62 @@
-"""What arming needs beside healthy inputs: the robot's limits, and a place to start from."""
+"""The rules of arming. `check_ready` and `start_execution` apply them all, or raise Refusal."""
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dreamzero_ros.motion.execution import Execution
+from dreamzero_ros.motion.graph import Graph
+from dreamzero_ros.motion.gripper import GripperLogic
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.ticks import Now
-from dreamzero_ros.motion.undriven import UndrivenJoints
 from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.robot.urdf.description import Description
-from dreamzero_ros.robot.urdf.undriven import undriven_joints
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.schema.events import Refusal, refuse_for
+from dreamzero_ros.schema.options import ExecutionOptions
+from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
 
 _CONTROLLER_AHEAD = 0.06
 """Seconds by which a controller's stamps may be ahead of our clock."""
 
 
-class Described(NamedTuple):
-    """The parsed URDF, if one was published, and the limits that follow from it and the profile."""
+def check_ready(graph: Graph, watchdog: Watchdog, now: Now) -> None:
+    """The clock runs, nobody else commands the robot, and its drivers are there and well set up."""
+    if not graph.has_clock:
+        raise Refusal("clock", NO_CLOCK)
+    if watchdog.clock_stands_still(now):
+        raise Refusal("clock", PAUSED_SIMULATOR)
+    refuse_for(graph.refusal())
+    reporting = watchdog.controller_states(now)
+    for arm in graph.arms:
+        if arm.must_report and arm.name not in reporting:
+            refuse_for(arm.silence())
 
-    description: Description | None
-    held: Mapping[str, float]
-    """The positions of undriven joints for which the limits hold."""
-    limits: Limits
 
-
-class LimitsLoader:
-    """Builds the limits for each URDF, and for each place of the undriven joints.
-
-    That can take seconds, so it may use `background`.
-    """
-
-    def __init__(
-        self, profile: Profile, background: Executor | None, undriven: UndrivenJoints
-    ) -> None:
-        self._profile = profile
-        self._background = background
-        self._undriven = undriven
-        self._measured: dict[str, float] = {}
-        """Where the undriven joints were when loading last began."""
-        self._texts = {"urdf": "", "srdf": ""}
-        self._future: Future[Described] | None = None
-
-    def update(self, **texts: str) -> bool:
-        """Take a new `urdf` or `srdf`. Returns whether anything changed."""
-        changed = self._texts | texts != self._texts
-        if changed:
-            self._texts |= texts
-            if self._future:
-                self._future.cancel()
-            self._future = None
-        return changed
-
-    def begin(self) -> None:
-        """Start loading, unless that is done. Call it only at rest: the libraries hold the GIL."""
-        if self._future is None or (self._future.done() and self._is_outdated()):
-            self._measured = self._undriven.positions
-            load = partial(_load, self._profile, self._measured, **self._texts)
-            self._future = self._background.submit(load) if self._background else _at_once(load)
-
-    def usable(self) -> Described | None:
-        """The result, or None while it is loading or if it failed."""
-        future = self._future
-        if future is None or not future.done() or future.exception():
-            return None
-        return future.result()
-
-    def result(self) -> Described:
-        """The result. Raises DreamZeroError if it is not ready, or cannot be used."""
-        if self._future is None or not self._future.done():
-            raise DreamZeroError("robot_description is still being read; try again in a moment")
-        if error := self._future.exception():
-            if isinstance(error, DreamZeroError):
-                raise DreamZeroError(str(error))
-            raise DreamZeroError(f"cannot use robot_description: {error!r}")
-        return self._future.result()
-
-    def _is_outdated(self) -> bool:
-        """Whether an undriven joint that matters has appeared, or come to rest somewhere else."""
-        described = self.usable()
-        if not self._texts["urdf"]:
-            return False
-        if described and not described.limits.collision_checking.warning:
-            held = described.held
-        elif self._undriven.positions.keys() != self._measured.keys():
-            return True
-        else:
-            held = self._measured
-        return bool(self._undriven.moved(held)) and self._undriven.are_still(held)
+def start_execution(
+    profile: Profile,
+    options: ExecutionOptions,
+    limits: Limits,
+    watchdog: Watchdog,
+    earlier_grippers: Sequence[GripperLogic],
+    now: Now,
+    notify: Callable[[str], None],
+) -> Execution:
+    """Hold the arm where it is, if it is guarded and in a fit place to start from."""
+    problems = unguarded(profile, limits) + unseen_steps(profile)
+    if problems and not options.simulated:
+        raise Refusal("unguarded", ". Also, ".join(problems))
+    position = _starting_position(profile, limits, watchdog, now)
+    measured = watchdog.readings.position
+    grippers = [
+        GripperLogic(gripper, profile.arm_of(gripper), measured(gripper.joint), notify)
+        for gripper in profile.driven_grippers
+    ]
+    for gripper, earlier in zip(grippers, earlier_grippers, strict=False):
+        gripper.take_over(earlier)
+    execution = Execution(profile, options, limits, position, grippers, now, notify)
+    execution.update_controllers(watchdog.controller_states(now), now)
+    refuse_for(execution.link.problem)
+    return execution
 
 
 def unguarded(profile: Profile, limits: Limits | None) -> list[str]:
@@ -129,59 +93,40 @@ def unseen_steps(profile: Profile) -> list[str]:
     ]
 
 
-def check_guarded(profile: Profile, limits: Limits) -> None:
-    if problems := unguarded(profile, limits) + unseen_steps(profile):
-        raise DreamZeroError(". Also, ".join(problems))
-
-
-def starting_position(profile: Profile, limits: Limits, watchdog: Watchdog, now: Now) -> np.ndarray:
-    """Where the curve begins. Raises DreamZeroError if the arm must not start from there.
-
-    That is the controller's setpoint where it reports one, because a loaded arm sags below it.
-    """
+def _starting_position(
+    profile: Profile, limits: Limits, watchdog: Watchdog, now: Now
+) -> np.ndarray:
+    """It is the controller's setpoint where that is reported, since a loaded arm sags below it."""
     if moving := watchdog.readings.moving_joint():
-        raise DreamZeroError(f"{moving} is moving; arm when the robot is still")
+        raise Refusal("not_at_rest", f"{moving} is moving; arm when the robot is still", moving)
     setpoints: dict[str, float] = {}
     for name, state in watchdog.controller_states(now).items():
         age = (now.ros - state.stamp) / SECOND
         if not -_CONTROLLER_AHEAD <= age <= profile.timeouts.joint_states:
-            raise DreamZeroError(
+            text = (
                 f"the controller's stamps are {age:+.2f} s behind our clock; synchronize the clocks"
             )
+            raise Refusal("clock", text, name)
         if state.paused:
-            raise DreamZeroError(f"{name} is paused: its speed scaling is 0; resume it first")
+            text = f"{name} is paused: its speed scaling is 0; resume it first"
+            raise Refusal("controller_paused", text, name)
         setpoints |= state.reference
     position = np.array([setpoints.get(n, watchdog.readings.position(n)) for n in limits.names])
     measured = watchdog.readings.measured_near(position)
     for index, name in enumerate(limits.names):
         if not abs(position[index] - measured[index]) <= watchdog.tracking_limits[index]:
-            raise DreamZeroError(
+            text = (
                 f"the controller holds {name} at {position[index]:.3f}, but it is at "
                 f"{measured[index]:.3f}; free the arm, or restart the controller"
             )
+            raise Refusal("tracking_error", text, name)
         lower = limits.lower[index]
         upper = limits.upper[index]
         slack = limits.tolerance[index]
         if not lower - slack <= position[index] <= upper + slack:
-            raise DreamZeroError(
+            text = (
                 f"{name} is at {position[index]:.3f}, outside its range of {lower:g} to "
                 f"{upper:g}; move it inside, or check the profile's units"
             )
+            raise Refusal("out_of_range", text, name)
     return position
-
-
-def _load(profile: Profile, measured: Mapping[str, float], urdf: str, srdf: str) -> Described:
-    description = Description(urdf) if urdf else None
-    limits = Limits.of(profile, description, srdf, measured=measured)
-    names = undriven_joints(profile, description) if description else []
-    return Described(description, {n: measured[n] for n in names if n in measured}, limits)
-
-
-def _at_once(load: Callable[[], Described]) -> Future[Described]:
-    """Run `load` in this thread, and return it as a finished future."""
-    future: Future[Described] = Future()
-    try:
-        future.set_result(load())
-    except DreamZeroError as error:
-        future.set_exception(error)
-    return future

@@ -4,11 +4,16 @@ import numpy as np
 
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema.errors import InputError, listing
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.events import Refusal
 from dreamzero_ros.schema.reports import JointChunk, PolicyReport
+from dreamzero_ros.schema.time import SECOND
 
 MIN_ROWS = 2
 MAX_ROWS = 512
+
+_FUTURE_SLACK = 0.5
+"""The seconds by which a chunk's stamp may be ahead of our clock."""
 
 
 def why_outdated(
@@ -28,44 +33,61 @@ def why_outdated(
     return ""
 
 
+def check_age(chunk: JointChunk, now: int, timeout: float) -> None:
+    age = (now - chunk.stamp) / SECOND
+    if not -_FUTURE_SLACK <= age <= timeout:
+        raise Refusal(
+            "invalid_chunk",
+            f"it is stale or early: its age is {age:.1f} s; "
+            "give both nodes the same clock, or raise timeouts.chunk",
+        )
+
+
 def checked_rows(
     chunk: JointChunk, profile: Profile, limits: Limits, simulated: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split a chunk into rows × driven joints and rows × driven grippers.
 
-    Raises InputError if it is malformed, or is not meant for this robot.
+    Raises Refusal if it is malformed, or is not meant for this robot.
     """
     names = list(chunk.joint_names)
     rows = chunk.absolute
     if not (chunk.hardware_allowed or simulated):
-        raise InputError(
+        raise Refusal(
+            "invalid_chunk",
             "its checkpoint was made for tests or the demo and must not move hardware; "
-            "if this robot is simulated, set simulated:=true"
+            "if this robot is simulated, set simulated:=true",
         )
     shapes = (rows.shape[1:], chunk.anchor.shape, (len(set(names)),))
     if set(shapes) != {(len(names),)} or not MIN_ROWS <= len(rows) <= MAX_ROWS:
-        raise InputError(f"it is malformed: give {MIN_ROWS} to {MAX_ROWS} rows of distinct joints")
+        raise Refusal(
+            "invalid_chunk",
+            f"it is malformed: give {MIN_ROWS} to {MAX_ROWS} rows of distinct joints",
+        )
     if not (np.isfinite(rows).all() and np.isfinite(chunk.anchor).all()):
-        raise InputError("it is not finite; check the checkpoint and its dtype")
+        raise Refusal("invalid_chunk", "it is not finite; check the checkpoint and its dtype")
     grippers = [gripper.joint for gripper in profile.driven_grippers]
     missing = [name for name in (*limits.names, *grippers) if name not in names]
     # A column that is no joint's position has an anchor of 0, and is left alone.
     anchored = [name for name, anchor in zip(names, chunk.anchor, strict=True) if anchor]
     unknown = [name for name in anchored if name not in profile.joint_names]
     if missing and (others := dict.fromkeys(n.partition("[")[0] for n in names if "[" in n)):
-        raise InputError(
+        raise Refusal(
+            "invalid_chunk",
             f"it has no position of {listing(missing)}; actions such as {listing(others)} are "
-            "published but not executed. Run `dreamzero doctor`"
+            "published but not executed. Run `dreamzero doctor`",
         )
     if missing or unknown:
-        raise InputError(
+        raise Refusal(
+            "invalid_chunk",
             f"it is for other joints (missing: {listing(missing)}; unknown: {listing(unknown)}); "
-            "give both nodes the same robot profile"
+            "give both nodes the same robot profile",
         )
     if not abs(chunk.step_period * profile.control_rate - 1) < 1e-3:
-        raise InputError(
+        raise Refusal(
+            "invalid_chunk",
             f"its step_period is {chunk.step_period:g} s and control_rate "
-            f"{profile.control_rate:g} Hz; give both nodes the same robot profile"
+            f"{profile.control_rate:g} Hz; give both nodes the same robot profile",
         )
     arm_columns = [names.index(name) for name in limits.names]
     gripper_columns = [names.index(name) for name in grippers]
@@ -73,7 +95,7 @@ def checked_rows(
 
 
 def check_plausible(rows: np.ndarray, first: int, measured: np.ndarray, limits: Limits) -> None:
-    """Raise InputError if the rows begin far from the arm, or leap from one to the next.
+    """Raise Refusal if the rows begin far from the arm, or leap from one to the next.
 
     `first` is the row at which execution would begin.
     """
@@ -83,7 +105,9 @@ def check_plausible(rows: np.ndarray, first: int, measured: np.ndarray, limits: 
     ):
         worst = (distances / limits.max_jump).argmax()
         if distances[worst] > limits.max_jump[worst]:
-            raise InputError(
-                f"it is implausible: {limits.names[worst]} {what.format(distances[worst])}, beyond "
+            name = limits.names[worst]
+            text = (
+                f"it is implausible: {name} {what.format(distances[worst])}, beyond "
                 f"its max_jump of {limits.max_jump[worst]:g}; check the profile's units"
             )
+            raise Refusal("implausible_chunk", text, name)

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dreamzero_ros.motion.controller.forward import Leash
+from dreamzero_ros.motion.controller.forward import StreamGuard
 from dreamzero_ros.motion.controller.link import TrajectoryLink
 from dreamzero_ros.motion.controller.state import ControllerState, CurveClock
 from dreamzero_ros.motion.gripper import GripperLogic
-from dreamzero_ros.motion.grips import Grip, find_grips
+from dreamzero_ros.motion.grips import Grip
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.pacing import Pacing
 from dreamzero_ros.motion.ticks import Interval, Now
 from dreamzero_ros.motion.trajectory.path import JointPath
-from dreamzero_ros.motion.trajectory.plan import Plan
-from dreamzero_ros.motion.trajectory.retreat import Trail
+from dreamzero_ros.motion.trajectory.plan import Plan, plan_chunk
+from dreamzero_ros.motion.trajectory.retreat import SetpointHistory
 from dreamzero_ros.motion.trajectory.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Gripper, Profile
@@ -68,14 +68,11 @@ class Execution:
         self.limits = limits
         self.grippers = grippers
         self._options = options
-        self._period = 1 / profile.control_rate
-        stiff = profile.controller == "stiff"
-        self._filter_lag = profile.lag if stiff else 0.0
-        """Seconds of lag that are added to a stiff arm's path. A soft arm lags by itself."""
-        self._settling = 0 if stiff else nanoseconds(profile.lag)
+        self._profile = profile
+        self._settling = 0 if profile.controller == "stiff" else nanoseconds(profile.lag)
         """Nanoseconds that a soft arm needs to come to rest after its setpoint has."""
         streamed = profile.driven_arms[0].output == "positions"
-        self._leash = Leash(profile, position) if streamed else None
+        self._stream_guard = StreamGuard(profile, position) if streamed else None
         """It exists where positions are streamed to forward controllers."""
         self._streamed_until = now.ros
         """The curve's time of the last position that was streamed."""
@@ -83,7 +80,7 @@ class Execution:
         resting = Timeline.resting(limits, position, now.ros)
         self.link = TrajectoryLink(profile, resting, self.clock, notify)
         self.pacing = Pacing(options.mode == "continuous", notify)
-        self._trail = Trail(limits, np.array(profile.tracking_limits))
+        self._setpoints = SetpointHistory(limits, np.array(profile.tracking_limits))
         self.plan: Plan | None = None
         """The plan of the chunk that is being run, or of the way home."""
         self._retreat: Plan | None = None
@@ -137,7 +134,11 @@ class Execution:
         """Whether it is at rest, and no message that is late or paused can move it any more."""
         if not self.at_rest(now):
             return False
-        return self._leash.has_drained(now) if self._leash else self.link.has_stopped(now.ros)
+        return (
+            self._stream_guard.has_drained(now)
+            if self._stream_guard
+            else self.link.has_stopped(now.ros)
+        )
 
     def has_settled(self, now: Now) -> bool:
         """Whether the setpoint rests, and a soft arm has had the time to reach it."""
@@ -171,24 +172,23 @@ class Execution:
         """
         first = self.first_row(chunk.stamp, now)
         start = self.timeline.last_frozen(self.link.curve_time(now.ros))
-        self._origin = start.progress - first
         task = (chunk.episode_id, chunk.instruction_id)
         latency = self.pacing.note_answer(now.ros, self.clock.rate, opens_task=task != self._task)
         self._task = task
         self.brake()
-        speed_scale = self._options.speed_scale
-        grips = find_grips(self.grippers, targets, first, speed_scale / self._period, now.steady)
-        path = JointPath(
+        self.plan = plan_chunk(
+            self._profile,
             self.limits,
+            self.grippers,
             rows,
-            first=first,
-            start=start.position,
-            period=self._period,
-            lag=self._filter_lag,
-            speed_scale=speed_scale,
-            halts=[grip.row for grip in grips if grip.halts],
+            targets,
+            start,
+            first,
+            self._options.speed_scale,
+            now.steady,
         )
-        self.plan = Plan(self.limits, path, grips, self._origin)
+        self._origin = self.plan.origin
+        path = self.plan.path
         self._ask_at = self.pacing.row_to_ask_at(path, self.timeline.delay)
         next_request = self._origin + (path.last_row if self._ask_at is None else self._ask_at)
         return Receipt(now.ros, chunk.episode_id, chunk.sequence, latency, next_request)
@@ -215,7 +215,7 @@ class Execution:
 
         Call it only when the setpoint is at rest. Without a safe way, the setpoint holds.
         """
-        if path := self._trail.way_back(measured, now.steady):
+        if path := self._setpoints.way_back(measured, now.steady):
             origin = self.timeline.reached(self.clock.at(now.ros)).progress
             self._retreat = Plan(self.limits, path, [], origin)
             self._replan = True
@@ -223,7 +223,7 @@ class Execution:
     def keep_time(self, interval: Interval, now: Now, stalled: bool) -> None:
         """Keep the curve from leaping when the ROS clock does, or when this node was held up."""
         self.clock.skip(interval.step)
-        if not self._leash:
+        if not self._stream_guard:
             # Whether the controller's clock stepped too is unknown. What it has ends at rest.
             if interval.step:
                 self.link.lose_sync()
@@ -244,17 +244,17 @@ class Execution:
 
     def watch_stream(self, watchdog: Watchdog, now: Now) -> None:
         """Stop streaming where an arm is not seen to follow, so that no command makes it leap."""
-        leash = self._leash
-        if leash is None:
+        guard = self._stream_guard
+        if guard is None:
             return
-        leash.listen(watchdog)
-        if self.link.at_rest(now.ros) and not leash.taut:
+        guard.listen(watchdog)
+        if self.link.at_rest(now.ros) and not guard.holding:
             return
-        was_taut = leash.taut
-        self.link.fail(leash.check(self.setpoint(now), watchdog, now))
-        if leash.taut:
+        was_held = guard.holding
+        self.link.fail(guard.check(self.setpoint(now), watchdog, now))
+        if guard.holding:
             watchdog.suspend_tracking_check(now.steady)
-        if leash.taut and not was_taut:
+        if guard.holding and not was_held:
             self.link.stand_still(self._streamed_until)
             self._restart(now)
 
@@ -278,7 +278,7 @@ class Execution:
         planner = self._retreat or (None if waiting else self.plan)
         may_send = link.may_send(now.ros) and not link.in_doubt
         if link.at_rest(now.ros):
-            if planner is None or (self._leash and self._leash.taut):
+            if planner is None or (self._stream_guard and self._stream_guard.holding):
                 return Commands(grips=grips)
             if may_send and not link.is_proven(now.ros):
                 self._replan = True
@@ -298,9 +298,9 @@ class Execution:
         if planner and not self._replan and (last := self.timeline.last_planned(time)):
             planner.prepare(last)
         position = self.setpoint(now)
-        self._trail.add(position, now.steady)
-        if self._leash:
-            self._leash.add(position, now)
+        self._setpoints.add(position, now.steady)
+        if self._stream_guard:
+            self._stream_guard.add(position, now)
             self._streamed_until = self.clock.at(now.ros)
             return Commands(positions=position, grips=grips)
         return Commands(trajectories, deadline if trajectories else None, grips=grips)
@@ -314,7 +314,7 @@ class Execution:
         """Take the plan up again from where the controllers have come to rest."""
         self._replan = True
         self._retreat = None
-        self._trail.clear()
+        self._setpoints.clear()
         if soft_arm := self.limits.soft_arm:  # The new timeline does not know how far it trails.
             self._resume_at = now.steady + nanoseconds(_LAGS_TO_CATCH_UP * soft_arm.lag)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dreamzero_ros.robot.profile import Arm, Gripper
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _ARRIVED = 0.05
@@ -89,7 +90,7 @@ class GripperLogic:
         end = float(self._measured > 0.5)
         self.closure = end if abs(self._measured - end) <= _ARRIVED else self._measured
         """The closure that it was last commanded."""
-        self.problem = ""
+        self.problem: Reason | None = None
         self._deferred: tuple[float, bool] | None = None
         """The closure that is waiting to be sent, and whether the arm halts for it."""
         self._stroke: _Stroke | None = None
@@ -158,12 +159,12 @@ class GripperLogic:
             self._stroke = None
             holding = closing and self._is_partly_closed()
             if abs(measured - self.closure) >= _MUST_MOVE and not holding:
-                self.problem = (
+                self._fail(
                     f"{self.gripper.joint} did not move when {self.gripper.name} was told to "
                     f"{'close' if closing else 'open'}; is its controller active?"
                 )
         elif now - stroke.sent_at > _MUST_END_WITHIN:
-            self.problem = f"{self.gripper.joint} does not come to rest; check its driver"
+            self._fail(f"{self.gripper.joint} does not come to rest; check its driver")
         if stroke.stall and self._stroke is None and not self.problem:
             self.goal_ended(stroke.stall)
 
@@ -180,7 +181,7 @@ class GripperLogic:
         if aborted and result.stalled and abs(self._measured - self.closure) <= _ARRIVED:
             return  # It is at its end stop, a little outside its controller's tolerance.
         if aborted and closing and result.lets_go:
-            self.problem = (
+            self._fail(
                 f"{self.gripper.name} gave up a grasp, so it holds nothing; restart its driver if "
                 "its tolerance was changed, and open it before arming"
             )
@@ -189,10 +190,13 @@ class GripperLogic:
             self._rested = self._measured
             self._notify(f"{self.gripper.name} aborted a grasp that stalled on an object")
         else:
-            self.problem = (
+            self._fail(
                 f"a goal of {self.gripper.name} was {result.outcome}; is the gripper active and "
                 "homed, and is something else commanding it?"
             )
+
+    def _fail(self, text: str) -> None:
+        self.problem = Reason("gripper_failed", text, self.gripper.joint)
 
     def _is_partly_closed(self) -> bool:
         return self._measured > _ARRIVED

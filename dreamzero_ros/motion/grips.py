@@ -10,6 +10,7 @@ import numpy as np
 from dreamzero_ros.motion.gripper import GripperLogic, next_closure
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot.profile import Arm, Gripper
+from dreamzero_ros.schema.events import Reason
 
 JUST_BEFORE = 1e-3
 """The plan waits this many rows before a grip until the hand is in place."""
@@ -66,20 +67,24 @@ def find_grips(
     return [grip for grip in grips if grip.row <= len(targets) - 1]
 
 
-def misplacement(grip: Grip, limits: Limits, position: np.ndarray, intended: np.ndarray) -> str:
-    """Say which hand or joint at `position` is too far from `intended` for a grip, or return ""."""
+def misplacement(
+    grip: Grip, limits: Limits, position: np.ndarray, intended: np.ndarray
+) -> Reason | None:
+    """Which hand or joint at `position` is too far from `intended` for a grip."""
     for gripper, _, arm in grip.commands:
         if arm and (chain := limits.tips.get(str(arm.controller_name))):
             tip, intended_tip = chain.tip(np.array([position, intended]))
             offset = np.linalg.norm(tip - intended_tip)
             if offset > gripper.max_offset:
-                return (
+                text = (
                     f"{arm.tip_link} stays {100 * offset:.1f} cm from where the model put it, "
                     f"beyond the max_offset of {gripper.joint}"
                 )
+                return Reason("grip", text, gripper.joint, str(arm.tip_link))
             continue
         errors = abs(position - intended)
         for name, error, tolerance in zip(limits.names, errors, limits.tolerance, strict=True):
             if (arm is None or name in arm.joints) and error > _JOINT_TOLERANCES * tolerance:
-                return f"{name} stays {error:.2f} from where the model put it"
-    return ""
+                text = f"{name} stays {error:.2f} from where the model put it"
+                return Reason("grip", text, gripper.joint, name)
+    return None

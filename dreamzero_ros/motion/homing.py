@@ -11,8 +11,11 @@ from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.trajectory.path import JointPath
 from dreamzero_ros.motion.trajectory.plan import Plan
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema.errors import ProfileError, listing
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.events import Reason, Refusal
 from dreamzero_ros.schema.time import SECOND
+
+GOING_HOME = Reason("going_home", "going home")
 
 SPEED_SHARE = 0.25
 """The share of the velocity limits at which an arm goes home."""
@@ -29,10 +32,11 @@ class Homing:
     def __init__(
         self, profile: Profile, execution: Execution, speed_scale: float, release: bool, now: Now
     ) -> None:
-        """Only with `release` may a gripper open. Raises ProfileError if there is no home."""
+        """Only with `release` may a gripper open. Raises Refusal if there is no home."""
         self.release = release
         if release and not any(gripper.home == "open" for gripper in profile.driven_grippers):
-            raise ProfileError("no gripper of the profile has `home: open`, so none would let go")
+            text = "no gripper of the profile has `home: open`, so none would let go"
+            raise Refusal("profile", text)
         self._execution = execution
         self._pose = _home_pose(profile, execution.limits)
         self._speed_scale = SPEED_SHARE * speed_scale
@@ -47,10 +51,13 @@ class Homing:
         return self._plan is not None and not self.ended
 
     @property
-    def left_closed(self) -> list[str]:
-        """The joints of the grippers that are open at home, and were not asked to let go."""
+    def arrival(self) -> Reason:
+        """What to say once home. It names the grippers with `home: open` that were left closed."""
         grippers = (logic for logic in self._execution.grippers if logic.gripper.home == "open")
-        return [logic.gripper.joint for logic in grippers if logic.closure]
+        closed = [logic.gripper.joint for logic in grippers if logic.closure]
+        remarks = (f". {joint}: it may hold something, so it was left closed" for joint in closed)
+        text = "".join(("the arm is home", *remarks))
+        return Reason("left_closed" if closed else "at_home", text, *closed)
 
     def give_up(self, why: str) -> None:
         """End the request, unless it has ended. Braking is left to the caller."""
@@ -58,20 +65,26 @@ class Homing:
             self.ended = True
             self.problem = why
 
-    def advance(self, instruction: str, now: Now) -> None:
-        """Set out once the arm rests without a task, and notice the end. Call it on every tick."""
+    def advance(self, instruction: str, now: Now) -> Reason | None:
+        """Set out once the arm rests without a task, and notice the end. Call it on every tick.
+
+        Returns the news when the arm sets out, and when it arrives.
+        """
         execution = self._execution
         if self.ended:
-            return
+            return None
         if self._plan:
             if execution.has_settled(now):
                 self.problem = self._shortfall(self._plan, now)
                 self.ended = True
+                return None if self.problem else self.arrival
         elif instruction:
             if now.steady - self._asked_at > _PATIENCE:
                 self.give_up("the policy has an instruction; end its task first")
         elif execution.at_rest(now):
             self._plan = execution.go_along(self._path(now), self._grips(now), now)
+            return GOING_HOME
+        return None
 
     def _path(self, now: Now) -> JointPath:
         """A straight line in joint space, on which all joints arrive together."""
@@ -117,12 +130,14 @@ def _home_pose(profile: Profile, limits: Limits) -> np.ndarray:
     """It is checked here and not on loading, since a profile may narrow a shipped one's ranges."""
     joints = profile.driven_joints
     if homeless := [name for name, joint in joints.items() if joint.home is None]:
-        raise ProfileError(f"the profile has no home for {listing(homeless)}; give each `home:`")
+        text = f"the profile has no home for {listing(homeless)}; give each `home:`"
+        raise Refusal("profile", text, *homeless)
     pose = np.array([joint.home for joint in joints.values()], float)
     for name, home, lower, upper in zip(joints, pose, limits.lower, limits.upper, strict=True):
         if not lower <= home <= upper:
-            raise ProfileError(
+            text = (
                 f"the home of {name} is {home:g}, outside its range of {lower:g} to {upper:g}; "
                 "correct the profile"
             )
+            raise Refusal("profile", text, name)
     return pose

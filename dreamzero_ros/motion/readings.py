@@ -13,6 +13,7 @@ from dreamzero_ros.robot.clocks import Clocks, TimeJump
 from dreamzero_ros.robot.joints import Joints
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _STILL_FOR = nanoseconds(0.3)
@@ -41,7 +42,7 @@ class Readings:
         self._driven = profile.driven_joints
         self._heard: dict[str, int] = {}
         self._recent = {name: deque[tuple[int, float]](maxlen=3) for name in self._driven}
-        self._bad_reading = ""
+        self._bad_reading: Reason | None = None
         self._bad_until = 0
         self.undriven = UndrivenJoints(self._driven.keys(), self._timeout)
         self.describe(None, {})
@@ -70,14 +71,15 @@ class Readings:
             readings = self._joints.add(topic, message, now.ros)
         except TimeJump as jump:
             self.forget_stamps()
-            self._distrust(f"a clock jumped: {jump}", now)
+            self._distrust(Reason("clock", f"a clock jumped: {jump}", topic), now)
             return
         for name, stamp, position in readings:
             stream = self._joints.streams[name]
             if not stream.refusal:
                 self._heard[name] = now.steady
             if not math.isfinite(position):
-                self._distrust(f"{stream.name}: {stream.refusal}", now)
+                why = f"{stream.name}: {stream.refusal}"
+                self._distrust(Reason("implausible_reading", why, name), now)
             elif name in self._driven:
                 self._check_plausible(name, stamp, position, now)
 
@@ -88,13 +90,13 @@ class Readings:
         for stream in self._joints.streams.values():
             stream.clear()
 
-    def problem(self, now: Now) -> str:
-        """Say why the joint states cannot be trusted now, or return ""."""
+    def problem(self, now: Now) -> Reason | None:
+        """Why the joint states cannot be trusted now."""
         if now.steady < self._bad_until:
             return self._bad_reading
         for name, stream in self._joints.streams.items():
             if name not in self._heard or now.steady - self._heard[name] > self._timeout:
-                return f"{stream.name}: {stream.cause()}"
+                return Reason("joint_states", f"{stream.name}: {stream.cause()}", name)
         return self.undriven.problem(self._held, now.steady)
 
     def position(self, name: str) -> float:
@@ -146,11 +148,11 @@ class Readings:
         possible_zigzag = (joint.acceleration or 0) * ((stamp - start) / SECOND) ** 2 / 4
         if zigzag > joint.tolerance + possible_zigzag:
             why = f"two sources disagree on {subject} by {zigzag:.3f}; stop one of them"
-            self._distrust(why, now)
+            self._distrust(Reason("implausible_reading", why, name), now)
         elif abs(change) > joint.tolerance + _OVERSPEED * (joint.velocity or 0) * seconds:
             why = f"{subject} leapt by {change:+.3f}, faster than it can move; check its driver"
-            self._distrust(why, now)
+            self._distrust(Reason("implausible_reading", why, name), now)
 
-    def _distrust(self, why: str, now: Now) -> None:
+    def _distrust(self, why: Reason, now: Now) -> None:
         self._bad_reading = why
         self._bad_until = now.steady + _DISTRUSTED_FOR

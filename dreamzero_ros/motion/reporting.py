@@ -7,6 +7,7 @@ from dreamzero_ros.motion.limits import Constraint
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.trajectory.plan import Plan
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.events import Event
 from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND
 
@@ -15,44 +16,32 @@ _LATENESS_SHOWN = 2 * SECOND
 
 
 class LimitNotices:
-    """Tells the user, once for each chunk, how the limits changed it, and counts such chunks."""
+    """Tells how the limits changed each chunk, and counts such chunks."""
 
-    def __init__(self, notify: Callable[[str], None]) -> None:
-        self._notify = notify
+    def __init__(self) -> None:
         self._plan: Plan | None = None
         """The plan of the last chunk that was accepted, also after its end."""
-        self._told: set[str] = set()
+        self._told = 0
         self.limited_chunks = 0
         self.withheld_grips = 0
 
     @property
     def avoided(self) -> dict[str, Constraint]:
-        """The walls that the last chunk would have met, by name."""
+        """The constraints that the last chunk would have met, by name."""
         return self._plan.avoided if self._plan else {}
 
     def watch(self, plan: Plan | None) -> None:
         """Turn to the plan of a new chunk."""
         self._plan = plan
-        self._told = set()
+        self._told = 0
 
-    def update(self) -> None:
-        """Tell what the plan has run into since the last call."""
-        plan = self._plan
-        if plan is None:
-            return
-        if news := plan.limited - self._told:
-            if not self._told:
-                self.limited_chunks += 1
-            if "grip" in news:
-                self.withheld_grips += 1
-            self._told |= news
-            self._notify(f"a chunk was limited in {listing(sorted(news))}")
-        for name in plan.avoided.keys() - self._told:
-            self._told.add(name)
-            self._notify(f"kept apart: {name}")
-        if plan.given_up and plan.given_up not in self._told:
-            self._told.add(plan.given_up)
-            self._notify(plan.given_up)
+    def take_news(self) -> list[Event]:
+        """What the plan has run into since the last call."""
+        news = self._plan.limited[self._told :] if self._plan else []
+        self.limited_chunks += bool(news) and not self._told
+        self.withheld_grips += sum(reason.code == "grip" for reason in news)
+        self._told += len(news)
+        return [Event("limit", reason) for reason in news]
 
 
 class LateTicks:

@@ -4,20 +4,22 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
-from dreamzero_ros.motion.arming import Described, LimitsLoader, check_guarded, starting_position
-from dreamzero_ros.motion.chunks import check_plausible, checked_rows, why_outdated
+from dreamzero_ros.motion.arming import check_ready, start_execution
+from dreamzero_ros.motion.chunks import check_age, check_plausible, checked_rows, why_outdated
 from dreamzero_ros.motion.execution import Commands, Execution
+from dreamzero_ros.motion.graph import Graph
 from dreamzero_ros.motion.gripper import GoalResult, GripperLogic
-from dreamzero_ros.motion.homing import Homing
+from dreamzero_ros.motion.homing import GOING_HOME, Homing
 from dreamzero_ros.motion.limits import Constraint
+from dreamzero_ros.motion.limits_loader import Described, LimitsLoader
 from dreamzero_ros.motion.reporting import LateTicks, LimitNotices, armed_state
 from dreamzero_ros.motion.ticks import LATE_TICK, Interval, Now
 from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import DreamZeroError, InputError, ProfileError
+from dreamzero_ros.schema import DreamZeroError, ProfileError
+from dreamzero_ros.schema.events import Event, Reason, Refusal, first, refuse_for
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import (
-    GOING_HOME,
     JointChunk,
     MotionReport,
     MotionState,
@@ -26,8 +28,6 @@ from dreamzero_ros.schema.reports import (
 )
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
-_FUTURE_SLACK = SECOND // 2
-"""How far ahead of our clock a chunk's stamp may be."""
 _STUCK_AFTER = 10 * SECOND
 """A chunk that moves neither its row nor the arm for this long is a fault."""
 
@@ -39,15 +39,19 @@ class Supervisor:
         self,
         profile: Profile,
         options: ExecutionOptions,
+        read_graph: Callable[[], Graph],
         notify: Callable[[str], None],
         background: Executor | None = None,
     ) -> None:
-        """Slow work goes to `background`. Without one it is done on the spot."""
+        """`notify` gets warnings. Slow work goes to `background`, or else is done on the spot."""
         if not profile.driven_arms:
             raise ProfileError("no arm of the profile has an output, so there is nothing to drive")
         self._profile = profile
-        self._options = options
+        self.options = options
+        self._read_graph = read_graph
+        self._graph = Graph()
         self._notify = notify
+        self._events: list[Event] = []
         self.watchdog = Watchdog(profile, notify)
         self.loader = LimitsLoader(profile, background, self.watchdog.readings.undriven)
         self._described: Described | None = None
@@ -55,10 +59,11 @@ class Supervisor:
         """The motion since the last arming. It stays after a stop, to brake and to hold."""
         self._homing: Homing | None = None
         """The last request to go home, also after its end."""
+        self.active = False
+        """Whether the node's lifecycle allows arming."""
+        self._stop_held = False
         self.armed = False
-        self._faulted = False
-        self._reason = "not armed yet"
-        """Why it is not armed."""
+        self._disarmed_by = Event("stop", Reason("inactive", "not armed yet"))
         self._blocked = False
         """Whether the arm is to be eased back once it has braked."""
         self._chunk_timeout = profile.timeouts.chunk
@@ -69,13 +74,13 @@ class Supervisor:
         self._last_tick: Now | None = None
         self._stall_ended = 0
         """The steady time at which this node last ran again after a stall."""
-        self._limit_notices = LimitNotices(notify)
+        self._limit_notices = LimitNotices()
         self._late_ticks = LateTicks(notify)
         self.refused_chunks = 0
 
     @property
     def avoided(self) -> dict[str, Constraint]:
-        """The walls that the last chunk would have met, by name."""
+        """The constraints that the last chunk would have met, by name."""
         return self._limit_notices.avoided
 
     @property
@@ -99,7 +104,8 @@ class Supervisor:
     def describe(self, urdf: str) -> None:
         """Take a URDF. One that changes while the robot is armed is a fault."""
         if self.loader.update(urdf=urdf):
-            self.fault("robot_description changed; arm again to use its limits")
+            text = "robot_description changed; arm again to use its limits"
+            self.fault(Reason("description", text))
 
     def describe_semantics(self, srdf: str) -> None:
         """Take an SRDF. It only exempts pairs of links, so it can wait for the next arming."""
@@ -116,77 +122,62 @@ class Supervisor:
         """Use other options from the next arming on."""
         if self.armed:
             raise DreamZeroError("the robot is armed; stop it first")
-        self._options = options
+        self.options = options
 
     def arm(self, now: Now) -> None:
-        """Allow motion from where the arm is, or raise DreamZeroError with the reason."""
-        if self.armed:
-            return
-        if not self.at_rest(now):
-            raise DreamZeroError("the arm is still braking; try again in a moment")
-        self._load_description()
-        if problem := self.watchdog.problem(now):
-            raise DreamZeroError(problem)
-        limits = self.loader.result().limits
-        if not self._options.simulated:
-            check_guarded(self._profile, limits)
-        position = starting_position(self._profile, limits, self.watchdog, now)
-        measured = self.watchdog.readings.position
-        grippers = [
-            GripperLogic(
-                gripper, self._profile.arm_of(gripper), measured(gripper.joint), self._notify
-            )
-            for gripper in self._profile.driven_grippers
-        ]
-        for gripper, earlier in zip(grippers, self._grippers(), strict=False):
-            gripper.take_over(earlier)
-        execution = Execution(
-            self._profile, self._options, limits, position, grippers, now, self._notify
-        )
-        execution.update_controllers(self.watchdog.controller_states(now), now)
-        if execution.link.problem:
-            raise DreamZeroError(execution.link.problem)
-        self.execution = execution
-        self._last_tick = now
-        self.armed = True
-        self._faulted = False
-        self._blocked = False
+        """Allow motion from where the arm is, or raise Refusal."""
+        try:
+            self._arm(now)
+        except Refusal as refusal:
+            reason = self._graph.with_culprits(refusal.reason)
+            self._warn(Event("refusal", reason.saying(f"refused to arm: {reason}")))
+            refuse_for(reason)
 
     def go_home(self, now: Now, release: bool = False) -> Homing:
         """Send the arm home, or raise DreamZeroError. The result tells later how that ended."""
         if not self.armed or self.execution is None:
             raise DreamZeroError("the robot is not armed; arm it first")
         if self._homing is None or self._homing.ended:
-            speed_scale = self._options.speed_scale
+            speed_scale = self.options.speed_scale
             self._homing = Homing(self._profile, self.execution, speed_scale, release, now)
         elif release != self._homing.release:
             raise DreamZeroError("the arm is on its way home already; wait until it is there")
         return self._homing
 
-    def stop(self, reason: str) -> None:
-        """Brake, hold and disarm. An earlier fault keeps its reason."""
-        if self._homing:
-            self._homing.give_up(reason)
-        if self.execution:
-            self.execution.brake()
-        if not self._faulted:
-            self._reason = reason
-        self.armed = False
-        self._blocked = False
+    def stop(self, why: str) -> None:
+        """Brake, hold and disarm. Even if nothing moves, the event ends the instruction."""
+        self._disarm(Event("stop", Reason("stop_requested", why)))
 
-    def fault(self, reason: str) -> None:
+    def hold_stop(self, held: bool) -> bool:
+        """Take the stop topic's value, which forbids arming while true. Returns if it stopped."""
+        newly_held = held and not self._stop_held
+        self._stop_held = held
+        if newly_held:
+            self.stop("a stop was requested on the topic dreamzero/stop")
+        return newly_held
+
+    def deactivate(self) -> None:
+        self.active = False
+        if self.armed or self._is_easing_back:
+            reason = Reason("inactive", "the motion node was deactivated or shut down")
+            self._disarm(Event("stop", reason))
+
+    def fault(self, reason: Reason) -> None:
         """Stop with a fault. This also ends an easing back, which needs healthy inputs."""
-        if self.armed:
-            self.stop(reason)
-            self._faulted = True
-        elif self.execution and (self._blocked or self.execution.retreating):
-            self.stop(reason)
+        if self.armed or self._is_easing_back:
+            self._disarm(Event("fault", self._graph.with_culprits(reason)))
 
-    def yield_to(self, reason: str) -> None:
-        """Fault without braking, which would override someone else who commands a controller."""
-        self.fault(reason)
-        if self.execution:
-            self.execution.link.fail(reason)
+    def watch_graph(self) -> None:
+        """Look at the drivers and the other nodes. Call it often, and when a goal changes."""
+        self._graph = self._read_graph()
+        if fault := self._graph.fault():
+            self.fault(fault)
+
+    def take_events(self) -> list[Event]:
+        """What has happened since the last call."""
+        events = self._events
+        self._events = []
+        return events
 
     def add_goal_result(self, joint: str, result: GoalResult) -> None:
         for gripper in self._grippers():
@@ -216,14 +207,12 @@ class Supervisor:
         # An outdated chunk comes from an ordinary race. Any other refusal is a fault.
         wanted_since = self.execution.pacing.wanted_since
         if outdated := why_outdated(chunk, self._policy, self._sequence, wanted_since):
-            self.refused_chunks += 1
-            self._notify(f"refused a chunk: {outdated}")
+            self._refuse_chunk(Reason("outdated_chunk", outdated))
             return None
         try:
             return self._follow(self.execution, chunk, now)
-        except InputError as error:
-            self.refused_chunks += 1
-            self.fault(f"refused a chunk: {error}")
+        except Refusal as refusal:
+            self.fault(self._refuse_chunk(refusal.reason))
             return None
 
     def tick(self, now: Now) -> Commands:
@@ -231,7 +220,7 @@ class Supervisor:
 
         Call it every 10 ms, and straight after a stop or a chunk.
         """
-        interval = Interval.between(self._last_tick or now, now, self._options.use_sim_time)
+        interval = Interval.between(self._last_tick or now, now, self.options.use_sim_time)
         self._last_tick = now
         self.watchdog.note_time(now)
         self._check_clocks(interval, now)
@@ -242,13 +231,15 @@ class Supervisor:
         execution = self.execution
         if execution is None:
             return Commands()
+        if (goal := self._graph.foreign_goal()) and (self.armed or not self.at_rest(now)):
+            self.fault(goal)
+            execution.link.fail(goal)  # Even braking would override the goal.
         stalled = interval.elapsed > nanoseconds(self._profile.timeouts.joint_states)
         if stalled:
             self._stall_ended = now.steady
-            self.fault(
-                f"the motion node did not run for {interval.elapsed / SECOND:.2f} s; "
-                "is the computer overloaded?"
-            )
+            seconds = interval.elapsed / SECOND
+            text = f"the motion node did not run for {seconds:.2f} s; is the computer overloaded?"
+            self.fault(Reason("overloaded", text))
         execution.keep_time(interval, now, stalled)
         execution.update_controllers(self.watchdog.controller_states(now), now)
         execution.watch_stream(self.watchdog, now)
@@ -265,12 +256,13 @@ class Supervisor:
             self._blocked = False
             setpoint = execution.setpoint(now)
             execution.ease_back(self.watchdog.readings.measured_near(setpoint), now)
-        if self._homing:
-            self._homing.advance(self._policy.instruction, now)
+        if self._homing and (news := self._homing.advance(self._policy.instruction, now)):
+            self._events.append(Event("notice", news))
         if self.armed and self._policy.instruction:
             execution.ask_if_due(now)
         commands = execution.commands(now)
-        self._limit_notices.update()
+        for event in self._limit_notices.take_news():
+            self._warn(event)
         return commands
 
     def unsent(self) -> None:
@@ -291,15 +283,15 @@ class Supervisor:
         execution = self.execution
         if self._homeward:
             state = MotionState.MOVING
-            reason = GOING_HOME
+            reason = GOING_HOME.text
         elif self.armed and execution is not None:
             state, reason = armed_state(execution, self._policy.instruction, now)
-        elif self._faulted:
+        elif self._disarmed_by.kind == "fault":
             state = MotionState.FAULT
             reason = self._fault_reason(now)
         else:
             state = MotionState.DISARMED
-            reason = self._reason
+            reason = self._disarmed_by.reason.text
         return MotionReport(
             stamp=now.ros,
             state=state,
@@ -319,6 +311,56 @@ class Supervisor:
     def _homeward(self) -> bool:
         return self._homing is not None and self._homing.under_way
 
+    @property
+    def _is_easing_back(self) -> bool:
+        return self._blocked or bool(self.execution and self.execution.retreating)
+
+    def _arm(self, now: Now) -> None:
+        if not self.active:
+            raise Refusal("inactive", "the motion node is not active")
+        if self._stop_held:
+            raise Refusal("stop_requested", "dreamzero/stop is held; publish false there first")
+        self._graph = self._read_graph()
+        check_ready(self._graph, self.watchdog, now)
+        if self.armed:
+            return
+        if not self.at_rest(now):
+            raise Refusal("not_at_rest", "the arm is still braking; try again in a moment")
+        self._load_description()
+        refuse_for(self.watchdog.problem(now))
+        limits = self.loader.result().limits
+        self.execution = start_execution(
+            self._profile, self.options, limits, self.watchdog, self._grippers(), now, self._notify
+        )
+        self._last_tick = now
+        self.armed = True
+        self._blocked = False
+        self._events.append(Event("notice", Reason("armed", "armed")))
+        if warning := limits.collision_checking.warning:
+            self._notify(warning)
+
+    def _disarm(self, event: Event) -> None:
+        """An earlier fault stays the reason that the status gives."""
+        if self._homing:
+            self._homing.give_up(event.reason.text)
+        if self.execution:
+            self.execution.brake()
+        if self.armed or self._disarmed_by.kind != "fault":
+            self._disarmed_by = event
+        self.armed = False
+        self._blocked = False
+        self._events.append(event)
+
+    def _warn(self, event: Event) -> None:
+        self._events.append(event)
+        self._notify(event.reason.text)
+
+    def _refuse_chunk(self, why: Reason) -> Reason:
+        reason = why.saying(f"refused a chunk: {why}")
+        self.refused_chunks += 1
+        self._warn(Event("refusal", reason))
+        return reason
+
     def _grippers(self) -> Sequence[GripperLogic]:
         return self.execution.grippers if self.execution else ()
 
@@ -328,7 +370,10 @@ class Supervisor:
         A dying policy node can block us or a driver in DDS, which then trips another fault first.
         """
         silence = self.watchdog.policy_silence(now, self._stall_ended)
-        return self._reason if silence in self._reason else f"{self._reason} (and {silence})"
+        reason = self._disarmed_by.reason
+        if silence and reason.code != silence.code:
+            return f"{reason} (and {silence})"
+        return reason.text
 
     def _check_clocks(self, interval: Interval, now: Now) -> None:
         """Note a late tick, and a step of the ROS clock. A large step is a fault."""
@@ -336,7 +381,7 @@ class Supervisor:
             self._late_ticks.add(now)
         if interval.jumped:
             self.watchdog.forget_stamps()
-            self.fault(f"the clock jumped by {interval.step / SECOND:+.2f} s")
+            self.fault(Reason("clock", f"the clock jumped by {interval.step / SECOND:+.2f} s"))
         elif interval.step and self.armed:
             self.watchdog.suspend_tracking_check(now.steady + abs(interval.step))
             self._notify(f"the clock was set by {interval.step / SECOND:+.3f} s; have it slewed")
@@ -350,24 +395,18 @@ class Supervisor:
             self.watchdog.readings.describe(description, held)
 
     def _follow(self, execution: Execution, chunk: JointChunk, now: Now) -> Receipt:
-        """Check a chunk and hand it to the execution. Raises InputError if it must not be run."""
-        age = now.ros - chunk.stamp
-        if not -_FUTURE_SLACK <= age <= nanoseconds(self._chunk_timeout):
-            raise InputError(
-                f"it is stale or early: its age is {age / SECOND:.1f} s; "
-                "give both nodes the same clock, or raise timeouts.chunk"
-            )
-        if problem := self.watchdog.problem(now):
-            raise InputError(problem)
+        """Check a chunk and hand it to the execution. Raises Refusal if it must not be run."""
+        check_age(chunk, now.ros, self._chunk_timeout)
+        refuse_for(self.watchdog.problem(now))
         limits = execution.limits
         readings = self.watchdog.readings
-        rows, grips = checked_rows(chunk, self._profile, limits, self._options.simulated)
-        first = min(int(execution.first_row(chunk.stamp, now)), len(rows) - 1)
+        rows, grips = checked_rows(chunk, self._profile, limits, self.options.simulated)
+        first_row = min(int(execution.first_row(chunk.stamp, now)), len(rows) - 1)
         # The policy node may have seen a continuous joint on another turn than the controller's.
         setpoint = execution.setpoint(now)
         anchor = chunk.anchor[[chunk.joint_names.index(name) for name in limits.names]]
         rows = rows + readings.turns_between(anchor, setpoint)
-        check_plausible(rows, first, readings.measured_near(setpoint), limits)
+        check_plausible(rows, first_row, readings.measured_near(setpoint), limits)
         receipt = execution.follow(chunk, rows, grips, now)
         self._sequence = chunk.sequence
         self._limit_notices.watch(execution.plan)
@@ -377,7 +416,7 @@ class Supervisor:
         """Fault if a gripper fails, the arm is blocked or stuck, or a chunk is overdue."""
         waited = now.steady - execution.wanted_steady
         timeout = self._chunk_timeout
-        if problem := next(filter(None, (gripper.problem for gripper in execution.grippers)), ""):
+        if problem := first(gripper.problem for gripper in execution.grippers):
             self.fault(problem)
         elif problem := self.watchdog.tracking_problem(
             execution.link.possible, execution.clock, now
@@ -386,14 +425,14 @@ class Supervisor:
             self._blocked = True
         elif execution.without_headway_for(now) > _STUCK_AFTER:
             # Otherwise a chunk from long ago could suddenly go on.
-            self.fault(
+            text = (
                 f"a chunk made no headway for {_STUCK_AFTER // SECOND} s; if ticks are late, "
                 "keep a core free for the motion node"
             )
+            self.fault(Reason("no_progress", text))
         elif execution.pacing.wanted_since and waited > nanoseconds(timeout):
-            self.fault(
-                f"no chunk came for {timeout:g} s; see the policy node, or raise timeouts.chunk"
-            )
+            text = f"no chunk came for {timeout:g} s; see the policy node, or raise timeouts.chunk"
+            self.fault(Reason("chunk_timeout", text))
 
 
 def _ids(report: PolicyReport) -> tuple[int, int]:

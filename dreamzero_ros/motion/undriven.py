@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.time import nanoseconds
 
 _SAME_PLACE = 0.003
@@ -54,16 +55,18 @@ class UndrivenJoints:
         readings = (self._readings[name] for name in names)
         return all(reading.heard - reading.resting_since >= _STILL_FOR for reading in readings)
 
-    def problem(self, held: Mapping[str, float], now: int) -> str:
-        """Say which joint of `held` is no longer known to be there, or return ""."""
+    def problem(self, held: Mapping[str, float], now: int) -> Reason | None:
+        """Which joint of `held` is no longer known to be there."""
         for name in held:
             if now - self._readings[name].heard > self._timeout:
-                return (
+                text = (
                     f"{name}, which the profile does not drive, is not reported; check its driver"
                 )
+                return Reason("undriven_joint", text, name)
         for name in self.moved(held):
-            return (
+            text = (
                 f"{name}, which the profile does not drive, has moved, and collisions are checked "
                 "for where it was; keep it still while the robot is armed"
             )
-        return ""
+            return Reason("undriven_joint", text, name)
+        return None

@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from dreamzero_ros.motion.controller.scaling import SpeedGauge
+from dreamzero_ros.motion.controller.scaling import ScalingEstimator
 from dreamzero_ros.motion.controller.state import ControllerState, CurveClock
 from dreamzero_ros.motion.readings import Readings
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.trajectory.timeline import Timeline
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.reports import PolicyReport
 from dreamzero_ros.schema.time import PAUSED_SIMULATOR, SECOND, nanoseconds
 
 _TRACKING_GRACE = {"soft": nanoseconds(0.3), "stiff": nanoseconds(0.05)}
 """For how long the tracking error may exceed its limit, for each kind of controller."""
-
-SECOND_POLICY_NODE = "two policy nodes are speaking; stop one, or give each robot a namespace"
 
 
 class Watchdog:
@@ -38,7 +37,7 @@ class Watchdog:
         self._joints_of = {str(arm.controller_name): arm.joints for arm in profile.driven_arms}
         self._controllers: dict[str, tuple[ControllerState, int]] = {}
         """Each controller's newest state, and the steady time at which it came."""
-        self._gauges = {name: SpeedGauge() for name in self._joints_of}
+        self._scalings = {name: ScalingEstimator() for name in self._joints_of}
         self.arms_heard = dict.fromkeys(self._joints_of, 0)
         """The steady time of each arm's newest joint state, by its controller's name."""
         self._controller_timeout = max(nanoseconds(profile.timeouts.joint_states), SECOND // 2)
@@ -74,13 +73,14 @@ class Watchdog:
         """Take the heartbeat of a program that wants the arm stopped if it dies."""
         self._kept_alive_at = now.steady
 
-    def take_lapse(self, now: Now) -> str:
+    def take_lapse(self, now: Now) -> Reason | None:
         """Say, once, that such a program has fallen silent. After that none is expected."""
         timeout = nanoseconds(self._profile.timeouts.policy)
         if self._kept_alive_at is None or now.steady - self._kept_alive_at <= timeout:
-            return ""
+            return None
         self._kept_alive_at = None
-        return "the program that called keep_alive, such as `dreamzero trials`, is dead or silent"
+        text = "the program that called keep_alive, such as `dreamzero trials`, is dead or silent"
+        return Reason("keep_alive", text)
 
     def add_controller(self, name: str, state: ControllerState, now: Now) -> None:
         """Take a controller's state. Without a finite setpoint for each joint it is ignored."""
@@ -91,7 +91,7 @@ class Watchdog:
         lately = abs(state.stamp - last.stamp) < SECOND // 10
         if state.trajectory_stamp is None and last.trajectory_stamp is not None and lately:
             return  # The first cycle of a trajectory that starts now looks like an old release's.
-        self._controllers[name] = self._gauges[name].read(state), now.steady
+        self._controllers[name] = self._scalings[name].read(state), now.steady
 
     def controller_states(self, now: Now) -> dict[str, ControllerState]:
         """The newest state of each controller that has reported recently, by name."""
@@ -106,45 +106,51 @@ class Watchdog:
         self._controllers.clear()
         self.readings.forget_stamps()
 
-    def problem(self, now: Now) -> str:
-        """The first reason why the arm must not move, or "" if there is none."""
+    def problem(self, now: Now) -> Reason | None:
+        """The first reason why the arm must not move."""
         problem = self._first_problem(now)
-        # In a paused simulator every driver seems to have failed.
-        return PAUSED_SIMULATOR if problem and self.clock_stands_still(now) else problem
+        if problem and self.clock_stands_still(now):  # Then every driver seems to have failed.
+            return Reason("clock", PAUSED_SIMULATOR)
+        return problem
 
     def clock_stands_still(self, now: Now) -> bool:
         """Whether ROS time has stopped, which only simulated time can do."""
         still_for = now.steady - self._clock_moved.steady
         return now.ros == self._clock_moved.ros and still_for > self._pause_shows_after
 
-    def _first_problem(self, now: Now) -> str:
+    def _first_problem(self, now: Now) -> Reason | None:
         if problem := self.readings.problem(now):
             return problem
         if silent := self._controllers.keys() - self.controller_states(now).keys():
-            return f"{min(silent)} has stopped reporting its state; is it still active?"
+            text = f"{min(silent)} has stopped reporting its state; is it still active?"
+            return Reason("controller_unavailable", text, min(silent))
         if self.policy is None:
-            return "the policy node has not been heard; start it, and wait until it is active"
+            text = "the policy node has not been heard; start it, and wait until it is active"
+            return Reason("policy_silent", text)
         if silence := self.policy_silence(now):
             return silence
         if len(self._returns) == 2 and now.steady - self._returns[0] < SECOND:
-            return SECOND_POLICY_NODE
+            text = "two policy nodes are speaking; stop one, or give each robot a namespace"
+            return Reason("second_policy_node", text)
         if self.policy.problem:
-            return f"the policy node reports: {self.policy.problem}"
-        return ""
+            return Reason("policy_problem", f"the policy node reports: {self.policy.problem}")
+        return None
 
-    def policy_silence(self, now: Now, listening_since: int = 0) -> str:
+    def policy_silence(self, now: Now, listening_since: int = 0) -> Reason | None:
         """Say so if the heartbeat is overdue. Time before `listening_since` does not count."""
         silent_for = now.steady - max(self._policy_heard, listening_since)
         if silent_for > nanoseconds(self._profile.timeouts.policy):
-            return "the policy node is dead or silent; restart it"
-        return ""
+            return Reason("policy_silent", "the policy node is dead or silent; restart it")
+        return None
 
     def suspend_tracking_check(self, until: int) -> None:
         """Ignore tracking errors up to a steady time, while stamps do not match the curve."""
         self._off_track_since = max(self._off_track_since or 0, until)
 
-    def tracking_problem(self, possible: Sequence[Timeline], clock: CurveClock, now: Now) -> str:
-        """Describe a lasting distance of the arm from every `possible` timeline, or return ""."""
+    def tracking_problem(
+        self, possible: Sequence[Timeline], clock: CurveClock, now: Now
+    ) -> Reason | None:
+        """A lasting distance of the arm from every `possible` timeline."""
         times = [clock.at(stamp) for stamp in self.readings.stamps()]
         limits = self.tracking_limits
         errors = np.full(len(limits), np.inf)
@@ -153,17 +159,19 @@ class Watchdog:
             errors = np.minimum(errors, abs(self.readings.measured_near(setpoint) - setpoint))
             if (errors <= limits).all():
                 self._off_track_since = None
-                return ""
+                return None
         self._off_track_since = self._off_track_since or now.steady
         grace = _TRACKING_GRACE[self._profile.controller or "stiff"]
         if now.steady - self._off_track_since < grace:
-            return ""
+            return None
         self._off_track_since = None
         worst = (errors / limits).argmax()
-        return (
-            f"tracking error: {possible[0].limits.names[worst]} is {errors[worst]:.3f} from its "
-            f"command, beyond {limits[worst]:g}; is the arm blocked, or its controller soft?"
+        name = possible[0].limits.names[worst]
+        text = (
+            f"tracking error: {name} is {errors[worst]:.3f} from its command, beyond "
+            f"{limits[worst]:g}; is the arm blocked, or its controller soft?"
         )
+        return Reason("tracking_error", text, name)
 
 
 def _positions_at(timeline: Timeline, times: list[int]) -> np.ndarray:

@@ -24,3 +24,5 @@ class NodeSetUp(BaseModel):
     leased: dict[str, Value]
     fingerprints: dict[str, str]
     """Of what it has loaded. One is "" if it cannot be known, as with another maker's server."""
+    problems: dict[str, str]
+    """What is wrong with it at this moment, by the codes of `schema.events`."""

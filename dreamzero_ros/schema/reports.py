@@ -5,13 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
-APPLYING_SETTINGS = "it is applying new settings"
-"""The policy node's problem from a change of its parameters until it is ready with them."""
 RECORDING_ENDED = "the recording has ended"
 """How the policy node's diagnostics begin to say why it records no more."""
-LEFT_CLOSED = "it may hold something, so it was left closed"
-"""How the answer of the home service ends if a gripper is not at its `home: open`."""
-TIME_IS_UP = "the time limit was reached"
 GOING_HOME = "going home"
 """The motion node's reason for moving while it does that."""
 

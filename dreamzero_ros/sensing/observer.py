@@ -1,13 +1,14 @@
 """Episodes, instructions, and when to observe. The live node and replay both run this."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.clocks import TimeJump
 from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, MAX_INSTRUCTION_LENGTH
 from dreamzero_ros.schema.reports import MotionReport, PolicyReport, Receipt
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
@@ -242,10 +243,23 @@ class Observer:
     def camera_problems(self) -> list[str]:
         return [f"{topic}: {problem}" for topic, problem in self._health.problems.items()]
 
-    def report(self, now: int, other_problem: str = "") -> PolicyReport:
-        """Make the policy's status. `other_problem` is named in place of any stale inputs."""
-        problems = [other_problem] if other_problem else self.inputs.problems(now)
-        problem = "; ".join([*problems, *self.camera_problems])
+    def problems(self, now: int, others: Sequence[Reason] = ()) -> list[Reason]:
+        """Why no chunk can be computed. The first of `others` is named in place of stale inputs."""
+        if self._motion:  # New settings delay arming, but are no fault of a robot that holds still.
+            others = [other for other in others if other.code != "applying_settings"]
+        problems = list(others[:1])
+        if not problems and (causes := self.inputs.problems(now)):
+            stale = (stream.name for stream in self.inputs.streams if not stream.is_fresh(now))
+            problems.append(Reason("stale_input", "; ".join(causes), *stale))
+        for topic, problem in self._health.problems.items():
+            problems.append(Reason("camera", f"{topic}: {problem}", topic))
+        return problems
+
+    def report(self, now: int, others: Sequence[Reason] = ()) -> PolicyReport:
+        """The policy's status. The motion node neither arms nor moves while it has a problem."""
+        # With a profile that the actions do not fit, chunks can still be previewed.
+        texts = [self._binding.problem, *map(str, self.problems(now, others))]
+        problem = "; ".join(filter(None, texts))
         return PolicyReport(self.episode_id, self.instruction_id, self.instruction, problem)
 
     def activity(self) -> str:

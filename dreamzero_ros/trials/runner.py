@@ -187,7 +187,7 @@ class TrialRunner:
         if self._console.attended:
             self._console.say("Running. The space bar, or any other key, stops the arm.")
         try:
-            performance = self._robot.perform(
+            outcome = self._robot.perform(
                 trial.instruction,
                 self._results.plan.time_limit,
                 partial(self._on_start, trial, attempt),
@@ -198,7 +198,7 @@ class TrialRunner:
                 attempts.pop()
                 self._results.save(self._folder)
             raise
-        attempts[-1] = attempt = attempt.model_copy(update=dict(performance))
+        attempts[-1] = attempt = attempt.model_copy(update=dict(outcome))
         self._results.save(self._folder)
         self._console.say(f"Ended after {attempt.seconds:.1f} s by {attempt.ended_by}.")
         if not attempt.executed:

@@ -8,7 +8,7 @@ from action_msgs.msg import GoalStatus
 from dreamzero_ros.action import ExecuteInstruction
 from rclpy.action import ActionClient
 
-from dreamzero_ros.nodes.policy import tasks
+from dreamzero_ros.nodes.policy import goals
 from dreamzero_ros.schema.reports import MotionReport, MotionState
 from support.ros import World
 
@@ -19,8 +19,8 @@ class Served(World):
     def __init__(self):
         super().__init__()
         self.instructions = []
-        self.tasks = tasks.Tasks(self.node, self.instructions.append)
-        self.tasks.enable()
+        self.goals = goals.GoalServer(self.node, self.instructions.append)
+        self.goals.enable()
         client = ActionClient(self.node, ExecuteInstruction, "dreamzero/execute_instruction")
         self.wait(client.server_is_ready)
         self.before = self.now()
@@ -29,8 +29,8 @@ class Served(World):
         self.wait(lambda: self.instructions)
 
     def run_out_of_time(self, motion):
-        self.tasks._task.handle.request.time_limit = 1e-9
-        self.tasks.update("computing a chunk", "", motion)
+        self.goals._goal.handle.request.time_limit = 1e-9
+        self.goals.update("computing a chunk", "", motion)
 
     def outcome(self):
         reply = self.result(self._outcome)
@@ -38,11 +38,11 @@ class Served(World):
 
 
 def test_a_status_from_before_the_arming_does_not_abort_a_goal_and_a_later_one_does(monkeypatch):
-    monkeypatch.setattr(tasks, "_ARMING_HEARD_WITHIN", 1000)
+    monkeypatch.setattr(goals, "_ARMING_HEARD_WITHIN", 1000)
     with Served() as served:
-        served.tasks.update("", "", MotionReport(served.before, MotionState.DISARMED, "not yet"))
+        served.goals.update("", "", MotionReport(served.before, MotionState.DISARMED, "not yet"))
         assert served.instructions == ["wave"]
-        served.tasks.update("", "", MotionReport(served.now(), MotionState.FAULT, "blocked"))
+        served.goals.update("", "", MotionReport(served.now(), MotionState.FAULT, "blocked"))
         assert served.outcome() == (
             GoalStatus.STATUS_ABORTED,
             "the motion node is disarmed: blocked",
@@ -62,9 +62,9 @@ def test_a_goal_succeeds_only_if_a_chunk_was_executed(chunks, state, cause):
     with Served() as served:
         motion = state and MotionReport(served.now(), state, instruction_id=1)
         for _ in range(chunks):
-            served.tasks.count_chunk(taken_elsewhere=False)
+            served.goals.count_chunk()
         if motion:
-            served.tasks.follow(motion, 1)
+            served.goals.follow(motion, 1)
         served.run_out_of_time(motion)
         status, message = served.outcome()
     assert status == (GoalStatus.STATUS_ABORTED if cause else GoalStatus.STATUS_SUCCEEDED)

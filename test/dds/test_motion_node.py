@@ -22,7 +22,7 @@ from dreamzero_ros.nodes.motion.node import MotionNode
 sound = MotionNode.{callback}
 
 def faulty(node, *arguments):
-    if node._reported and node._reported.row > 4:
+    if node._status.last and node._status.last.row > 4:
         raise RuntimeError("a planted bug")
     sound(node, *arguments)
 
@@ -88,7 +88,8 @@ def test_someones_goal_is_a_fault_is_not_overridden_and_refuses_arming():
 
 @pytest.mark.parametrize("callback", ["_on_joints", "_on_policy", "_watch_graph"])
 def test_an_exception_in_a_callback_brakes_a_forward_controller_before_the_node_ends(callback):
-    with Scripted(arm={"output": "positions"}) as cell:
+    # With no joint states the stream halts at the tracking limit, so that must allow for braking.
+    with Scripted(arm={"output": "positions", "limits": {"tracking_error": 0.2}}) as cell:
         streamed = cell.listen(Float64MultiArray, "arm_controller/commands")
         patch = WITH_A_BUG.format(callback=callback)
         node = cell.start_patched(patch, "motion-node", robot=cell.robot)

@@ -266,7 +266,7 @@ def test_the_reset_service_starts_a_new_episode(live):
     )
 
 
-def test_a_goal_runs_until_its_time_limit_with_feedback(live):
+def test_a_goal_runs_with_feedback_and_does_not_succeed_for_a_mere_listener(live):
     live.publish("instruction", text("wave"))
     feedback = []
     limit = 2 + 3 * live.next_chunk().inference_time
@@ -274,8 +274,8 @@ def test_a_goal_runs_until_its_time_limit_with_feedback(live):
     live.wait(lambda: live.diagnostic("dreamzero") == "waiting for an instruction")
     live.drain()
     assert (outcome.status, outcome.result.message) == (
-        GoalStatus.STATUS_SUCCEEDED,
-        "the time limit was reached",
+        GoalStatus.STATUS_ABORTED,
+        "the time limit was reached, and no chunk was executed: no motion node is running",
     )
     assert outcome.result.chunks == sum(chunk.instruction == "stir" for chunk in live.chunks) > 0
     assert 1 < feedback[-1].feedback.elapsed < limit

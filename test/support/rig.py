@@ -9,11 +9,13 @@ from rosbags.typesys import Stores, get_typestore
 
 from dreamzero_ros.motion.controller.link import columns_of
 from dreamzero_ros.motion.controller.state import ControllerState
+from dreamzero_ros.motion.graph import Graph
 from dreamzero_ros.motion.limits import STEP
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.trajectory.timeline import Points
 from dreamzero_ros.robot.profile import Gripper, Profile
+from dreamzero_ros.schema.events import Event, Reason
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import JointChunk, MotionReport, PolicyReport
 from dreamzero_ros.schema.time import SECOND, nanoseconds
@@ -77,13 +79,23 @@ class Rig:
     """
 
     def __init__(
-        self, profile: Profile, position: Any, settings: ExecutionOptions, urdf: str = ""
+        self,
+        profile: Profile,
+        position: Any,
+        settings: ExecutionOptions,
+        urdf: str = "",
+        background: Any = None,
     ) -> None:
         self.profile = profile
         self.time = START
         self.urdf = urdf
         self.notices: list[str] = []
-        self.supervisor = Supervisor(profile, settings, self.notices.append)
+        self.events: list[Event] = []
+        self.graph = Graph()
+        self.supervisor = Supervisor(
+            profile, settings, lambda: self.graph, self.notices.append, background
+        )
+        self.supervisor.active = True
         self.supervisor.describe(urdf)
         self.arms = {
             name: SimulatedArm(
@@ -143,6 +155,11 @@ class Rig:
     def report(self) -> MotionReport:
         return self.supervisor.report(self.now)
 
+    def reasons(self, kind: str) -> list[Reason]:
+        """The reasons of all events of one kind so far."""
+        self.events += self.supervisor.take_events()
+        return [event.reason for event in self.events if event.kind == kind]
+
     def joint_state(self) -> Any:
         names = [*self.profile.driven_joints, *self.hands]
         return joint_state(self.now.ros, names, [*self.lie(self.position), *self.grippers.values()])
@@ -184,6 +201,7 @@ class Rig:
     def send(self) -> None:
         """Run the motion logic now, and put its commands on their way."""
         commands = self.supervisor.tick(self.now)
+        self.events += self.supervisor.take_events()
         if not self.commands_lost:
             for name, points in commands.trajectories.items():
                 if name not in self.deaf:

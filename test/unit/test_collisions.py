@@ -16,7 +16,6 @@ pytest.importorskip("mujoco", reason="MuJoCo is not installed")
 
 from dreamzero_ros.evaluation.limiter import Limiter
 from dreamzero_ros.motion.limits import Limits
-from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import DreamZeroError, ProfileError
@@ -84,6 +83,8 @@ def test_a_hand_that_would_fold_into_the_base_is_kept_out_and_that_is_told():
     assert not any(judge.contacts(position) for position in np.vstack(rig.references)[::5])
     assert rig.report.limited_chunks == 1
     assert any(notice.startswith("kept apart: panda_link") for notice in rig.notices)
+    pairs = [reason.subjects for reason in rig.reasons("limit") if reason.code == "collision"]
+    assert [" and ".join(pair) for pair in pairs] == list(rig.supervisor.avoided)
     assert rig.supervisor.armed
     check(rig)
 
@@ -117,7 +118,9 @@ def test_an_arm_that_starts_too_close_may_move_away_and_not_closer():
 
     def rooms(path):
         walls = [collision.constraint(position, np.ones(7)) for position in path]
-        return np.array([min(wall.room for wall in near if "lid" in wall.name) for near in walls])
+        return np.array(
+            [min(wall.distance for wall in near if "lid" in wall.name) for near in walls]
+        )
 
     (room,) = rooms([PANDA.home])
     assert room < 0
@@ -127,7 +130,7 @@ def test_an_arm_that_starts_too_close_may_move_away_and_not_closer():
     assert rooms([rig.position])[0] > 0.02
 
 
-def test_gradients_and_levers_agree_with_the_distances():
+def test_gradients_and_their_bounds_agree_with_the_distances():
     cell = cells.two_pandas()
     generator = np.random.default_rng(0)
     clearances = Limits.of(cell.profile(), Description(cell.urdf)).members[-1].clearances
@@ -139,7 +142,7 @@ def test_gradients_and_levers_agree_with_the_distances():
         gradients, _ = clearances.gradients(position, pairs)
         near, far = (clearances.distances(position + size * move, pairs) for size in (1e-3, 0.3))
         assert np.percentile(abs((near - before) / 1e-3 - gradients @ move), 90) < 0.02
-        assert (abs(far - before) <= clearances.levers @ abs(0.3 * move) + 1e-4).all()
+        assert (abs(far - before) <= clearances.jacobian_bounds @ abs(0.3 * move) + 1e-4).all()
 
 
 @pytest.mark.heavy
@@ -307,9 +310,7 @@ def test_the_description_is_read_in_the_background_and_only_at_rest():
             return future
 
     jobs = []
-    rig = Rig(PANDA.profile(), PANDA.home, ExecutionOptions())
-    rig.supervisor = Supervisor(rig.profile, ExecutionOptions(), rig.notices.append, Background())
-    rig.supervisor.describe(PANDA.urdf)
+    rig = Rig(PANDA.profile(), PANDA.home, ExecutionOptions(), PANDA.urdf, Background())
     with pytest.raises(DreamZeroError, match="still being read"):
         rig.start()
     work, future = jobs.pop()

@@ -136,6 +136,8 @@ def test_a_failed_goal_is_a_fault_unless_the_grasp_met_an_object(result, stalls_
     rig.run(2)
     assert (rig.report.state == MotionState.FAULT) == fault
     assert words in (rig.report.reason if fault else rig.notices[-1])
+    faults = [(reason.code, reason.subjects) for reason in rig.reasons("fault")]
+    assert faults == [("gripper_failed", (KNUCKLE,))] * fault
 
 
 def test_an_opening_that_is_aborted_at_the_end_stop_is_no_fault():

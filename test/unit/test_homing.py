@@ -100,7 +100,11 @@ def test_a_gripper_lets_go_only_when_asked_and_before_the_arm_moves(
     run_until(rig, lambda: homing.ended)
     assert homing.problem == ""
     assert hand.position == pytest.approx(ends_at)
-    assert homing.left_closed == [KNUCKLE] * (home == "open" and not release)
+    left_closed = home == "open" and not release
+    *_, setting_out, arrival = rig.reasons("notice")
+    assert setting_out.code == "going_home"
+    assert arrival.code == ("left_closed" if left_closed else "at_home")
+    assert arrival.subjects == (KNUCKLE,) * left_closed
 
 
 def test_a_release_that_cannot_happen_is_refused():

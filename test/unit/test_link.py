@@ -187,6 +187,21 @@ def test_a_stream_does_not_wait_for_joint_states_that_are_only_sparse(every):
     assert abs(np.diff(first_joint(rig)[::10], 2)).max() < 0.002
 
 
+@pytest.mark.parametrize(("limit", "brakes_to_rest"), [(0.02, False), (0.2, True)])
+def test_a_stream_without_joint_states_brakes_no_further_than_its_limit(limit, brakes_to_rest):
+    robot = profile("demo", arm={"output": "positions", "limits": {"tracking_error": limit}})
+    rig = Rig(robot, [0, 1, 0], ExecutionOptions(), URDF).start()
+    ScriptedPolicy(rig, lambda _: np.linspace([0, 1, 0], [0.46, 1, 0], 24), 0)()
+    rig.run(0.5)
+    blind_from = len(rig.references)
+    rig.joints_silent = True
+    rig.supervisor.stop("a test")
+    rig.run(1)
+    steps = np.diff(first_joint(rig)[::10][blind_from:])
+    assert 0 < steps.sum() <= limit
+    assert (steps[steps != 0][-1] < 1e-4) == brakes_to_rest
+
+
 def test_someone_elses_trajectory_is_a_fault_and_is_not_overridden():
     rig, policy = moving(**EXACT)
     rig.run(0.02)

@@ -98,7 +98,9 @@ def test_limiting_is_counted_and_reported(speed, start, limit):
     rig = Rig(profile(controller="stiff", lag=0), start, ExecutionOptions()).start()
     rig.run(1.5, ScriptedPolicy(rig, line(speed, start=start), 0))
     assert rig.report.limited_chunks == 1
-    assert limit in rig.notices[0]
+    (reason,) = (reason for reason in rig.reasons("limit") if reason.code == limit)
+    assert reason.subjects == ("panda_joint1",)
+    assert f"a chunk was limited in {limit}" in rig.notices
     check(rig)
 
 

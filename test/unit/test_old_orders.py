@@ -3,10 +3,11 @@
 import pytest
 
 from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.reports import MotionReport, MotionState, PolicyReport
 from dreamzero_ros.schema.time import nanoseconds
+from dreamzero_ros.sensing.instructions import InstructionLog
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.orders import Orders
 from support.arms import armed, run_until
 from support.rig import START
 from support.robots import DROID, profile
@@ -30,7 +31,7 @@ def test_arming_to_go_home_does_not_resume_the_task(end):
 
     rig.run(1, policy_node)
     assert rig.report.state == MotionState.MOVING
-    getattr(rig.supervisor, end)("enough")
+    getattr(rig.supervisor, end)(Reason("crashed", "a bug") if end == "fault" else "enough")
     rig.run(2, policy_node)
     chunks = policy.sequence
     rig.supervisor.arm(rig.now)
@@ -70,12 +71,12 @@ def test_only_a_stop_that_follows_an_instruction_ends_it(reports, kept):
     ],
 )
 def test_a_latched_or_repeated_instruction_stays_ended_and_a_new_one_counts(events, ended):
-    orders = Orders()
+    log = InstructionLog()
     for event in events.split():
         text, seconds = event.split(":")
         sent = START + nanoseconds(float(seconds))
         if text == "stop":
-            orders.add_stop(sent)
+            log.add_stop(sent)
         else:
-            orders.add(text, sent)
-    assert orders.ended == ended
+            log.add(text, sent)
+    assert log.ended == ended

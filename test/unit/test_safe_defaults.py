@@ -35,9 +35,8 @@ def clearances(rig):
 
 def distances(rig):
     pairs = clearances(rig)
-    return dict(
-        zip(pairs.names, pairs.distances(rig.position, range(len(pairs.names))), strict=True)
-    )
+    names = [" and ".join(pair) for pair in pairs.names]
+    return dict(zip(names, pairs.distances(rig.position, range(len(names))), strict=True))
 
 
 def follow(rig, knots, seconds=3.0):

@@ -8,6 +8,7 @@ import pytest
 from dreamzero_ros.motion.controller.state import ControllerState
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.schema import DreamZeroError
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import MotionState, PolicyReport
 from dreamzero_ros.schema.time import SECOND
@@ -116,6 +117,8 @@ def test_a_bad_chunk_is_refused_and_moves_nothing(change, words, fault):
     rig.run(0.5)
     assert (rig.report.refused_chunks, rig.report.state == MotionState.FAULT) == (1, fault)
     assert words in (rig.report.reason if fault else rig.notices[0])
+    (refusal,) = rig.reasons("refusal")
+    assert (refusal.code != "outdated_chunk", rig.reasons("fault")) == (fault, [refusal] * fault)
     assert np.ptp(np.vstack(rig.references), axis=0).max() == 0
 
 
@@ -177,12 +180,29 @@ STOPS = {
 }
 
 
+EVENTS = {
+    "joint states": ("fault", "joint_states", "panda_joint1"),
+    "NaN": ("fault", "implausible_reading", "panda_joint7"),
+    "two sources": ("fault", "implausible_reading", "panda_joint7"),
+    "camera": ("fault", "policy_problem"),
+    "policy": ("fault", "policy_silent"),
+    "clock back": ("fault", "clock"),
+    "clock ahead": ("fault", "clock"),
+    "reference": ("fault", "foreign_command", "panda_arm_controller", "panda_joint1"),
+    "description": ("fault", "description"),
+    "request": ("stop", "stop_requested"),
+}
+
+
 @pytest.mark.parametrize("cause", STOPS)
 def test_a_stop_brakes_holds_says_why_and_keeps_the_grasp(cause):
     disturb, words = STOPS[cause]
     rig, policy = moving(script=line(0.5, grip=lambda rows: 0.79 * (rows < 21)))
     rig.run(1.2, lambda: (disturb(rig), policy()))
     assert words in rig.report.reason
+    kind, code, *subjects = EVENTS[cause]
+    reason = rig.reasons(kind)[0]
+    assert (reason.code, list(reason.subjects)) == (code, subjects)
     assert not rig.report.state.armed
     assert is_still(rig)
     assert [position for _, position in rig.grips] == [0.7929]
@@ -232,7 +252,7 @@ def test_a_blocked_arm_is_eased_back_to_where_it_is(controller):
 def test_after_a_fault_only_arming_and_a_newer_chunk_move_the_arm():
     rig, policy = moving(mode="continuous")
     older = policy.chunk()
-    rig.supervisor.fault("test")
+    rig.supervisor.fault(Reason("crashed", "test"))
     with pytest.raises(DreamZeroError, match="still braking"):
         rig.supervisor.arm(rig.now)
     rig.run(2, lambda: rig.supervisor.add_chunk(policy.chunk(), rig.now))

@@ -117,7 +117,7 @@ class Operator:
         return next(self._answers)
 
 
-def conduct(folder, robot, answers, unchanged=False):
+def run_trials(folder, robot, answers, unchanged=False):
     operator = Operator(answers)
     with suppress(Leaving):
         TrialRunner(read_results(folder, PLAN), folder, robot, operator).run(unchanged)
@@ -132,14 +132,14 @@ def outcomes(results):
 def test_a_gripper_that_comes_home_closed_opens_only_on_its_own_key(answers, holding, tmp_path):
     robot = NotedRobot()
     robot.holding = True
-    _, seen = conduct(tmp_path, robot, answers)
+    _, seen = run_trials(tmp_path, robot, answers)
     assert (robot.holding, "will fall" in seen, "[a]" in seen) == (holding, True, not holding)
 
 
 def test_each_trial_is_homed_armed_by_a_key_and_marked_without_naming_its_variant(tmp_path):
     robot = NotedRobot()
     answers = [*"has", "", *"hav", "bumped", *"hap", "", *"haf", "", *"has", "", "t"]
-    results, seen = conduct(tmp_path, robot, answers)
+    results, seen = run_trials(tmp_path, robot, answers)
     assert outcomes(results) == [
         (1, "success"),
         (2, "void"),
@@ -157,7 +157,7 @@ def test_each_trial_is_homed_armed_by_a_key_and_marked_without_naming_its_varian
 
 
 def test_a_verdict_can_be_corrected_and_a_void_one_brings_its_trial_back(tmp_path):
-    results, seen = conduct(tmp_path, NotedRobot(), [*"has", "", *"cv", "", "q"])
+    results, seen = run_trials(tmp_path, NotedRobot(), [*"has", "", *"cv", "", "q"])
     assert outcomes(results) == [(1, "void")]
     assert seen.count("Trial 1 of 4") == 2
 
@@ -165,16 +165,16 @@ def test_a_verdict_can_be_corrected_and_a_void_one_brings_its_trial_back(tmp_pat
 def test_a_refusal_to_arm_is_shown_and_is_no_attempt(tmp_path):
     robot = NotedRobot()
     robot.refusals = ["the arm is moving"]
-    results, seen = conduct(tmp_path, robot, [*"harhas", "", "q"])
+    results, seen = run_trials(tmp_path, robot, [*"harhas", "", "q"])
     assert "the arm is moving" in seen
     assert outcomes(results) == [(1, "success")]
 
 
 def test_a_run_that_ended_before_a_kill_is_asked_about_and_not_repeated(tmp_path):
     with pytest.raises(StopIteration):
-        conduct(tmp_path, NotedRobot(), "ha")
+        run_trials(tmp_path, NotedRobot(), "ha")
     robot = NotedRobot()
-    results, _ = conduct(tmp_path, robot, ["s", "", "q"])
+    results, _ = run_trials(tmp_path, robot, ["s", "", "q"])
     assert (outcomes(results), robot.done) == ([(1, "success")], [])
 
 
@@ -193,9 +193,9 @@ def test_a_kill_after_any_save_loses_no_result_and_counts_none_twice(tmp_path, m
         robot = NotedRobot(detector=True)
         robot.release = lambda: None  # A kill does not get that far.
         with pytest.raises(Killed):
-            conduct(folder, robot, None)
+            run_trials(folder, robot, None)
         before = read_results(folder, PLAN).counted()
-        results, _ = conduct(folder, robot, None)
+        results, _ = run_trials(folder, robot, None)
         assert before.items() <= results.counted().items()
         expected = [
             (t.number, "success" if t.variant == "alpha" else "failure") for t in results.order
@@ -204,12 +204,12 @@ def test_a_kill_after_any_save_loses_no_result_and_counts_none_twice(tmp_path, m
 
 
 def test_only_a_variant_changes_the_speed_that_the_nodes_were_launched_with(tmp_path):
-    conduct(tmp_path, NotedRobot(), "q")
+    run_trials(tmp_path, NotedRobot(), "q")
     robot = NotedRobot(detector=True, speed_scale=0.2)
     speeds = set()
     perform = robot.perform
     robot.perform = lambda *given: speeds.add(robot.values["speed_scale"]) or perform(*given)
-    _, seen = conduct(tmp_path, robot, None)
+    _, seen = run_trials(tmp_path, robot, None)
     assert (speeds, set(robot.done[::2])) == ({0.2, 0.5}, {("home", 0.2)})
     assert "The plan raises speed_scale from 0.2 to 0.5" in seen
     assert robot.values["speed_scale"] == 0.2
@@ -225,31 +225,31 @@ def test_only_a_variant_changes_the_speed_that_the_nodes_were_launched_with(tmp_
     ],
 )
 def test_a_run_does_not_resume_with_other_settings_or_weights(tmp_path, first, launched, words):
-    conduct(tmp_path, NotedRobot(weights=first), [*"has", "", "q"])
+    run_trials(tmp_path, NotedRobot(weights=first), [*"has", "", "q"])
     robot = NotedRobot(**launched)
     with pytest.raises(DreamZeroError, match=words):
-        conduct(tmp_path, robot, "ha")
+        run_trials(tmp_path, robot, "ha")
     assert (robot.done, robot.leased) == ([], {})
 
 
 def test_a_run_resumes_with_its_weights_in_another_place_but_not_with_another_profile(tmp_path):
-    conduct(tmp_path, NotedRobot(), [*"has", "", "q"])
+    run_trials(tmp_path, NotedRobot(), [*"has", "", "q"])
     robot = NotedRobot(checkpoint="moved")
-    results, _ = conduct(tmp_path, robot, [*"haf", "", "q"])
+    results, _ = run_trials(tmp_path, robot, [*"haf", "", "q"])
     assert outcomes(results) == [(1, "success"), (2, "failure")]
     robot.loaded["profile"] = "edited"
     with pytest.raises(DreamZeroError, match="the profile changed"):
-        conduct(tmp_path, robot, "ha")
+        run_trials(tmp_path, robot, "ha")
 
 
 def test_a_run_whose_weights_are_unknown_resumes_only_on_the_users_word(tmp_path):
     robot = NotedRobot(weights="")
     with pytest.raises(DreamZeroError, match="has no effect"):
-        conduct(tmp_path, robot, "q", unchanged=True)
-    conduct(tmp_path, robot, [*"has", "", *"haf", "", "q"])
+        run_trials(tmp_path, robot, "q", unchanged=True)
+    run_trials(tmp_path, robot, [*"has", "", *"haf", "", "q"])
     with pytest.raises(DreamZeroError, match="add --unchanged"):
-        conduct(tmp_path, robot, "q")
-    results, _ = conduct(tmp_path, robot, [*"has", "", "q"], unchanged=True)
+        run_trials(tmp_path, robot, "q")
+    results, _ = run_trials(tmp_path, robot, [*"has", "", "q"], unchanged=True)
     assert len(results.counted()) == 3
 
 
@@ -257,8 +257,8 @@ def test_a_trial_whose_server_turns_out_to_have_other_weights_is_void(tmp_path):
     robot = NotedRobot()
     perform = robot.perform
     robot.perform = lambda *given: robot.loaded.update(weights="other") or perform(*given)
-    conduct(tmp_path, robot, "haq")
-    results, seen = conduct(tmp_path, NotedRobot(), "q")
+    run_trials(tmp_path, robot, "haq")
+    results, seen = run_trials(tmp_path, NotedRobot(), "q")
     assert outcomes(results) == [(1, "void")]
     assert "the weights changed" in results.attempts[0].note
     assert "has no verdict yet" not in seen
@@ -268,7 +268,7 @@ def test_with_nobody_attending_only_a_simulated_robot_is_armed(tmp_path):
     robot = NotedRobot()
     robot.own["simulated"] = False
     with pytest.raises(DreamZeroError, match="needs simulated:=true"):
-        conduct(tmp_path, robot, None)
+        run_trials(tmp_path, robot, None)
     assert robot.done == []
 
 
@@ -276,7 +276,7 @@ def test_with_nobody_attending_trials_without_motion_are_void_and_end_the_run(tm
     robot = NotedRobot()
     robot.executes = False
     with pytest.raises(DreamZeroError, match="3 attempts in a row were void"):
-        conduct(tmp_path, robot, None)
+        run_trials(tmp_path, robot, None)
 
 
 @pytest.fixture

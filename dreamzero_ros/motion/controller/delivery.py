@@ -12,6 +12,7 @@ import numpy as np
 from dreamzero_ros.motion.controller.scaling import SlowdownCheck
 from dreamzero_ros.motion.controller.state import ControllerState, CurveClock
 from dreamzero_ros.motion.trajectory.timeline import FROZEN_STEPS, STEP_NS, Points, Timeline
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.time import nanoseconds
 
 TRANSIT = (FROZEN_STEPS - 1) * STEP_NS
@@ -53,7 +54,7 @@ class SentTrajectory:
         return self.start + arrival - self.stamp
 
 
-class Outbox:
+class SentHistory:
     """The messages from the oldest that a controller may be following to the newest."""
 
     def __init__(self, timeline: Timeline) -> None:
@@ -96,16 +97,16 @@ def stamp_slack(state: ControllerState) -> int:
     return SAME_STAMP if state.trajectory_time is None else 0
 
 
-class Recipient:
+class ControllerTracker:
     """What is known about one trajectory controller, from the states that it publishes."""
 
-    def __init__(self, name: str, columns: slice, outbox: Outbox, clock: CurveClock) -> None:
+    def __init__(self, name: str, columns: slice, history: SentHistory, clock: CurveClock) -> None:
         """`columns` says which of the driven joints are this controller's."""
         self.name = name
         self.columns = columns
-        self._outbox = outbox
+        self._history = history
         self._clock = clock
-        limits = outbox.newest.timeline.limits
+        limits = history.newest.timeline.limits
         self._joints = limits.names[columns]
         self._tolerance = limits.tolerance[columns]
         self.state: ControllerState | None = None
@@ -145,45 +146,47 @@ class Recipient:
         scaling = 0.0 if self.slowdown.stands else None
         self.state = self.state._replace(speed_scaling=scaling, in_doubt=self.slowdown.in_doubt)
 
-    def jump_problem(self, message: SentTrajectory, arrival: int) -> str:
-        """Describe the jump if a `message` that it does not have yet arrives then, or return ""."""
+    def jump_problem(self, message: SentTrajectory, arrival: int) -> Reason | None:
+        """Describe the jump if a `message` that it does not have yet arrives then."""
         time = self._clock.at(arrival)
         new_time = max(time, message.time_on_arrival(arrival) - _ARRIVAL_JITTER)
-        earlier = [sent for sent in self._outbox.messages if sent.number >= self.confirmed]
+        earlier = [sent for sent in self._history.messages if sent.number >= self.confirmed]
         if new_time == time and all(time <= sent.forks_at for sent in earlier[1:]):
-            return ""
+            return None
         jump = abs(message.timeline.position(new_time) - earlier[0].timeline.position(time))
         shares = jump[self.columns] / self._tolerance
         if shares.max() <= _JUMP:
-            return ""
+            return None
         worst = shares.argmax()
-        return (
+        text = (
             f"a trajectory for {self.name} was {(arrival - message.sent_at) / 1e6:.0f} ms on its "
             f"way, which steps {self._joints[worst]} by {jump[self.columns][worst]:.3f}; use a "
             "wired network, synchronize the clocks, and keep a core free for the motion node"
         )
+        return Reason("link", text, self.name, self._joints[worst])
 
-    def setpoint_problem(self) -> str:
-        """Describe a setpoint that is on none of the curves that were sent, or return ""."""
+    def setpoint_problem(self) -> Reason | None:
+        """Describe a setpoint that is on none of the curves that were sent."""
         assert self.state is not None
         columns = self.columns
         setpoint = self.setpoint
         time = self._clock.at(self.state.stamp)
-        for timeline in self._outbox.timelines:
+        for timeline in self._history.timelines:
             error = abs(timeline.position(time)[columns] - setpoint)
             if (error <= self._tolerance).all():
-                return ""
+                return None
             times = time - _TIME_SLACK, time + _TIME_SLACK
             ends = np.array([timeline.position(end)[columns] for end in times])
             error = np.maximum(ends.min(axis=0) - setpoint, setpoint - ends.max(axis=0))
             if (error <= self._tolerance).all():
-                return ""
+                return None
         worst = (error > self._tolerance).argmax()
-        return (
+        text = (
             f"the controller's reference for {self._joints[worst]} is "
             f"{setpoint[worst]:.3f} and ours {ends[:, worst].mean():.3f}; is something else "
             f"commanding {self.name}, or is it rejecting our trajectories?"
         )
+        return Reason("foreign_command", text, self.name, self._joints[worst])
 
     def has_settled(self, now: int) -> bool:
         """Whether its setpoint will stay where its newest state has it.
@@ -191,9 +194,9 @@ class Recipient:
         That must hold even if a pause ends, or a message comes late.
         """
         state = self.state
-        outbox = self._outbox
+        history = self._history
         if state is None:
-            return outbox.at_rest(self._clock.at(now))
+            return history.at_rest(self._clock.at(now))
         if self._has_hold():
             return True
         if self._holds and state.stamp <= self._holds[-1] + _HOLD_POINTS * STEP_NS:
@@ -206,7 +209,7 @@ class Recipient:
         def distance(timeline: Timeline) -> float:
             return abs(timeline.position(time) - position)[self.columns].max()
 
-        return min(self._outbox.timelines, key=distance)
+        return min(self._history.timelines, key=distance)
 
     def next_hold(self) -> Points | None:
         """If it is paused in mid-motion, make a trajectory that keeps it there when it resumes."""
@@ -217,13 +220,13 @@ class Recipient:
             return None
         # A message that is still on its way would move the place at which it paused.
         if any(
-            s.number > self.confirmed and s.expires >= state.stamp for s in self._outbox.messages
+            s.number > self.confirmed and s.expires >= state.stamp for s in self._history.messages
         ):
             return None
         stamp = state.stamp - USUAL_PAST_STEPS * STEP_NS
         if self._holds and stamp <= self._holds[-1] + TRANSIT:
             return None  # The last hold may still arrive.
-        if self._outbox.with_stamp(stamp, 2 * SAME_STAMP):
+        if self._history.with_stamp(stamp, 2 * SAME_STAMP):
             return None  # Its state would not tell the two apart.
         self._holds.append(stamp)
         positions = np.tile(self.setpoint, (_HOLD_POINTS, 1))
@@ -241,9 +244,9 @@ class Recipient:
         """Whether the trajectory that it follows has no motion left."""
         state = self.state
         assert state is not None
-        message = self._outbox.with_stamp(state.trajectory_stamp or 0, stamp_slack(state))
+        message = self._history.with_stamp(state.trajectory_stamp or 0, stamp_slack(state))
         if message is None:  # It has none of ours, or none since it last came to rest.
-            return state.paused or self._outbox.at_rest(self._clock.at(state.stamp))
+            return state.paused or self._history.at_rest(self._clock.at(state.stamp))
         if state.trajectory_time is not None:
             return message.timeline.at_rest(message.start + state.trajectory_time)
         time = self._clock.at(state.stamp)
@@ -252,7 +255,7 @@ class Recipient:
     def _expects_more(self) -> bool:
         """Whether a message that would move it may still arrive, and be accepted."""
         assert self.state is not None
-        unconfirmed = [sent for sent in self._outbox.messages if sent.number > self.confirmed]
+        unconfirmed = [sent for sent in self._history.messages if sent.number > self.confirmed]
         if all(sent.forks_at == math.inf for sent in unconfirmed):
             return False
         return any(sent.expires >= self.state.stamp for sent in unconfirmed)

@@ -13,6 +13,7 @@ import numpy as np
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _TICK = nanoseconds(0.01)
@@ -26,7 +27,7 @@ _PATIENCE = SECOND
 """How long the last command may take to arrive, and to be reached."""
 
 
-class Leash:
+class StreamGuard:
     """Keeps the streamed setpoint near the arms. Arrays are of the driven joints."""
 
     def __init__(self, profile: Profile, position: np.ndarray) -> None:
@@ -36,10 +37,10 @@ class Leash:
         self._heard = 0
         """The steady time by which every arm had last reported."""
         self._periods = deque([_TICK], maxlen=9)
-        self._taut_at = 0
-        self.taut = False
+        self._held_at = 0
+        self.holding = False
         """Whether nothing may be sent, because the arms are not known to have the last command."""
-        self._problem = ""
+        self._problem: Reason | None = None
 
     def add(self, position: np.ndarray, now: Now) -> None:
         """Note a command that is being sent."""
@@ -56,16 +57,16 @@ class Leash:
             self._periods.append(heard - self._heard)
         self._heard = heard
 
-    def check(self, setpoint: np.ndarray, watchdog: Watchdog, now: Now) -> str:
-        """Decide whether `setpoint` may be sent next. Returns a fault that lasts, or ""."""
+    def check(self, setpoint: np.ndarray, watchdog: Watchdog, now: Now) -> Reason | None:
+        """Decide whether `setpoint` may be sent next. Returns a fault that lasts."""
         heard = self._heard
         silent = now.steady - heard > _MISSED_READINGS * statistics.median_low(self._periods)
         if self._problem:
             return self._problem
         if silent:
-            self._taut_at = now.steady
+            self._held_at = now.steady
             known = next((p for at, p in reversed(self._sent) if at.steady < heard), setpoint)
-            self.taut |= bool((abs(setpoint - known) > self._limits).any())
+            self.holding |= bool((abs(setpoint - known) > self._limits).any())
         elif not watchdog.readings.problem(now):
             self._compare(setpoint, watchdog, now)
         return self._problem
@@ -76,14 +77,15 @@ class Leash:
         due = next((p for at, p in commands if at.ros < stamp + _TICK), commands[-1][1])
         shares = abs(watchdog.readings.measured_near(due) - due) / self._limits
         worst = shares.argmax()
-        if not self.taut:
-            self._taut_at = now.steady
-            self.taut = bool(shares[worst] > 1)
+        if not self.holding:
+            self._held_at = now.steady
+            self.holding = bool(shares[worst] > 1)
         elif shares[worst] <= _REACHED and stamp > self._sent[-1][0].ros:
-            self.taut = False
-        if shares[worst] > _OVERRUN or now.steady - self._taut_at > _PATIENCE:
-            self._problem = (
+            self.holding = False
+        if shares[worst] > _OVERRUN or now.steady - self._held_at > _PATIENCE:
+            text = (
                 f"tracking error: {self._names[worst]} is "
                 f"{shares[worst] * self._limits[worst]:.3f} from its command, so no more are sent; "
                 "is the arm blocked or its controller soft, or are commands lost on the way?"
             )
+            self._problem = Reason("tracking_error", text, self._names[worst])

@@ -12,21 +12,22 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from dreamzero_ros.motion.controller.clock_sync import USUAL_DELAY, ClockSync
 from dreamzero_ros.motion.controller.delivery import (
     LONGEST_DELAY,
     SAME_STAMP,
     TRANSIT,
     USUAL_PAST_STEPS,
-    Outbox,
-    Recipient,
+    ControllerTracker,
+    SentHistory,
     SentTrajectory,
     stamp_slack,
 )
 from dreamzero_ros.motion.controller.scaling import unknown_scaling_problem
 from dreamzero_ros.motion.controller.state import ControllerState, CurveClock, anonymity_problem
-from dreamzero_ros.motion.controller.timekeeping import USUAL_DELAY, Timekeeper
 from dreamzero_ros.motion.trajectory.timeline import STEP_NS, Points, Timeline
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.time import SECOND, nanoseconds
 
 _PAST_STEPS = (USUAL_PAST_STEPS, 6, 7, 8, 9, 4, 3, 2, 1, 0)
@@ -44,13 +45,15 @@ _SPARSE_STATES = nanoseconds(0.03)
 _PROOF_LASTS = nanoseconds(0.3)
 """For how long after it was sent a message that arrived in time vouches for the link."""
 _PROBING_TIMEOUT = 2 * SECOND
-_NO_PROMPT_ANSWER = (
+_NO_PROMPT_ANSWER = Reason(
+    "link",
     f"the controller confirms none of our trajectories within {TRANSIT / 1e6:.0f} ms, so a motion "
-    "would make its setpoint jump; use a wired network, and synchronize the clocks"
+    "would make its setpoint jump; use a wired network, and synchronize the clocks",
 )
-_UNCONFIRMED = (
+_UNCONFIRMED = Reason(
+    "link",
     "the controller confirms none of our trajectories; check the network, the clocks, and the "
-    "controller's log for rejections"
+    "controller's log for rejections",
 )
 
 
@@ -69,12 +72,12 @@ class TrajectoryLink:
     ) -> None:
         self._clock = clock
         self._notify = notify
-        self._outbox = Outbox(timeline)
+        self._history = SentHistory(timeline)
         self._controllers = [
-            Recipient(name, columns, self._outbox, clock)
+            ControllerTracker(name, columns, self._history, clock)
             for name, columns in columns_of(profile).items()
         ]
-        self._timekeeper = Timekeeper(clock, self._controllers)
+        self._clock_sync = ClockSync(clock, self._controllers)
         self._leads = deque([0], maxlen=16)
         """By how much the controllers' last stamps were ahead of our clock."""
         self._losses = 0
@@ -83,35 +86,35 @@ class TrajectoryLink:
         """Nanoseconds on the curve between two trajectories while the plan stays the same."""
         self.out_of_sync = False
         """Whether the controllers must come to rest by themselves before more is sent."""
-        self.problem = ""
+        self.problem: Reason | None = None
         """A fault, after which no curve is sent again."""
 
     @property
     def paused(self) -> bool:
-        return self._timekeeper.paused
+        return self._clock_sync.paused
 
     @property
     def in_doubt(self) -> bool:
-        return self._timekeeper.in_doubt
+        return self._clock_sync.in_doubt
 
     @property
     def timeline(self) -> Timeline:
         """The newest timeline that was sent."""
-        return self._outbox.newest.timeline
+        return self._history.newest.timeline
 
     @property
     def possible(self) -> list[Timeline]:
         """Every timeline that a controller may be following, the newest first."""
-        return self._outbox.timelines
+        return self._history.timelines
 
     @property
     def is_in_step(self) -> bool:
         """Whether the curve's clock tells where on the curve each controller is."""
-        return not (self.out_of_sync or self._timekeeper.bad_scaling)
+        return not (self.out_of_sync or self._clock_sync.bad_scaling)
 
     def at_rest(self, now: int) -> bool:
         """Whether the controllers are at rest, whichever timeline they follow."""
-        return self._outbox.at_rest(self._clock.at(now))
+        return self._history.at_rest(self._clock.at(now))
 
     def has_stopped(self, now: int) -> bool:
         """Whether the controllers show that nothing that was sent can move them any more."""
@@ -121,8 +124,8 @@ class TrajectoryLink:
         heard = min(c.state.stamp if c.state else now for c in self._controllers)
         return abs(now - heard) > _SETTLING_TIMEOUT
 
-    def fail(self, problem: str) -> None:
-        """Send no more curves. The first problem is kept, and an empty one changes nothing."""
+    def fail(self, problem: Reason | None) -> None:
+        """Send no more curves. The first problem is kept, and None changes nothing."""
         self.problem = self.problem or problem
 
     def lose_sync(self) -> None:
@@ -140,10 +143,10 @@ class TrajectoryLink:
                 self._leads.append(max(state.stamp - now, 0))
                 self._take_state(controller, state)
             elif controller.state is None:
-                controller.confirm(self._outbox.newest.number)
-        self._outbox.drop_before(min(controller.confirmed for controller in self._controllers))
+                controller.confirm(self._history.newest.number)
+        self._history.drop_before(min(controller.confirmed for controller in self._controllers))
         alive = [c.state for c in self._controllers if c.state and c.name in states]
-        self.fail(self._timekeeper.follow_scaling(alive, now))
+        self.fail(self._clock_sync.follow_scaling(alive, now))
         self.out_of_sync |= self.paused
 
     def curve_time(self, now: int) -> int:
@@ -157,7 +160,7 @@ class TrajectoryLink:
     def deadline(self, now: int) -> int:
         """The ROS time after which a message that is made `now` could make a setpoint jump."""
         time = self.curve_time(now)
-        forks = [message.forks_at for message in self._outbox.messages[1:]]
+        forks = [message.forks_at for message in self._history.messages[1:]]
         return now + int(min([self.timeline.frozen_until(time), *forks])) - time
 
     def is_proven(self, now: int) -> bool:
@@ -169,7 +172,7 @@ class TrajectoryLink:
 
     def probe(self, now: int) -> dict[str, Points]:
         """Make messages that try the link. They hold still, so they do no harm however late."""
-        since_last = now - self._outbox.newest.sent_at
+        since_last = now - self._history.newest.sent_at
         if self._probing_since is None or since_last > _PROOF_LASTS:
             self._probing_since = now
         elif now - self._probing_since > _PROBING_TIMEOUT:
@@ -183,23 +186,23 @@ class TrajectoryLink:
         The result is empty if no unique stamp is to be had in this tick.
         """
         # A controller that scales its speed starts each message at the time of its arrival.
-        arrival = now + self._timekeeper.delay
+        arrival = now + self._clock_sync.delay
         lag = arrival - self._clock.at(arrival)
         time = self.curve_time(now)
         for past in _PAST_STEPS:
             start = timeline.step_time(time) - past * STEP_NS
             stamp = start + lag
             # A stamp of 0 would mean now, and simulated time may be too young for the past.
-            if stamp > 0 and not self._outbox.with_stamp(stamp, 2 * SAME_STAMP):
+            if stamp > 0 and not self._history.with_stamp(stamp, 2 * SAME_STAMP):
                 break
         else:
             return {}
-        last = self._outbox.newest
+        last = self._history.newest
         forks_at = timeline.forks_from(last.timeline, time)
         points = timeline.points(start, time)
         expires = stamp + (len(points.positions) - 1) * STEP_NS
         number = last.number + 1
-        self._outbox.add(SentTrajectory(number, timeline, now, stamp, start, forks_at, expires))
+        self._history.add(SentTrajectory(number, timeline, now, stamp, start, forks_at, expires))
         messages = {}
         for controller in self._controllers:
             positions = points.positions[:, controller.columns]
@@ -209,12 +212,12 @@ class TrajectoryLink:
 
     def unsent(self) -> None:
         """Forget the newest message, because it was not published after all."""
-        self._outbox.drop_newest()
+        self._history.drop_newest()
 
     def left_late(self, now: int) -> None:
         """Note that the newest message was published only `now`. A jump from that is a fault."""
         for controller in self._controllers:
-            self._fail_aloud(controller.jump_problem(self._outbox.newest, now + USUAL_DELAY))
+            self._fail_aloud(controller.jump_problem(self._history.newest, now + USUAL_DELAY))
 
     def holds(self) -> dict[str, Points]:
         """Make messages for paused controllers, which replace what they would run on resuming."""
@@ -226,11 +229,11 @@ class TrajectoryLink:
         Returns whether it did so in this call.
         """
         time = self._clock.at(now)
-        ran_out = self._outbox.at_rest(time) and not self.may_send(now)
+        ran_out = self._history.at_rest(time) and not self.may_send(now)
         if not (self.out_of_sync or ran_out):
             return False
         if not all(controller.has_settled(now) for controller in self._controllers):
-            if self._outbox.at_rest(time - _SETTLING_TIMEOUT):
+            if self._history.at_rest(time - _SETTLING_TIMEOUT):
                 self.fail(_UNCONFIRMED)
             return False
         if not self.out_of_sync and not self.problem:
@@ -251,7 +254,7 @@ class TrajectoryLink:
         """Rest where the curve is at its `time`, because a forward controller got no more."""
         self._start_afresh(self.timeline.position(time), self.timeline.reached(time).progress, time)
 
-    def _take_state(self, controller: Recipient, state: ControllerState) -> None:
+    def _take_state(self, controller: ControllerTracker, state: ControllerState) -> None:
         """Work out which message a controller follows, and check its setpoint against ours."""
         switched = controller.has_switched(state)
         before = (controller.state or state).stamp
@@ -259,12 +262,12 @@ class TrajectoryLink:
         self.renewal = _RENEWAL + STEP_NS * (state.stamp - before > _SPARSE_STATES)
         if state.trajectory_stamp is None:
             self.fail(anonymity_problem(controller.name))
-        elif message := self._outbox.with_stamp(state.trajectory_stamp, stamp_slack(state)):
+        elif message := self._history.with_stamp(state.trajectory_stamp, stamp_slack(state)):
             is_new = message.number > controller.confirmed
             if is_new:
                 self._note_arrival(controller, message, before, state.stamp)
             if state.trajectory_time is not None:
-                self._timekeeper.synchronize(controller, message, is_new)
+                self._clock_sync.synchronize(controller, message, is_new)
             else:
                 controller.check_speed(message)
                 if controller.slowdown.found:
@@ -275,7 +278,7 @@ class TrajectoryLink:
             self.problem = controller.setpoint_problem()
 
     def _note_arrival(
-        self, controller: Recipient, message: SentTrajectory, after: int, before: int
+        self, controller: ControllerTracker, message: SentTrajectory, after: int, before: int
     ) -> None:
         """Confirm a message that arrived between two of the controller's stamps."""
         self._fail_aloud(controller.jump_problem(message, after))
@@ -286,22 +289,23 @@ class TrajectoryLink:
         if not message.timeline.at_rest(message.start):  # A probe brings the arm no further.
             self._losses = 0
 
-    def _fail_aloud(self, problem: str) -> None:
+    def _fail_aloud(self, problem: Reason | None) -> None:
         """Fail, and tell the user, who may have stopped the robot and so would see no fault."""
         if problem and not self.problem:
             self.problem = problem
-            self._notify(problem)
+            self._notify(problem.text)
 
-    def _on_foreign_trajectory(self, controller: Recipient, state: ControllerState) -> None:
+    def _on_foreign_trajectory(self, controller: ControllerTracker, state: ControllerState) -> None:
         if self.at_rest(state.stamp):
             # With `cmd_timeout` it holds its measured position, which is a little off ours.
-            self.problem = self.problem or controller.setpoint_problem()
+            self.fail(controller.setpoint_problem())
             self.out_of_sync = True
         else:
-            self.fail(
+            text = (
                 f"{controller.name} follows a trajectory that is not ours; is something else "
                 "commanding it, or did it stop for one of its own tolerances?"
             )
+            self.fail(Reason("foreign_command", text, controller.name))
 
     def _note_loss(self) -> None:
         self._losses += 1
@@ -311,9 +315,9 @@ class TrajectoryLink:
             self.problem = _UNCONFIRMED
 
     def _start_afresh(self, position: np.ndarray, progress: float, time: int) -> None:
-        self._outbox.start_afresh(Timeline.resting(self.timeline.limits, position, time, progress))
+        self._history.start_afresh(Timeline.resting(self.timeline.limits, position, time, progress))
         for controller in self._controllers:
-            controller.confirm(self._outbox.newest.number)
+            controller.confirm(self._history.newest.number)
 
 
 def columns_of(profile: Profile) -> dict[str, slice]:

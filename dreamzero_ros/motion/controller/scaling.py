@@ -11,6 +11,7 @@ import numpy as np
 
 from dreamzero_ros.motion.controller.state import ControllerState
 from dreamzero_ros.motion.trajectory.timeline import Timeline
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.time import nanoseconds
 
 _LEAST_SLACK = nanoseconds(0.0005)
@@ -26,7 +27,7 @@ _CERTAIN_LAG = nanoseconds(0.005)
 _LONGEST_DOUBT = nanoseconds(0.06)
 
 
-class SpeedGauge:
+class ScalingEstimator:
     """Measures the factor by how a controller's time within its trajectory advances.
 
     Each new trajectory resets that time, so only two states on one trajectory make a span.
@@ -143,9 +144,10 @@ class SlowdownCheck:
         self._last = setpoint
 
 
-def unknown_scaling_problem(name: str) -> str:
+def unknown_scaling_problem(name: str) -> Reason:
     """What to say once a `SlowdownCheck` has found a controller to lag."""
-    return (
+    text = (
         f"{name} is slowed or paused, and on Humble does not tell by how much; resume it with the "
         "speed slider at 100 %, and slow the arm with speed_scale"
     )
+    return Reason("speed_scaling", text, name)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dreamzero_ros.schema.events import Reason
+
 PAUSED_BELOW = 0.005
 """A speed scaling below this counts as a pause."""
 
@@ -19,7 +21,7 @@ class ControllerState(NamedTuple):
     trajectory_time: int | None = None
     """How many nanoseconds into that trajectory it is, which speed scaling slows."""
     speed_scaling: float | None = None
-    """As reported, until `SpeedGauge` has put in what the controller does."""
+    """As reported, until `ScalingEstimator` has put in what the controller does."""
     in_doubt: bool = False
     """Whether the speed scaling seems to have changed, which the next state will settle."""
 
@@ -33,30 +35,33 @@ class ControllerState(NamedTuple):
         return self.factor < PAUSED_BELOW
 
 
-def anonymity_problem(name: str) -> str:
+def anonymity_problem(name: str) -> Reason:
     """What to say of a controller whose states have no `trajectory_stamp`."""
-    return (
+    text = (
         f"{name} does not say which trajectory it follows, so a lost one would make its setpoint "
         "jump; update ros2_controllers to 4.34 or later (on Humble to 2.51, and ur_controllers "
         "to 2.13)"
     )
+    return Reason("controller_parameters", text, name)
 
 
-def scaling_problem(running: Sequence[float], any_paused: bool) -> str:
-    """Say what is wrong with the speed scalings of the controllers that run, or return ""."""
+def scaling_problem(running: Sequence[float], any_paused: bool) -> Reason | None:
+    """What is wrong with the speed scalings of the controllers that run."""
     slowest = min(running)
     fastest = max(running)
     if not any_paused and fastest - slowest > 0.01:
-        return (
+        return Reason(
+            "speed_scaling",
             f"the arms' speed scalings are {slowest:.2f} and {fastest:.2f}, so they would "
-            "not move together; give them the same"
+            "not move together; give them the same",
         )
     if fastest > 1.01:
-        return (
+        return Reason(
+            "speed_scaling",
             f"the controller's speed scaling is {fastest:.2f}, which would break the "
-            "limits; set it to 1 or less"
+            "limits; set it to 1 or less",
         )
-    return ""
+    return None
 
 
 @dataclass

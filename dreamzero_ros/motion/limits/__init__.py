@@ -102,9 +102,9 @@ class Limits:
                 raise
             collision = []
             checking = _unchecked(error)
-        stragglers = [each for limit in collision for each in limit.for_stragglers(profile)]
-        walled = [*workspaces, *(limit.for_soft_arm() for limit in collision)]
-        soft = profile.controller == "soft" and walled
+        early_braking = [each for limit in collision for each in limit.for_early_braking(profile)]
+        cartesian = [*workspaces, *(limit.for_soft_arm() for limit in collision)]
+        soft = profile.controller == "soft" and cartesian
         return cls(
             names=list(joints),
             lower=lower,
@@ -115,10 +115,10 @@ class Limits:
             max_jump=max_jump,
             tolerance=tolerance,
             position_limit=position_limit,
-            members=[*members, *workspaces, *stragglers, *collision],
+            members=[*members, *workspaces, *early_braking, *collision],
             tips=tips,
             collision_checking=checking,
-            soft_arm=SoftArm(max(profile.lag, DROID_LAG), velocity, walled) if soft else None,
+            soft_arm=SoftArm(max(profile.lag, DROID_LAG), velocity, cartesian) if soft else None,
         )
 
     @cached_property
@@ -131,14 +131,14 @@ class Limits:
     ) -> tuple[Bounds, list[Constraint]]:
         """What all limits together ask of the next step."""
         bounds = np.array([-self.velocity, self.velocity])
-        walls: list[Constraint] = []
+        constraints: list[Constraint] = []
         for limit in self.members:
             constraint = limit.constraint(position, velocity)
             if isinstance(constraint, Bounds):
                 bounds = np.minimum(np.maximum(bounds, constraint.lower), constraint.upper)
             else:
-                walls += constraint
-        return Bounds(*bounds), walls
+                constraints += constraint
+        return Bounds(*bounds), constraints
 
     def braking_steps(self, velocity: np.ndarray) -> int:
         """How many steps all joints need to stop from `velocity`."""

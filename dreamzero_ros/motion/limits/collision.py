@@ -15,10 +15,10 @@ from dreamzero_ros.schema.errors import ProfileError, listing
 if TYPE_CHECKING:
     from dreamzero_ros.robot.urdf.clearances import Clearances
 
-_MOST_WALLS = 12
+_MOST_CONSTRAINTS = 12
 """Only so many of the nearest pairs steer a step. `permits` checks them all."""
 _NEAR = 0.04
-"""A pair with less than this many metres of room is a wall."""
+"""A pair that is nearer than this many metres is a constraint."""
 _LOOK_AHEAD = 0.2
 """So is a pair that could be that near after this many seconds."""
 _NOISE = 1e-6
@@ -26,52 +26,54 @@ _NOISE = 1e-6
 
 
 class CollisionLimit(Limit):
-    """Keeps pairs of shapes apart. A pair's room is its distance less its margin, in metres.
+    """Keeps pairs of shapes apart. Distances are in metres, and to the end of a pair's margin.
 
-    Most pairs are far apart. It keeps a lower bound on each one's room, which falls as the joints
-    move, and measures a pair again only when that bound no longer settles the question.
+    Most pairs are far apart. It keeps a lower bound on each one's distance, which falls as the
+    joints move, and measures a pair again only when that bound no longer settles the question.
     """
 
     def __init__(self, clearances: "Clearances", margins: np.ndarray) -> None:
         self.clearances = clearances
         self._margins = margins
-        self._position = np.zeros(clearances.levers.shape[1])
-        self._rooms = np.full(len(clearances.names), -np.inf)
-        """Lower bounds on the rooms at `_position`. Those that were measured there are exact."""
+        self._position = np.zeros(clearances.jacobian_bounds.shape[1])
+        self._distances = np.full(len(clearances.names), -np.inf)
+        """Lower bounds on the distances at `_position`. Those measured there are exact."""
 
     @property
     def pairs(self) -> int:
         """How many pairs of shapes are checked."""
-        return len(self._rooms)
+        return len(self._distances)
 
     def for_soft_arm(self) -> "CollisionLimit":
         """The limit for the arm itself, which may use up half of its setpoint's margin."""
         return CollisionLimit(self.clearances, np.minimum(self._margins, self._margins / 2))
 
-    def for_stragglers(self, profile: Profile) -> list["Straggler"]:
+    def for_early_braking(self, profile: Profile) -> list["EarlyBrakingLimit"]:
         """A limit for each arm that could meet another, on the pairs between them."""
-        stragglers = []
-        moved = self.clearances.levers > 0
+        early_braking = []
+        moved = self.clearances.jacobian_bounds > 0
         for arm in profile.driven_arms:
             own = np.isin(list(profile.driven_joints), list(arm.joints))
             between = moved[:, own].any(axis=1) & moved[:, ~own].any(axis=1)
             if between.any():
                 margins = np.where(between, self._margins / 2, -np.inf)
-                stragglers.append(Straggler(CollisionLimit(self.clearances, margins), own))
-        return stragglers
+                early_braking.append(
+                    EarlyBrakingLimit(CollisionLimit(self.clearances, margins), own)
+                )
+        return early_braking
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Constraint]:
         clearances = self.clearances
-        near = _NEAR + clearances.levers @ abs(velocity) * _LOOK_AHEAD
-        self._rooms = self._rooms_at(position, self._position, self._rooms, near)
+        near = _NEAR + clearances.jacobian_bounds @ abs(velocity) * _LOOK_AHEAD
+        self._distances = self._distances_at(position, self._position, self._distances, near)
         self._position = position
-        pairs = np.flatnonzero(self._rooms < near)
-        pairs = pairs[self._rooms[pairs].argsort()[:_MOST_WALLS]].tolist()
+        pairs = np.flatnonzero(self._distances < near)
+        pairs = pairs[self._distances[pairs].argsort()[:_MOST_CONSTRAINTS]].tolist()
         if not pairs:
             return []
         gradients, points = clearances.gradients(position, pairs)
         return [
-            Constraint("collision", clearances.names[pair], self._rooms[pair], gradient, point)
+            Constraint("collision", clearances.names[pair], self._distances[pair], gradient, point)
             for pair, gradient, point in zip(pairs, gradients, points, strict=True)
         ]
 
@@ -79,41 +81,40 @@ class CollisionLimit(Limit):
         """Shapes that are too close already may move, but not closer."""
         position = path[0]
         if (position != self._position).any():
-            self._rooms = self._rooms_at(position, self._position, self._rooms, _NEAR)
+            self._distances = self._distances_at(position, self._position, self._distances, _NEAR)
             self._position = position
-        rooms = self._rooms
-        least = np.minimum(rooms - _NOISE, 0)
+        distances = self._distances
+        least = np.minimum(distances - _NOISE, 0)
         travel = abs(np.diff(path, axis=0)).sum(axis=0)
-        if (rooms - self.clearances.levers @ travel >= least).all():
+        if (distances - self.clearances.jacobian_bounds @ travel >= least).all():
             return True
         for following in path[1:]:
-            rooms = self._rooms_at(following, position, rooms, least)
-            if (rooms < least).any():
+            distances = self._distances_at(following, position, distances, least)
+            if (distances < least).any():
                 return False
             position = following
         return True
 
-    def _rooms_at(
+    def _distances_at(
         self,
         position: np.ndarray,
         before: np.ndarray,
-        rooms: np.ndarray,
+        distances: np.ndarray,
         exact_below: np.ndarray | float,
     ) -> np.ndarray:
-        """Lower bounds on the rooms at `position`, from `rooms` at the position `before`.
+        """Lower bounds on the distances at `position`, from `distances` at the position `before`.
 
         A pair whose bound falls below `exact_below` is measured.
         """
         clearances = self.clearances
-        rooms = rooms - clearances.levers @ abs(position - before)
-        pairs = (rooms < exact_below).nonzero()[0]
+        distances = distances - clearances.jacobian_bounds @ abs(position - before)
+        pairs = (distances < exact_below).nonzero()[0]
         if len(pairs):
-            distances = clearances.distances(position, pairs.tolist())
-            rooms[pairs] = distances - self._margins[pairs]
-        return rooms
+            distances[pairs] = clearances.distances(position, pairs.tolist()) - self._margins[pairs]
+        return distances
 
 
-class Straggler(Limit):
+class EarlyBrakingLimit(Limit):
     """Keeps the other arms from one whose controller loses trajectories, and so brakes sooner."""
 
     def __init__(self, limit: CollisionLimit, own: np.ndarray) -> None:

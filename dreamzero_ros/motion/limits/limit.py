@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dreamzero_ros.schema.events import Code
+
 STEP = 0.02
 """Seconds between the points of a trajectory."""
 PLANNED_STEPS = 9
@@ -21,16 +23,20 @@ class Bounds(NamedTuple):
 class Constraint(NamedTuple):
     """An obstacle or a boundary that the arm is near, taken as flat."""
 
-    limit: str
-    """The name of the limit that it belongs to."""
-    name: str
-    """The two things that would meet, as a message to the user calls them."""
-    room: float
+    limit: Code
+    """The limit that it belongs to."""
+    pair: tuple[str, str]
+    """The two links or obstacles that would meet."""
+    distance: float
     """Metres until the limit is broken. Negative for an arm that began beyond it."""
     gradient: np.ndarray
-    """How many metres of room one unit of each joint gives."""
+    """The distance's derivative by each joint's position."""
     point: np.ndarray
     """Where they would meet, in metres from the URDF's root."""
+
+    @property
+    def name(self) -> str:
+        return " and ".join(self.pair)
 
 
 class Limit(ABC):
@@ -46,6 +52,6 @@ class Limit(ABC):
     def permits(self, path: np.ndarray) -> bool:
         """Whether the arm may take `path`: its pose, a step and the braking, as poses × joints.
 
-        Bounds are exact, so only a limit whose walls are really curved has anything to add.
+        Bounds are exact, so only a limit whose constraints are really curved has anything to add.
         """
         return True

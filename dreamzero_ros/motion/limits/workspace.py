@@ -24,23 +24,24 @@ class WorkspaceLimit(Limit):
             for inwards, end in zip((1, -1), ends or (), strict=False):
                 sides.append((f"wall at {'xyz'[axis]} = {end:g}", axis, inwards, end))
         self._chain = chain
-        self._names = [f"{arm.tip_link} and the workspace's {side[0]}" for side in sides]
+        self._pairs = [(str(arm.tip_link), f"the workspace's {side[0]}") for side in sides]
         self._normals = np.array([inwards * np.eye(3)[axis] for _, axis, inwards, _ in sides])
         self._offsets = np.array([inwards * end + _MARGIN for _, _, inwards, end in sides])
 
     def constraint(self, position: np.ndarray, velocity: np.ndarray) -> list[Constraint]:
         tip, jacobian = self._chain.tip_and_jacobian(position)
-        rooms = self._rooms(tip).tolist()
-        walls = zip(self._names, rooms, self._normals @ jacobian[:3], strict=True)
+        distances = self._distances(tip).tolist()
+        walls = zip(self._pairs, distances, self._normals @ jacobian[:3], strict=True)
         return [
-            Constraint("workspace", name, room, gradient, tip) for name, room, gradient in walls
+            Constraint("workspace", pair, distance, gradient, tip)
+            for pair, distance, gradient in walls
         ]
 
     def permits(self, path: np.ndarray) -> bool:
         """An arm outside the box may move, but not further out."""
-        rooms = self._rooms(self._chain.tip(path))
-        return bool((rooms >= np.minimum(rooms[0], 0) - 1e-12).all())
+        distances = self._distances(self._chain.tip(path))
+        return bool((distances >= np.minimum(distances[0], 0) - 1e-12).all())
 
-    def _rooms(self, tips: np.ndarray) -> np.ndarray:
+    def _distances(self, tips: np.ndarray) -> np.ndarray:
         """The metres from each tip to each side, which are negative outside."""
         return tips @ self._normals.T - self._offsets

@@ -1,12 +1,14 @@
 """The way that a chunk means the arm to go, and how fast each part of it can be taken."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from scipy.interpolate import CubicSpline
 
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.trajectory.smoothing import lagged, smooth
+from dreamzero_ros.schema.events import Code, Reason
 
 _SAMPLES_A_ROW = 4
 _PATH_SHARE = 0.8
@@ -43,7 +45,7 @@ class JointPath:
         """The rows a second where no limit binds."""
         self.fastest = speed_scale * limits.velocity
         """Each joint's velocity limit, with `speed_scale` applied."""
-        self.limited: set[str] = set()
+        self.limited: list[Reason] = []
         """The joint limits that clipped or slowed it."""
         first = min(first, self.last_row - 1 / _SAMPLES_A_ROW)
         count = max(3, round((self.last_row - first) * _SAMPLES_A_ROW) + 1)
@@ -53,8 +55,7 @@ class JointPath:
         if lag:
             self._intended = lagged(self._intended, start, self._spacing * period, lag)
         self._clipped = limits.position_limit.nearest_reachable(self._intended, start)
-        if (abs(self._intended - self._clipped) > limits.tolerance / 10).any():
-            self.limited.add("position")
+        self._note("position", limits, abs(self._intended - self._clipped) > limits.tolerance / 10)
         self._squared_rates, self.braking_rows = self._fastest_rates(limits, halts)
 
     def intended(self, row: float) -> np.ndarray:
@@ -77,6 +78,11 @@ class JointPath:
         """The rows a second that the limits allow at `row`."""
         return max(float(self._interpolate(self._squared_rates, row)) ** 0.5, _SLOWEST * self.rate)
 
+    def _note(self, limit: Code, limits: Limits, binds: np.ndarray) -> None:
+        """Note a limit for each joint at which it `binds`, which is samples × joints."""
+        if joints := list(compress(limits.names, np.atleast_1d(binds.any(axis=0)))):
+            self.limited.append(Reason(limit, f"a chunk was limited in {limit}", *joints))
+
     def _interpolate(self, samples: np.ndarray, row: float) -> np.ndarray:
         place = min(max((row - self._rows[0]) / self._spacing, 0), len(samples) - 1)
         index = min(int(place), len(samples) - 2)
@@ -90,12 +96,11 @@ class JointPath:
         bend = abs(np.gradient(slope, spacing, axis=0)) + tiny
         slope = abs(slope) + tiny
         acceleration = _PATH_SHARE * limits.acceleration
-        caps = {
-            "velocity": (self.fastest / slope).min(axis=1) ** 2,
-            "acceleration": (acceleration / bend).min(axis=1),
-        }
-        self.limited.update(name for name, cap in caps.items() if cap.min() < self.rate**2)
-        squared = np.minimum(np.minimum(*caps.values()), self.rate**2)
+        velocity_cap = (self.fastest / slope) ** 2
+        acceleration_cap = acceleration / bend
+        self._note("velocity", limits, velocity_cap < self.rate**2)
+        self._note("acceleration", limits, acceleration_cap < self.rate**2)
+        squared = np.minimum(np.minimum(velocity_cap, acceleration_cap).min(axis=1), self.rate**2)
         gain = 2 * spacing * (acceleration / slope).min(axis=1)
         for row in (*halts, self.last_row):
             squared[abs(self._rows - row).argmin()] = 0

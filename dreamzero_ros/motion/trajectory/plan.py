@@ -4,16 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dreamzero_ros.motion.grips import JUST_BEFORE, Grip, misplacement
+from dreamzero_ros.motion.gripper import GripperLogic
+from dreamzero_ros.motion.grips import JUST_BEFORE, Grip, find_grips, misplacement
 from dreamzero_ros.motion.limits import STEP, Constraint, Limits, stoppable_speed
 from dreamzero_ros.motion.trajectory.path import JointPath
 from dreamzero_ros.motion.trajectory.timeline import Step
 from dreamzero_ros.motion.trajectory.velocity_filter import VelocityFilter
+from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.schema.events import Reason
 
 _CATCH_UP_TIME = 0.05
 """The time constant, in seconds, with which a distance from the path is closed."""
 _MOST_HINDERED_STEPS = round(0.5 / STEP)
-"""A wall that keeps the row from advancing for so many steps has the arm stuck."""
+"""A constraint that keeps the row from advancing for so many steps has the arm stuck."""
 _PREPARED_STEPS = 3
 """How many steps `prepare` works out in advance."""
 _ROUNDING = 1e-7
@@ -36,16 +39,15 @@ class Plan:
         self.origin = origin
         self.grips = list(grips)
         """The grips that are still to come. The arm does not go past one that halts it."""
-        self.limited = set(path.limited)
-        """The limits that clipped, slowed or deflected the chunk."""
+        self.limited = list(path.limited)
+        """How limits have clipped, slowed, deflected or ended the chunk so far."""
         self.avoided: dict[str, Constraint] = {}
-        """The walls that it would have met, by name."""
-        self.given_up = ""
-        """Why it ended early, if it did."""
-        self._ended_at_wall = False
+        """The constraints that it would have met, by name."""
+        self._given_up = False
+        self._ended_at_constraint = False
         self._prepared: list[Step] = []
         """A step that was given out, and those that follow it."""
-        self._steering: VelocityFilter | None = None
+        self._filter: VelocityFilter | None = None
         """The first half of the work on the next step to prepare."""
 
     def __call__(self, step: Step) -> Step | None:
@@ -62,8 +64,8 @@ class Plan:
         if len(self._prepared) > _PREPARED_STEPS:
             return
         newest = self._prepared[-1]
-        if self._steering is None or self._steering.start is not newest:
-            self._steering = VelocityFilter(self._limits, newest)
+        if self._filter is None or self._filter.start is not newest:
+            self._filter = VelocityFilter(self._limits, newest)
         elif step := self._step_after(newest):
             self._prepared.append(step)
 
@@ -72,18 +74,18 @@ class Plan:
         path = self.path
         row = step.progress - self.origin
         halted = any(grip.halts and grip.row <= row + _ROUNDING for grip in self.grips)
-        if self.given_up or self._ended_at_wall or halted:
+        if self._given_up or self._ended_at_constraint or halted:
             return None
         if not step.planned and row > path.first_row + _ROUNDING:
             # It was interrupted. Braking took it further along, and it must not come back.
             furthest = self.grips[0].row - JUST_BEFORE if self.grips else path.last_row
             row = path.overtaken_row(step.position, row, furthest)
-        steering, self._steering = self._steering, None
-        if steering is None or steering.start is not step:
-            steering = VelocityFilter(limits, step)
+        velocity_filter, self._filter = self._filter, None
+        if velocity_filter is None or velocity_filter.start is not step:
+            velocity_filter = VelocityFilter(limits, step)
         target = self._target(row, step)
-        goal = steering.deflect(target)
-        # Sliding ends as near to the goal as a wall allows, which need not be within tolerance.
+        goal = velocity_filter.deflect(target)
+        # Sliding ends as near to the goal as constraints allow, which may be beyond tolerance.
         stuck = step.hindered >= _MOST_HINDERED_STEPS
         arrived = stuck or self._arrived(step, goal)
         # The row waits for an arm that is behind, so that nothing is skipped.
@@ -91,25 +93,29 @@ class Plan:
         full_advance = path.rate_at(row) * STEP
         following = row + full_advance * min(max(2 - behind / 3, 0), 1)
         following = min(following, self._furthest_row(step, row, following, arrived))
-        wanted = (steering.deflect(self._target(following, step)) - goal) / STEP
+        wanted = (velocity_filter.deflect(self._target(following, step)) - goal) / STEP
         wanted += self._towards(goal - step.position)
         overspeed = max(1, (abs(wanted) / path.fastest).max())
-        velocity, braking = steering.step(wanted / overspeed)
+        velocity, braking = velocity_filter.step(wanted / overspeed)
 
-        if wall := steering.met:
-            self.limited.add(wall.limit)
-            self.avoided[wall.name] = wall
+        if constraint := velocity_filter.met:
+            if constraint.name not in self.avoided:
+                self.limited.append(
+                    Reason(constraint.limit, f"kept apart: {constraint.name}", *constraint.pair)
+                )
+            self.avoided[constraint.name] = constraint
         at_last_row = row >= path.last_row - _ROUNDING
         # Braking forgets for how long it was hindered, so it would otherwise try again for ever.
-        self._ended_at_wall = stuck and at_last_row
-        if self.given_up or (arrived and at_last_row):
+        self._ended_at_constraint = stuck and at_last_row
+        if self._given_up or (arrived and at_last_row):
             return None
         waiting = following - row < full_advance / 5
         blocked = stuck and following <= row
-        if wall and (blocked or (abs(goal - target) > limits.max_jump).any()):
-            self.given_up = f"a chunk was given up, because {wall.name} would meet"
+        if constraint and (blocked or (abs(goal - target) > limits.max_jump).any()):
+            text = f"a chunk was given up, because {constraint.name} would meet"
+            self._give_up(Reason("given_up", text, *constraint.pair))
             return None
-        hindered = step.hindered + 1 if wall else step.hindered
+        hindered = step.hindered + 1 if constraint else step.hindered
         soft_arm = limits.soft_arm
         return Step(
             position=step.position + velocity * STEP,
@@ -127,6 +133,10 @@ class Plan:
         del self.grips[: len(due)]
         return due
 
+    def _give_up(self, reason: Reason) -> None:
+        self._given_up = True
+        self.limited.append(reason)
+
     def _target(self, row: float, step: Step) -> np.ndarray:
         """The path's place at `row`. A joint that has left its margin may not go back into it."""
         return self._limits.position_limit.nearest_reachable(self.path.target(row), step.position)
@@ -143,8 +153,8 @@ class Plan:
             return before
         misplaced = misplacement(grip, self._limits, step.position, self.path.intended(row))
         if misplaced and resting_there:
-            self.limited.add("grip")
-            self.given_up = f"a grip was withheld, and its chunk ended: {misplaced}"
+            text = f"a grip was withheld, and its chunk ended: {misplaced}"
+            self._give_up(misplaced.saying(text))
         if misplaced:
             return before
         if grip.halts:
@@ -159,3 +169,33 @@ class Plan:
     def _arrived(self, step: Step, goal: np.ndarray) -> bool:
         slow = abs(step.velocity) <= self._limits.acceleration * STEP
         return bool((slow & (abs(goal - step.position) < self._limits.tolerance / 10)).all())
+
+
+def plan_chunk(
+    profile: Profile,
+    limits: Limits,
+    grippers: Sequence[GripperLogic],
+    rows: np.ndarray,
+    targets: np.ndarray,
+    start: Step,
+    first: float = 0,
+    speed_scale: float = 1,
+    steady: int = 0,
+) -> Plan:
+    """Plan a chunk that is taken up at its row `first`, by an arm at `start`.
+
+    `rows` is rows × driven joints, and `targets` is rows × driven grippers.
+    """
+    period = 1 / profile.control_rate
+    grips = find_grips(grippers, targets, first, speed_scale / period, steady)
+    path = JointPath(
+        limits,
+        rows,
+        first=first,
+        start=start.position,
+        period=period,
+        lag=profile.lag if profile.controller == "stiff" else 0.0,  # A soft arm lags by itself.
+        speed_scale=speed_scale,
+        halts=[grip.row for grip in grips if grip.halts],
+    )
+    return Plan(limits, path, grips, origin=start.progress - first)

@@ -20,7 +20,7 @@ _SAMPLES = 512
 """At how many places the trail is compared with the measured position."""
 
 
-class Trail:
+class SetpointHistory:
     """The arm's setpoints since it last stood still for a second."""
 
     def __init__(self, limits: Limits, tracking_limits: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from dreamzero_ros.motion.limits import STEP, Constraint, Limits
 from dreamzero_ros.motion.trajectory.timeline import Step
 
 _SLIDING_GAP = 0.003
-"""Metres of room that a sliding arm keeps. Real walls curve, and braking must fit in there."""
+"""The metres that a sliding arm keeps from a constraint. Real ones curve, and braking must fit."""
 
 _TURN_OF_HAND = 0.15
 """Turning the hand by a radian costs as much as deflecting the tip by this many metres."""
@@ -24,23 +24,23 @@ class VelocityFilter:
     def __init__(self, limits: Limits, step: Step) -> None:
         self._limits = limits
         self.start = step
-        self._bounds, self._walls = limits.constraints(step.position, step.velocity)
-        self._gradients = np.array([wall.gradient for wall in self._walls])
-        rooms = np.array([wall.room for wall in self._walls])
+        self._bounds, self._constraints = limits.constraints(step.position, step.velocity)
+        self._gradients = np.array([constraint.gradient for constraint in self._constraints])
+        distances = np.array([constraint.distance for constraint in self._constraints])
         # An arm that began beyond a limit is not pushed out. It only may not go further in.
-        self._free = np.where(rooms < 0, 0, rooms - _SLIDING_GAP)
+        self._free = np.where(distances < 0, 0, distances - _SLIDING_GAP)
         self.met: Constraint | None = None
-        """A wall that deflected the goal, or slowed the step."""
+        """A constraint that deflected the goal, or slowed the step."""
 
     def deflect(self, goal: np.ndarray) -> np.ndarray:
-        """The place on this side of all walls where the hands are most nearly as at `goal`."""
-        if not self._walls:
+        """The place within all constraints where the hands are most nearly as at `goal`."""
+        if not self._constraints:
             return goal
         position = self.start.position
         missing = -self._free - self._gradients @ (goal - position)
         if missing.max() <= 0:
             return goal
-        self.met = self._walls[missing.argmax()]
+        self.met = self._constraints[missing.argmax()]
         change = _shortest(self._gradients @ self._cheap_directions, missing)
         if change is None:
             return position
@@ -54,8 +54,8 @@ class VelocityFilter:
             braking = self._limits.braking_after(step.position, velocity, step.trail)
             if braking is not None:
                 return velocity, braking
-        if self._walls and self.met is None:
-            self.met = min(self._walls, key=lambda wall: wall.room)
+        if self._constraints and self.met is None:
+            self.met = min(self._constraints, key=lambda constraint: constraint.distance)
         # This braking was checked when the step before was taken.
         if len(step.braking) > 1:
             return step.braking[0], step.braking[1:]
@@ -64,7 +64,7 @@ class VelocityFilter:
     def _allowed(self, wanted: np.ndarray) -> np.ndarray | None:
         lower, upper = self._bounds
         velocity = np.minimum(np.maximum(wanted, lower), upper)
-        if not self._walls:
+        if not self._constraints:
             return velocity
         # A step and its braking travel for this long at the step's velocity. Two more steps make
         # the approach gentle enough that the acceleration limit can follow it.
@@ -72,7 +72,7 @@ class VelocityFilter:
         missing = -np.maximum(self._free, 0) / seconds - self._gradients @ velocity
         if missing.max() <= 1e-9:
             return velocity
-        self.met = self.met or self._walls[missing.argmax()]
+        self.met = self.met or self._constraints[missing.argmax()]
         identity = np.eye(len(wanted))
         change = _shortest(
             np.vstack([self._gradients, identity, -identity]),

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import rclpy
-from diagnostic_msgs.msg import DiagnosticArray
+from action_msgs.msg import GoalStatus
 from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.action import ActionClient
 from rclpy.parameter import Parameter
@@ -17,22 +17,16 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros.action import ExecuteInstruction
-from dreamzero_ros.msg import ChunkInfo, ChunkReceipt, MotionStatus, PolicyStatus
+from dreamzero_ros.msg import ChunkInfo, ChunkReceipt, Event, MotionStatus, PolicyStatus
 from dreamzero_ros.nodes.clients.calling import Caller, Heartbeat
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.lease import LEASE_SECONDS
-from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription
+from dreamzero_ros.nodes.common.subscriptions import EVENTS_QOS, AdaptiveQosSubscription
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.fingerprints import NodeSetUp
 from dreamzero_ros.schema.options import MOTION_SETTINGS, POLICY_SETTINGS
 from dreamzero_ros.schema.parameters import Value
-from dreamzero_ros.schema.reports import (
-    APPLYING_SETTINGS,
-    LEFT_CLOSED,
-    RECORDING_ENDED,
-    TIME_IS_UP,
-    MotionState,
-)
+from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.trials.results import TrialOutcome
@@ -65,8 +59,9 @@ class RosRobot:
         node.create_subscription(ChunkInfo, names.CHUNK_INFO, self._on_info, 10)
         self._verdicts = deque[str](maxlen=100)
         self._judge = AdaptiveQosSubscription(node, String, names.VERDICT, self._on_verdict, 10)
-        self._recording_problem = ""
-        node.create_subscription(DiagnosticArray, names.DIAGNOSTICS, self._on_diagnostics, 10)
+        self._arrival = Event()
+        """The motion node's last word of an arm that has come home."""
+        node.create_subscription(Event, names.EVENTS, self._on_event, EVENTS_QOS)
         latched = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._notices = node.create_publisher(String, names.TRIAL, latched)
         self._triggers = {
@@ -141,7 +136,8 @@ class RosRobot:
         # The node begins a new episode for new settings, so a status of that one knows of them.
         self._wait_for_fresh(policy)
         self._caller.wait(lambda: policy.newest.episode_id != episode_id, _SETTLING)
-        self._caller.wait(lambda: policy.newest.problem != APPLYING_SETTINGS)
+        while "applying_settings" in self._policy_problems():
+            self._caller.wait(lambda: False, _RENEW_EVERY / 10)
         if not self._caller.wait(lambda: not policy.newest.problem, _SETTLING):
             raise DreamZeroError(f"the policy node reports: {policy.newest.problem}")
 
@@ -155,7 +151,7 @@ class RosRobot:
         self._notices.publish(String(data=notice.model_dump_json()))
 
     def recording_problem(self) -> str:
-        return self._recording_problem
+        return self._policy_problems().get("recording_ended", "")
 
     def has_judge(self) -> bool:
         node = self._caller.node
@@ -170,6 +166,7 @@ class RosRobot:
     def go_home(self, stop_for: Callable[[], str], release: bool = False) -> bool:
         service = names.RELEASE_AND_HOME if release else names.HOME
         with self._armed(stop_for):
+            began = stamp_of(self._motion.newest.header.stamp)
             reply = self._triggers[service].call_async(Trigger.Request())
             while not reply.done():
                 self._motion.check()
@@ -178,7 +175,9 @@ class RosRobot:
                 self._caller.spin()
         if not reply.result().success:
             raise DreamZeroError(f"the arm did not get home: {reply.result().message}")
-        return reply.result().message.endswith(LEFT_CLOSED)
+        if not self._caller.wait(lambda: stamp_of(self._arrival.header.stamp) >= began, _SETTLING):
+            raise DreamZeroError(f"the motion node is not heard on {names.EVENTS}")
+        return bool(self._arrival.code == "left_closed")
 
     def perform(
         self,
@@ -187,7 +186,7 @@ class RosRobot:
         on_start: Callable[[int], None],
         stop_for: Callable[[], str],
     ) -> TrialOutcome:
-        performance = TrialOutcome()
+        outcome = TrialOutcome()
         goal = ExecuteInstruction.Goal(instruction=instruction, time_limit=time_limit)
         with self._armed(stop_for):
             self._receipts.clear()
@@ -196,17 +195,17 @@ class RosRobot:
             running = _Goal(self._goals, goal)
             while not (ended_by := stop_for() or self._ending(running)):
                 self._caller.spin()
-                self._follow(performance, instruction, on_start)
-            performance.ended_by = ended_by
-            performance.seconds = (stamp_of(self._motion.last.header.stamp) - began) / SECOND
-        performance.latencies = [round(receipt.latency, 4) for receipt in self._receipts]
-        performance.image_ages = [round(info.image_age, 4) for info in self._infos]
-        performance.model_plan = self._infos[-1].plan if self._infos else ""
+                self._follow(outcome, instruction, on_start)
+            outcome.ended_by = ended_by
+            outcome.seconds = (stamp_of(self._motion.last.header.stamp) - began) / SECOND
+        outcome.latencies = [round(receipt.latency, 4) for receipt in self._receipts]
+        outcome.image_ages = [round(info.image_age, 4) for info in self._infos]
+        outcome.model_plan = self._infos[-1].plan if self._infos else ""
         with self._caller.undisturbed():
-            performance.fault = self._fault()
-        if performance.fault:
-            performance.ended_by = f"a fault: {performance.fault}"
-        return performance
+            outcome.fault = self._fault()
+        if outcome.fault:
+            outcome.ended_by = f"a fault: {outcome.fault}"
+        return outcome
 
     def _on_receipt(self, receipt: ChunkReceipt) -> None:
         self._receipts.append(receipt)
@@ -214,24 +213,21 @@ class RosRobot:
     def _on_info(self, info: ChunkInfo) -> None:
         self._infos.append(info)
 
-    def _on_diagnostics(self, diagnostics: DiagnosticArray) -> None:
-        policy_node = self._caller.node.resolve_topic_name(names.POLICY_NODE).lstrip("/")
-        for status in diagnostics.status:
-            if status.name == policy_node:
-                _, words, cause = status.message.partition(RECORDING_ENDED)
-                self._recording_problem = words + cause
+    def _on_event(self, event: Event) -> None:
+        if event.code in ("at_home", "left_closed"):
+            self._arrival = event
 
     def _on_verdict(self, message: String) -> None:
         self._verdicts.append(message.data)
 
     def _follow(
-        self, performance: TrialOutcome, instruction: str, on_start: Callable[[int], None]
+        self, outcome: TrialOutcome, instruction: str, on_start: Callable[[int], None]
     ) -> None:
         policy = self._policy.last
-        if not performance.episode_id and policy.instruction == instruction:
-            performance.episode_id = policy.episode_id
+        if not outcome.episode_id and policy.instruction == instruction:
+            outcome.episode_id = policy.episode_id
             on_start(policy.episode_id)
-        performance.executed |= self._motion.last.state == MotionStatus.MOVING
+        outcome.executed |= self._motion.last.state == MotionStatus.MOVING
 
     def _ending(self, goal: "_Goal") -> str:
         """What has ended the run, or ""."""
@@ -281,6 +277,9 @@ class RosRobot:
         replies = [self._caller.call(c, Trigger.Request()) for c in self._renewals.values()]
         return [NodeSetUp.model_validate_json(reply.message) for reply in replies]
 
+    def _policy_problems(self) -> dict[str, str]:
+        return self._set_ups()[0].problems
+
     def _set(self, settings: Mapping[str, Value]) -> None:
         for name, client in self._leases.items():
             own = [Parameter(k, value=v) for k, v in settings.items() if k in _SETTINGS[name]]
@@ -320,8 +319,10 @@ class _Goal:
             self._result = handle.get_result_async()
         if not self._result.done():
             return ""
-        message = str(self._result.result().result.message)
-        return "the time limit" if message.startswith(TIME_IS_UP) else f"the policy node: {message}"
+        ended = self._result.result()
+        if ended.status == GoalStatus.STATUS_SUCCEEDED:
+            return "the time limit"
+        return f"the policy node: {ended.result.message}"
 
 
 @contextmanager

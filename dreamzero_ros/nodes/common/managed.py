@@ -29,6 +29,7 @@ from dreamzero_ros.nodes.common.lease import Lease
 from dreamzero_ros.nodes.common.subscriptions import QUIET_PUBLISHER
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.fingerprints import NodeSetUp
 from dreamzero_ros.schema.parameters import Value, parameters_of
 from dreamzero_ros.utils.heap import frozen_heap
@@ -89,6 +90,10 @@ class ManagedNode(LifecycleNode):
     def fingerprints(self) -> dict[str, str]:
         """Those of what the configured node has loaded, by the names in `schema.fingerprints`."""
         return {}
+
+    def problems(self) -> list[Reason]:
+        """What is wrong with the configured node at this moment."""
+        return []
 
     def busy(self) -> bool:
         """Whether the process must live on for now, although it was deactivated."""
@@ -229,8 +234,12 @@ class ManagedNode(LifecycleNode):
     def _renew_lease(self) -> str:
         lease = self.lease
         lease.renew(time.monotonic())
-        own = self.parameter_values() | lease.own
-        set_up = NodeSetUp(own=own, leased=lease.settings, fingerprints=self.fingerprints())
+        set_up = NodeSetUp(
+            own=self.parameter_values() | lease.own,
+            leased=lease.settings,
+            fingerprints=self.fingerprints(),
+            problems={problem.code: problem.text for problem in self.problems()},
+        )
         return set_up.model_dump_json()
 
     def _set_for_lease(self, values: Mapping[str, Value]) -> None:

@@ -12,7 +12,8 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from dreamzero_ros.motion.controller.state import ControllerState
 from dreamzero_ros.motion.trajectory.timeline import STEP_NS, Points
-from dreamzero_ros.msg import ActionChunk, ChunkReceipt, MotionStatus, PolicyStatus
+from dreamzero_ros.msg import ActionChunk, ChunkReceipt, Event, MotionStatus, PolicyStatus
+from dreamzero_ros.schema.events import Kind, Reason
 from dreamzero_ros.schema.reports import (
     JointChunk,
     MotionReport,
@@ -106,6 +107,10 @@ def motion_from(message: MotionStatus) -> MotionReport:
         state=MotionState(min(message.state, MotionState.FAULT)),
         wanted_since=stamp_of(message.wanted_since),
     )
+
+
+def event_message(kind: Kind, reason: Reason, stamp: int) -> Event:
+    return stamped(Event(kind=kind, **asdict(reason)), stamp)
 
 
 def image_message(image: np.ndarray, stamp: int) -> Image:

@@ -1,5 +1,7 @@
 """Our nodes, topics and services. They are relative, so that a namespace moves them."""
 
+from typing import Any
+
 POLICY_NODE = "dreamzero"
 MOTION_NODE = "dreamzero_motion"
 
@@ -31,3 +33,8 @@ DIAGNOSTICS = "diagnostics"
 # Each node has these under its own name.
 LEASE_SETTINGS = "lease_settings"
 RENEW_LEASE = "renew_lease"
+
+
+def node_name(endpoint: Any) -> str:
+    """The full name of the node that has a publisher or a subscription."""
+    return f"{endpoint.node_namespace.rstrip('/')}/{endpoint.node_name}"

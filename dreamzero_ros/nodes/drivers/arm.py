@@ -1,4 +1,4 @@
-"""Commanding an arm's controller, and what must hold of it before arming."""
+"""Commanding an arm's controller, and asking it how it is set up."""
 
 import os
 from contextlib import ExitStack
@@ -10,12 +10,12 @@ from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
 from dreamzero_ros.motion.execution import Commands
+from dreamzero_ros.motion.graph import ArmDriver
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.messages import doubles, trajectory_message
 from dreamzero_ros.nodes.drivers.inquiries import ControllerActivity, RemoteParameters
-from dreamzero_ros.robot.controllers import PARAMETERS, gain_parameter, parameter_problem
+from dreamzero_ros.robot.controllers import PARAMETERS, gain_parameter
 from dreamzero_ros.robot.profile import Arm
-from dreamzero_ros.schema.errors import listing
 
 try:
     from control_msgs.msg import JointTrajectoryControllerState as ControllerStateMessage
@@ -32,7 +32,7 @@ _LIFESPAN = Duration(seconds=0.1)
 
 
 class ArmOutput:
-    """Publishes to one arm's trajectory controller or forward controller, and checks its set-up."""
+    """Publishes to one arm's trajectory controller or forward controller."""
 
     def __init__(
         self, node: ManagedNode, arm: Arm, columns: slice, use_sim_time: bool, stack: ExitStack
@@ -42,6 +42,7 @@ class ArmOutput:
         self._columns = columns
         self.name = str(arm.controller_name)
         self.streamed = arm.output == "positions"
+        self.reports_state = not self.streamed and ControllerStateMessage is not None
         kind = Float64MultiArray if self.streamed else JointTrajectory
         self._suffix = "/commands" if self.streamed else "/joint_trajectory"
         self.topic = self.name + self._suffix
@@ -64,29 +65,27 @@ class ArmOutput:
     def publish(self, message: Any) -> None:
         self._publisher.publish(message)
 
-    def outage(self) -> str:
-        """Say why a command would have no effect at all, or return ""."""
-        if self._publisher.get_subscription_count():
-            return self._activity.problem()
-        topic = self._publisher.topic_name
-        return f"nothing listens on {topic}; start the controller, or correct controller_name"
+    def driver(self) -> ArmDriver:
+        """What the graph shows of the controller now."""
+        listening = self._publisher.get_subscription_count() > 0
+        return ArmDriver(
+            arm=self._arm,
+            topic=self._publisher.topic_name,
+            listening=listening,
+            parameters=self._parameters.values(),
+            listed=self._activity.listed(),
+            distribution=os.environ.get("ROS_DISTRO", ""),
+            must_report=self.reports_state,
+            alternatives=() if listening else self._other_controllers(),
+        )
 
-    def problem(self) -> str:
-        """Say why the controller would not do what it is told, or return "". It prevents arming."""
-        if outage := self.outage():
-            others = [] if self._publisher.get_subscription_count() else self._other_controllers()
-            return f"{outage} (these listen: {listing(others)})" if others else outage
-        parameters = self._parameters.values()
-        if parameters is None:
-            return f"{self.name} has not told its parameters; try again, or correct controller_name"
-        return parameter_problem(self._arm, parameters, os.environ.get("ROS_DISTRO", ""))
+    def problem(self) -> Any:  # FOLLOW-UP
+        return self.driver().problem()
 
-    def silence(self) -> str:
-        """What to say of a controller whose state has not been heard."""
-        return f"{self.name} does not report its state; is it active?"
+    def silence(self) -> Any:  # FOLLOW-UP
+        return self.driver().silence()
 
     def _other_controllers(self) -> list[str]:
-        """The controllers of this kind that do listen, as a hint at the right `controller_name`."""
         topics = (topic for topic, _ in self._node.get_topic_names_and_types())
         return sorted(
             topic.removesuffix(self._suffix)

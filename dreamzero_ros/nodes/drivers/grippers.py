@@ -11,38 +11,40 @@ from rclpy.action import ActionClient
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 
+from dreamzero_ros.motion.graph import (
+    GRASP_TOLERANCE,
+    PARALLEL_GRIPPER_COMMAND,
+    GripperDriver,
+    action_type,
+)
 from dreamzero_ros.motion.gripper import GoalResult
 from dreamzero_ros.nodes.common.managed import ManagedNode
+from dreamzero_ros.nodes.common.names import node_name
 from dreamzero_ros.nodes.drivers.arm import NO_CONTROL_MSGS
-from dreamzero_ros.nodes.drivers.inquiries import ANSWER_LASTS, ControllerActivity, RemoteParameters
-from dreamzero_ros.robot.controllers import effort_parameters, effort_problem
+from dreamzero_ros.nodes.drivers.inquiries import ControllerActivity, RemoteParameters
+from dreamzero_ros.robot.controllers import effort_parameters
 from dreamzero_ros.robot.profile import Gripper
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.errors import listing
 
 try:
     from control_msgs import action as control_actions
 except ImportError:
     control_actions = None
 
-_PLAIN = "control_msgs/action/GripperCommand"
-_PARALLEL = "control_msgs/action/ParallelGripperCommand"
-_GRASP_TOLERANCE = "default_grasp_epsilon.outer"
-"""Only the Franka Hand's driver has this parameter."""
 _OUTCOMES = {GoalStatus.STATUS_SUCCEEDED: "succeeded", GoalStatus.STATUS_CANCELED: "canceled"}
 
 
 class GripperOutput(Protocol):
     """Commands one gripper. Nothing blocks, because a grasp may take a second or never end."""
 
-    def refresh(self) -> None:
-        """Follow the driver that there is now. Call it a few times a second."""
+    def driver(self) -> GripperDriver:
+        """Follow the driver that there is now, and describe it. Call it a few times a second."""
 
-    def outage(self) -> str:
-        """Say why a command would have no effect at all, or return ""."""
+    def refresh(self) -> None:  # FOLLOW-UP
+        self.driver()
 
-    def problem(self) -> str:
-        """Say why the robot must not be armed, or return ""."""
+    def problem(self) -> Any:  # FOLLOW-UP
+        return self.driver().problem()
 
     def send(self, position: float) -> None: ...
 
@@ -64,11 +66,7 @@ def open_gripper(
     return _ActionGripper(node, gripper, on_result, stack)
 
 
-def _nothing_listens(gripper: Gripper) -> str:
-    return f"nothing listens on {gripper.name}; start the gripper's driver"
-
-
-class _TopicGripper:
+class _TopicGripper(GripperOutput):
     """A gripper whose forward controller takes one position on a topic."""
 
     def __init__(self, node: ManagedNode, gripper: Gripper, stack: ExitStack) -> None:
@@ -77,15 +75,9 @@ class _TopicGripper:
         controller = self._publisher.topic_name.rpartition("/")[0]
         self._activity = ControllerActivity(node, controller, stack)
 
-    def refresh(self) -> None:
-        pass
-
-    def outage(self) -> str:
-        if not self._publisher.get_subscription_count():
-            return _nothing_listens(self._gripper)
-        return self._activity.problem()
-
-    problem = outage
+    def driver(self) -> GripperDriver:
+        listening = self._publisher.get_subscription_count() > 0
+        return GripperDriver(self._gripper, listening, self._activity.listed())
 
     def send(self, position: float) -> None:
         self._publisher.publish(Float64MultiArray(data=[position]))
@@ -94,7 +86,7 @@ class _TopicGripper:
         pass
 
 
-class _ActionGripper:
+class _ActionGripper(GripperOutput):
     """A gripper behind a GripperCommand or a ParallelGripperCommand action.
 
     Robotiq's driver serves another type under one name from Jazzy on, so the graph decides.
@@ -114,60 +106,37 @@ class _ActionGripper:
         self._activity = ControllerActivity(node, self._action.rpartition("/")[0], stack)
         self._goals = 0
         """The number of the newest goal. Answers to any other are ignored."""
-        self._servers: set[tuple[str, str]] = set()
+        self._servers: list[tuple[str, str]] = []
         """The node and the type of each that serves the action."""
         self._connection = stack.enter_context(ExitStack())
         self._client: Any = None
         self._parallel = False
         self._parameters: RemoteParameters | None = None
         self._connected_at = 0.0
-        self._tolerance: float | None = None
-        """A Franka Hand's grasp tolerance, in metres of width. It is None for any other gripper."""
+        self._is_franka_hand = False
 
-    def refresh(self) -> None:
+    def driver(self) -> GripperDriver:
         # Only a server publishes feedback, whereas the list of actions also has their clients.
         feedback = self._node.get_publishers_info_by_topic(f"{self._action}/_action/feedback")
         servers = {
-            (
-                f"{server.node_namespace.rstrip('/')}/{server.node_name}",
-                server.topic_type.removesuffix("_FeedbackMessage"),
-            )
+            (node_name(server), server.topic_type.removesuffix("_FeedbackMessage"))
             for server in feedback
             if not server.node_name.startswith("_NODE_NAME")  # Discovery has not named it yet.
         }
-        if servers != self._servers:
-            self._servers = servers
+        if sorted(servers) != self._servers:
+            self._servers = sorted(servers)
             self._connect()
-        if self._parameters and (values := self._parameters.values()):
-            self._tolerance = values[_GRASP_TOLERANCE]
-
-    def outage(self) -> str:
-        if self._client and self._client.server_is_ready():
-            return self._activity.problem()
-        if self._servers and not self._client:
-            servers = listing(f"{kind} by {name}" for name, kind in sorted(self._servers))
-            return (
-                f"{self._gripper.name} is served as {servers}; it needs one server, of "
-                "GripperCommand or ParallelGripperCommand"
-            )
-        # A gripper controller makes its action only when it is first activated.
-        return self._activity.problem() or _nothing_listens(self._gripper)
-
-    def problem(self) -> str:
-        self.refresh()
-        if outage := self.outage():
-            return outage
-        # A driver may have no parameter services, so its silence is accepted after a while.
-        answered = self._parameters and self._parameters.values()
-        if not answered and time.monotonic() - self._connected_at < ANSWER_LASTS:
-            return f"the driver of {self._gripper.name} has not told its parameters; try again"
-        widest_object = 2 * abs(self._gripper.widest - self._gripper.closed)
-        if self._tolerance is not None and self._tolerance < widest_object:
-            return (
-                f"the Franka Hand would let go of anything over {self._tolerance:g} m thick; set "
-                f"{_GRASP_TOLERANCE} to 0.08 in franka_gripper_node.yaml, and restart its driver"
-            )
-        return effort_problem(self._gripper, answered, self._parallel) if answered else ""
+        parameters = self._parameters.values() if self._parameters else None
+        if parameters:
+            self._is_franka_hand = parameters[GRASP_TOLERANCE] is not None
+        return GripperDriver(
+            gripper=self._gripper,
+            listening=bool(self._client and self._client.server_is_ready()),
+            listed=self._activity.listed(),
+            servers=self._servers,
+            parameters=parameters,
+            connected_for=time.monotonic() - self._connected_at,
+        )
 
     def send(self, position: float) -> None:
         if self._client is None:
@@ -184,16 +153,14 @@ class _ActionGripper:
         self._connection.close()
         self._client = None
         self._parameters = None
-        self._tolerance = None
+        self._is_franka_hand = False
         self.forget_goals()
-        if len(self._servers) != 1:
-            return
-        ((server, kind),) = self._servers
-        self._parallel = kind == _PARALLEL
-        if kind in (_PLAIN, _PARALLEL):
+        if kind := action_type(self._servers):
+            ((server, _),) = self._servers
+            self._parallel = kind == PARALLEL_GRIPPER_COMMAND
             self._client = ActionClient(self._node, self._action_type(), self._action)
             self._connection.callback(self._client.destroy)
-            names = (_GRASP_TOLERANCE, *effort_parameters(self._gripper))
+            names = (GRASP_TOLERANCE, *effort_parameters(self._gripper))
             self._parameters = RemoteParameters(self._node, server, names, self._connection)
             self._connected_at = time.monotonic()
 
@@ -226,5 +193,4 @@ class _ActionGripper:
         if number == self._goals:
             reply = future.result()
             outcome = _OUTCOMES.get(reply.status, "aborted")
-            is_franka_hand = self._tolerance is not None
-            self._on_result(GoalResult(outcome, reply.result.stalled, lets_go=is_franka_hand))
+            self._on_result(GoalResult(outcome, reply.result.stalled, lets_go=self._is_franka_hand))

@@ -9,6 +9,7 @@ from typing import Any
 from rcl_interfaces.srv import GetParameters
 from rclpy.parameter import parameter_value_to_python
 
+from dreamzero_ros.motion.graph import ListedController
 from dreamzero_ros.nodes.common.managed import ManagedNode
 
 try:
@@ -16,13 +17,13 @@ try:
 except ImportError:
     ListControllers = None
 
-ANSWER_LASTS = 3.0
+_ANSWER_LASTS = 3.0
 """Seconds after which a driver that has stopped answering is no longer believed."""
 _ASK_EVERY = 0.5
 """Seconds between two rounds of requests."""
 
 
-class _Inquiry:
+class _PolledService:
     """Repeats some requests to one service, and keeps the newest reply to each."""
 
     def __init__(
@@ -37,7 +38,7 @@ class _Inquiry:
 
     def replies(self) -> list[Any] | None:
         """The replies in the order of the requests, or None unless each has had a recent one."""
-        oldest = time.monotonic() - ANSWER_LASTS
+        oldest = time.monotonic() - _ANSWER_LASTS
         recent = [reply for _, (reply, at) in sorted(self._replies.items()) if at >= oldest]
         return recent if len(recent) == len(self._requests) else None
 
@@ -72,11 +73,13 @@ class RemoteParameters:
         # One name a request, because one unknown name empties a whole reply.
         self._groups = [[name] for name in names] + ([list(together)] if together else [])
         requests = [GetParameters.Request(names=group) for group in self._groups]
-        self._inquiry = _Inquiry(node, GetParameters, f"{other}/get_parameters", requests, stack)
+        self._service = _PolledService(
+            node, GetParameters, f"{other}/get_parameters", requests, stack
+        )
 
     def values(self) -> dict[str, Any] | None:
         """The values by name, or None until the node answers. A parameter it lacks is None."""
-        replies = self._inquiry.replies()
+        replies = self._service.replies()
         if replies is None:
             return None
         return {
@@ -87,30 +90,25 @@ class RemoteParameters:
 
 
 class ControllerActivity:
-    """Asks whether ros2_control runs a controller. An inactive one keeps its topics and action."""
+    """Asks ros2_control's manager whether a controller runs."""
 
     def __init__(self, node: ManagedNode, controller: str, stack: ExitStack) -> None:
         """`controller` is the full name of its node, beside which the manager is looked for."""
         namespace, _, self._name = controller.rpartition("/")
         self._manager = f"{namespace}/controller_manager"
-        self._inquiry = None
+        self._service = None
         if ListControllers:
             service = f"{self._manager}/list_controllers"
             requests = [ListControllers.Request()]
-            self._inquiry = _Inquiry(node, ListControllers, service, requests, stack)
+            self._service = _PolledService(node, ListControllers, service, requests, stack)
 
-    def problem(self) -> str:
-        """Say so if the controller is not active, or return "".
+    def listed(self) -> ListedController | None:
+        """The manager's entry for the controller, if there is a manager and it has one."""
+        replies = self._service.replies() if self._service else None
+        for controller in replies[0].controller if replies else ():
+            if controller.name == self._name:
+                return ListedController(self._name, controller.state, self._manager)
+        return None
 
-        One that no manager lists is no problem, because not every driver is ros2_control's.
-        """
-        replies = self._inquiry.replies() if self._inquiry else None
-        if not replies:
-            return ""
-        for controller in replies[0].controller:
-            if controller.name == self._name and controller.state != "active":
-                return (
-                    f"{self._name} is {controller.state}; run `ros2 control switch_controllers "
-                    f"-c {self._manager} --activate {self._name}`"
-                )
-        return ""
+    def problem(self) -> bool:  # FOLLOW-UP
+        return bool((listed := self.listed()) and listed.state != "active")

@@ -12,7 +12,6 @@ from std_srvs.srv import Trigger
 from dreamzero_ros.motion.homing import Homing
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.reports import LEFT_CLOSED
 
 
 class HomeService:
@@ -46,6 +45,5 @@ class HomeService:
         self._waiting.append((homing, ended))
         await ended
         response.success = not homing.problem
-        closed = "".join(f". {joint}: {LEFT_CLOSED}" for joint in homing.left_closed)
-        response.message = homing.problem or f"the arm is home{closed}"
+        response.message = homing.problem or homing.arrival.text
         return response

@@ -29,9 +29,11 @@ class ObstacleMarkers:
         self._shown: object = None
 
     def show(self, frame: str, avoided: Mapping[str, Constraint]) -> None:
-        """Draw the obstacles and the `avoided` walls in `frame`, which is the URDF's root link."""
+        """Draw the obstacles and the `avoided` constraints in `frame`, the URDF's root link."""
         subscribers = self._publisher.get_subscription_count()
-        places = [(name, wall.point.round(2).tolist()) for name, wall in avoided.items()]
+        places = [
+            (name, constraint.point.round(2).tolist()) for name, constraint in avoided.items()
+        ]
         state = (subscribers, frame, places)
         changed = state != self._shown
         self._shown = state
@@ -46,7 +48,7 @@ class ObstacleMarkers:
 
 
 def draw(profile: Profile, avoided: Mapping[str, Constraint]) -> list[Marker]:
-    """Make markers for the boxes, the floors and the avoided walls, without ids or a frame."""
+    """Markers for the boxes, the floors and the avoided constraints, without ids or a frame."""
     markers = []
     for box in profile.collisions.boxes.values():
         lower, upper = np.transpose([box.x, box.y, box.z])
@@ -55,9 +57,11 @@ def draw(profile: Profile, avoided: Mapping[str, Constraint]) -> list[Marker]:
     for floor in sorted(floor for floor in floors if floor is not None):
         centre = np.array([0, 0, floor])
         markers.append(_marker("floor", Marker.CUBE, centre, _FLOOR_SIZE, _OBSTACLE))
-    for name, wall in avoided.items():
-        markers.append(_marker("avoided", Marker.SPHERE, wall.point, np.full(3, 0.04), _AVOIDED))
-        above = wall.point + np.array([0, 0, 0.05])
+    for name, constraint in avoided.items():
+        markers.append(
+            _marker("avoided", Marker.SPHERE, constraint.point, np.full(3, 0.04), _AVOIDED)
+        )
+        above = constraint.point + np.array([0, 0, 0.05])
         label = _marker("names", Marker.TEXT_VIEW_FACING, above, np.zeros(3), _AVOIDED)
         write_on(label, name, 0.03)
         markers.append(label)

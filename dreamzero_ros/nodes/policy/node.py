@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,23 +16,24 @@ from dreamzero_ros.nodes.common import messages, names
 from dreamzero_ros.nodes.common.diagnostics import WARN
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.subscriptions import PolledSubscription, TimedSubscription
+from dreamzero_ros.nodes.policy.goals import GoalServer
 from dreamzero_ros.nodes.policy.settings import RETRY_AFTER, LiveSettings
 from dreamzero_ros.nodes.policy.status import StatusReporter
-from dreamzero_ros.nodes.policy.tasks import Tasks
 from dreamzero_ros.nodes.policy.telemetry import Telemetry, start_recorder
 from dreamzero_ros.robot.profile.fingerprint import fingerprint_of
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
 from dreamzero_ros.schema.chunk import RemoteChunk
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.fingerprints import PROFILE, WEIGHTS
 from dreamzero_ros.schema.options import POLICY_SETTINGS, PolicyNodeOptions
 from dreamzero_ros.schema.parameters import from_values
-from dreamzero_ros.schema.reports import APPLYING_SETTINGS, MotionReport, PolicyReport
+from dreamzero_ros.schema.reports import MotionReport, PolicyReport
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError, Frames
+from dreamzero_ros.sensing.instructions import InstructionLog
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.orders import Orders
 from dreamzero_ros.sensing.pauses import PauseDetector
 from dreamzero_ros.sensing.topics import INSTRUCTION
 
@@ -51,8 +51,8 @@ class PolicyNode(ManagedNode):
 
     def __init__(self) -> None:
         super().__init__(names.POLICY_NODE, PolicyNodeOptions)
-        self._tasks = Tasks(self, self._on_goal)
-        self._orders = Orders()
+        self._goals = GoalServer(self, self._on_goal)
+        self._instructions = InstructionLog()
         self._given = 0
         """The system time at which the instruction in force was first sent."""
         self._motion: MotionReport | None = None
@@ -98,6 +98,14 @@ class PolicyNode(ManagedNode):
             "model's plan": engine.plan.name,
         }
 
+    def problems(self) -> list[Reason]:
+        problems = self._observer.problems(self.now(), self._own_problems()) if self.active else []
+        if self._binding.problem:
+            problems.append(Reason("profile", self._binding.problem))
+        if self._telemetry.problem:
+            problems.append(Reason("recording_ended", self._telemetry.problem))
+        return problems
+
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
         self._observer = Observer(self._binding, self.diagnostics.warn, live=True)
@@ -122,13 +130,13 @@ class PolicyNode(ManagedNode):
         self.serve(Trigger, names.RESET, self._reset, stack)
         self._pauses = PauseDetector(round(_PAUSED_AFTER / _TICK))
         self._status.allow_for_discovery()
-        self._tasks.enable()
+        self._goals.enable()
         stack.callback(self._go_idle)
         self.get_logger().info("active")
 
     def _go_idle(self) -> None:
         self._motion = None
-        self._tasks.disable()
+        self._goals.disable()
         self._observer.reset()
         self._observer.inputs.clear()
         self._tick()
@@ -139,9 +147,9 @@ class PolicyNode(ManagedNode):
         return "a new episode has started"
 
     def _on_stopped(self, message: String, sent: int) -> None:
-        self._orders.add_stop(sent)
+        self._instructions.add_stop(sent)
         if self._observer.instruction and self._given <= sent:
-            self._tasks.abort(f"the motion node is disarmed: {message.data}")
+            self._goals.abort(f"the motion node is disarmed: {message.data}")
             self._instruct("")
 
     def _on_goal(self, text: str) -> None:
@@ -149,16 +157,16 @@ class PolicyNode(ManagedNode):
         self._instruct(text)
 
     def _on_instruction(self, message: String, sent: int) -> None:
-        self._orders.add(message.data, sent)
-        if self._orders.ended:
+        self._instructions.add(message.data, sent)
+        if self._instructions.ended:
             self.diagnostics.warn(
                 f"{message.data!r} was first published before the last stop, which ended it; "
                 "publish it anew, once, from a computer whose clock is synchronized"
             )
             return
-        self._given = self._orders.given
+        self._given = self._instructions.given
         if message.data != self._observer.instruction:
-            self._tasks.abort("the instruction topic replaced it")
+            self._goals.abort("the instruction topic replaced it")
         self._instruct(message.data)
 
     def _instruct(self, text: str) -> None:
@@ -189,7 +197,7 @@ class PolicyNode(ManagedNode):
         self._motion = messages.motion_from(message)
         self._motion_heard = time.monotonic()
         self._observer.follow(self._motion)
-        self._tasks.follow(self._motion, self._observer.instruction_id)
+        self._goals.follow(self._motion, self._observer.instruction_id)
         self._announce()
         self._observe()
         self._look_ahead()
@@ -266,7 +274,7 @@ class PolicyNode(ManagedNode):
         self._status.image_ages.append(info.image_age)
         if not capture.requested:  # Or else the motion node's receipt will tell.
             self._status.add_latency(seconds, requested=False)
-        self._tasks.count_chunk(self._motion is None and self._chunks.get_subscription_count() > 0)
+        self._goals.count_chunk()
         options = self._settings.options
         self._telemetry.on_images(capture, chunk.canvas, engine)
         self._telemetry.on_chunk(capture, observation, joint_chunk, message, options, engine)
@@ -299,30 +307,25 @@ class PolicyNode(ManagedNode):
     def _report(self) -> PolicyReport:
         if not self.active:
             return PolicyReport(0, 0, "", "it is not active")
-        observer = self._observer
-        now = self.now()
-        failing = self._engine_problem if observer.instruction else ""
-        unready = self.lease.problem or self._settings.problem
-        if unready == APPLYING_SETTINGS and self._motion and self._motion.state.armed:
-            unready = ""  # That delays arming, but is no fault of a robot that holds still.
-        return observer.report(now, unready or self._clock_problem(now) or failing)
+        return self._observer.report(self.now(), self._own_problems())
 
-    def _status_report(self) -> PolicyReport:
-        """The report for the motion node, which refuses to arm while it has a problem."""
-        report = self._report()
-        if not (self.active and self._binding.problem):
-            return report
-        problems = filter(None, (self._binding.problem, report.problem))
-        return replace(report, problem="; ".join(problems))
-
-    def _clock_problem(self, now: int) -> str:
-        if now and not self._pauses.paused(now):
-            return ""
-        return PAUSED_SIMULATOR if self.count_publishers("/clock") else NO_CLOCK
+    def _own_problems(self) -> list[Reason]:
+        """What keeps this node from computing chunks, whatever its inputs."""
+        problems = []
+        if self.lease.problem:
+            problems.append(Reason("lease", self.lease.problem))
+        if self._settings.problem:
+            problems.append(self._settings.problem)
+        if not (now := self.now()) or self._pauses.paused(now):
+            text = PAUSED_SIMULATOR if self.count_publishers("/clock") else NO_CLOCK
+            problems.append(Reason("clock", text))
+        if self._engine_problem and self._observer.instruction:
+            problems.append(Reason("inference", self._engine_problem))
+        return problems
 
     def _announce(self, always: bool = False) -> None:
         """Publish the status if it has changed, or `always` as a heartbeat."""
-        if news := self._status.announce(self._status_report(), always):
+        if news := self._status.announce(self._report(), always):
             self._telemetry.on_status(news)
 
     def _motion_is_silent(self) -> bool:
@@ -347,13 +350,14 @@ class PolicyNode(ManagedNode):
             instruction = observer.instruction
             observer.follow(None)
             if observer.instruction != instruction:  # A dead node tells of no stop.
-                self._orders.add_stop(time.time_ns())
+                self._instructions.add_stop(time.time_ns())
             silence = "the motion node is dead or silent, so nothing is executed"
         self._observe()
         self._look_ahead()
-        problem = self._report().problem
+        self._status.tell(self.problems())
+        problem = "; ".join(map(str, observer.problems(self.now(), self._own_problems())))
         motion = None if silence else self._motion
-        self._tasks.update(problem or observer.activity(), silence or self._engine_problem, motion)
+        self._goals.update(problem or observer.activity(), silence or self._engine_problem, motion)
         warning = silence or self._telemetry.problem or self._binding.problem
         self._status.diagnose(observer, problem, warning, self._settings.engine.plan)
         self._telemetry.take_commands()

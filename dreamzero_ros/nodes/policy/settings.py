@@ -20,8 +20,8 @@ from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import UnreachableError
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.options import PolicyNodeOptions
-from dreamzero_ros.schema.reports import APPLYING_SETTINGS
 from dreamzero_ros.sensing.decoding import FrameDecoder, black_views
 from dreamzero_ros.sensing.images import load_bridge
 
@@ -43,7 +43,7 @@ class LiveSettings:
         self._profile = profile
         self.options = options
         """The options that are in effect."""
-        self.problem = ""
+        self.problem: Reason | None = None
         self._wanted: PolicyNodeOptions | None = None
         self._retry_at = 0.0
         self._warned_of_black = False
@@ -74,7 +74,7 @@ class LiveSettings:
         self._warn_of_black(options)
         self._wanted = options
         self._retry_at = 0.0
-        self.problem = APPLYING_SETTINGS
+        self.problem = Reason("applying_settings", "it is applying new settings")
 
     def update(self, then: Callable[[], None]) -> None:
         """Begin to apply the newest options, if the worker is free, and call `then` at the end."""
@@ -96,7 +96,8 @@ class LiveSettings:
             self.update(then)
             return
         error = future.exception()
-        self.problem = f"the new settings cannot be used: {error}" if error else ""
+        text = f"the new settings cannot be used: {error}"
+        self.problem = Reason("inference", text) if error else None
         if isinstance(error, UnreachableError):
             self._retry_at = time.monotonic() + RETRY_AFTER
         else:

@@ -1,15 +1,18 @@
-"""What the policy node says of itself: its heartbeat, and its diagnostics."""
+"""What the policy node says of itself: its heartbeat, its events and its diagnostics."""
 
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import ExitStack
 
 import numpy as np
 
-from dreamzero_ros.msg import PolicyStatus
+from dreamzero_ros.msg import Event, PolicyStatus
 from dreamzero_ros.nodes.common import messages, names
 from dreamzero_ros.nodes.common.diagnostics import DISCOVERY_SECONDS, ERROR, OK, WARN
 from dreamzero_ros.nodes.common.managed import ManagedNode
+from dreamzero_ros.nodes.common.subscriptions import EVENTS_QOS
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.reports import PolicyReport
 from dreamzero_ros.schema.runtime import PlanSummary
 from dreamzero_ros.sensing.observer import Observer
@@ -19,11 +22,13 @@ _COMPLAINT_LASTS = 3.0
 
 
 class StatusReporter:
-    """Publishes the policy node's status and diagnostics."""
+    """Publishes the policy node's status, events and diagnostics."""
 
     def __init__(self, node: ManagedNode, stack: ExitStack) -> None:
         self._node = node
         self._publisher = node.publisher(PolicyStatus, names.POLICY_STATUS, stack)
+        self._events = node.publisher(Event, names.EVENTS, stack, EVENTS_QOS)
+        self._problems: set[tuple[str, ...]] = set()
         self._announced: PolicyReport | None = None
         self._complaint = ""
         self._complaint_until = 0.0
@@ -46,6 +51,14 @@ class StatusReporter:
         message = messages.policy_message(report, self._node.now())
         self._publisher.publish(message)
         return message if is_news else None
+
+    def tell(self, problems: Iterable[Reason]) -> None:
+        """Publish an event for each of these problems that did not stand at the last call."""
+        standing = {(problem.code, *problem.subjects): problem for problem in problems}
+        for key, problem in standing.items():
+            if key not in self._problems:
+                self._events.publish(messages.event_message("problem", problem, self._node.now()))
+        self._problems = set(standing)
 
     def add_latency(self, seconds: float, requested: bool) -> None:
         """Note a chunk's time. Those that the motion node asked for are not mixed with others."""

@@ -34,7 +34,7 @@ class _ShapePair(NamedTuple):
 
     first: int
     second: int
-    name: str
+    names: tuple[str, str]
     margin: float
 
 
@@ -69,15 +69,15 @@ class Clearances:
             )
         pairs = self._separable(pairs, lower, upper)
         self._use(pairs)
-        self.names = [pair.name for pair in pairs]
+        self.names = [pair.names for pair in pairs]
         self.margins = np.array([pair.margin for pair in pairs])
         self._signs = np.array([self._sides(pair) for pair in pairs]).reshape(-1, len(lower))
         travel = np.maximum(abs(lower), abs(upper))
-        levers = np.array([self._levers(shape, travel) for shape in robot.shapes])
-        self.levers = np.where(
+        jacobian_bounds = np.array([self._jacobian_bounds(shape, travel) for shape in robot.shapes])
+        self.jacobian_bounds = np.where(
             self._signs > 0,
-            levers[[pair.second for pair in pairs]],
-            levers[[pair.first for pair in pairs]] * (self._signs < 0),
+            jacobian_bounds[[pair.second for pair in pairs]],
+            jacobian_bounds[[pair.first for pair in pairs]] * (self._signs < 0),
         )
         """The most that a distance can change when a joint moves by one unit."""
 
@@ -123,7 +123,7 @@ class Clearances:
                 continue
             if all(frozenset((x, y)) in exempt for x in a.links for y in b.links):
                 continue
-            yield _ShapePair(first, second, f"{a.name} and {b.name}", _margin(a, b, rules))
+            yield _ShapePair(first, second, (a.name, b.name), _margin(a, b, rules))
 
     def _joints_between(self, a: Shape, b: Shape) -> int:
         return len(set(self._robot.joints_above(a.joint)) ^ set(self._robot.joints_above(b.joint)))
@@ -171,19 +171,19 @@ class Clearances:
         second = robot.joints_above(robot.shapes[pair.second].joint)
         return [(joint in second) - (joint in first) for joint in robot.joints]
 
-    def _levers(self, shape: Shape, travel: np.ndarray) -> np.ndarray:
+    def _jacobian_bounds(self, shape: Shape, travel: np.ndarray) -> np.ndarray:
         """For each joint, a bound on how far a point of the shape moves for one unit of it."""
         robot = self._robot
-        levers = np.zeros(len(travel))
+        jacobian_bounds = np.zeros(len(travel))
         length = radius(shape) if shape.joint else 0.0
         for joint in reversed(robot.joints_above(shape.joint)):
             if joint in robot.joints:
                 column = robot.joints.index(joint)
                 sliding = robot.model.joints[joint].shortname().startswith("JointModelP")
-                levers[column] = 1.0 if sliding else length
+                jacobian_bounds[column] = 1.0 if sliding else length
                 length += travel[column] if sliding else 0.0
             length += np.linalg.norm(robot.model.jointPlacements[joint].translation)
-        return levers
+        return jacobian_bounds
 
 
 def _margin(a: Shape, b: Shape, rules: Collisions) -> float:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dreamzero_ros.motion.controller.delivery import (
     LONGEST_DELAY,
     SAME_STAMP,
-    Recipient,
+    ControllerTracker,
     SentTrajectory,
 )
 from dreamzero_ros.motion.controller.state import ControllerState, CurveClock, scaling_problem
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.time import nanoseconds
 
 USUAL_DELAY = nanoseconds(0.003)
@@ -22,15 +23,15 @@ _MISMEASURED_FOR = nanoseconds(0.3)
 """Jitter may falsify a measured speed scaling for this long, so only a longer one is a fault."""
 
 
-class Timekeeper:
+class ClockSync:
     """Sets the clock's time and rate from the controllers' states. `now` is ROS time."""
 
-    def __init__(self, clock: CurveClock, controllers: Sequence[Recipient]) -> None:
+    def __init__(self, clock: CurveClock, controllers: Sequence[ControllerTracker]) -> None:
         self._clock = clock
         self._controllers = controllers
         self._delays = deque([USUAL_DELAY], maxlen=5)
         self._sound_at = 0
-        self.bad_scaling = ""
+        self.bad_scaling: Reason | None = None
         """What is wrong with the speed scalings at this moment."""
         self.in_doubt = False
         """Whether a controller's speed seems to have changed. Nothing is sent until it is known."""
@@ -42,7 +43,9 @@ class Timekeeper:
         """How long the last messages took to arrive."""
         return statistics.median_low(self._delays)
 
-    def synchronize(self, controller: Recipient, message: SentTrajectory, is_new: bool) -> None:
+    def synchronize(
+        self, controller: ControllerTracker, message: SentTrajectory, is_new: bool
+    ) -> None:
         """Put our clock where the controller says that it is on the curve."""
         state = controller.state
         assert state is not None
@@ -67,7 +70,7 @@ class Timekeeper:
                 controller.state = state._replace(in_doubt=True)
         clock.set_time(time, state.stamp)
 
-    def follow_scaling(self, states: list[ControllerState], now: int) -> str:
+    def follow_scaling(self, states: list[ControllerState], now: int) -> Reason | None:
         """Run the clock as the slowest controller that is not paused. Returns any fault."""
         running = [state.factor for state in states if not state.paused]
         self.paused = len(running) < len(states)
@@ -75,10 +78,10 @@ class Timekeeper:
         rate = min(running, default=0.0 if states else self._clock.rate or 1.0)
         if rate != self._clock.rate:
             self._clock.set_rate(rate, min((state.stamp for state in states), default=now))
-        self.bad_scaling = scaling_problem(running, self.paused) if running else ""
+        self.bad_scaling = scaling_problem(running, self.paused) if running else None
         self.in_doubt = bool(self.bad_scaling) or any(state.in_doubt for state in states)
         if rate != 1:  # A slider that is in use may have moved while states were lost.
             self.in_doubt |= any(now - c.heard_at > _MISSED_STATES for c in self._controllers)
         if not self.bad_scaling:
             self._sound_at = now
-        return self.bad_scaling if now - self._sound_at > _MISMEASURED_FOR else ""
+        return self.bad_scaling if now - self._sound_at > _MISMEASURED_FOR else None

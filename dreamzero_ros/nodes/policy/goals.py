@@ -11,7 +11,7 @@ from rclpy.task import Future
 from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
-from dreamzero_ros.schema.reports import TIME_IS_UP, MotionReport, MotionState
+from dreamzero_ros.schema.reports import MotionReport, MotionState
 from dreamzero_ros.schema.time import SECOND
 
 MAX_TIME_LIMIT = 86400.0
@@ -21,7 +21,7 @@ _ARMING_HEARD_WITHIN = 1.5
 """The most seconds that a new goal waits for a status of the motion node that is newer than it."""
 
 
-class _Task:
+class _Goal:
     """A goal that was accepted, from its start to its result."""
 
     def __init__(self, handle: Any, started: int) -> None:
@@ -30,7 +30,7 @@ class _Task:
         self.ended = Future()
         self.chunks = 0
         self.executed = False
-        """Whether a robot has begun one of its chunks, as far as we can tell."""
+        """Whether the motion node has begun one of its chunks."""
         self._accepted_at = time.monotonic()
         self._reported_at = 0.0
 
@@ -49,13 +49,13 @@ class _Task:
             self.handle.publish_feedback(feedback)
 
 
-class Tasks:
+class GoalServer:
     """Serves the action. One goal runs at a time, and sets the instruction through `instruct`."""
 
     def __init__(self, node: Node, instruct: Callable[[str], None]) -> None:
         self._node = node
         self._instruct = instruct
-        self._task: _Task | None = None
+        self._goal: _Goal | None = None
         self._enabled = False
         self._server = ActionServer(
             node,
@@ -74,37 +74,35 @@ class Tasks:
         self._enabled = False
         self.abort("the node was deactivated")
 
-    def count_chunk(self, taken_elsewhere: bool) -> None:
-        """Note a chunk. `taken_elsewhere` says that some executor other than ours may run it."""
-        if self._task:
-            self._task.chunks += 1
-            self._task.executed |= taken_elsewhere
+    def count_chunk(self) -> None:
+        if self._goal:
+            self._goal.chunks += 1
 
     def follow(self, motion: MotionReport, instruction_id: int) -> None:
         """Take a status of the motion node, and the id of the instruction that is in force."""
-        task = self._task
-        if task and task.chunks and motion.instruction_id == instruction_id:
-            task.executed |= motion.state == MotionState.MOVING
+        goal = self._goal
+        if goal and goal.chunks and motion.instruction_id == instruction_id:
+            goal.executed |= motion.state == MotionState.MOVING
 
     def update(self, activity: str, obstacle: str, motion: MotionReport | None) -> None:
         """End the goal if due, or send feedback. `obstacle` says why the arm cannot move."""
-        if (task := self._task) is None:
+        if (goal := self._goal) is None:
             return
-        elapsed = (self._node.get_clock().now().nanoseconds - task.started) / SECOND
-        if task.handle.is_cancel_requested:
+        elapsed = (self._node.get_clock().now().nanoseconds - goal.started) / SECOND
+        if goal.handle.is_cancel_requested:
             self._end("canceled", "canceled")
-        elif motion and task.is_disarmed_by(motion):
+        elif motion and goal.is_disarmed_by(motion):
             self._end("abort", f"the motion node is disarmed: {motion.reason}")
         elif obstacle or elapsed < 0:
             self._end("abort", obstacle or "the clock jumped back")
-        elif elapsed < task.handle.request.time_limit:
-            task.report(elapsed, activity)
-        elif task.executed:
-            self._end("succeed", TIME_IS_UP)
+        elif elapsed < goal.handle.request.time_limit:
+            goal.report(elapsed, activity)
+        elif goal.executed:
+            self._end("succeed", "the time limit was reached")
         else:
-            cause = activity if motion or not task.chunks else "no motion node is running"
-            self._end("abort", f"{TIME_IS_UP}, and no chunk was executed: {cause}")
-        if self._task is None:
+            cause = activity if motion or not goal.chunks else "no motion node is running"
+            self._end("abort", f"the time limit was reached, and no chunk was executed: {cause}")
+        if self._goal is None:
             self._instruct("")
 
     def abort(self, why: str) -> None:
@@ -124,16 +122,16 @@ class Tasks:
 
     async def _execute(self, handle: Any) -> ExecuteInstruction.Result:
         self.abort("a new goal replaced it")
-        self._task = task = _Task(handle, self._node.get_clock().now().nanoseconds)
+        self._goal = goal = _Goal(handle, self._node.get_clock().now().nanoseconds)
         if self._enabled:
             self._instruct(handle.request.instruction)
         else:
             self.abort("the node was deactivated")
-        return await task.ended
+        return await goal.ended
 
     def _end(self, outcome: str, message: str) -> None:
-        task = self._task
-        self._task = None
-        if task:
-            getattr(task.handle, outcome)()
-            task.ended.set_result(ExecuteInstruction.Result(message=message, chunks=task.chunks))
+        goal = self._goal
+        self._goal = None
+        if goal:
+            getattr(goal.handle, outcome)()
+            goal.ended.set_result(ExecuteInstruction.Result(message=message, chunks=goal.chunks))

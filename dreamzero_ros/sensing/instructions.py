@@ -3,10 +3,10 @@
 from dreamzero_ros.schema.time import nanoseconds
 
 _REPEAT_GAP = nanoseconds(1.5)
-"""Copies that are this close are one order. `ros2 topic pub` repeats itself every second."""
+"""Copies that are this close are one instruction. `ros2 topic pub` repeats itself every second."""
 
 
-class Orders:
+class InstructionLog:
     """Tells a new instruction from one that is latched, late or repeated from before a stop.
 
     Times are those at which the messages were sent, in nanoseconds of the system's clock.
@@ -15,13 +15,13 @@ class Orders:
     def __init__(self) -> None:
         self._text = ""
         self.given = 0
-        """When the newest order was first sent."""
+        """When the newest instruction was first sent."""
         self._last_copy = 0
         self._stopped = 0
 
     @property
     def ended(self) -> bool:
-        """Whether the newest order was given before the newest stop."""
+        """Whether the newest instruction was given before the newest stop."""
         return bool(self._text) and self.given <= self._stopped
 
     def add(self, text: str, sent: int) -> None:
