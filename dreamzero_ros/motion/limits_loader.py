@@ -1,6 +1,6 @@
 """Building the robot's limits from the URDF and the SRDF that it publishes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor, Future
 from functools import partial
 from typing import NamedTuple
@@ -24,14 +24,9 @@ class Described(NamedTuple):
 
 
 class LimitsLoader:
-    """Builds the limits for each URDF, and for each place of the undriven joints.
+    """Builds the limits for each URDF and each place of the undriven joints. It takes seconds."""
 
-    That can take seconds, so it may use `background`.
-    """
-
-    def __init__(
-        self, profile: Profile, background: Executor | None, undriven: UndrivenJoints
-    ) -> None:
+    def __init__(self, profile: Profile, background: Executor, undriven: UndrivenJoints) -> None:
         self._profile = profile
         self._background = background
         self._undriven = undriven
@@ -55,7 +50,7 @@ class LimitsLoader:
         if self._future is None or (self._future.done() and self._is_outdated()):
             self._measured = self._undriven.positions
             load = partial(_load, self._profile, self._measured, **self._texts)
-            self._future = self._background.submit(load) if self._background else _at_once(load)
+            self._future = self._background.submit(load)
 
     def usable(self) -> Described | None:
         """The result, or None while it is loading or if it failed."""
@@ -94,13 +89,3 @@ def _load(profile: Profile, measured: Mapping[str, float], urdf: str, srdf: str)
     limits = Limits.of(profile, description, srdf, measured=measured)
     names = undriven_joints(profile, description) if description else []
     return Described(description, {n: measured[n] for n in names if n in measured}, limits)
-
-
-def _at_once(load: Callable[[], Described]) -> Future[Described]:
-    """Run `load` in this thread, and return it as a finished future."""
-    future: Future[Described] = Future()
-    try:
-        future.set_result(load())
-    except DreamZeroError as error:
-        future.set_exception(error)
-    return future

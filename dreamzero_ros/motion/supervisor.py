@@ -41,9 +41,9 @@ class Supervisor:
         options: ExecutionOptions,
         read_graph: Callable[[], Graph],
         notify: Callable[[str], None],
-        background: Executor | None = None,
+        background: Executor,
     ) -> None:
-        """`notify` gets warnings. Slow work goes to `background`, or else is done on the spot."""
+        """`notify` gets warnings. Slow work goes to `background`."""
         if not profile.driven_arms:
             raise ProfileError("no arm of the profile has an output, so there is nothing to drive")
         self._profile = profile

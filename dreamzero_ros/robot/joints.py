@@ -44,7 +44,7 @@ class Joints:
         ]
         for name, _, position in readings:
             stream = self.streams[name]
-            stream.rename(f"{name} on {topic}")
+            stream.name = f"{name} on {topic}"
             if not complete:
                 stream.refuse(
                     f"{len(names)} names have {len(positions)} positions; fix the driver", now

@@ -65,9 +65,6 @@ class Stream(Generic[T]):
             del self.stamps[:count], self.values[:count]
             self.refusal = why
 
-    def rename(self, name: str) -> None:
-        self.name = name
-
     def is_fresh(self, now: int) -> bool:
         """Whether a value has arrived within the time-out."""
         return bool(self.stamps) and now - self._arrival <= self.timeout

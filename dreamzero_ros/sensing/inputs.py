@@ -71,7 +71,7 @@ class Inputs:
         if not self.wants(topic, now):
             return
         camera = self.camera(topic)
-        camera.rename(topic)
+        camera.name = topic
         try:
             images.check(message)
         except InputError as error:

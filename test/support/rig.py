@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.motion.trajectory.timeline import Points
 from dreamzero_ros.robot.profile import Gripper, Profile
+from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.events import Event, Reason
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import JointChunk, MotionReport, PolicyReport
@@ -51,6 +53,18 @@ def image(stamp: int, pixels: np.ndarray, encoding: str = "rgb8", padding: int =
     )
     fields = height, width, encoding, 0, rows.shape[1], rows.ravel()
     return TYPES["sensor_msgs/msg/Image"](header(stamp), *fields)
+
+
+class Immediately(Executor):
+    """Does the background's work on the spot, so that it takes no simulated time."""
+
+    def submit(self, work):
+        future = Future()
+        try:
+            future.set_result(work())
+        except DreamZeroError as error:
+            future.set_exception(error)
+        return future
 
 
 class SimulatedGripper:
@@ -93,7 +107,7 @@ class Rig:
         self.events: list[Event] = []
         self.graph = Graph()
         self.supervisor = Supervisor(
-            profile, settings, lambda: self.graph, self.notices.append, background
+            profile, settings, lambda: self.graph, self.notices.append, background or Immediately()
         )
         self.supervisor.active = True
         self.supervisor.describe(urdf)

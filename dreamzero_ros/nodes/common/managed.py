@@ -35,6 +35,8 @@ from dreamzero_ros.schema.parameters import Value, parameters_of
 from dreamzero_ros.utils.heap import frozen_heap
 
 _WIND_DOWN_SECONDS = 4.0
+_SUCCESS = TransitionCallbackReturn.SUCCESS
+_FAILURE = TransitionCallbackReturn.FAILURE
 
 
 class ManagedNode(LifecycleNode):
@@ -137,7 +139,7 @@ class ManagedNode(LifecycleNode):
             self.destroy_subscription, self.create_subscription(kind, topic, callback, 10)
         )
 
-    def serve(self, kind: type, name: str, action: Callable[[], str], stack: ExitStack) -> None:
+    def serve(self, name: str, action: Callable[[], str], stack: ExitStack) -> None:
         """Offer a Trigger service. `action` returns its message, or raises a DreamZeroError."""
 
         def respond(_: Any, response: Any) -> Any:
@@ -149,35 +151,29 @@ class ManagedNode(LifecycleNode):
                 response.message = str(error)
             return response
 
-        stack.callback(self.destroy_service, self.create_service(kind, name, respond))
+        stack.callback(self.destroy_service, self.create_service(Trigger, name, respond))
 
     def on_configure(self, _: Any) -> TransitionCallbackReturn:
         self._configured = self._set_up(self._configure_and_freeze)
-        return (
-            TransitionCallbackReturn.SUCCESS
-            if self._configured
-            else TransitionCallbackReturn.FAILURE
-        )
+        return _SUCCESS if self._configured else _FAILURE
 
     def on_activate(self, _: Any) -> TransitionCallbackReturn:
         self._active = self._set_up(self.activate)
-        return (
-            TransitionCallbackReturn.SUCCESS if self._active else TransitionCallbackReturn.FAILURE
-        )
+        return _SUCCESS if self._active else _FAILURE
 
     def on_deactivate(self, _: Any = None) -> TransitionCallbackReturn:
         stack = self._active
         self._active = None
         if stack:
             stack.close()
-        return TransitionCallbackReturn.SUCCESS
+        return _SUCCESS
 
     def on_cleanup(self, _: Any = None) -> TransitionCallbackReturn:
         stack = self._configured
         self._configured = None
         if stack:
             stack.close()
-        return TransitionCallbackReturn.SUCCESS
+        return _SUCCESS
 
     def on_shutdown(self, _: Any) -> TransitionCallbackReturn:
         self.on_deactivate()
@@ -213,7 +209,7 @@ class ManagedNode(LifecycleNode):
         name = f"~/{names.LEASE_SETTINGS}"
         service = self.create_service(SetParametersAtomically, name, self._on_lease)
         stack.callback(self.destroy_service, service)
-        self.serve(Trigger, f"~/{names.RENEW_LEASE}", self._renew_lease, stack)
+        self.serve(f"~/{names.RENEW_LEASE}", self._renew_lease, stack)
 
     def _settings_now(self) -> dict[str, Value]:
         return {name: self.get_parameter(name).value for name in self.adjustable}
@@ -284,7 +280,7 @@ def run(make_node: Callable[[], ManagedNode], arguments: Sequence[str]) -> int:
         signal.signal(number, lambda *_: node.interrupt())
     if node.get_parameter("autostart").value:
         transitions = (node.trigger_configure, node.trigger_activate)
-        if not all(transition() == TransitionCallbackReturn.SUCCESS for transition in transitions):
+        if not all(transition() == _SUCCESS for transition in transitions):
             rclpy.shutdown()
             os._exit(0 if node.interrupted else 1)  # A thread may be in the middle of loading.
     while not node.interrupted:

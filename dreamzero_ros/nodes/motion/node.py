@@ -9,7 +9,6 @@ from typing import Any
 
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, String
-from std_srvs.srv import Trigger
 
 from dreamzero_ros.motion.controller.clock_sync import USUAL_DELAY
 from dreamzero_ros.motion.controller.link import columns_of
@@ -92,9 +91,9 @@ class MotionNode(ManagedNode):
         self.subscribe(ActionChunk, names.ACTION_CHUNK, self._on_chunk, stack)
         self._status = StatusReporter(self, supervisor, self._graph.note_own_status, stack)
         self._receipts = self.publisher(ChunkReceipt, names.CHUNK_RECEIPT, stack)
-        self.serve(Trigger, names.ARM, self._arm, stack)
-        self.serve(Trigger, names.KEEP_ALIVE, self._keep_alive, stack)
-        self.serve(Trigger, names.STOP, self._stop, stack)
+        self.serve(names.ARM, self._arm, stack)
+        self.serve(names.KEEP_ALIVE, self._keep_alive, stack)
+        self.serve(names.STOP, self._stop, stack)
         self.every(_TICK, self._tick, stack)
         self.every(_GRAPH_TICK, self._watch_graph, stack)
         stack.callback(self._finish_braking, supervisor)

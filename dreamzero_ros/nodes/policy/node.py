@@ -9,7 +9,6 @@ from typing import Any
 
 from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
-from std_srvs.srv import Trigger
 
 from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus
 from dreamzero_ros.nodes.common import messages, names
@@ -127,7 +126,7 @@ class PolicyNode(ManagedNode):
             stack.callback(subscription.close)
         self.subscribe(MotionStatus, names.MOTION_STATUS, self._on_motion, stack)
         self.subscribe(ChunkReceipt, names.CHUNK_RECEIPT, self._on_receipt, stack)
-        self.serve(Trigger, names.RESET, self._reset, stack)
+        self.serve(names.RESET, self._reset, stack)
         self._pauses = PauseDetector(round(_PAUSED_AFTER / _TICK))
         self._status.allow_for_discovery()
         self._goals.enable()
