@@ -3,6 +3,7 @@
 import argparse
 import copy
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,7 +21,7 @@ from dreamzero_ros.utils.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from dreamzero_ros.data.source import Source
-    from dreamzero_ros.evaluation.judging import Variant
+    from dreamzero_ros.evaluation.scores import Variant
 
 THRESHOLD_MISSED = 3
 
@@ -34,9 +35,8 @@ def add_to(commands: Commands) -> None:
         "--compare",
         action="append",
         default=[],
-        metavar="OPTION=VALUE",
-        help="also run with an option changed, as in quality=fast or robot=FILE. Further options "
-        "change the same variant, and naming one again begins the next",
+        metavar="OPTION=VALUE,...",
+        help="also run a variant with these options changed, as in quality=fast,robot=FILE",
     )
     parser.add_argument(
         "--max-error-ratio",
@@ -49,7 +49,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.data.opening import open_sources
+    from dreamzero_ros.data.formats import open_all
     from dreamzero_ros.evaluation.batch import refuse
 
     out = arguments.out
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_writable(out.with_suffix(".json"))
     summary = None
     with ExitStack() as stack:
-        sources, problems = open_sources(
+        sources, problems = open_all(
             arguments.sources, arguments.namespace, arguments.episodes, stack
         )
         variants = _variants(sources, arguments)
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
             for variant in variants:
                 variant.evaluate()
         finally:  # What is finished is kept, whatever ends the run.
-            if any(variant.runs for variant in variants):
+            if any(variant.scores for variant in variants):
                 summary = _write(variants, out)
                 _print(summary, out)
     if summary is None or summary["failures"]:
@@ -84,13 +84,15 @@ def run(arguments: argparse.Namespace) -> int:
 def _variants(sources: Sequence["Source"], arguments: argparse.Namespace) -> list["Variant"]:
     from dreamzero_ros.engine.factory import LocalModel
     from dreamzero_ros.evaluation.batch import Batch
-    from dreamzero_ros.evaluation.judging import Variant
     from dreamzero_ros.evaluation.report import MAX_VARIANTS
+    from dreamzero_ros.evaluation.scores import Variant
     from dreamzero_ros.evaluation.setup import Setup
 
     flags = _flags_of_variants(arguments)
     if len(flags) > MAX_VARIANTS:
         raise DreamZeroError(f"--compare gives {len(flags)} variants; {MAX_VARIANTS} is the most")
+    if arguments.commands and all(source.profile_for for source in sources):
+        raise DreamZeroError("a data set has its own actions; leave --commands out")
     variants: list[Variant] = []
     for name, own in flags:
         setup = Setup.of(sources, vars(own))
@@ -98,28 +100,30 @@ def _variants(sources: Sequence["Source"], arguments: argparse.Namespace) -> lis
             raise DreamZeroError(f"--compare changes nothing {name}; give another value")
         if variants and isinstance(setup.model, LocalModel):
             setup.model.read(setup.model.branches)  # Its turn may come only after hours.
-        batch = Batch(sources, setup, arguments.instruction)
-        variants.append(Variant(name, batch, arguments.commands))
+        batch = Batch(sources, setup, arguments.instruction, arguments.commands)
+        variants.append(Variant(name, batch))
     return variants
 
 
 def _flags_of_variants(arguments: argparse.Namespace) -> list[tuple[str, argparse.Namespace]]:
     """The flags of each way to run the model, with its name in the report."""
-    groups: list[dict[str, str]] = []
-    for text in arguments.compare:
-        option = text.partition("=")[0].replace("_", "-")
-        if not groups or option in groups[-1]:
-            groups.append({})
-        groups[-1][option] = text
     parser = model_parser("dreamzero evaluate --compare")
     parser.add_argument("--robot")
     add_framing_options(parser)
     variants = [(arguments.checkpoint or arguments.server or "", arguments)]
-    for group in groups:
-        changes = [f"--{option}={text.partition('=')[2]}" for option, text in group.items()]
-        if "server" in group and "token-file" not in group:
-            changes.append("--token-file=")  # That token is for the first server.
-        name = f"with {', '.join(group.values())}"
+    for text in arguments.compare:
+        settings = re.split(r",(?=[a-z_-]+=)", text)
+        values = {
+            o.replace("_", "-"): value for o, _, value in (s.partition("=") for s in settings)
+        }
+        if "server" in values:
+            values.setdefault("token-file", "")  # That token is for the first server.
+        elif "token-file" in values:
+            raise DreamZeroError(
+                "give a token with its server: --compare server=URL,token_file=FILE"
+            )
+        changes = [f"--{option}={value}" for option, value in values.items()]
+        name = f"with {', '.join(settings)}"
         variants.append((name, parser.parse_args(changes, copy.copy(arguments))))
     return variants
 

@@ -2,20 +2,16 @@
 
 import argparse
 import re
-import sys
-import tempfile
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import Commands, add_commands_option, check_namespace
-from dreamzero_ros.schema import DreamZeroError, InputError
+from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
-from dreamzero_ros.utils.text import printable
 
 if TYPE_CHECKING:
-    from dreamzero_ros.data.takes.cutting import Take
+    from dreamzero_ros.data.episode import Episode
 
 _FOR_BAGS = ("robot", "namespace", "instruction", "commands")
 
@@ -44,61 +40,30 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tqdm import tqdm
+    from dreamzero_ros.data.export import Exporter
 
-    from dreamzero_ros.data.lerobot.writing import REPORT_FILE, DataSetWriter
-
-    out = arguments.out.resolve()
-    size = _size(arguments.size)
+    exporter = Exporter(_size(arguments.size), arguments.max_gap, arguments.successes)
     if not 0 < arguments.max_gap <= 10:
         raise DreamZeroError(f"--max-gap is {arguments.max_gap:g}; give above 0, and at most 10")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise DreamZeroError(f"{arguments.out} exists; give a new or empty folder")
-    sources = _sources(arguments)
-    notices: dict[str, None] = {}
-
-    def notify(source: Path, text: str) -> None:
-        if (notice := f"{source}: {text}") not in notices:
-            notices[notice] = None
-            tqdm.write(f"warning: {printable(notice)}", file=sys.stderr)
-
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".part", f".{out.name}.", out.parent) as scratch:
-        draft = Path(scratch, out.name)
-        writer = DataSetWriter(draft, size)
-        for source, is_recording in tqdm(sources.items(), unit=" sources", disable=None):
-            read = _takes_of_recording if is_recording else _takes_of_bag
-            try:
-                for take in read(source, arguments, partial(notify, source)):
-                    writer.add(take, str(source), partial(notify, source))
-            except InputError as error:
-                raise InputError(f"{source}: {error}") from error
-        if not writer.episodes:
-            kind = "successful trial" if arguments.successes else "episode"
-            raise DreamZeroError(f"the sources hold no {kind} to export")
-        writer.finish(list(notices))
-        draft.replace(out)
-    warned = f"; its {REPORT_FILE} keeps the {len(notices)} warnings" if notices else ""
-    print(f"Wrote {len(writer.episodes)} episodes, {writer.rows} rows, to {arguments.out}{warned}")
+    _check_sources(arguments)
+    print(exporter.write(_episodes(arguments), arguments.out))
     return 0
 
 
-def _sources(arguments: argparse.Namespace) -> dict[Path, bool]:
-    """Each source, and whether it is a recording. Refuses flags that cannot take effect."""
-    from dreamzero_ros.data import recording
+def _check_sources(arguments: argparse.Namespace) -> None:
+    """Refuse a source that is given twice, and flags that cannot take effect."""
     from dreamzero_ros.data.bag import Bag
-    from dreamzero_ros.data.story import recording_files
+    from dreamzero_ros.data.recording import SETTINGS
 
     check_namespace(arguments.namespace)
-    sources: dict[Path, bool] = {}
+    files: list[Path] = []
+    bags = []
     for path in arguments.sources:
         with Bag(path) as bag:
-            is_recording = bag.has(recording.SETTINGS)
-        for each in recording_files(path) if is_recording else [path]:
-            if any(each.samefile(other) for other in sources):
-                raise DreamZeroError(f"{each} is given twice; its episodes would count double")
-            sources[each] = is_recording
-    bags = [path for path, is_recording in sources.items() if not is_recording]
+            if any(file.path.samefile(other) for file in bag.files for other in files):
+                raise DreamZeroError(f"{path} is given twice; its episodes would count double")
+            files += [file.path for file in bag.files]
+            bags += [] if bag.has(SETTINGS) else [path]
     if bags and not arguments.robot:
         raise DreamZeroError(f"{bags[0]} is no recording of ours, so give its --robot")
     if bags and arguments.successes:
@@ -108,36 +73,23 @@ def _sources(arguments: argparse.Namespace) -> dict[Path, bool]:
     for flag in _FOR_BAGS:
         if getattr(arguments, flag) and not bags:
             raise DreamZeroError(f"--{flag} has no effect on a recording; leave it out")
-    return sources
 
 
-def _takes_of_recording(
-    path: Path, arguments: argparse.Namespace, notify: Callable[[str], None]
-) -> Iterator["Take"]:
-    from dreamzero_ros.data.story import open_story
-    from dreamzero_ros.data.takes.recordings import takes_of_recording
-
-    with open_story(path) as story:
-        for warning in story.warnings:
-            notify(warning)
-        trials = [t for t in story.trials if t.verdict == "success" or not arguments.successes]
-        yield from takes_of_recording(story, trials, arguments.max_gap, notify)
-
-
-def _takes_of_bag(
-    path: Path, arguments: argparse.Namespace, notify: Callable[[str], None]
-) -> Iterator["Take"]:
-    from dreamzero_ros.data.bag import Bag
-    from dreamzero_ros.data.takes.bags import takes_of_bag
+def _episodes(arguments: argparse.Namespace) -> Iterator["Episode"]:
+    """One at a time, since a compressed bag needs room while it is open."""
+    from dreamzero_ros.data.episode import ReadOptions
+    from dreamzero_ros.data.formats import open_sources
     from dreamzero_ros.robot.profile.loading import load_profile
 
-    profile = load_profile(arguments.robot)
-    with Bag(path, arguments.namespace) as bag:
-        yield from takes_of_bag(
-            bag, profile, arguments.instruction, arguments.commands, arguments.max_gap, notify
-        )
-        for warning in bag.warnings:
-            notify(warning)
+    for path in arguments.sources:
+        with open_sources(path, arguments.namespace) as sources:
+            for source in sources:
+                if source.settings:
+                    yield source.read(ReadOptions(source.settings.profile, decode_all=True))
+                else:
+                    flags = {"instruction": arguments.instruction, "commands": arguments.commands}
+                    profile = load_profile(arguments.robot)
+                    yield source.read(ReadOptions(profile, decode_all=True, **flags))
 
 
 def _size(text: str | None) -> tuple[int, int] | None:

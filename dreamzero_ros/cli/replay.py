@@ -19,9 +19,9 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.data.opening import open_sources
+    from dreamzero_ros.data.formats import open_all
     from dreamzero_ros.evaluation.batch import Batch, refuse
-    from dreamzero_ros.evaluation.chunk_log import ChunkLog
+    from dreamzero_ros.evaluation.chunk_log import save_chunks
     from dreamzero_ros.evaluation.setup import Setup
 
     out = arguments.out
@@ -29,18 +29,19 @@ def run(arguments: argparse.Namespace) -> int:
         raise DreamZeroError(f"--out is {out}; give a name that ends in .npz")
     check_writable(out)
     with ExitStack() as stack:
-        sources, problems = open_sources(
+        sources, problems = open_all(
             arguments.sources, arguments.namespace, arguments.episodes, stack
         )
         batch = Batch(sources, Setup.of(sources, vars(arguments)), arguments.instruction)
         refuse([*problems, *batch.problems()])
-        log = ChunkLog(batch)
         try:
-            batch.run(log.add)
+            for _ in batch.run():
+                pass
         finally:  # What is finished is kept, whatever ends the run.
-            if log:
+            failures = sum(bool(replay.failure) for replay in batch.replays)
+            if chunks := sum(len(replay.calls) for replay in batch.replays):
                 with replacing(out) as draft, draft.open("wb") as file:
-                    log.save(file)
-                lacking = f"; unfinished sources: {len(batch.failures)}" if batch.failures else ""
-                print(f"Wrote {len(log)} chunks to {out}{lacking}")
-    return 1 if batch.failures else 0
+                    save_chunks(batch, file)
+                lacking = f"; unfinished sources: {failures}" if failures else ""
+                print(f"Wrote {chunks} chunks to {out}{lacking}")
+    return 1 if failures else 0

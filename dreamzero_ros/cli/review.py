@@ -1,17 +1,14 @@
 """`dreamzero review`."""
 
 import argparse
-from contextlib import ExitStack
+import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import Commands
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ModelOptions
-from dreamzero_ros.utils.files import check_writable, replacing
-
-if TYPE_CHECKING:
-    from dreamzero_ros.data.story import Story
+from dreamzero_ros.schema.parameters import from_values
+from dreamzero_ros.utils.files import check_writable
 
 
 def add_to(commands: Commands) -> None:
@@ -27,47 +24,41 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from tqdm import tqdm
+    from dreamzero_ros.data.episode import ReadOptions
+    from dreamzero_ros.data.formats import open_sources
+    from dreamzero_ros.data.recording.source import RecordingSource
+    from dreamzero_ros.evaluation.review.pages import ReviewPages
 
-    from dreamzero_ros.data.story import open_story, recording_files
-    from dreamzero_ros.evaluation.review.book import Book
-
+    path = arguments.recording
     out = arguments.out
     if out.suffix != ".html":
         raise DreamZeroError(f"--out is {out}; give a name that ends in .html")
     if arguments.base and not arguments.checkpoint:
         raise DreamZeroError("--base has no effect without --checkpoint")
     check_writable(out)
-    with ExitStack() as stack:
-        book = Book(stack)
+    with open_sources(path) as sources, tempfile.TemporaryDirectory() as scratch:
+        pages = ReviewPages(Path(scratch))
         had_latents = False
-        for path in recording_files(arguments.recording):
-            with open_story(path) as story:
-                had_latents |= _decode_any_latents(story, arguments)
-                for _ in tqdm(book.add(story), path.name, len(story.trials), disable=None):
-                    pass
-        if not book.entries:
-            raise DreamZeroError(f"{arguments.recording} holds no trial; give the policy a task")
+        for source in sources:
+            if not isinstance(source, RecordingSource):
+                raise DreamZeroError(f"{path} was not recorded by the policy node; use record:=DIR")
+            episode = source.read(ReadOptions(source.settings.profile))
+            has_latents = any(chunk.latents for chunk in episode.chunks.values())
+            if has_latents and arguments.checkpoint:
+                from dreamzero_ros.evaluation.review.latents import decode_latents
+
+                decode_latents(episode, from_values(ModelOptions, vars(arguments)))
+            had_latents |= has_latents
+            pages.add(episode, source.files)
+        if not pages.entries:
+            raise DreamZeroError(f"{path} holds no trial; give the policy a task")
         if arguments.checkpoint and not had_latents:
             raise DreamZeroError("the recording has no latents, so --checkpoint has no effect")
         if had_latents and not arguments.checkpoint:
-            book.notices.append(
+            pages.notices += [
                 "The prediction was recorded as latents; give --checkpoint to see it."
-            )
-        paths = [out, *(out.with_stem(f"{out.stem}-{n}") for n in range(2, book.page_count + 1))]
-        for page, path in enumerate(paths):
-            with replacing(path) as draft:
-                draft.write_text(book.html(page, [each.name for each in paths]), "utf-8", "replace")
-    others = f", and {len(paths) - 1} more pages beside it" if paths[1:] else ""
-    print(f"Wrote {len(book.entries)} trials to {out}{others}")
+            ]
+        count = pages.write(out)
+    others = f", and {count - 1} more pages beside it" if count > 1 else ""
+    print(f"Wrote {len(pages.entries)} trials to {out}{others}")
     return 0
-
-
-def _decode_any_latents(story: "Story", arguments: argparse.Namespace) -> bool:
-    """Returns whether the recording has any. They are decoded only if a checkpoint was given."""
-    has_latents = any(chunk.latents for trial in story.trials for chunk in trial.chunks)
-    if has_latents and arguments.checkpoint:
-        from dreamzero_ros.evaluation.review.latents import decode_latents
-
-        decode_latents(story, ModelOptions(checkpoint=arguments.checkpoint, base=arguments.base))
-    return has_latents

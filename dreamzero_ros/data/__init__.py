@@ -1,1 +1,4 @@
-"""Bags, LeRobot data sets and our recordings, read and written without ROS."""
+"""Bags, our recordings and LeRobot data sets, read and written without ROS.
+
+`formats.py` opens a path as `Source`s, and each of those is read into an `Episode`.
+"""

@@ -1,13 +1,14 @@
-"""What `replay` and `evaluate` need from any record of what a robot saw and did."""
+"""What a format must offer, so that every command can use it."""
 
-from collections.abc import Callable, Generator, Sequence
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
 
+from dreamzero_ros.data.episode import Episode, ReadOptions
 from dreamzero_ros.data.recording import RecordedSettings
-from dreamzero_ros.data.truth import Truth
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import Observation
+from dreamzero_ros.schema import Embodiment, Observation
+from dreamzero_ros.schema.training import TrainingData
 from dreamzero_ros.sensing.capture import Capture
 
 Notify = Callable[[str], None]
@@ -16,33 +17,26 @@ Calls = Generator[tuple[Capture, Observation], None, None]
 """The capture for each call of the model, in order, with the observation that is made of it."""
 
 
-class Source(Protocol):
-    """A bag, one of our recordings, or one episode of a data set. It may be read many times."""
+class Source(ABC):
+    """A bag, a recording or an episode of a data set, opened and not yet read for any robot."""
 
-    @property
-    def name(self) -> str:
-        """What the user knows it by."""
+    name: str
+    """What the user knows it by."""
+    seconds: float
+    """About how long it is."""
+    settings: RecordedSettings | None = None
+    """How the policy was set up at first, if this is a recording of it."""
+    profile_for: Callable[[Embodiment, TrainingData], Profile] | None = None
+    """Makes a profile to fit a checkpoint, if this is a data set in the model's units."""
 
-    @property
-    def seconds(self) -> float:
-        """About how long it is."""
-
-    @property
-    def settings(self) -> RecordedSettings | None:
-        """How the policy was set up, if this is a recording of it."""
-
-    @property
     def sampling_varies(self) -> bool:
         """Whether the policy's sampling was changed while it was recorded."""
+        return False
 
-    def calls(self, binding: Binding, instruction: str | None, notify: Notify) -> Calls:
-        """Yield at least one call, or raise InputError. `instruction` replaces its own."""
+    @abstractmethod
+    def read(self, options: ReadOptions) -> Episode:
+        """Read and check all of it, which may be done many times."""
 
-    def truth(self, binding: Binding, commands: Sequence[str], notify: Notify) -> Truth:
-        """What the robot did. `commands` are the topics that the user has named for that."""
-
-    def urdf(self, profile: Profile) -> str:
-        """The robot's description, or ""."""
-
-    def inputs(self, profile: Profile) -> dict[str, dict[str, float | None]]:
-        """The rate, longest gap and delay of each camera and joint, where those are known."""
+    @abstractmethod
+    def calls(self, episode: Episode, binding: Binding, notify: Notify) -> Calls:
+        """Yield at least one call of the model for what `read` gave, or raise InputError."""

@@ -2,129 +2,135 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
+from dreamzero_ros.data.episode import Episode, ReadOptions
 from dreamzero_ros.data.source import Source
 from dreamzero_ros.engine import Engine
+from dreamzero_ros.evaluation.previews import Previews
 from dreamzero_ros.evaluation.setup import Setup
-from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
-from dreamzero_ros.schema.chunk import RemoteChunk
+from dreamzero_ros.schema import DreamZeroError, InputError
+from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.runtime import PlanSummary
-from dreamzero_ros.sensing.capture import Capture
+from dreamzero_ros.schema.time import SECOND
+
+ENDED = "the run ended before it was finished"
 
 _MAX_PROBLEMS = 12
 _BAR = "{l_bar}{bar}| {n:.1f}/{total:.1f} s [{elapsed}<{remaining}]"
 
 
-class Answered(NamedTuple):
-    """One call of the model."""
+class Call(NamedTuple):
+    """What is kept of one call of the model. `state` and `actions` are in the model's units."""
 
-    capture: Capture
-    observation: Observation
-    chunk: Chunk | RemoteChunk
-
-
-class Failure(NamedTuple):
-    """A source that was begun and not finished."""
-
-    source: str
-    why: str
+    moment: int
+    state: np.ndarray
+    actions: np.ndarray
+    chunk: JointChunk
+    skew: float
+    """Seconds between the state and the newest image of the camera furthest from it."""
 
 
+@dataclass(eq=False)
 class Replay:
-    """One source on its way through a model."""
+    """As much of one source as has gone through the model."""
 
-    def __init__(self, batch: "Batch", index: int, engine: Engine, progress: tqdm) -> None:
-        self.index = index
-        """The source's place among those of the batch."""
-        self.source = batch.sources[index]
-        self.binding = batch.binding
-        self.engine = engine
-        self.notices: list[str] = []
-        self._batch = batch
-        self._progress = progress
-
-    def notify(self, text: str) -> None:
-        if text not in self.notices:
-            self.notices.append(text)
-            self._batch.warn(text)
-
-    def calls(self) -> Iterator[Answered]:
-        period = self.binding.embodiment.horizon / self.binding.profile.control_rate
-        end = self._progress.n + self.source.seconds
-        with closing(
-            self.source.calls(self.binding, self._batch.instruction, self.notify)
-        ) as calls:
-            for capture, observation in calls:
-                if capture.restart and self._batch.setup.sampling_flags:
-                    self._sample_as_recorded(capture)
-                chunk = self.engine.infer(observation, capture.restart)
-                assert chunk is not None
-                yield Answered(capture, observation, chunk)
-                self._progress.update(min(period, end - self._progress.n))
-
-    def _sample_as_recorded(self, capture: Capture) -> None:
-        """A recording's settings may change between episodes. Version 1 has only the first."""
-        first = self.source.settings.sampling if self.source.settings else {}
-        recorded = first if capture.settings is None else capture.settings
-        self.engine.set_sampling(self._batch.setup.sampling_for(recorded))
-        if self.source.sampling_varies:
-            self.notify("the sampling settings changed during the recording, and are followed")
+    source: Source
+    calls: list[Call] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    previews: Previews | None = None
+    failure: str = ENDED
 
 
 class Batch:
     """Some sources and one set-up. Nothing is loaded until it runs."""
 
-    def __init__(self, sources: Sequence[Source], setup: Setup, instruction: str | None) -> None:
-        self.sources = sources
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        setup: Setup,
+        instruction: str | None,
+        commands: Sequence[str] | None = None,
+    ) -> None:
+        self.replays = [Replay(source) for source in sources]
         self.setup = setup
-        self.instruction = instruction
         self.binding = setup.binding()
         self.remarks = [text for text in (setup.remark, self.binding.remark) if text]
         """What the user should know, whatever the source."""
         self.plan = PlanSummary()
         """How the model was held, once it has run."""
-        self.failures: list[Failure] = []
+        self._options = ReadOptions(setup.profile, self.binding, instruction, commands)
         self._warned: set[str] = set()
 
-    def problems(self, check: Callable[[Source], object] = lambda _: None) -> Iterator[str]:
+    def problems(self, check: Callable[[Episode], object] = lambda _: None) -> Iterator[str]:
         """Say why any source gives no first call, or does not pass `check`."""
-        for source in tqdm(self.sources, "checking", leave=False, delay=1, unit=" sources"):
+        for replay in tqdm(self.replays, "checking", leave=False, delay=1, unit=" sources"):
+            remarks: Sequence[str] = ()
             try:
-                check(source)
-                with closing(source.calls(self.binding, self.instruction, lambda _: None)) as calls:
-                    next(calls)
+                episode = replay.source.read(self._options)
+                remarks = episode.warnings[:3]  # What was lost may be the cause.
+                check(episode)
+                next(replay.source.calls(episode, self.binding, lambda _: None))
             except (DreamZeroError, OSError) as error:
-                yield str(error)
+                yield ". ".join([str(error), *remarks])
 
-    def run(self, work: Callable[[Replay], None]) -> None:
-        """Load the model, and give `work` each source in turn. Bad input ends only its source."""
+    def run(self, illustrated: Container[Source] = ()) -> Iterator[tuple[Replay, Episode]]:
+        """Load the model, and yield each source that it finishes. Bad input ends only its own."""
         for remark in self.remarks:
-            self.warn(remark)
+            self._warn([], remark)
         gc.collect()  # The model before this one must be gone first.
-        total = sum(source.seconds for source in self.sources)
-        with closing(self.setup.model.open()) as engine, tqdm(total=total, bar_format=_BAR) as bar:
+        ends = np.cumsum([replay.source.seconds for replay in self.replays])
+        period = self.binding.embodiment.horizon / self.binding.profile.control_rate
+        with (
+            closing(self.setup.model.open()) as engine,
+            tqdm(total=ends[-1], bar_format=_BAR) as bar,
+        ):
             self.plan = engine.plan
-            done = 0.0
-            for index, source in enumerate(self.sources):
+            for replay, end in zip(self.replays, ends, strict=True):
+                replay.previews = Previews() if replay.source in illustrated else None
                 try:
-                    work(Replay(self, index, engine, bar))
+                    episode = replay.source.read(self._options)
+                    for call in self._infer(replay, episode, engine):
+                        replay.calls.append(call)
+                        bar.update(min(period, end - bar.n))
                 except (DreamZeroError, OSError) as error:
-                    self.failures.append(Failure(source.name, str(error)))
-                    tqdm.write(f"dreamzero: {source.name} failed: {error}", file=sys.stderr)
-                except BaseException as error:
-                    why = f"the run was ended by {type(error).__name__}"
-                    self.failures += [Failure(each.name, why) for each in self.sources[index:]]
-                    raise
-                done += source.seconds
-                bar.n = min(done, total)
+                    replay.failure = str(error)
+                    tqdm.write(f"dreamzero: {replay.source.name} failed: {error}", file=sys.stderr)
+                else:
+                    replay.failure = ""
+                    yield replay, episode
+                bar.n = end
 
-    def warn(self, text: str) -> None:
-        """Print a remark, once: the episodes of a data set all have the same ones."""
+    def _infer(self, replay: Replay, episode: Episode, engine: Engine) -> Iterator[Call]:
+        source = replay.source
+        notify = partial(self._warn, replay.notices)
+        for warning in episode.warnings:
+            notify(warning)
+        if self.setup.sampling_flags and source.sampling_varies():
+            notify("the sampling settings changed during the recording, and are followed")
+        for capture, observation in source.calls(episode, self.binding, notify):
+            if capture.restart and self.setup.sampling_flags:
+                engine.set_sampling(self.setup.sampling_for(capture.settings or {}))
+            chunk = engine.infer(observation, capture.restart)
+            assert chunk is not None
+            if replay.previews:
+                replay.previews.add(observation, capture.restart, chunk.canvas, engine)
+            state = np.concatenate(list(observation.state.values()))
+            skews = [abs(frames[-1].stamp - capture.stamp) for frames in capture.frames.values()]
+            skew = max(skews, default=0) / SECOND
+            yield Call(capture.moment, state, chunk.absolute, capture.answer(chunk, 0.0), skew)
+
+    def _warn(self, notices: list[str], text: str) -> None:
+        """Keep a remark, and print it once: the episodes of a data set all have the same ones."""
+        if text not in notices:
+            notices.append(text)
         if text not in self._warned:
             self._warned.add(text)
             tqdm.write(f"warning: {text}", file=sys.stderr)

@@ -9,7 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from dreamzero_ros.evaluation.pages import data_url
+from dreamzero_ros.evaluation.html import data_url
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import ProfileError
@@ -37,7 +37,7 @@ _MOST_RADIANS = 4 * np.pi
 """A joint with a wider range has a driver that speaks degrees or steps."""
 
 
-class Pen(NamedTuple):
+class LineStyle(NamedTuple):
     """How a curve is drawn. Curves that coincide stay apart by their widths and dashes."""
 
     colour: str
@@ -46,14 +46,14 @@ class Pen(NamedTuple):
     """The lengths of dashes and of the spaces between them, in widths."""
 
 
-MEASURED = Pen("#aab1ba", 4)
+MEASURED = LineStyle("#aab1ba", 4)
 
 
 class Panel(NamedTuple):
     """One joint's plot. Each curve is times and values, with NaN where it is broken."""
 
     unit: str
-    curves: Sequence[tuple[Pen, np.ndarray]]
+    curves: Sequence[tuple[LineStyle, np.ndarray]]
 
 
 def plot(
@@ -74,9 +74,9 @@ def plot(
             axes.set_ylabel(panel.unit)
             axes.locator_params("y", nbins=3)
             axes.tick_params(labelbottom=True)
-            for pen, curve in panel.curves:
-                style = (0, pen.dashes) if pen.dashes else "-"
-                axes.plot(*curve, color=pen.colour, linewidth=pen.width, linestyle=style)
+            for line, curve in panel.curves:
+                dashes = (0, line.dashes) if line.dashes else "-"
+                axes.plot(*curve, color=line.colour, linewidth=line.width, linestyle=dashes)
             if moments:
                 times, colours = zip(*moments, strict=True)
                 across = axes.get_xaxis_transform()

@@ -7,25 +7,25 @@ import numpy as np
 
 from dreamzero_ros import __version__
 from dreamzero_ros.evaluation import plots
-from dreamzero_ros.evaluation.judging import Variant
-from dreamzero_ros.evaluation.pages import render
-from dreamzero_ros.evaluation.plots import Panel, Pen
-from dreamzero_ros.evaluation.run import Run, error_ratio
+from dreamzero_ros.evaluation.batch import ENDED
+from dreamzero_ros.evaluation.html import render
+from dreamzero_ros.evaluation.plots import LineStyle, Panel
+from dreamzero_ros.evaluation.scores import Score, Variant, error_ratio
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_PENS = (
-    Pen("#0969da", 2.2),
-    Pen("#e16f24", 1.6, (3, 2)),
-    Pen("#1a7f37", 1.4, (1, 2)),
-    Pen("#8250df", 1.2, (7, 4)),
-    Pen("#bf3989", 1.2, (5, 2, 1, 2)),
-    Pen("#9a6700", 1.0, (2, 5)),
-    Pen("#1b7c83", 1.0, (10, 8)),
-    Pen("#1c2128", 1.0, (1, 7)),
+_STYLES = (
+    LineStyle("#0969da", 2.2),
+    LineStyle("#e16f24", 1.6, (3, 2)),
+    LineStyle("#1a7f37", 1.4, (1, 2)),
+    LineStyle("#8250df", 1.2, (7, 4)),
+    LineStyle("#bf3989", 1.2, (5, 2, 1, 2)),
+    LineStyle("#9a6700", 1.0, (2, 5)),
+    LineStyle("#1b7c83", 1.0, (10, 8)),
+    LineStyle("#1c2128", 1.0, (1, 7)),
 )
 """Each is thinner or more broken than those that it is drawn over, which then still show."""
-MAX_VARIANTS = len(_PENS)
+MAX_VARIANTS = len(_STYLES)
 
 WHY_DISTANCE = (
     "Judge a faster setting by that distance. The error against a recording rewards too few steps, "
@@ -36,37 +36,40 @@ WHY_DISTANCE = (
 class _Shown(NamedTuple):
     """One variant's part of a source's section on the page."""
 
-    pen: Pen
+    style: LineStyle
     name: str
-    run: Run
+    score: Score
     result: Mapping[str, Any]
 
 
 def summarize(variants: Sequence[Variant]) -> dict[str, Any]:
     """The report's JSON. A variant that has finished nothing appears only under `failures`."""
-    finished = [variant for variant in variants if variant.runs]
+    finished = [variant for variant in variants if variant.scores]
     summaries = []
     for variant in finished:
-        bags = []
-        for index, run in variant.runs.items():
-            first = finished[0].runs.get(index)
-            bags.append(run.summary() | {"distance_from_first": first and run.distance(first)})
+        sources = []
+        for source, score in variant.scores.items():
+            first = finished[0].scores.get(source)
+            sources.append(
+                score.summary() | {"distance_from_first": first and score.distance(first)}
+            )
         exact = _lossless_twin(variant, finished)
-        squares = np.sum([run.squares() for run in variant.runs.values()], axis=0)
+        squares = np.sum([score.squares() for score in variant.scores.values()], axis=0)
         summaries.append(
             {
                 "name": variant.name,
                 "plan": variant.batch.plan.name,
-                "distance_from_lossless": exact and _distance(variant.runs, exact.runs),
+                "distance_from_lossless": exact and _distance(variant, exact),
                 "error_ratio": error_ratio(squares),
                 "notices": variant.batch.remarks,
-                "bags": bags,
+                "sources": sources,
             }
         )
     failures = [
-        {"variant": variant.name, "bag": failure.source, "why": failure.why}
+        {"variant": variant.name, "source": replay.source.name, "why": replay.failure or ENDED}
         for variant in variants
-        for failure in variant.batch.failures
+        for replay in variant.batch.replays
+        if replay.source not in variant.scores
     ]
     return {
         "version": FORMAT_VERSION,
@@ -92,29 +95,29 @@ def _lossless_twin(variant: Variant, variants: Sequence[Variant]) -> Variant | N
     return None if twin is variant else twin
 
 
-def _distance(runs: Mapping[int, Run], others: Mapping[int, Run]) -> float | None:
+def _distance(variant: Variant, other: Variant) -> float | None:
     """The RMS difference of two variants' targets, over the sources that both have finished."""
-    common = [index for index in runs if index in others]
-    distances = [runs[index].distance(others[index]) for index in common]
+    common = [source for source in variant.scores if source in other.scores]
+    distances = [variant.scores[source].distance(other.scores[source]) for source in common]
     if not common or None in distances:
         return None
-    chunks = [len(runs[index].outcomes) for index in common]
+    chunks = [len(variant.scores[source].outcomes) for source in common]
     return float(np.sqrt(np.average(np.array(distances) ** 2, weights=chunks)))
 
 
 def page(variants: Sequence[Variant], summary: Mapping[str, Any]) -> str:
     """The report as one HTML page."""
-    sections: dict[int, list[_Shown]] = {}
-    finished = [variant for variant in variants if variant.runs]
-    for pen, variant, own in zip(_PENS, finished, summary["variants"], strict=False):
-        for (index, run), result in zip(variant.runs.items(), own["bags"], strict=True):
-            sections.setdefault(index, []).append(_Shown(pen, variant.name, run, result))
+    sections = {replay.source: list[_Shown]() for replay in variants[0].batch.replays}
+    finished = [variant for variant in variants if variant.scores]
+    for style, variant, own in zip(_STYLES, finished, summary["variants"], strict=False):
+        for (source, score), result in zip(variant.scores.items(), own["sources"], strict=True):
+            sections[source].append(_Shown(style, variant.name, score, result))
     return render(
         "report.html",
         **summary,
-        sections=[sections[index] for index in sorted(sections)],
+        sections=[section for section in sections.values() if section],
         setups=[variant.batch.setup for variant in finished],
-        pens=_PENS,
+        styles=_STYLES,
         measured=plots.MEASURED,
         plot=_plot,
         why_distance=WHY_DISTANCE,
@@ -123,15 +126,16 @@ def page(variants: Sequence[Variant], summary: Mapping[str, Any]) -> str:
 
 def _plot(section: Sequence[_Shown]) -> str:
     """Each joint as it was recorded, under each variant's chunks."""
-    first = section[0].run
+    first = section[0].score
+    units = plots.units_of(first.episode.profile, first.episode.urdf)
     panels = {}
     for joint in first.joints:
         series = first.series.get(joint, np.zeros((2, 0)))
-        curves = [(plots.MEASURED, plots.broken_at_gaps(series, first.longest_gap))]
-        for pen, _, run, _ in section:
-            if joint in run.joints:
-                column = run.joints.index(joint)
-                chunks = (np.array([o.times, o.predicted[:, column]]) for o in run.outcomes)
-                curves.append((pen, plots.joined(chunks)))
-        panels[joint] = Panel(first.units.get(joint, plots.OWN_UNIT), curves)
+        curves = [(plots.MEASURED, plots.broken_at_gaps(series, first.episode.longest_gap))]
+        for style, _, score, _ in section:
+            if joint in score.joints:
+                column = score.joints.index(joint)
+                chunks = (np.array([o.times, o.predicted[:, column]]) for o in score.outcomes)
+                curves.append((style, plots.joined(chunks)))
+        panels[joint] = Panel(units.get(joint, plots.OWN_UNIT), curves)
     return plots.plot(panels)

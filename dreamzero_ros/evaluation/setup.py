@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dreamzero_ros.data.lerobot.episode import DataSetEpisode
-from dreamzero_ros.data.lerobot.robot import profile_for
 from dreamzero_ros.data.recording import RecordedSettings
 from dreamzero_ros.data.source import Source
 from dreamzero_ros.engine.factory import LocalModel, choose_model
@@ -76,14 +74,15 @@ class Setup(NamedTuple):
         """
         if flags["prompt"] is not None and _BARE_PROMPT not in flags["prompt"]:
             raise DreamZeroError(f"--prompt must have {_BARE_PROMPT} where the instruction goes")
-        episodes = [source for source in sources if isinstance(source, DataSetEpisode)]
-        if len(episodes) == len(sources) and not flags["robot"]:
-            return cls._of_data_set(episodes[0], flags)
+        if all(source.profile_for for source in sources) and not flags["robot"]:
+            return cls._of_data_set(sources[0], flags)
         kinds = {repr(source.settings): source.settings for source in sources}
         first, *others = (cls._of_robot(recorded, flags) for recorded in kinds.values())
         if any(other != first for other in others):
-            raise DreamZeroError("the bags were recorded with different settings; give each alone")
-        if any(source.sampling_varies for source in sources):
+            raise DreamZeroError(
+                "the sources were recorded with different settings; give each alone"
+            )
+        if any(source.sampling_varies() for source in sources):
             return first._replace(sampling_flags=_sampling_flags(flags))
         return first
 
@@ -101,7 +100,7 @@ class Setup(NamedTuple):
         )
 
     @classmethod
-    def _of_data_set(cls, episode: DataSetEpisode, flags: Mapping[str, Any]) -> "Setup":
+    def _of_data_set(cls, source: Source, flags: Mapping[str, Any]) -> "Setup":
         model = choose_model(from_values(EngineOptions, flags), None, flags["embodiment"])
         remark = ""
         if flags["prompt"]:
@@ -113,8 +112,8 @@ class Setup(NamedTuple):
                 "tasks are given bare, and the model may do worse than it can; give that sentence "
                 f'as --prompt "… {_BARE_PROMPT} …"'
             )
-        profile = profile_for(episode.data_set, model.describe(), model.training_data())
-        return cls(profile, model, remark)
+        assert source.profile_for
+        return cls(source.profile_for(model.describe(), model.training_data()), model, remark)
 
 
 def _sampling_flags(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 from dreamzero_ros.msg import ChunkInfo, ChunkReceipt
 
 from dreamzero_ros import demo
-from dreamzero_ros.data.story import open_story
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from support.cell import Cell
+from support.recordings import assert_replays, open_recording
 
 HELD = 1.0
 """Seconds for which one step of the look-ahead outlasts each request."""
@@ -55,16 +55,14 @@ def test_the_latency_is_the_arms_wait_while_the_look_ahead_and_the_recorder_are_
         assert receipt.latency == (arrived - stamp_of(waiting.wanted_since)) / SECOND
         assert HELD < chunks[receipt.episode_id, receipt.sequence].inference_time <= receipt.latency
     (path,) = tmp_path.glob("*.mcap")
-    with open_story(path) as story:
-        recorded = [chunk for chunk in story.trials[-1].chunks if chunk.latency is not None]
+    with open_recording(path) as episode:
+        recorded = [chunk for chunk in episode.trials[-1].chunks if chunk.latency is not None]
     assert [chunk.latency for chunk in recorded] == [receipt.latency for receipt in receipts]
     assert {chunk.plan for chunk in recorded} == {"cache8, quantized"}
     assert {chunk.image_age for chunk in recorded} <= {info.image_age for info in infos}
 
 
 def test_fastest_makes_its_chunks_from_images_before_the_request_and_replays_to_them(tmp_path):
-    from support.recordings import assert_replays
-
     with Cell(timeouts={"sensing": 10, "chunk": 120}) as cell:
         infos = cell.listen(ChunkInfo, "dreamzero/chunk_info")
         model = {"checkpoint": demo.CHECKPOINT, "quality": "fastest"}

@@ -21,8 +21,7 @@ from rclpy.parameter import Parameter, parameter_value_to_python
 from std_srvs.srv import Trigger
 
 from dreamzero_ros import demo
-from dreamzero_ros.data.story import open_story
-from support.recordings import assert_replays
+from support.recordings import assert_replays, open_recording
 from support.reference import assert_close
 from support.robots import profile_text
 from support.ros import MotionWorld, SharedWorld
@@ -145,22 +144,22 @@ def test_a_plan_runs_with_homing_between_its_trials_and_is_recorded(world, tmp_p
     (path,) = (world.folder / "recordings").glob("*.mcap")
 
     def is_whole():
-        with open_story(path) as story:
-            trials = story.trials[-2:]
-            return all(trial.verdict and trial.chunks[0].images for trial in trials)
+        with open_recording(path) as episode:
+            trials = episode.trials[-2:]
+            return all(trial.verdict and trial.chunks[0].predicted for trial in trials)
 
     world.wait(is_whole, every=0.5)
     copy = tmp_path / "copy.mcap"
     copy.write_bytes(path.read_bytes())
-    with open_story(copy) as story:
-        trials = story.trials[-2:]
+    with open_recording(copy) as episode:
+        trials = episode.trials[-2:]
         assert [(t.notice.variant, t.settings.get("guidance")) for t in trials] == [
             ("quick", 1),
             ("usual", None),
         ]
         for trial in trials:
             start, end = (
-                [np.interp(time, *series) for series in story.measured.values()]
+                [np.interp(time, *series) for series in episode.measured.values()]
                 for time in (trial.start, trial.end)
             )
             assert_close(start, HOME, 0.005)

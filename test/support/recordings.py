@@ -1,5 +1,7 @@
 """Reading, generating and writing the messages of a bag."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import yaml
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
@@ -9,6 +11,8 @@ from dreamzero_ros import demo
 from dreamzero_ros.cli import main
 from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag import Bag
+from dreamzero_ros.data.episode import ReadOptions
+from dreamzero_ros.data.formats import open_sources
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.topics import input_topics
 from support.reference import assert_close
@@ -22,6 +26,19 @@ def read(path):
     """Return the topic, the message and the recorded time of each DROID input in a bag."""
     with Bag(path) as bag:
         return list(bag.messages(input_topics(profile())))
+
+
+@contextmanager
+def open_recording(path):
+    """Give the `Episode` of a recording, or of a folder of them."""
+    with open_sources(path) as (source,):
+        yield source.read(ReadOptions(source.settings.profile))
+
+
+def calls_of(source, binding, instruction=None, notify=print):
+    """Return the capture and the observation of each call of the model."""
+    episode = source.read(ReadOptions(binding.profile, binding, instruction))
+    return list(source.calls(episode, binding, notify))
 
 
 def generated(seconds):

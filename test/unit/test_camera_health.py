@@ -5,12 +5,12 @@ import pytest
 
 from dreamzero_ros.cli import main
 from dreamzero_ros.data.bag import Bag
-from dreamzero_ros.data.bag_source import BagSource
+from dreamzero_ros.data.bag.source import BagSource
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.observer import Observer
-from support.recordings import generated, stamp, write
+from support.recordings import calls_of, generated, stamp, write
 from support.rig import START, image, joint_state
 from support.robots import (
     ARM,
@@ -109,8 +109,8 @@ def test_it_is_found_in_a_bag_also_after_it_has_recovered(image, words, tmp_path
         for topic, message in generated(7)
     ]
     path = write(tmp_path / "bag", messages)
-    with Bag(path) as bag, pytest.raises(InputError, match=f"{WRIST}: .*{words}"):
-        list(BagSource(bag).calls(Binding(profile(), DROID), None, print))
+    with Bag(path) as bag, pytest.raises(InputError, match=f"{WRIST}/compressed: .*{words}"):
+        calls_of(BagSource(bag), Binding(profile(), DROID))
     assert doctor(path) == 1
     (fault,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("FAULT"))
     assert WRIST in fault

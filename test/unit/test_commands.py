@@ -7,10 +7,12 @@ import pytest
 
 from dreamzero_ros import DreamZeroError
 from dreamzero_ros.data.bag import Bag
-from dreamzero_ros.data.bag_source import BagSource
+from dreamzero_ros.data.bag.source import BagSource
+from dreamzero_ros.data.episode import ReadOptions
+from dreamzero_ros.data.series import interpolate
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.time import SECOND
-from support.recordings import array, generated, stamp, trajectory, write
+from support.recordings import array, calls_of, generated, stamp, trajectory, write
 from support.reference import assert_close
 from support.rig import START, joint_state
 from support.robots import ARM, DROID, HOME, KNUCKLE, profile, text
@@ -31,14 +33,17 @@ def source_of(folder, messages):
         yield BagSource(bag)
 
 
-def truth_of(folder, commands, topics=()):
-    notices = []
+def episode_of(folder, commands, topics=()):
     with source_of(folder / "bag", generated(1) + commands) as source:
-        return source.truth(BINDING, topics, notices.append), " ".join(notices)
+        episode = source.read(ReadOptions(BINDING.profile, commands=topics))
+    return episode, " ".join(episode.warnings)
 
 
-def rows_of(truth, steps):
-    return np.transpose([truth.at(name, np.array(steps) / 15) for name in ARM])
+def rows_of(episode, steps):
+    times = np.array(steps) / 15
+    return np.transpose(
+        [interpolate(episode.commanded[n], times, episode.longest_gap) for n in ARM]
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,16 +57,16 @@ def rows_of(truth, steps):
     ids=["joint state", "one point", "array", "array with gripper"],
 )
 def test_each_type_of_command_gives_the_same_targets(form, tmp_path):
-    truth, _ = truth_of(tmp_path, [("told", form(step), at(step)) for step in STEPS], ["told"])
-    assert set(truth.commanded) - {KNUCKLE} == set(ARM)
-    assert_close(rows_of(truth, STEPS[1:-1]), TOLD[1:-1], 1e-6)
+    episode, _ = episode_of(tmp_path, [("told", form(step), at(step)) for step in STEPS], ["told"])
+    assert set(episode.commanded) - {KNUCKLE} == set(ARM)
+    assert_close(rows_of(episode, STEPS[1:-1]), TOLD[1:-1], 1e-6)
 
 
 def test_an_array_in_the_controllers_own_order_is_sorted_out_by_the_measurements(tmp_path):
     order = [3, 1, 0, 2, 5, 4, 6]
     commands = [("joint_commands", array(TOLD[step][order]), at(step)) for step in STEPS]
-    truth, said = truth_of(tmp_path, commands)
-    assert_close(rows_of(truth, STEPS[1:-1]), TOLD[1:-1], 1e-6)
+    episode, said = episode_of(tmp_path, commands)
+    assert_close(rows_of(episode, STEPS[1:-1]), TOLD[1:-1], 1e-6)
     assert f"taken as the positions of {ARM[3]}, {ARM[1]}" in said
 
 
@@ -70,19 +75,19 @@ def test_a_trajectory_holds_at_its_times_until_the_next_replaces_it(stamped, tmp
     first = trajectory(at(0) * stamped, TOLD[1:], 1 / 15)
     second = trajectory(at(6.5) * stamped, TOLD[:3] + 1, 1 / 15)
     sent = at(5 if stamped else 6.5)
-    truth, _ = truth_of(tmp_path, [("told", first, at(0)), ("told", second, sent)], ["told"])
-    assert_close(rows_of(truth, [2, 6, 8.5]), [TOLD[2], TOLD[6], TOLD[1] + 1], 1e-6)
-    assert np.isnan(rows_of(truth, [12])).all()
+    episode, _ = episode_of(tmp_path, [("told", first, at(0)), ("told", second, sent)], ["told"])
+    assert_close(rows_of(episode, [2, 6, 8.5]), [TOLD[2], TOLD[6], TOLD[1] + 1], 1e-6)
+    assert np.isnan(rows_of(episode, [12])).all()
 
 
 @pytest.mark.parametrize("message", [array(np.zeros(7)), array(np.zeros(30)), text("go")])
 def test_commands_that_are_no_positions_are_never_compared_with(message, tmp_path):
     commands = [("joint_commands", message, at(3))]
-    truth, said = truth_of(tmp_path, commands)
-    assert not truth.commanded
+    episode, said = episode_of(tmp_path, commands)
+    assert not episode.commanded
     assert "the measurements stand in for it" in said
     with pytest.raises(DreamZeroError, match="correct --commands"):
-        truth_of(tmp_path / "named", commands, ["joint_commands"])
+        episode_of(tmp_path / "named", commands, ["joint_commands"])
 
 
 def simulated(folder, clock):
@@ -96,10 +101,10 @@ def simulated(folder, clock):
             message.header.stamp.sec += 20
         messages.append((topic, message, START + round(clock(passed / SECOND) * SECOND)))
     with source_of(folder, messages) as source:
-        captures = [capture for capture, _ in source.calls(BINDING, None, print)]
-        truth = source.truth(BINDING, (), print)
+        captures = [capture for capture, _ in calls_of(source, BINDING)]
+        episode = source.read(ReadOptions(BINDING.profile, commands=()))
     frames = [[f.message.data.sum() for f in c.frames[DROID.views[0]]] for c in captures]
-    return frames, rows_of(truth, np.arange(16, 29)), [truth.seconds(c.stamp) for c in captures]
+    return frames, rows_of(episode, np.arange(16, 29)), [episode.time_of(c) for c in captures]
 
 
 @pytest.mark.parametrize(
@@ -120,4 +125,4 @@ def test_a_compressed_topic_may_have_any_name(tmp_path):
     renamed = [(t.replace("image_raw/compressed", "jpeg"), m) for t, m in generated(0.5)]
     cameras = {v: t.replace("image_raw", "jpeg") for v, t in profile().camera_topics.items()}
     with source_of(tmp_path / "bag", renamed) as source:
-        assert len(list(source.calls(Binding(profile(cameras=cameras), DROID), None, print))) == 1
+        assert len(calls_of(source, Binding(profile(cameras=cameras), DROID))) == 1

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.data.lerobot.robot import profile_for
-from dreamzero_ros.data.opening import open_sources
+from dreamzero_ros.data.episode import ReadOptions
+from dreamzero_ros.data.formats import open_all
+from dreamzero_ros.data.series import interpolate
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.training import TrainingData
@@ -26,6 +27,7 @@ from support.data_sets import (
     write_data_set,
     write_json,
 )
+from support.recordings import calls_of
 from support.reference import assert_close
 
 KEYS = {"arm": 3, "gripper": 1}
@@ -38,15 +40,15 @@ def opened(folder, robot=ROBOT, episodes=None):
     sizes = dict.fromkeys(robot.views, CAMERA_SIZE[::-1])
     keys = robot.state_keys, robot.action_keys, robot.relative_keys
     embodiment = Embodiment(robot.tag, robot.views, sizes, *keys, 24, robot.rate, False)
-    sources, _ = open_sources([folder], "", episodes, ExitStack())
-    profile = profile_for(sources[0].data_set, embodiment, TrainingData())
+    sources, _ = open_all([folder], "", episodes, ExitStack())
+    profile = sources[0].profile_for(embodiment, TrainingData())
     return sources, Binding(profile, embodiment)
 
 
 def calls(folder, robot=ROBOT, instruction=None, notify=lambda _: None):
     """Return the captures and observations of a data set's last episode."""
     sources, binding = opened(folder, robot)
-    return list(sources[-1].calls(binding, instruction, notify))
+    return calls_of(sources[-1], binding, instruction, notify)
 
 
 def edit_info(folder, **changes):
@@ -113,8 +115,9 @@ def test_modality_json_places_keys_views_and_the_instruction(tmp_path):
     assert np.array_equal(observation.images["top"][0], take.images["wrist"][0])
     assert observation.instruction == "fold it"
     (source,), binding = opened(tmp_path)
-    truth = source.truth(binding, (), print)
-    assert_close(truth.at("gripper_0", np.arange(5) / 15), take.action[:, 0], 1e-6)
+    episode = source.read(ReadOptions(binding.profile, binding, commands=()))
+    told = interpolate(episode.commanded["gripper_0"], np.arange(5) / 15, episode.longest_gap)
+    assert_close(told, take.action[:, 0], 1e-6)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from dreamzero_ros.cli import main
-from dreamzero_ros.data.story import open_story
 from dreamzero_ros.schema.time import SECOND
-from support.recordings import stamp, write
+from support.recordings import open_recording, stamp, write
 from support.reference import BAGS, CAMERAS, CHECKPOINTS, ROOT, assert_close, needs_shared
 from support.rig import START, image, joint_state
 from support.robots import ARM, HOME, KNUCKLE, TOPICS, profile_text, text
@@ -145,8 +144,8 @@ def test_images_are_turned_and_sized_as_the_model_would_see_them(tmp_path):
 def test_a_recordings_successes_are_the_rows_that_the_arm_executed(tmp_path):
     exported = Exported(tmp_path, FORMATS / "recording-2.mcap", "--successes")
     (episode,) = exported.episodes
-    with open_story(FORMATS / "recording-2.mcap") as story:
-        first, second = (chunk.targets["shoulder"] for chunk in story.trials[0].chunks)
+    with open_recording(FORMATS / "recording-2.mcap") as recorded:
+        first, second = (chunk.targets["shoulder"] for chunk in recorded.trials[0].chunks)
     shoulder = np.array(episode["action"])[:, 0]
     assert len(shoulder) > 23
     assert_close(shoulder, np.append(first[:23], second)[: len(shoulder)], 1e-6)
@@ -201,7 +200,7 @@ def test_a_real_bag_evaluates_as_its_data_set_does(tmp_path):
         options = ["--checkpoint", CHECKPOINTS / "droid-tiny-lowres", "--quality", "fast"]
         command = ["evaluate", source, "--robot", "droid", *options, "--out", tmp_path / "r.html"]
         assert main(list(map(str, command))) == 0
-        results += json.loads((tmp_path / "r.json").read_text())["variants"][0]["bags"]
+        results += json.loads((tmp_path / "r.json").read_text())["variants"][0]["sources"]
     original, copy = results
     assert [c["time"] for c in copy["chunks"]] == pytest.approx(
         [c["time"] for c in original["chunks"]]

@@ -12,14 +12,15 @@ from dreamzero_ros import DreamZeroError, demo
 from dreamzero_ros.cli import main
 from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag import Bag
-from dreamzero_ros.data.metadata import Topic
-from dreamzero_ros.data.tf import fixed_transforms, moving_transforms
-from dreamzero_ros.data.writer import BagWriter
+from dreamzero_ros.data.bag.metadata import Topic
+from dreamzero_ros.data.bag.writer import BagWriter
+from dreamzero_ros.data.recording.transforms import fixed_transforms, moving_transforms
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sensing.topics import TEXT
 from support.recordings import assert_replays, described
 from support.reference import ROOT, assert_close
 from support.robots import profile_text
@@ -27,8 +28,8 @@ from support.servers import eventually
 
 RECORDING = ROOT / "test" / "formats" / "recording-1.mcap"
 TYPES = {
-    "/text": Topic(recording.TEXT, "string data"),
-    "/latched": Topic(recording.TEXT, "string data", latched=True),
+    "/text": Topic(TEXT, "string data"),
+    "/latched": Topic(TEXT, "string data", latched=True),
 }
 
 
@@ -38,7 +39,7 @@ def text(size, topic="/text"):
 
 def texts(path):
     with Bag(path) as bag:
-        return [len(message.data) for _, message, _ in bag.messages({"/text": recording.TEXT})]
+        return [len(message.data) for _, message, _ in bag.messages({"/text": TEXT})]
 
 
 def test_a_recording_of_format_1_replays_to_its_chunks(tmp_path):
@@ -49,7 +50,7 @@ def test_a_recording_of_format_1_without_chunks_is_read_up_to_a_cut(tmp_path):
     content = RECORDING.read_bytes()
     (tmp_path / "cut.mcap").write_bytes(content[: content.rindex(b'{"moment"')])
     with Bag(tmp_path) as bag:
-        assert len(list(bag.messages({recording.OBSERVATION: recording.TEXT}))) == 1
+        assert len(list(bag.messages({recording.OBSERVATION: TEXT}))) == 1
 
 
 def test_a_recordings_images_are_not_turned_again(tmp_path, capsys):
@@ -208,7 +209,7 @@ def test_fixed_joints_are_latched_and_a_bad_description_does_not_end_a_recording
 
 
 def test_a_pause_holds_the_work_back_until_it_is_ended_or_much_is_waiting(tmp_path, monkeypatch):
-    monkeypatch.setattr("dreamzero_ros.data.writer._LONGEST_PAUSE", 1000)
+    monkeypatch.setattr("dreamzero_ros.data.bag.writer._LONGEST_PAUSE", 1000)
     writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
     events = []
 
@@ -229,7 +230,7 @@ def test_a_pause_holds_the_work_back_until_it_is_ended_or_much_is_waiting(tmp_pa
 
 
 def test_a_pause_that_never_ends_only_delays_the_recording(tmp_path, monkeypatch):
-    monkeypatch.setattr("dreamzero_ros.data.writer._LONGEST_PAUSE", 0.05)
+    monkeypatch.setattr("dreamzero_ros.data.bag.writer._LONGEST_PAUSE", 0.05)
     writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
     writer.pause()
     writer.add(1, lambda: text(30), flush=True)

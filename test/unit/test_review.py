@@ -13,14 +13,13 @@ import pytest
 
 from dreamzero_ros import Observation, Policy, Sampling, demo
 from dreamzero_ros.cli import main
-from dreamzero_ros.data.story import open_story
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.evaluation.review import book, sections
+from dreamzero_ros.evaluation.review import pages, sections
 from dreamzero_ros.evaluation.review.latents import decode_latents
-from dreamzero_ros.evaluation.review.screen import Screen
+from dreamzero_ros.evaluation.review.video import VideoComposer
 from dreamzero_ros.schema.options import ModelOptions
 from support.pages import HOSTILE, Page
-from support.recordings import assert_replays, generated, write
+from support.recordings import assert_replays, generated, open_recording, write
 from support.reference import ROOT, assert_close
 
 FORMATS = ROOT / "test" / "formats"
@@ -49,35 +48,35 @@ def frames_of(video):
 
 @pytest.mark.heavy
 def test_a_recording_of_format_3_gives_its_plan_its_latency_and_the_age_of_its_images(tmp_path):
-    with open_story(FORMATS / "recording-3.mcap") as story:
-        chunks = story.trials[0].chunks
+    with open_recording(FORMATS / "recording-3.mcap") as episode:
+        chunks = episode.trials[0].chunks
     worst = max(chunk.latency for chunk in chunks if chunk.latency)
     text = reviewed(FORMATS / "recording-3.mcap", tmp_path).text
     assert "Plan: resident, exact. Latency: " in text
     assert f"{worst:.2f} s at worst. Age of the images: " in text
 
 
-def test_a_recording_of_format_2_holds_each_trials_whole_story():
-    with open_story(RECORDING) as story:
-        first, second = story.trials
-        assert [(t.notice.variant, t.verdict) for t in story.trials] == [
+def test_a_recording_of_format_2_holds_all_that_happened_in_each_trial():
+    with open_recording(RECORDING) as episode:
+        first, second = episode.trials
+        assert [(t.notice.variant, t.verdict) for t in episode.trials] == [
             ("quick", "success"),
             ("usual", "failure"),
         ]
         assert (first.settings, second.settings) == ({"quality": "fast", "guidance": 1}, {})
-        (fault,) = (mark for mark in story.marks if mark.kind == "fault")
+        (fault,) = (mark for mark in sections.marks_of(episode) if mark.kind == "fault")
         assert (fault.text, fault.time) == (FAULT, pytest.approx(second.end, abs=0.2))
-        assert story.reels["wrist"].times[-1] > second.end + 1
+        assert episode.cameras["wrist"].times[-1] > second.end + 1
         chunk = first.chunks[0]
-        assert (len(chunk.images), chunk.executed_rows().tolist()) == (8, list(range(23)))
+        assert (len(chunk.predicted), chunk.executed_rows().tolist()) == (8, list(range(23)))
         # The model's targets, the commands and the arm agree at the times that the rows are given.
         rows = np.arange(8, 20)
-        for curves in (story.setpoints, story.measured):
+        for curves in (episode.setpoints, episode.measured):
             positions = np.interp(chunk.times_of(rows), *curves["shoulder"])
             assert_close(positions, chunk.targets["shoulder"][rows], 0.03)
         # What came of a trial is over when the arm sets out for home.
-        times, shoulder = story.measured["shoulder"]
-        assert np.ptp(shoulder[(times > first.end) & (times < story.aftermath_end(first))]) < 0.1
+        times, shoulder = episode.measured["shoulder"]
+        assert np.ptp(shoulder[(times > first.end) & (times < first.end + first.aftermath)]) < 0.1
 
 
 @pytest.mark.heavy
@@ -122,7 +121,7 @@ def test_a_recording_of_format_1_is_reviewed_too(tmp_path):
 @pytest.mark.heavy
 def test_long_trials_are_shown_in_parts_on_pages_that_link_to_each_other(tmp_path, monkeypatch):
     monkeypatch.setattr(sections, "PART_SECONDS", 3)
-    monkeypatch.setattr(book, "PAGE_BYTES", 1)
+    monkeypatch.setattr(pages, "PAGE_BYTES", 1)
     links = [link["href"] for link in reviewed(RECORDING, tmp_path).all("a")[:4]]
     assert links == ["#t1", "r-2.html#t1-2", "r-3.html#t2", "r-4.html#t2-2"]
     (before,), (after,) = (Page(tmp_path / f"r-{n}.html").all("section") for n in (3, 4))
@@ -154,8 +153,10 @@ def test_trials_follow_each_other_when_a_simulators_time_starts_over(by_hand):
             made.instruct(instruction)
             made.wait(5)
             made.instruct("")
-    with open_story(made.path) as story:
-        assert_close([(trial.start, trial.end) for trial in story.trials], [(0, 5), (5, 10)], 0.01)
+    with open_recording(made.path) as episode:
+        assert_close(
+            [(trial.start, trial.end) for trial in episode.trials], [(0, 5), (5, 10)], 0.01
+        )
 
 
 @pytest.mark.heavy
@@ -163,20 +164,20 @@ def test_latents_decode_to_the_video_that_the_model_predicted(by_hand):
     policy = Policy.from_pretrained(demo.CHECKPOINT, "cpu")
     engine = LocalEngine(policy, Sampling("mask4", guidance=1))
     expected = []
-    with open_story(RECORDING) as story, by_hand("demo", "latents") as made:
+    with open_recording(RECORDING) as episode, by_hand("demo", "latents") as made:
         made.instruct(demo.INSTRUCTION)
         for index in range(6):  # The fifth restarts.
-            images = {view: reel.image(index)[None] for view, reel in story.reels.items()}
+            images = {view: own.image(index)[None] for view, own in episode.cameras.items()}
             observation = Observation(images, {"joint_position": np.zeros(3)}, demo.INSTRUCTION)
             made.call(observation, engine.infer(observation, index == 0), engine.video_latents())
             expected.append(engine.video_decoder()())
-    with open_story(made.path) as story:
-        (trial,) = story.trials
-        assert not Screen(story, trial.chunks).has_predictions
-        decode_latents(story, ModelOptions(checkpoint=demo.CHECKPOINT, device="cpu"))
-        decoded = [list(map(story.spool.image, chunk.images)) for chunk in trial.chunks]
+    with open_recording(made.path) as episode:
+        (trial,) = episode.trials
+        assert not VideoComposer(episode.cameras, trial.chunks).has_predictions
+        decode_latents(episode, ModelOptions(checkpoint=demo.CHECKPOINT, device="cpu"))
+        decoded = [[image() for image in chunk.predicted] for chunk in trial.chunks]
     errors = abs(np.array(decoded, float) - expected).mean(axis=(1, 2, 3, 4))
-    assert errors.max() < 4  # JPEG's own.
+    assert errors.max() < 0.1
 
 
 def test_what_cannot_be_reviewed_is_named(tmp_path, capsys):

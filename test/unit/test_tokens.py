@@ -91,8 +91,8 @@ def test_a_server_that_is_compared_gets_only_its_own_token(own, tmp_path):
     (tmp_path / "second").write_text(own or "")
     with server() as (url, heard), server() as (other, others_heard):
         options = ["--server", url, "--token-file", tmp_path / "first"]
-        options += ["--compare", f"server={other}", "--out", tmp_path / "report.html"]
-        options += ["--compare", f"token_file={tmp_path / 'second'}"] if own else []
+        token = f",token_file={tmp_path / 'second'}" if own else ""
+        options += ["--compare", f"server={other}{token}", "--out", tmp_path / "report.html"]
         main(["evaluate", *map(str, [write(tmp_path / "bag", generated(0.5)), *options])])
     assert set(heard) == {f"Api-Key {TOKEN}"}
     assert set(others_heard) == {own and f"Api-Key {own}"}

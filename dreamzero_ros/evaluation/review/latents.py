@@ -1,13 +1,13 @@
 """Turning a recording's latents into predicted images, with a checkpoint's VAE alone."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
 
-from dreamzero_ros.data.story import Story
-from dreamzero_ros.data.trials import RecordedChunk
-from dreamzero_ros.evaluation.pages import jpeg
+from dreamzero_ros.data.chunks import RecordedChunk
+from dreamzero_ros.data.episode import Episode
 from dreamzero_ros.model.loading import choose_devices, fill_vae
 from dreamzero_ros.model.vae import IMAGES_PER_LATENT
 from dreamzero_ros.policy.loading import read_checkpoint
@@ -16,26 +16,31 @@ from dreamzero_ros.schema import CheckpointError
 from dreamzero_ros.schema.options import ModelOptions
 
 
-def decode_latents(story: Story, options: ModelOptions) -> None:
-    """Give each chunk that has latents its images."""
-    profile = story.settings.profile
+def decode_latents(episode: Episode, options: ModelOptions) -> None:
+    """Give each chunk that has latents its images, which are decoded when they are asked for."""
+    profile = episode.profile
     checkpoint = read_checkpoint(options, profile.embodiment, profile.framing)
     networks = checkpoint.networks
     device = choose_devices(options.device)[0]
     fill_vae(networks, checkpoint.tensors, device)
     count = IMAGES_PER_LATENT * networks.config.backbone.num_frame_per_block
-    for window in _windows([chunk for trial in story.trials for chunk in trial.chunks]):
-        parts = [
-            np.frombuffer(story.spool.get(key), np.float32).reshape(shape)
-            for key, shape in filter(None, (chunk.latents for chunk in window))
-        ]
+    windows = list(_windows(list(episode.chunks.values())))
+
+    @lru_cache(1)
+    def video(window: int) -> np.ndarray:
+        parts = [chunk.latents() for chunk in windows[window] if chunk.latents]
         latents = torch.from_numpy(np.concatenate(parts, axis=1))
         if len(latents) != networks.sizes.vae.channels:
-            raise CheckpointError(f"{story.name} was recorded with another model; give that one")
+            raise CheckpointError(f"{episode.name} was recorded with another model; give that one")
         with torch.no_grad():
-            images = to_images(networks.vae.decode(latents[None].to(device, networks.dtype))[0])
-        for index, image in enumerate(images[1:]):  # The first is what the cameras saw.
-            window[index // count].images.append(story.spool.put(jpeg(image)))
+            return to_images(networks.vae.decode(latents[None].to(device, networks.dtype))[0])
+
+    def image(window: int, index: int) -> np.ndarray:
+        return video(window)[1 + index]  # The first is what the cameras saw.
+
+    for window, chunks in enumerate(windows):
+        for index in range(count * len(chunks)):
+            chunks[index // count].predicted.append(partial(image, window, index))
 
 
 def _windows(chunks: Sequence[RecordedChunk]) -> Iterator[list[RecordedChunk]]:

@@ -1,28 +1,28 @@
 """One trial's section of a review: its video, its marks and its plots on one time line."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from dreamzero_ros.data.story import Story
-from dreamzero_ros.data.trials import Mark, RecordedTrial
+from dreamzero_ros.data.episode import Episode, Mark, Trial
 from dreamzero_ros.evaluation import plots
-from dreamzero_ros.evaluation.pages import at_width, data_url, jpeg_url, render
-from dreamzero_ros.evaluation.plots import Panel, Pen
-from dreamzero_ros.evaluation.review.screen import Screen
+from dreamzero_ros.evaluation.html import data_url, jpeg_url, render
+from dreamzero_ros.evaluation.plots import LineStyle, Panel
+from dreamzero_ros.evaluation.review.video import VideoComposer
 
 PART_SECONDS = 120.0
 """A longer trial is shown in parts, so that single chunks can still be made out in its plots."""
 
-_TARGETS = Pen("#bc4c00", 1.3, (3, 1.5))
-_COMMANDS = Pen("#0969da", 1.2)
-_PENS = {"measured": plots.MEASURED, "commands": _COMMANDS, "the model's targets": _TARGETS}
+_TARGETS = LineStyle("#bc4c00", 1.3, (3, 1.5))
+_COMMANDS = LineStyle("#0969da", 1.2)
+_STYLES = {"measured": plots.MEASURED, "commands": _COMMANDS, "the model's targets": _TARGETS}
 _COLOURS = {
     "grasp": "#1a7f37",
     "release": "#1b9aa3",
     "limit": "#d4a72c",
+    "refusal": "#d4a72c",
     "restart": "#8250df",
     "stop": "#59636e",
     "fault": "#cf222e",
@@ -32,22 +32,44 @@ _LONGEST_GAP = 0.5
 _THUMBNAIL_WIDTH = 300
 
 
+def marks_of(episode: Episode) -> list[Mark]:
+    """The marks that are shown, in order. Grips are told by their goals, or else by the fingers."""
+    marks = [mark for mark in episode.marks if mark.kind in _COLOURS]
+    # Without a task a problem stops nothing, and there always is one while the node starts.
+    for time, kind, text, code in episode.marks:
+        if kind == "problem" and any(trial.start <= time <= trial.end for trial in episode.trials):
+            marks.append(Mark(time, "fault", f"the policy node reports: {text}", code))
+    for gripper in episode.profile.grippers:
+        if (measured := episode.measured.get(gripper.joint)) is None:
+            continue
+        times, positions = episode.setpoints.get(gripper.joint, measured)
+        # Fingers that are told to close stop early on a wide object.
+        threshold = 0.5 if gripper.joint in episode.setpoints else 0.25
+        closed = gripper.closure(np.append(measured[1, 0], positions)) > threshold
+        for index in np.flatnonzero(np.diff(closed)):
+            kind = "grasp" if closed[index + 1] else "release"
+            marks.append(Mark(float(times[index]), kind, gripper.joint))
+    return sorted(marks)
+
+
 class TrialSections:
     """Makes the HTML for one trial. On the page, times count from the trial's start."""
 
-    def __init__(self, story: Story, trial: RecordedTrial, units: Mapping[str, str]) -> None:
+    def __init__(
+        self, episode: Episode, trial: Trial, marks: Sequence[Mark], units: Mapping[str, str]
+    ) -> None:
         """`units` has each joint that is plotted."""
         self._units = units
-        self._story = story
+        self._episode = episode
         self._trial = trial
-        self._screen = Screen(story, trial.chunks)
-        self._end = max(story.aftermath_end(trial), trial.start + 0.1)
-        self.marks = [mark for mark in story.marks if trial.start <= mark.time <= self._end]
+        self._composer = VideoComposer(episode.cameras, trial.chunks)
+        self._end = max(trial.end + trial.aftermath, trial.start + 0.1)
+        self.marks = [mark for mark in marks if trial.start <= mark.time <= self._end]
 
     def last_image(self) -> str:
         """The cameras at the end, as a data URL."""
         time = self._last_image_time(self._end)
-        return jpeg_url(at_width(self._screen.cameras(time), _THUMBNAIL_WIDTH))
+        return jpeg_url([self._composer.cameras(time)], _THUMBNAIL_WIDTH)
 
     def parts(self, anchor: str, title: str) -> Iterator[tuple[str, str]]:
         """Yield the anchor and the HTML of each part."""
@@ -60,11 +82,8 @@ class TrialSections:
 
     def _html(self, anchor: str, title: str, start: float, end: float) -> str:
         origin = self._trial.start
-        marks = [
-            Mark(round(time - origin, 3), kind, text)
-            for time, kind, text in self.marks
-            if start <= time <= end
-        ]
+        marks = [mark for mark in self.marks if start <= mark.time <= end]
+        marks = [mark._replace(time=round(mark.time - origin, 3)) for mark in marks]
         panels = {
             name: Panel(unit, self._curves(name, start, end)) for name, unit in self._units.items()
         }
@@ -78,38 +97,40 @@ class TrialSections:
             start=round(start - origin, 3),
             end=round(end - origin, 3),
             last_image_time=round(self._last_image_time(end) - origin, 3),
-            views=list(self._story.reels),
-            predicted=self._screen.has_predictions,
-            video=data_url("video/webm", self._screen.video(start, end)),
+            views=list(self._episode.cameras),
+            predicted=self._composer.has_predictions,
+            video=data_url("video/webm", self._composer.video(start, end)),
             marks=marks,
             colours=_COLOURS,
-            pens=_PENS,
+            styles=_STYLES,
             plot=plots.plot(panels, (start - origin, end - origin), moments),
         )
 
     def _last_image_time(self, end: float) -> float:
-        times = (time for reel in self._story.reels.values() for time in reel.times if time <= end)
-        return max(times, default=end)
+        seen = [times[times <= end] for times, _ in self._episode.cameras.values()]
+        return max((float(times[-1]) for times in seen if len(times)), default=end)
 
-    def _curves(self, joint: str, start: float, end: float) -> list[tuple[Pen, np.ndarray]]:
-        story = self._story
+    def _curves(self, joint: str, start: float, end: float) -> list[tuple[LineStyle, np.ndarray]]:
+        episode = self._episode
+        is_gripper = any(gripper.joint == joint for gripper in episode.profile.grippers)
         curves = []
-        for pen, source in ((plots.MEASURED, story.measured), (_COMMANDS, story.setpoints)):
-            if joint in source:
-                shown = source[joint][:, (start <= source[joint][0]) & (source[joint][0] <= end)]
-                curves.append((pen, plots.broken_at_gaps(shown, _LONGEST_GAP)))
-        if joint in story.gripper_goals:
-            curves.append((_COMMANDS, _steps(story.gripper_goals[joint], end)))
+        for style, known in ((plots.MEASURED, episode.measured), (_COMMANDS, episode.setpoints)):
+            series = known.get(joint, np.empty((2, 0)))
+            if is_gripper and style is _COMMANDS:
+                curves.append((style, _steps(series, end)))
+            else:
+                shown = series[:, (start <= series[0]) & (series[0] <= end)]
+                curves.append((style, plots.broken_at_gaps(shown, _LONGEST_GAP)))
         targets = [
             np.array([chunk.times_of(np.arange(chunk.rows)), chunk.targets[joint]])
             for chunk in self._trial.chunks
             if joint in chunk.targets and chunk.observed <= end
         ]
         curves.append((_TARGETS, plots.joined(each for each in targets if each[0, -1] >= start)))
-        return [(pen, curve - [[self._trial.start], [0]]) for pen, curve in curves]
+        return [(style, curve - [[self._trial.start], [0]]) for style, curve in curves]
 
 
-def _facts(trial: RecordedTrial) -> dict[str, str]:
+def _facts(trial: Trial) -> dict[str, str]:
     """How the trial's chunks were made and how long they took, as far as that was recorded."""
     chunks = trial.chunks
     facts = {"Plan": "; ".join(dict.fromkeys(chunk.plan for chunk in chunks if chunk.plan))}

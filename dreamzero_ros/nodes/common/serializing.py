@@ -12,8 +12,8 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import Float32MultiArray, MultiArrayDimension
 
-from dreamzero_ros.data.metadata import Topic
-from dreamzero_ros.data.tf import LinkPose
+from dreamzero_ros.data.bag.metadata import Topic
+from dreamzero_ros.data.recording.transforms import LinkPose
 from dreamzero_ros.nodes.common.messages import stamped, time_message
 from dreamzero_ros.sensing.topics import JOINT_STATE
 

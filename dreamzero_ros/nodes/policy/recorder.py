@@ -11,20 +11,22 @@ from typing import Any
 
 import numpy as np
 from rclpy.serialization import serialize_message
-from sensor_msgs.msg import CompressedImage, JointState
-from std_msgs.msg import Float32MultiArray, String
+from sensor_msgs.msg import JointState
+from std_msgs.msg import String
 
 from dreamzero_ros import __version__
 from dreamzero_ros.data import recording
-from dreamzero_ros.data.tf import fixed_transforms, moving_transforms
-from dreamzero_ros.data.writer import BagWriter, Entry
-from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus, PolicyStatus
-from dreamzero_ros.nodes.common.serializing import (
-    TF_MESSAGE,
-    Serializer,
-    image_bytes,
-    latents_bytes,
+from dreamzero_ros.data.bag.writer import BagWriter, Entry
+from dreamzero_ros.data.recording.transforms import fixed_transforms, moving_transforms
+from dreamzero_ros.msg import (
+    ActionChunk,
+    ChunkInfo,
+    ChunkReceipt,
+    Event,
+    MotionStatus,
+    PolicyStatus,
 )
+from dreamzero_ros.nodes.common.serializing import Serializer, image_bytes, latents_bytes
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
@@ -41,25 +43,9 @@ _CAMERA_RATE = 5.0
 _JITTER = 0.25
 """An image may come early by this share of the period, and still be the one that is due."""
 _LATCHED = (recording.SETTINGS, recording.DESCRIPTION, recording.TF_STATIC)
-_KINDS = {
-    recording.SETTINGS: String,
-    recording.OBSERVATION: String,
-    recording.DESCRIPTION: String,
-    recording.TRIAL: String,
-    recording.FRAMES: CompressedImage,
-    recording.CAMERAS: CompressedImage,
-    recording.PREDICTED: CompressedImage,
-    recording.LATENTS: Float32MultiArray,
-    recording.JOINTS: JointState,
-    recording.SETPOINTS: JointState,
-    recording.GRIPPER_GOALS: JointState,
-    recording.ACTION_CHUNK: ActionChunk,
-    recording.CHUNK_INFO: ChunkInfo,
-    recording.CHUNK_RECEIPT: ChunkReceipt,
-    recording.MOTION_STATUS: MotionStatus,
-    recording.POLICY_STATUS: PolicyStatus,
-    recording.TF: TF_MESSAGE,
-    recording.TF_STATIC: TF_MESSAGE,
+_OUR_TYPES = {
+    f"dreamzero_ros/msg/{kind.__name__}": kind
+    for kind in (ActionChunk, ChunkInfo, ChunkReceipt, Event, MotionStatus, PolicyStatus)
 }
 
 
@@ -72,7 +58,8 @@ class Recorder:
         self._serializer = Serializer()
         folder = Path(str(options.record)).expanduser()
         path = folder / f"dreamzero_{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(2).hex()}.mcap"
-        topics = self._serializer.topics(_KINDS, _LATCHED)
+        kinds = {topic: _OUR_TYPES.get(kind, kind) for topic, kind in recording.TYPES.items()}
+        topics = self._serializer.topics(kinds, _LATCHED)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self.writer = BagWriter(path, topics, options.record_limit << 20)

@@ -8,8 +8,11 @@ import numpy as np
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
-from dreamzero_ros.data import metadata, recording
+from dreamzero_ros.data import recording
+from dreamzero_ros.data.bag import metadata
+from dreamzero_ros.data.chunks import chunk_name
 from dreamzero_ros.engine import Engine
+from dreamzero_ros.msg import Event
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription, PolledSubscription
@@ -22,7 +25,7 @@ from dreamzero_ros.schema import DreamZeroError, Observation
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.options import PolicyNodeOptions, RecordingOptions
 from dreamzero_ros.schema.parameters import changed
-from dreamzero_ros.schema.reports import RECORDING_ENDED, JointChunk
+from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.trial import MAX_NOTICE_LENGTH
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.observer import Observer
@@ -62,7 +65,7 @@ class Telemetry:
         )
         stack.callback(self._urdf.close)
         self._commands: list[PolledSubscription] = []
-        self._filming_until = 0
+        self._cameras_until = 0
         if recorder:
             self._listen_for(recorder, stack)
 
@@ -70,7 +73,7 @@ class Telemetry:
     def problem(self) -> str:
         """Why the recording has ended early, or ""."""
         problem = self._recorder and self._recorder.writer.problem
-        return f"{RECORDING_ENDED}: {problem}" if problem else ""
+        return f"the recording has ended: {problem}" if problem else ""
 
     def give_way(self, awaited: bool) -> None:
         """Keep the recording's encoding out of the way from a chunk's request until it is sent."""
@@ -99,8 +102,7 @@ class Telemetry:
         """Show what the model saw for its newest chunk, and the video that it predicted."""
         keep = None
         if self._recorder and self._recorder.video == "pictures":
-            name = recording.chunk_name(capture.episode_id, capture.sequence)
-            keep = partial(self._keep_prediction, self._recorder, name)
+            keep = partial(self._keep_prediction, self._recorder, chunk_name(capture))
         self._images.show(canvas, capture.stamp, engine.video_decoder(), keep)
 
     def on_info(self, message: Any) -> None:
@@ -125,8 +127,8 @@ class Telemetry:
         if latest := observer.inputs.joints.latest(now):
             recorder.add_joints(*latest, now)
         if observer.instruction:
-            self._filming_until = now + recording.AFTERMATH
-        if 0 < self._filming_until - now <= recording.AFTERMATH:
+            self._cameras_until = now + recording.AFTERMATH
+        if 0 < self._cameras_until - now <= recording.AFTERMATH:
             for view, frame in observer.newest_frames().items():
                 recorder.add_camera(view, frame, self._binding.embodiment.resolutions[view], now)
 
@@ -150,6 +152,8 @@ class Telemetry:
             self._commands.append(PolledSubscription(node, JointState, topic, on_command, 50))
             stack.callback(self._commands[-1].close)
         node.subscribe(String, names.TRIAL, self._on_trial, stack)
+        # Not latched, since what happened before this run is no part of it.
+        node.subscribe(Event, names.EVENTS, partial(self._record, recording.EVENTS), stack)
         path = recorder.writer.path
         node.get_logger().info(f"recording to {path}")
         if metadata.is_foreign(path.parent):

@@ -1,0 +1,120 @@
+"""A bag of a robot's drivers as a source. Its calls come from the live node's sensing code."""
+
+import math
+
+from dreamzero_ros.data.bag import Bag
+from dreamzero_ros.data.bag.commands import CommandReader
+from dreamzero_ros.data.bag.cursor import Cursor, camera_of
+from dreamzero_ros.data.bag.playback import Playback
+from dreamzero_ros.data.checks import Checks
+from dreamzero_ros.data.episode import Episode, ReadOptions, Trial
+from dreamzero_ros.data.series import ROUNDING
+from dreamzero_ros.data.source import Calls, Notify, Source
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.sensing.decoding import FrameError
+from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
+
+
+class BagSource(Source):
+    """Any bag that is no recording of ours."""
+
+    def __init__(self, bag: Bag) -> None:
+        self.bag = bag
+        self.name = str(bag.path)
+        self.seconds = (bag.span[1] - bag.span[0]) / SECOND
+
+    def read(self, options: ReadOptions) -> Episode:
+        """A topic of the wrong type is passed over, unless every image is needed."""
+        bag = self.bag
+        profile = options.profile
+        playback = Playback(bag, profile)
+        checks = Checks(profile, playback.span[0], decode_all=options.decode_all)
+        commands = CommandReader(bag, options, checks)
+        inputs = input_topics(profile, bag.kind)
+        if not options.decode_all:
+            inputs = {topic: kind for topic, kind in inputs.items() if bag.kind(topic) == kind}
+        trials = [Trial(options.instruction or "", 0, math.inf)]
+        for topic, message, arrival in bag.messages(inputs | commands.topics):
+            now = playback.retimed(arrival)
+            if topic == INSTRUCTION:
+                if options.instruction is None and message.data.strip() != trials[-1].instruction:
+                    trials[-1].end = checks.seconds(now) - 2 * ROUNDING
+                    trials.append(Trial(message.data.strip(), checks.seconds(now), math.inf))
+            elif topic in inputs:
+                checks.add(topic, message, now, arrival)
+            if topic in commands.topics:
+                commands.add(topic, message, now)
+        cameras = checks.inputs.cameras
+        return Episode(
+            name=self.name,
+            options=options,
+            origin=playback.span[0],
+            longest_gap=profile.timeouts.sensing,
+            measured=checks.measured(),
+            commanded=commands.series(),
+            cameras={
+                view: camera_of(Cursor([(bag, t)]), cameras[t], profile.orientation(view))
+                for view, t in checks.used_topics().items()
+            },
+            trials=[trial for trial in trials if trial.instruction],
+            findings=checks.findings(),
+            remarks=[*commands.remarks, *bag.warnings],
+            urdf=bag.first_text(profile.description_topic) or bag.first_text("robot_description"),
+            inputs=checks.inputs,
+        )
+
+    def calls(self, episode: Episode, binding: Binding, notify: Notify) -> Calls:
+        """Those that the policy node would have made, with a model that takes no time."""
+        bag = self.bag
+        observer = Observer(binding, notify)
+        topics = input_topics(binding.profile, bag.kind)
+        playback = Playback(bag, binding.profile)
+        if playback.speed != 1:
+            notify(f"the robot's clock ran at {playback.speed:.2g} × real time, and is followed")
+        start, end = playback.span
+        if episode.options.instruction is not None:
+            del topics[INSTRUCTION]
+            observer.instruct(episode.options.instruction, start)
+        elif not bag.has(INSTRUCTION):
+            raise InputError(
+                f"{self.name} has no {INSTRUCTION} topic; give --instruction, or --namespace"
+            )
+        # The node would stop the arm for such a camera.
+        stops = [finding for finding in episode.findings if finding.code == "frozen_or_black"]
+        stop = min(stops, key=lambda finding: finding.time, default=None)
+        count = 0
+        trouble = ""
+        reported: set[str] = set()
+        for topic, message, now in playback.messages(topics):
+            seconds = (now - start) / SECOND
+            if stop and stop.time <= seconds and binding.profile.driven_arms:
+                raise InputError(f"{self.name}, at {stop.time:.1f} s, {stop.subject}: {stop.text}")
+            if count:
+                problems = set(map(str, observer.inputs.problems(now)))
+                for text in problems - reported:
+                    notify(f"at {seconds:.1f} s, {text}")
+                reported = problems
+            if topic == INSTRUCTION:
+                observer.instruct(message.data, now)
+            else:
+                observer.add(topic, message, now)
+            if (capture := observer.poll(now)) is None:
+                continue
+            try:
+                observation = capture.observation()
+            except FrameError as error:
+                observer.fail(capture, error)
+                notify(trouble := f"at {seconds:.1f} s, {error}")
+                continue
+            observer.complete(capture)
+            count += 1
+            yield capture, observation
+        if not count:
+            cause = observer.report(end).problem or trouble or observer.activity()
+            raise InputError(
+                f"{self.name} gave no observation: {cause}. Its topics: {listing(bag.topics, 20)}"
+            )

@@ -1,0 +1,74 @@
+"""Opening a user's path, whatever its format."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from dreamzero_ros.data import recording
+from dreamzero_ros.data.bag import Bag
+from dreamzero_ros.data.bag.source import BagSource
+from dreamzero_ros.data.lerobot.data_set import DataSet, is_data_set
+from dreamzero_ros.data.lerobot.source import data_set_sources
+from dreamzero_ros.data.recording.source import recording_sources
+from dreamzero_ros.data.source import Source
+from dreamzero_ros.schema import DreamZeroError, InputError
+
+_RANGE = re.compile(r"(\d{1,9})(?:[-–](\d{1,9}))?", re.ASCII)
+
+
+@contextmanager
+def open_sources(
+    path: Path, namespace: str = "", episodes: Sequence[range] | None = None
+) -> Iterator[Sequence[Source]]:
+    """Give what a path holds. `episodes` chooses among those of a data set."""
+    if is_data_set(path):
+        yield data_set_sources(DataSet(path), episodes)
+    else:
+        with Bag(path, namespace) as bag:
+            yield recording_sources(bag) if bag.has(recording.SETTINGS) else [BagSource(bag)]
+
+
+@contextmanager
+def open_driver_bag(path: Path, namespace: str = "") -> Iterator[BagSource]:
+    """Give a bag of a robot's drivers, and refuse anything else."""
+    with open_sources(path, namespace) as (source, *_):
+        if not isinstance(source, BagSource):
+            kind = "a recording of the policy" if source.settings else "a data set"
+            raise InputError(f"{path} is {kind}; give a bag of the robot's drivers")
+        yield source
+
+
+def open_all(
+    paths: Sequence[Path], namespace: str, episodes: str | None, stack: ExitStack
+) -> tuple[list[Source], list[str]]:
+    """Return the sources in `paths`, open until `stack` closes, and why any others are not.
+
+    `episodes` chooses among those of each data set, as in `0,3,5-9`.
+    """
+    chosen = None if episodes is None else _ranges(episodes)
+    sources: list[Source] = []
+    problems = []
+    for path in paths:
+        try:
+            sources += stack.enter_context(open_sources(path, namespace, chosen))
+        except (DreamZeroError, OSError) as error:
+            problems.append(str(error))
+    if not sources:
+        raise InputError("\n  ".join(problems))
+    if chosen and not any(map(is_data_set, paths)):
+        raise DreamZeroError("--episodes chooses among those of a data set; leave it out for bags")
+    if namespace and all(map(is_data_set, paths)):
+        raise DreamZeroError("a data set has no topics, so --namespace has no effect; leave it out")
+    return sources, problems
+
+
+def _ranges(text: str) -> list[range]:
+    ranges = []
+    for part in re.sub(r"\s*([-–])\s*", r"\1", text).strip("[] ").replace(",", " ").split() or [""]:
+        match = _RANGE.fullmatch(part)
+        indices = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not indices:
+            raise DreamZeroError(f"--episodes is {text!r}; give indices and ranges, as in 0,3,5-9")
+        ranges.append(indices)
+    return ranges

@@ -1,0 +1,161 @@
+"""One episode of a data set as a source. Its values are in the model's units."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dreamzero_ros.data.calls import calls_as_in_training
+from dreamzero_ros.data.checks import Checks
+from dreamzero_ros.data.episode import Camera, Episode, ReadOptions, Trial
+from dreamzero_ros.data.lerobot.data_set import DataSet
+from dreamzero_ros.data.lerobot.mapping import Span, Spans, find_cameras, find_spans
+from dreamzero_ros.data.lerobot.robot import profile_for
+from dreamzero_ros.data.lerobot.video import Video
+from dreamzero_ros.data.series import ROUNDING
+from dreamzero_ros.data.source import Calls, Notify, Source
+from dreamzero_ros.robot.actions import words_of
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.schema import InputError
+from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.sensing import images
+
+_TASK_WORDS = {"task", "language", "instruction"}
+
+
+class DataSetSource(Source):
+    """An episode's rows, and its parts of the videos."""
+
+    def __init__(self, data_set: DataSet, index: int, length: int) -> None:
+        self._data_set = data_set
+        self._index = index
+        self._fps = data_set.info.fps
+        self.name = f"{data_set.path}, episode {index}"
+        self.seconds = length / self._fps
+        self.profile_for = partial(profile_for, data_set)
+
+    def read(self, options: ReadOptions) -> Episode:
+        """The commands are the data set's actions, which the model was trained to predict."""
+        data_set = self._data_set
+        if (binding := options.binding) is None:
+            raise InputError(f"{data_set.path} is a data set already; give a bag or a recording")
+        cameras = find_cameras(data_set, options.profile.camera_topics)
+        states = find_spans(data_set, "state", binding.embodiment.state_keys)
+        actions = Spans({})
+        if options.commands is not None:
+            actions = find_spans(data_set, "action", binding.embodiment.action_keys)
+        columns = [span.column for spans in (states, actions) for span in spans.by_key.values()]
+        columns += ["timestamp", *self._task_columns(), *cameras.values()]
+        table = data_set.rows(self._index, columns)
+        if not len(table):
+            raise InputError(f"{self.name} has no rows")
+        times = np.arange(len(table)) / self._fps
+        checks = Checks(options.profile, origin=0)
+        state = {key: self._values(table, span) for key, span in states.by_key.items()}
+        for row, time in enumerate(times):
+            for name, position in binding.positions({k: v[row] for k, v in state.items()}).items():
+                checks.add_position(name, time, position)
+        return Episode(
+            name=self.name,
+            options=options,
+            origin=0,
+            longest_gap=1.5 / self._fps,
+            measured=checks.measured(),
+            commanded=self._actions(table, actions, binding) if actions.by_key else {},
+            cameras={view: self._camera(name, table, times) for view, name in cameras.items()},
+            trials=self._trials(table, options.instruction),
+            findings=checks.findings(),
+            remarks=[spans.remark for spans in (actions, states) if spans.remark],
+        )
+
+    def calls(self, episode: Episode, binding: Binding, notify: Notify) -> Calls:
+        return calls_as_in_training(episode, self._fps, binding, notify)
+
+    def _actions(self, table: pa.Table, spans: Spans, binding: Binding) -> dict[str, np.ndarray]:
+        actions = np.hstack([self._values(table, span) for span in spans.by_key.values()])
+        times = np.arange(len(table)) / self._fps
+        times[0] -= ROUNDING  # So that a time that is rounded still finds the first and last row.
+        times[-1] += ROUNDING
+        return {
+            name: np.array([times, values])[:, np.isfinite(values)]
+            for name, values in zip(binding.columns, binding.to_robot(actions).T, strict=True)
+            if np.isfinite(values).any()
+        }
+
+    def _values(self, table: pa.Table, span: Span) -> np.ndarray:
+        """Return rows × values. A value that is absent is NaN."""
+        try:
+            values = np.array(table[span.column].to_pylist(), float).reshape(len(table), -1)
+        except (KeyError, TypeError, ValueError):
+            values = np.empty((len(table), 0))
+        if values.shape[1] < span.end:
+            raise InputError(
+                f"{self.name} does not have {span.end} numbers in each row of {span.column}; "
+                "correct meta/info.json or meta/modality.json"
+            )
+        return values[:, span.start : span.end]
+
+    def _task_columns(self) -> list[str]:
+        """The columns that may hold the instruction, with those that training reads first."""
+        parts = self._data_set.modality.annotation
+        # A data set may annotate other things too, such as whether an episode is valid.
+        keys = [key for key in parts if not _TASK_WORDS.isdisjoint(words_of(key))] or list(parts)
+        return [*(parts[key].original_key or f"annotation.{key}" for key in keys), "task_index"]
+
+    def _trials(self, table: pa.Table, instruction: str | None) -> list[Trial]:
+        texts = [instruction] * len(table) if instruction else self._instructions(table)
+        trials = []
+        for text, group in groupby(range(len(table)), texts.__getitem__):
+            rows = list(group)
+            if text.strip():
+                trials.append(Trial(text, rows[0] / self._fps, rows[-1] / self._fps))
+        return trials
+
+    def _instructions(self, table: pa.Table) -> list[str]:
+        """Each row's instruction, from the first column that has any. It holds texts or indices."""
+        for column in self._task_columns():
+            entries = table[column].to_pylist() if column in table.column_names else []
+            texts = [self._text_of(entry) for entry in entries]
+            if any(texts):
+                return texts
+        return [""] * len(table)
+
+    def _text_of(self, entry: Any) -> str:
+        if isinstance(entry, list):
+            return self._text_of(entry[0]) if entry else ""
+        return entry if isinstance(entry, str) else self._data_set.tasks.get(entry) or ""
+
+    def _camera(self, name: str, table: pa.Table, times: np.ndarray) -> Camera:
+        if self._data_set.info.features[name].dtype == "video":
+            video = Video(self._data_set.clip(self._index, name), self._fps)
+            stamps = self._values(table, Span("timestamp", 0, 1))[:, 0]
+            return Camera(times, lambda row: video.image(stamps[row]))
+
+        def image(row: int) -> np.ndarray:
+            entry = table[name][row].as_py() if name in table.column_names else None
+            data = entry.get("bytes") if isinstance(entry, dict) else None
+            try:
+                return images.decode_file(data or b"")
+            except InputError as error:
+                raise InputError(f"{self.name}, {name}, row {row}: {error}") from error
+
+        return Camera(times, image)
+
+
+def data_set_sources(data_set: DataSet, chosen: Sequence[range] | None) -> list[DataSetSource]:
+    """The episodes whose indices are `chosen`, or else all."""
+    lengths = data_set.lengths
+    ends = {end for indices in chosen or () for end in (indices[0], indices[-1])}
+    if absent := sorted(ends - lengths.keys()):
+        raise InputError(
+            f"{data_set.path} has no episode {listing(absent)}; it has {len(lengths)}, "
+            f"from {min(lengths)} to {max(lengths)}"
+        )
+    return [
+        DataSetSource(data_set, index, length)
+        for index, length in lengths.items()
+        if chosen is None or any(index in indices for indices in chosen)
+    ]

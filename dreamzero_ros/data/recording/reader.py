@@ -1,0 +1,206 @@
+"""Reading the files of a recording, of any version, into one `Episode`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dreamzero_ros.data import recording
+from dreamzero_ros.data.bag import Bag
+from dreamzero_ros.data.bag.commands import CommandReader
+from dreamzero_ros.data.bag.cursor import Cursor, camera_of
+from dreamzero_ros.data.checks import Checks
+from dreamzero_ros.data.chunks import RecordedChunk, chunk_name
+from dreamzero_ros.data.episode import Episode, Mark, ReadOptions
+from dreamzero_ros.data.recording import File, legacy
+from dreamzero_ros.data.recording.clock import RecordingClock
+from dreamzero_ros.data.recording.trials import TrialTracker
+from dreamzero_ros.data.series import Samples
+from dreamzero_ros.data.stats import InputStats
+from dreamzero_ros.schema.reports import MotionState
+from dreamzero_ros.schema.time import nanoseconds, stamp_of
+from dreamzero_ros.schema.trial import TrialNotice
+from dreamzero_ros.sensing.topics import absolute_name
+from dreamzero_ros.utils.images import Orientation
+
+
+class RecordingReader:
+    """One pass over files of a folder that follow one another, and that become one history."""
+
+    def __init__(
+        self, folder: Bag, files: Sequence[File], notices: list[TrialNotice], options: ReadOptions
+    ) -> None:
+        self._folder = folder
+        self._files = files
+        self._file = files[0]
+        self._options = options
+        self._origin = files[0].bag.span[0]
+        # The node has put each stamp on its own clock, and `_clock` joins those of its runs.
+        profile = options.profile.model_copy(update={"stamps": "arrival"})
+        self._checks = Checks(profile, self._origin, decode_all=options.decode_all)
+        self._clock = RecordingClock(self._origin, nanoseconds(1 + profile.timeouts.sensing))
+        self._commands = CommandReader(folder, options, self._checks)
+        self._tracker = TrialTracker(notices)
+        self._setpoints = defaultdict[str, Samples](Samples)
+        self._chunks: dict[str, RecordedChunk] = {}
+        self._call_settings: Mapping[str, object] = {}
+        self._armed_episodes: set[int] = set()
+        self._previous: dict[str, Any] = {}
+        """The message before the one that is being read, of each topic in this run."""
+        self._places = Counter[str]()
+        """How many messages of each topic came before it."""
+        self._predictions = Cursor([(file.bag, recording.PREDICTED) for file in files])
+        self._latents = Cursor([(file.bag, recording.LATENTS) for file in files])
+
+    def read(self) -> Episode:
+        starts = {str(file.bag.path): self._read_file(file) for file in self._files}
+        self._tracker.end_run(self._now)
+        checks = self._checks
+        heard = checks.inputs.cameras
+        cameras = [(file.bag, file.cameras) for file in self._files]
+        bags = [self._folder, *(file.bag for file in self._files)]
+        return Episode(
+            name=str(self._folder.path),
+            options=self._options,
+            origin=self._origin,
+            longest_gap=self._options.profile.timeouts.sensing,
+            measured=checks.measured(),
+            commanded=self._commands.series(),
+            cameras={  # They were turned before they were recorded.
+                view: camera_of(
+                    Cursor(cameras, view), heard.get(topic, InputStats()), Orientation()
+                )
+                for view, topic in self._options.profile.camera_topics.items()
+            },
+            trials=self._tracker.trials,
+            # In version 1, each call repeats a frame of the one before.
+            findings=[finding for finding in checks.findings() if finding.code != "old_stamp"],
+            remarks=[*self._commands.remarks, *dict.fromkeys(w for b in bags for w in b.warnings)],
+            urdf=self._folder.first_text(recording.DESCRIPTION),
+            file_starts=starts,
+            setpoints={name: samples.series() for name, samples in self._setpoints.items()},
+            marks=sorted(self._tracker.marks),
+            chunks=self._chunks,
+            armed_episodes=self._armed_episodes,
+        )
+
+    @property
+    def _now(self) -> float:
+        return self._checks.seconds(self._clock.now)
+
+    def _read_file(self, file: File) -> float:
+        """Returns when it starts."""
+        self._file = file
+        if file.bag.has(recording.SETTINGS):
+            self._tracker.end_run(self._now)
+            self._clock.begin_run(file.bag.span[0])
+            self._previous = {}
+        start = self._checks.seconds(self._clock.time_of(file.bag.span[0]))
+        handlers: dict[str, Callable[[Any], None]] = {
+            file.cameras: self._on_camera,
+            recording.JOINTS: self._on_joints,
+            recording.SETPOINTS: self._on_setpoints,
+            recording.GRIPPER_GOALS: self._on_setpoints,
+            recording.OBSERVATION: self._on_observation,
+            recording.ACTION_CHUNK: self._on_chunk,
+            recording.CHUNK_INFO: self._on_info,
+            recording.CHUNK_RECEIPT: self._on_receipt,
+            recording.PREDICTED: self._on_prediction,
+            recording.LATENTS: self._on_latents,
+            recording.MOTION_STATUS: self._on_motion,
+            recording.POLICY_STATUS: self._on_policy,
+            recording.EVENTS: self._on_event,
+        }
+        commands = {absolute_name(topic, ""): topic for topic in self._commands.topics}
+        types = {name: self._commands.topics[topic] for name, topic in commands.items()}
+        types |= {topic: recording.TYPES[topic] for topic in handlers}
+        for topic, message, arrival in file.bag.messages(types):
+            if topic in handlers:
+                handlers[topic](message)
+            if topic in commands:
+                stamp = stamp_of(message.header.stamp) if hasattr(message, "header") else arrival
+                self._commands.add(commands[topic], message, self._clock.time_of(stamp))
+            self._previous[topic] = message
+            self._places[topic] += 1
+        if file.settings.version > 1:  # Version 1 does not say when a task ended.
+            self._tracker.extend(self._now)
+        return start
+
+    def _advance(self, message: Any) -> float:
+        return self._checks.seconds(self._clock.advance(stamp_of(message.header.stamp)))
+
+    def _time_of(self, message: Any) -> float:
+        return self._checks.seconds(self._clock.time_of(stamp_of(message.header.stamp)))
+
+    def _on_camera(self, message: Any) -> None:
+        if topic := self._options.profile.camera_topics.get(message.header.frame_id):
+            self._checks.add(topic, message, self._clock.time_of(stamp_of(message.header.stamp)))
+
+    def _on_joints(self, message: Any) -> None:
+        time = self._clock.advance(stamp_of(message.header.stamp))
+        self._checks.add(recording.JOINTS, message, time)
+
+    def _on_setpoints(self, message: Any) -> None:
+        time = self._advance(message)
+        for name, position in zip(message.name, message.position, strict=False):
+            self._setpoints[name].add(time, position)
+
+    def _on_observation(self, message: Any) -> None:
+        self._call_settings = self._file.observed(message).settings or {}
+
+    def _on_chunk(self, message: Any) -> None:
+        observed = self._time_of(message)
+        rows = np.array(message.absolute, float).reshape(-1, len(message.joint_names))
+        targets = dict(zip(message.joint_names, rows.T, strict=True))
+        chunk = RecordedChunk(
+            message.episode_id, observed, message.step_period, targets, message.restarted
+        )
+        self._chunks[chunk_name(message)] = chunk
+        self._tracker.follow(message, observed, ends_now=self._file.settings.version > 1)
+        self._tracker.add_chunk(chunk, self._call_settings)
+        self._tracker.extend(max(self._now, observed))
+
+    def _on_info(self, info: Any) -> None:
+        if chunk := self._chunks.get(chunk_name(info)):
+            chunk.plan = info.plan
+            chunk.image_age = info.image_age
+
+    def _on_receipt(self, receipt: Any) -> None:
+        if chunk := self._chunks.get(chunk_name(receipt)):
+            chunk.latency = receipt.latency
+
+    def _on_prediction(self, message: Any) -> None:
+        if chunk := self._chunks.get(message.header.frame_id):
+            place = self._places[recording.PREDICTED]
+            chunk.predicted.append(partial(self._predictions.image, place))
+
+    def _on_latents(self, message: Any) -> None:
+        """They follow their chunk at once."""
+        shape = [dimension.size for dimension in message.layout.dim]
+        read = partial(self._latents.message, self._places[recording.LATENTS])
+        if chunk := next(reversed(self._chunks.values()), None):
+            chunk.latents = lambda: read().data.reshape(shape)
+
+    def _on_motion(self, status: Any) -> None:
+        time = self._advance(status)
+        state = MotionState(status.state)
+        if state.armed:
+            self._armed_episodes.add(status.episode_id)
+        chunk = self._chunks.get(chunk_name(status))
+        if chunk and chunk.add_progress(state, status.row, time):
+            self._tracker.extend(time)
+        if not self._file.bag.has(recording.EVENTS):
+            before = self._previous.get(recording.MOTION_STATUS, status)
+            self._tracker.marks += legacy.motion_marks(before, status, time)
+
+    def _on_policy(self, status: Any) -> None:
+        time = self._advance(status)
+        self._tracker.follow(status, time, ends_now=True)
+        if not self._file.bag.has(recording.EVENTS):
+            before = self._previous.get(recording.POLICY_STATUS, status)
+            self._tracker.marks += legacy.policy_marks(before, status, time)
+
+    def _on_event(self, event: Any) -> None:
+        self._tracker.marks.append(Mark(self._time_of(event), event.kind, event.text, event.code))

@@ -1,0 +1,61 @@
+"""Finding a recording's trials, in what its two nodes published."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dreamzero_ros.data.chunks import RecordedChunk
+from dreamzero_ros.data.episode import Mark, Trial
+from dreamzero_ros.data.recording import AFTERMATH
+from dreamzero_ros.schema.time import SECOND
+from dreamzero_ros.schema.trial import TrialNotice
+
+
+class TrialTracker:
+    """Follows the instruction through runs of the policy node, and collects the marks."""
+
+    def __init__(self, notices: Sequence[TrialNotice]) -> None:
+        """`notices` are all that were recorded, in order."""
+        self.trials: list[Trial] = []
+        self.marks: list[Mark] = []
+        self._notices = {notice.episode_id: notice for notice in notices}
+        self._current: Trial | None = None
+        self._instruction_id: int | None = None
+        self._ended = 0
+        """How many of the trials are of earlier runs."""
+
+    def follow(self, message: Any, time: float, ends_now: bool) -> None:
+        """Begin and end trials by a status or a chunk, which both name their instruction.
+
+        Unless another instruction `ends_now` the trial, it keeps the end that `extend` gave it.
+        """
+        if message.instruction_id != self._instruction_id:
+            self._instruction_id = message.instruction_id
+            if self._current and ends_now:
+                self._current.end = time
+            self._current = Trial(message.instruction, time, time) if message.instruction else None
+            self.trials += filter(None, [self._current])
+        if self._current:
+            self._current.notice = self._notices.get(message.episode_id, self._current.notice)
+
+    def add_chunk(self, chunk: RecordedChunk, settings: Mapping[str, object]) -> None:
+        if trial := self._current:
+            if chunk.restarted and trial.chunks:
+                self.marks.append(Mark(chunk.observed, "restart", "the model began from one image"))
+            trial.chunks.append(chunk)
+            trial.settings = settings
+
+    def extend(self, time: float) -> None:
+        """Note that the current trial lasted at least until `time`."""
+        if self._current:
+            self._current.end = max(self._current.end, time)
+
+    def end_run(self, time: float) -> None:
+        """What came of a trial is over with its run, the next trial, or the arm's way home."""
+        self._current = None
+        self._instruction_id = None
+        homings = [m.time for m in self.marks if m.kind == "notice" and m.code == "going_home"]
+        for trial in self.trials[self._ended :]:
+            later = [other.start for other in self.trials if other.start > trial.start]
+            later += [homing for homing in homings if homing >= trial.end]
+            trial.aftermath = max(0, min(AFTERMATH / SECOND, min([time, *later]) - trial.end))
+        self._ended = len(self.trials)

@@ -1,0 +1,53 @@
+"""Values over time. A series is 2 × samples: times in seconds, which rise, and then values."""
+
+from array import array
+
+import numpy as np
+
+ROUNDING = 1e-6
+"""Seconds by which two times may differ and still be the same."""
+
+
+class Samples:
+    """Collects a series, at 16 bytes a sample."""
+
+    def __init__(self) -> None:
+        self.times = array("d")
+        self.values = array("d")
+
+    def add(self, time: float, value: float) -> None:
+        self.times.append(time)
+        self.values.append(value)
+
+    def drop_after(self, time: float) -> None:
+        while self.times and self.times[-1] > time:
+            del self.times[-1], self.values[-1]
+
+    def series(self) -> np.ndarray:
+        """Sort the samples by time. Of two at one time, the later counts."""
+        times, places = np.unique(self.times[::-1], return_index=True)
+        return np.array([times, np.array(self.values[::-1])[places]])
+
+
+def nearest(known: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each of `times`, the index of the nearest in `known`, which is sorted and not empty."""
+    before, after = _neighbours(known, times)
+    return np.where(times <= (known[before] + known[after]) / 2, before, after)
+
+
+def is_covered(known: np.ndarray, times: np.ndarray, longest_gap: float) -> np.ndarray:
+    """Whether each of `times` lies between two in `known` that have no gap between them."""
+    before, after = _neighbours(known, times)
+    inside = (known[0] <= times) & (times <= known[-1])
+    return inside & (known[after] - known[before] <= longest_gap)
+
+
+def interpolate(series: np.ndarray, times: np.ndarray, longest_gap: float) -> np.ndarray:
+    """A series' values at these times. They are NaN in its gaps and beyond its ends."""
+    known, values = series
+    return np.where(is_covered(known, times, longest_gap), np.interp(times, known, values), np.nan)
+
+
+def _neighbours(known: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    after = np.searchsorted(known, times).clip(1, len(known) - 1)
+    return (after - 1).clip(0), after

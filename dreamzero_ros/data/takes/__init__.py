@@ -1,1 +1,0 @@
-"""Episodes for training, from a bag or from a recording."""

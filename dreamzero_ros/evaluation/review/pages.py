@@ -1,0 +1,95 @@
+"""A review's pages. Each lists all trials, and holds as many as a browser takes with ease."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from dreamzero_ros.data.episode import Episode, Mark, Trial
+from dreamzero_ros.data.recording import File
+from dreamzero_ros.evaluation import plots
+from dreamzero_ros.evaluation.html import TEMPLATES, render
+from dreamzero_ros.evaluation.review.sections import TrialSections, marks_of
+from dreamzero_ros.schema.options import PolicyNodeOptions
+from dreamzero_ros.schema.parameters import changed, from_values
+from dreamzero_ros.utils.files import replacing
+
+PAGE_BYTES = 48 << 20
+
+
+class _Entry(NamedTuple):
+    """A trial's line in the list."""
+
+    title: str
+    trial: Trial
+    faults: list[str]
+    last_image: str
+    parts: dict[str, int]
+    """The page of each part, by its anchor."""
+
+
+class ReviewPages:
+    """Collects trials. The sections of each page wait in a file in the folder `scratch`."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.entries: list[_Entry] = []
+        self.notices: list[str] = []
+        self._runs: dict[str, dict[str, object]] = {}
+        self._pages = [scratch / "0"]
+        self._bytes = 0
+        """How much the last page holds."""
+
+    def add(self, episode: Episode, files: Sequence[File]) -> None:
+        for bag, settings in files:
+            options = from_values(PolicyNodeOptions, settings.parameters)
+            self._runs[bag.path.name] = changed(options, PolicyNodeOptions)
+        self.notices += episode.warnings
+        units = plots.units_of(episode.profile, episode.urdf)
+        marks = marks_of(episode)
+        shown: set[Mark] = set()
+        for trial in tqdm(episode.trials, unit=" trials", disable=None):
+            sections = TrialSections(episode, trial, marks, units)
+            number = len(self.entries) + 1
+            title = f"Trial {trial.notice.trial}" if trial.notice else f"Task {number}"
+            parts = {own: self._place(html) for own, html in sections.parts(f"t{number}", title)}
+            faults = [mark.text for mark in sections.marks if mark.kind == "fault"]
+            self.entries.append(_Entry(title, trial, faults, sections.last_image(), parts))
+            shown.update(sections.marks)
+        for mark in marks:
+            if mark.kind == "fault" and mark not in shown:
+                name, seconds = episode.locate(mark.time)
+                self.notices.append(f"{name}, at {seconds:.0f} s and in no trial: {mark.text}")
+
+    def write(self, out: Path) -> int:
+        """Write the first page to `out` and any others beside it, and return how many there are."""
+        paths = [out, *(out.with_stem(f"{out.stem}-{n + 1}") for n in range(1, len(self._pages)))]
+        script = (TEMPLATES / "review.js").read_text("utf-8")
+        for page, path in enumerate(paths):
+            html = render(
+                "review.html",
+                page=page,
+                pages=[each.name for each in paths],
+                entries=self.entries,
+                notices=dict.fromkeys(self.notices),
+                runs=self._runs,
+                sections=self._pages[page].read_text("utf-8"),
+                script=script,
+                script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+                left=plots.LEFT,
+                right=plots.RIGHT,
+            )
+            with replacing(path) as draft:
+                draft.write_text(html, "utf-8", "replace")
+        return len(paths)
+
+    def _place(self, html: str) -> int:
+        content = html.encode(errors="replace")
+        if self._bytes and self._bytes + len(content) > PAGE_BYTES:
+            self._pages.append(self._pages[0].with_name(str(len(self._pages))))
+            self._bytes = 0
+        with self._pages[-1].open("ab") as file:
+            self._bytes += file.write(content)
+        return len(self._pages) - 1

@@ -1,0 +1,206 @@
+"""Each replayed chunk beside what the robot did, and the figures that come of that."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dreamzero_ros.data.episode import Episode
+from dreamzero_ros.data.series import interpolate
+from dreamzero_ros.data.source import Source
+from dreamzero_ros.evaluation.batch import Batch, Call, Replay
+from dreamzero_ros.evaluation.limiter import Limiter, Verdict
+from dreamzero_ros.robot.actions import Quantity, names_a_gripper, names_a_step
+from dreamzero_ros.robot.binding import Binding
+from dreamzero_ros.schema.reports import JointChunk
+
+MAX_ILLUSTRATED_EPISODES = 8
+"""Plots and videos are for every bag, but only for so many episodes of data sets."""
+
+_LEAST_COMPARED = 0.25
+"""With a smaller share of a chunk's rows known, the arm had no time to move."""
+_LEAST_MOVE = 1 / 25
+"""In units of `max_jump`, the distance within which two positions count as the same."""
+
+
+class Outcome(NamedTuple):
+    """One chunk beside what the robot did. Arrays are rows × the score's joints."""
+
+    chunk: JointChunk
+    time: float
+    times: np.ndarray
+    predicted: np.ndarray
+    anchor: np.ndarray
+    """What a robot that holds still would be told in every row."""
+    real: np.ndarray
+    """NaN where nothing was recorded."""
+    jump: np.ndarray | None
+    """From where the chunk before would have been by now to this one's first row."""
+    skew: float
+    verdict: Verdict
+
+
+class Score:
+    """The outcome of each chunk of one source."""
+
+    def __init__(
+        self, replay: Replay, episode: Episode, binding: Binding, limiter: Limiter
+    ) -> None:
+        self.replay = replay
+        self.episode = replace(episode, cameras={})  # Those keep their files open.
+        self.series = {**episode.measured, **episode.commanded}
+        """What each column is compared with: its commands, if there are any."""
+        known = {*binding.profile.joint_names, *self.series}
+        self.joints = [name for name in binding.columns if name in known]
+        """The columns that are compared: joints, and any others that the source has values for."""
+        self._binding = binding
+        self._limiter = limiter
+        self._weights = _weights(binding, self.joints)
+        self.outcomes = list[Outcome]()
+        for call in replay.calls:
+            self.outcomes.append(self._judge(call))
+
+    def squares(self, outcomes: Sequence[Outcome] | None = None) -> np.ndarray:
+        """The arms' summed squared errors: the model's, and those of holding still."""
+        errors = [(o.predicted - o.real, o.anchor - o.real) for o in outcomes or self.outcomes]
+        return np.nansum((np.array(errors) * self._weights) ** 2, axis=(0, 2, 3))
+
+    def ratio_doubt(self, outcome: Outcome) -> str:
+        """Why one chunk's error ratio says nothing about the model, or ""."""
+        counting = self._weights > 0
+        moves = ((outcome.anchor - outcome.real) * self._weights)[:, counting]
+        compared = np.isfinite(moves).any(axis=1)
+        if compared.mean() < _LEAST_COMPARED:
+            return f"only {compared.sum() * outcome.chunk.step_period:.1f} s to compare"
+        is_arm = any(
+            name in arm.joints for arm in self.episode.profile.arms for name in self.joints
+        )
+        return "the arm stood still" if is_arm and np.nanmax(abs(moves)) < _LEAST_MOVE else ""
+
+    def distance(self, other: "Score") -> float | None:
+        """The RMS difference of the arms' targets in two scores, if they can be compared."""
+        ours, theirs = (np.array([o.predicted for o in own.outcomes]) for own in (self, other))
+        same = ours.shape == theirs.shape and self.joints == other.joints
+        return _rms((ours - theirs)[..., self._weights > 0]) if same else None
+
+    def summary(self) -> dict[str, Any]:
+        """This source's part of the report's JSON."""
+        outcomes = self.outcomes
+        model = np.array([o.predicted - o.real for o in outcomes])
+        still = np.array([o.anchor - o.real for o in outcomes])
+        jumps = np.array([o.jump for o in outcomes if o.jump is not None])
+        outside = Counter(name for o in outcomes for name in o.chunk.outside_training)
+        joints = {
+            name: {
+                "compared_with": "commands" if name in self.episode.commanded else "measurements",
+                "error": _rms(model[..., index]),
+                "error_holding_still": _rms(still[..., index]),
+                "largest_jump": float(abs(jumps[:, index]).max()) if len(jumps) else None,
+                "chunks_outside_training": outside[name],
+            }
+            for index, name in enumerate(self.joints)
+        }
+        inputs = self.episode.inputs
+        return {
+            "source": self.episode.name,
+            "error_ratio": error_ratio(self.squares()),
+            "refused_chunks": sum(bool(o.verdict.refused) for o in outcomes),
+            "limited_chunks": sum(bool(o.verdict.limits) for o in outcomes),
+            "joints": joints,
+            "chunks": [self._chunk_summary(outcome) for outcome in outcomes],
+            "inputs": {
+                name: {"rate": s.rate, "longest_gap": s.longest_gap(inputs.end), "delay": s.delay}
+                for name, s in (inputs.cameras | inputs.joints).items()
+            },
+            "notices": [text for text in (self._limiter.caveat, *self.replay.notices) if text],
+        }
+
+    def _chunk_summary(self, outcome: Outcome) -> dict[str, Any]:
+        jump = None if outcome.jump is None else abs(outcome.jump[self._weights > 0]).max(initial=0)
+        return {
+            "time": outcome.time,
+            "instruction": outcome.chunk.instruction,
+            "restarted": outcome.chunk.restarted,
+            "error_ratio": error_ratio(self.squares([outcome])),
+            "jump": jump,
+            "skew": outcome.skew,
+            "outside_training": outcome.chunk.outside_training,
+            **vars(outcome.verdict),
+        }
+
+    def _judge(self, call: Call) -> Outcome:
+        chunk = call.chunk
+        columns = [self._binding.columns.index(name) for name in self.joints]
+        time = self.episode.time_of(chunk)
+        times = self.episode.row_times(chunk)
+        predicted = chunk.absolute[:, columns]
+        jump = None
+        if self.outcomes and self.outcomes[-1].chunk.episode_id == chunk.episode_id:
+            last = self.outcomes[-1]
+            jump = predicted[0] - last.predicted[np.flatnonzero(last.times <= time).max(initial=0)]
+        real = np.full_like(predicted, np.nan)
+        for index, name in enumerate(self.joints):
+            if name in self.series:
+                real[:, index] = interpolate(self.series[name], times, self.episode.longest_gap)
+        # A pose or a position that is no part of the state holds still by keeping its first value.
+        held = _held_columns(self._binding)
+        anchor = np.where([name in held for name in self.joints], real[0], chunk.anchor[columns])
+        verdict = self._limiter.judge(chunk)
+        return Outcome(chunk, time, times, predicted, anchor, real, jump, call.skew, verdict)
+
+
+class Variant:
+    """One way to run the model, and the sources that it has finished."""
+
+    def __init__(self, name: str, batch: Batch) -> None:
+        self.name = name
+        self.batch = batch
+        self.scores: dict[Source, Score] = {}
+        self._limiter_for = cache(partial(Limiter, batch.binding.profile))
+
+    def problems(self) -> Iterator[str]:
+        """Say why any source cannot be evaluated, as far as that shows without the model."""
+        return self.batch.problems(lambda episode: self._limiter_for(episode.urdf))
+
+    def evaluate(self) -> None:
+        sources = [replay.source for replay in self.batch.replays]
+        plain = [source for source in sources if source.profile_for][MAX_ILLUSTRATED_EPISODES:]
+        for replay, episode in self.batch.run(illustrated=set(sources) - set(plain)):
+            limiter = self._limiter_for(episode.urdf)
+            self.scores[replay.source] = Score(replay, episode, self.batch.binding, limiter)
+
+
+def _weights(binding: Binding, columns: Sequence[str]) -> np.ndarray:
+    """How much each column counts. Where no action is an arm's joint, all count alike."""
+    arms = {name: joint for arm in binding.profile.arms for name, joint in arm.joints.items()}
+    if arms.keys().isdisjoint(columns):
+        grippers = {gripper.joint for gripper in binding.profile.grippers}
+        return np.array(
+            [name not in grippers and not names_a_gripper(name) for name in columns], float
+        )
+    # In units of each joint's max_jump, so that metres and radians can be added up.
+    return np.array([1 / arms[name].max_jump if name in arms else 0 for name in columns])
+
+
+def _held_columns(binding: Binding) -> set[str]:
+    """The columns that belong to no joint, and are not zero while the robot holds still."""
+    return {
+        f"{key}[{index}]"
+        for key, quantity in binding.other_actions.items()
+        if quantity is not Quantity.VELOCITY and not names_a_step(key)
+        for index in range(binding.embodiment.action_keys[key])
+    }
+
+
+def error_ratio(squares: np.ndarray) -> float | None:
+    """The model's error over that of holding still, or None if the arm did not move."""
+    return float(np.sqrt(squares[0] / squares[1])) if squares[1] > 1e-12 else None
+
+
+def _rms(values: np.ndarray) -> float | None:
+    """The RMS of the values that are known, or None if there are none."""
+    known = values[np.isfinite(values)]
+    return float(np.sqrt(np.mean(known**2))) if known.size else None
