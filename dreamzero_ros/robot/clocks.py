@@ -82,14 +82,6 @@ class Clocks:
             clock.follow_drift(stamp, ahead)
         return stamp + clock.offset
 
-    def localize_across_jumps(self, source: Hashable, topic: str, stamp: int, now: int) -> int:
-        """Do as `localize`, but start over after a jump. It is for reading a bag to its end."""
-        try:
-            return self.localize(source, topic, stamp, now)
-        except TimeJump:
-            self.reset()
-            return self.localize(source, topic, stamp, now)
-
     def _has_left(self, clock: _Clock, ahead: int) -> bool:
         """Whether a stamp that is so far `ahead` of its arrival has left its source's clock."""
         if clock is self._own:

@@ -5,11 +5,6 @@ from enum import IntEnum
 
 import numpy as np
 
-RECORDING_ENDED = "the recording has ended"
-"""How the policy node's diagnostics begin to say why it records no more."""
-GOING_HOME = "going home"
-"""The motion node's reason for moving while it does that."""
-
 
 @dataclass(frozen=True)
 class JointChunk:

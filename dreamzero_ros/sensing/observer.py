@@ -239,10 +239,6 @@ class Observer:
                 positions = self.inputs.joints.at(frame.stamp)
                 self._health.add(topic, frame.message, positions, now, wait)
 
-    @property
-    def camera_problems(self) -> list[str]:
-        return [f"{topic}: {problem}" for topic, problem in self._health.problems.items()]
-
     def problems(self, now: int, others: Sequence[Reason] = ()) -> list[Reason]:
         """Why no chunk can be computed. The first of `others` is named in place of stale inputs."""
         if self._motion:  # New settings delay arming, but are no fault of a robot that holds still.

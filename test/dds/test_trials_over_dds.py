@@ -157,6 +157,9 @@ def test_a_plan_runs_with_homing_between_its_trials_and_is_recorded(world, tmp_p
             ("quick", 1),
             ("usual", None),
         ]
+        homings = [mark.time for mark in episode.marks if mark.code == "going_home"]
+        assert any(trials[0].end < time < trials[1].start for time in homings)
+        assert {"armed", "at_home"} <= {mark.code for mark in episode.marks}
         for trial in trials:
             start, end = (
                 [np.interp(time, *series) for series in episode.measured.values()]
