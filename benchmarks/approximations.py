@@ -15,7 +15,7 @@ from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.cache import KeysValues
 from dreamzero_ros.sim.scene import COLOURS, Scene
 from support.closed_loop import run_episode
-from support.reference import load_policy, with_batching
+from support.reference import load_pipeline, with_batching
 
 REALTIME = Sampling.for_quality("realtime")
 FASTEST = Sampling.for_quality("fastest")
@@ -64,11 +64,11 @@ def _fp8(x: Tensor, largest: Tensor | float) -> Tensor:
 
 
 def open_engine(sampling: Sampling, memory: str, rounded_attention: bool) -> LocalEngine:
-    policy = load_policy(demo.CHECKPOINT, memory=memory)
-    policy = with_batching(policy, False)  # As on a GPU, where each branch has its own scales.
+    pipeline = load_pipeline(demo.CHECKPOINT, memory=memory)
+    pipeline = with_batching(pipeline, False)  # As on a GPU, where each branch has its own scales.
     if rounded_attention:
-        policy.networks.transformer.use_attention(attention8)
-    return LocalEngine(policy, sampling)
+        pipeline.networks.transformer.use_attention(attention8)
+    return LocalEngine(pipeline, sampling)
 
 
 def lossless_calls() -> list[tuple[Observation, bool, Chunk]]:

@@ -9,9 +9,10 @@ from unittest.mock import patch
 import numpy as np
 
 from dreamzero_ros import Sampling
-from dreamzero_ros.bench.sizes import random_policy, skeleton
+from dreamzero_ros.bench.sizes import random_pipeline, skeleton
 from dreamzero_ros.model.loading import choose_device, choose_dtype
-from dreamzero_ros.policy import Policy, Session
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.runtime.runners import LocalRunner, PassInput, Velocities
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
@@ -29,15 +30,15 @@ def stop_sharing_the_stem() -> None:
     patch.object(LocalRunner, "start", alone).start()
 
 
-def latencies(policy: Policy, sessions: list[Session], together: bool) -> list[float]:
+def latencies(pipeline: Pipeline, sessions: list[InferenceSession], together: bool) -> list[float]:
     """Of one chunk for each session."""
-    scheduler, times = Scheduler(policy), list[float]()
+    scheduler, times = Scheduler(pipeline), list[float]()
     groups = [list(enumerate(sessions))] if together else [[pair] for pair in enumerate(sessions)]
     started = time.perf_counter()
     for group in groups:
         futures = []
         for index, session in group:
-            observation = blank_observation(policy.embodiment, "go " * (1 + index))
+            observation = blank_observation(pipeline.embodiment, "go " * (1 + index))
             futures.append(scheduler.submit(session.job(observation), 0))
             futures[-1].add_done_callback(lambda _: times.append(time.perf_counter() - started))
         while not all(future.done() and future.result() for future in futures):
@@ -54,22 +55,22 @@ def main() -> None:
     if arguments.size == "5b-slice":
         stop_sharing_the_stem()
     device = choose_device(arguments.device)
-    policy = random_policy(
+    pipeline = random_pipeline(
         arguments.size, device, choose_dtype(None, device), Runtime(compile="none")
     )
     # Whether a chunk's two branches share a pass, and whether robots do.
     ways = {"one at a time": (False, False), "guidance only": (True, False), "all": (True, True)}
-    tokens = skeleton(arguments.size, policy.dtype).frame_tokens
+    tokens = skeleton(arguments.size, pipeline.dtype).frame_tokens
     print(f"{tokens} tokens a frame. Chunks a second; mean and worst latency in s")
     for robots in (1, 2, 4, 8):
         rounds: dict[str, list[list[float]]] = {way: [] for way in ways}
-        sessions = [policy.session(Sampling("mask4")) for _ in range(robots)]
-        latencies(policy, sessions, True)
+        sessions = [InferenceSession(pipeline, Sampling("mask4")) for _ in range(robots)]
+        latencies(pipeline, sessions, True)
         for _ in range(arguments.rounds):  # In turns, so that a noisy machine affects all alike.
             for way, (batched, together) in ways.items():
                 for session in sessions:
                     session.new_episode()
-                rounds[way].append(latencies(with_batching(policy, batched), sessions, together))
+                rounds[way].append(latencies(with_batching(pipeline, batched), sessions, together))
         times = {way: np.median(rounds[way], axis=0) for way in ways}
         cells = (
             f"{w}: {robots / t[-1]:.3f}; {t.mean():.1f}, {t[-1]:.1f}" for w, t in times.items()

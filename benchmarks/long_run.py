@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from dreamzero_ros import Sampling
-from dreamzero_ros.bench.sizes import random_policy
+from dreamzero_ros.bench.sizes import random_pipeline
 from dreamzero_ros.cli.bench import SIZES
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.loading import choose_device, choose_dtype
@@ -24,7 +24,7 @@ def main() -> None:
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
     engine = LocalEngine(
-        random_policy(arguments.size, device, choose_dtype(None, device), Runtime()), Sampling()
+        random_pipeline(arguments.size, device, choose_dtype(None, device), Runtime()), Sampling()
     )
     engine.warm_up()
     rows = []

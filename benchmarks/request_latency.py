@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from dreamzero_ros import Sampling
-from dreamzero_ros.bench.sizes import random_policy
+from dreamzero_ros.bench.sizes import random_pipeline
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.schema import Observation
 from dreamzero_ros.schema.options import MODES
@@ -29,12 +29,12 @@ class Side:
     """A decoder and a model with DROID's sizes of images, which notes its first operation."""
 
     def __init__(self) -> None:
-        policy = random_policy("small", torch.device("cpu"), torch.float32, Runtime())
-        del policy.networks.transformer.blocks[1:]
-        self.engine = LocalEngine(policy, Sampling(1, guidance=1))
+        pipeline = random_pipeline("small", torch.device("cpu"), torch.float32, Runtime())
+        del pipeline.networks.transformer.blocks[1:]
+        self.engine = LocalEngine(pipeline, Sampling(1, guidance=1))
         self.decoder = FrameDecoder(self.engine.embodiment)
         self._operations: list[float] = []
-        for first in (policy.networks.vae.autoencoder.encoder, policy.networks.image_encoder):
+        for first in (pipeline.networks.vae.autoencoder.encoder, pipeline.networks.image_encoder):
             first.register_forward_pre_hook(lambda *_: self._operations.append(time.perf_counter()))
 
     def videos(self, frames: Frames) -> dict[str, np.ndarray]:

@@ -18,11 +18,17 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def policy():
-    from dreamzero_ros import Policy
-    from support.reference import RANDOM_CHECKPOINT
+def pipeline():
+    from support.reference import load_pipeline
 
-    return Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu")
+    return load_pipeline()
+
+
+@pytest.fixture(scope="session")
+def policy(pipeline):
+    from dreamzero_ros import Policy
+
+    return Policy(pipeline)
 
 
 @pytest.fixture(autouse=True)

@@ -29,8 +29,8 @@ from dreamzero_ros.model.device import current
 from dreamzero_ros.model.loading import choose_device
 from dreamzero_ros.model.transformer import BatchPart
 from dreamzero_ros.model.vae import VideoEncoder
-from dreamzero_ros.policy import Policy
 from dreamzero_ros.policy.loading import Checkpoint
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.runtime.gpu_info import read_card
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.schema.observation import blank_observation
@@ -41,7 +41,7 @@ INSTRUCTIONS = ("wave", "go " * 30, "go " * 120)
 """One for each length to which text is padded."""
 
 
-def load(checkpoint: Checkpoint, options: ModelOptions, device: torch.device) -> Policy:
+def load(checkpoint: Checkpoint, options: ModelOptions, device: torch.device) -> Pipeline:
     plan = checkpoint.plan(options.runtime, [device])
     if plan.memory.offload:  # Host memory is real. The card never holds more than one such layer.
         del checkpoint.networks.text_encoder.encoder.block[2:]
@@ -75,7 +75,7 @@ def counted_chunk(engine: LocalEngine, instruction: str) -> dict[str, Any]:
     }
 
 
-def decode_beside_a_chunk(engine: LocalEngine, policy: Policy, instruction: str) -> str:
+def decode_beside_a_chunk(engine: LocalEngine, pipeline: Pipeline, instruction: str) -> str:
     """The decoder waits in its largest layer, with all that it holds, until a chunk is done."""
     decode, outcome = engine.video_decoder(), []
     paused, resume, calls = threading.Event(), threading.Event(), iter(range(99))
@@ -93,7 +93,7 @@ def decode_beside_a_chunk(engine: LocalEngine, policy: Policy, instruction: str)
         finally:
             paused.set()
 
-    layer = policy.networks.vae.autoencoder.decoder.up_blocks[-1].resnets[-1].conv2
+    layer = pipeline.networks.vae.autoencoder.decoder.up_blocks[-1].resnets[-1].conv2
     with layer.register_forward_pre_hook(pause):
         (thread := threading.Thread(target=work, daemon=True)).start()
         paused.wait()
@@ -106,9 +106,9 @@ def decode_beside_a_chunk(engine: LocalEngine, policy: Policy, instruction: str)
 @torch.no_grad()
 def compiled_traffic(checkpoint: Checkpoint, engine: LocalEngine) -> dict[str, Any]:
     """Bytes and launches of a block at each position, and of the VAE's first and later groups."""
-    policy = engine.policy
-    transformer, branch = policy.networks.transformer, engine.session._episode.caches.branches[0]
-    config, options = transformer.config, {"device": policy.networks.device}
+    pipeline = engine.pipeline
+    transformer, branch = pipeline.networks.transformer, engine.session.caches.branches[0]
+    config, options = transformer.config, {"device": pipeline.networks.device}
     tokens = (
         config.backbone.num_frame_per_block * checkpoint.frame_tokens + config.action_horizon + 1
     )
@@ -125,10 +125,10 @@ def compiled_traffic(checkpoint: Checkpoint, engine: LocalEngine) -> dict[str, A
         with kernel_traffic() as traffic:
             transformer.layers[1](x, context, [LayerContext(*layer)])
         figures["block"][position] = [traffic.bytes, (nullgpu.counters() - before).launches]
-    encoder = VideoEncoder(policy.networks.vae)
+    encoder = VideoEncoder(pipeline.networks.vae)
     for count in (1, 4):
-        canvases = [np.zeros((*policy.stitcher.canvas_size, 3), np.uint8)] * count
-        video = policy.stitcher.network_input(canvases, policy.device, policy.dtype)
+        canvases = [np.zeros((*pipeline.stitcher.canvas_size, 3), np.uint8)] * count
+        video = pipeline.stitcher.network_input(canvases, pipeline.device, pipeline.dtype)
         with kernel_traffic() as traffic:
             encoder.push(video)
         figures["vae"].append(traffic.bytes)
@@ -136,8 +136,8 @@ def compiled_traffic(checkpoint: Checkpoint, engine: LocalEngine) -> dict[str, A
 
 
 def recorded_graphs(engine: LocalEngine) -> int:
-    caches = engine.session._episode.caches
-    runners = (branch.runner for branch in (*caches.branches, caches._twin) if branch)
+    caches = engine.session.caches
+    runners = (branch.runner for branch in (*caches.branches, caches._shared) if branch)
     return sum(len(getattr(runner, "_recordings", ())) for runner in runners)
 
 
@@ -147,8 +147,8 @@ def run(size: str, options: ModelOptions) -> dict[str, Any]:
     checkpoint = skeleton(size, torch.bfloat16)
     free = read_card(device).free
     with nullgpu.generated_code() as sources:
-        policy = load(checkpoint, options, device)
-        engine = LocalEngine(policy, sampling)
+        pipeline = load(checkpoint, options, device)
+        engine = LocalEngine(pipeline, sampling)
         engine.warm_up()
     compilations, plans = counters["stats"]["unique_graphs"], nullgpu.plans()
     recordings = recorded_graphs(engine)
@@ -161,11 +161,11 @@ def run(size: str, options: ModelOptions) -> dict[str, Any]:
     )
     late_compilations = counters["stats"]["unique_graphs"] - compilations
     peak = nullgpu.peak_memory(device.index or 0)
-    video = decode_beside_a_chunk(engine, policy, "wave again")
+    video = decode_beside_a_chunk(engine, pipeline, "wave again")
     with current(device):
-        traffic = compiled_traffic(checkpoint, engine) if policy.plan.compile != "none" else {}
+        traffic = compiled_traffic(checkpoint, engine) if pipeline.plan.compile != "none" else {}
     return {
-        "plan": asdict(policy.plan),
+        "plan": asdict(pipeline.plan),
         "free_bytes": free,
         "peak_bytes": peak,
         "peak_bytes_with_video": nullgpu.peak_memory(device.index or 0),

@@ -18,7 +18,7 @@ from dreamzero_ros.bench.stages import Costs, StageMeter, mean, window_costs
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.block import HalfBlock
 from dreamzero_ros.model.memory import Footprint
-from dreamzero_ros.policy import Policy
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import DreamZeroError, Sampling
 from dreamzero_ros.schema.observation import blank_observation
 
@@ -35,7 +35,7 @@ class Count:
     """Weights, caches and activations, without the kernels' own scratch space."""
 
 
-class _Ledger(TorchDispatchMode):
+class _CostCounter(TorchDispatchMode):
     """Counts products and convolutions by torch's own formulas, and the bytes that are alive."""
 
     def __init__(self) -> None:
@@ -73,19 +73,19 @@ class _Ledger(TorchDispatchMode):
 class _FusedAttention(TorchFunctionMode):
     """Counts attention as a GPU runs it. On the meta device torch would build the score matrix."""
 
-    def __init__(self, ledger: _Ledger) -> None:
+    def __init__(self, counter: _CostCounter) -> None:
         super().__init__()
-        self._ledger = ledger
+        self._counter = counter
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not F.scaled_dot_product_attention:
             return func(*args, **kwargs or {})
         queries, keys = args[:2]
-        self._ledger.charge(4 * queries.numel() * keys.shape[-2])
+        self._counter.charge(4 * queries.numel() * keys.shape[-2])
         return torch.empty_like(queries)
 
 
-def _count_like_calls_once(policy: Policy, ledger: _Ledger) -> None:
+def _count_like_calls_once(pipeline: Pipeline, counter: _CostCounter) -> None:
     """All blocks are alike, so one with known shapes is charged without being run again."""
     known: dict[object, int] = {}
 
@@ -95,30 +95,30 @@ def _count_like_calls_once(policy: Policy, ledger: _Ledger) -> None:
                 return forward(x, context, layers)
             key = (x.shape, *((layer.start, layer.text.keys.shape) for layer in layers))
             if key in known:
-                ledger.charge(known[key])
+                counter.charge(known[key])
                 return torch.empty_like(x)
-            before = ledger.flop
+            before = counter.flop
             result = forward(x, context, layers)
-            known[key] = ledger.flop - before
+            known[key] = counter.flop - before
             return result
 
         return counted
 
-    for block in policy.networks.transformer.layers:
+    for block in pipeline.networks.transformer.layers:
         block.forward = counting_once(block.forward)  # type: ignore[method-assign]
 
 
-def count(policy: Policy, sampling: Sampling) -> Count:
-    """Count the work of a policy on the meta device. It is of no other use afterwards."""
+def count(pipeline: Pipeline, sampling: Sampling) -> Count:
+    """Count the work of a pipeline on the meta device. It is of no other use afterwards."""
     if sampling.steps == "dynamic":
         raise DreamZeroError("dynamic skipping depends on values, so it cannot be counted")
-    ledger = _Ledger()
-    image = policy.stitcher.network_size
-    weights = Footprint(policy.networks, policy.plan.memory, image).weights
-    _count_like_calls_once(policy, ledger)
-    with _FusedAttention(ledger), ledger:
-        meter = StageMeter(lambda: ledger.flop)
-        engine = LocalEngine(replace(policy, stage=meter.stage), sampling)
+    counter = _CostCounter()
+    image = pipeline.stitcher.network_size
+    weights = Footprint(pipeline.networks, pipeline.plan.memory, image).weights
+    _count_like_calls_once(pipeline, counter)
+    with _FusedAttention(counter), counter:
+        meter = StageMeter(lambda: counter.flop)
+        engine = LocalEngine(replace(pipeline, stage=meter.stage), sampling)
         engine.infer(blank_observation(engine.embodiment), restart=True)
         window, novel = window_costs(engine, meter)
-    return Count(mean(window), sum(novel.values()), weights, weights + ledger.peak)
+    return Count(mean(window), sum(novel.values()), weights, weights + counter.peak)

@@ -15,7 +15,7 @@ from dreamzero_ros.bench.counting import count
 from dreamzero_ros.bench.stages import TRANSFORMER_STAGES, mean
 from dreamzero_ros.model.device import current
 from dreamzero_ros.model.memory import GIB
-from dreamzero_ros.policy import Policy
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.runtime import Runtime
@@ -35,7 +35,7 @@ class Level(NamedTuple):
     head_start: bool
 
 
-Make = Callable[[torch.device, Runtime], Policy]
+Make = Callable[[torch.device, Runtime], Pipeline]
 """Loads the model that is measured."""
 
 
@@ -47,12 +47,12 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
     plans: dict[str, RunPlan] = {}
     times: dict[str, timing.Timing] = {}
     for runtime, names in groupby(levels, key=lambda name: levels[name].runtime):
-        policy = make(device, runtime)
+        pipeline = make(device, runtime)
         for name in names:
-            plans[name] = policy.plan
+            plans[name] = pipeline.plan
             if device != _META:
-                times[name] = timing.time_chunks(policy, levels[name].sampling)
-        del policy
+                times[name] = timing.time_chunks(pipeline, levels[name].sampling)
+        del pipeline
         gc.collect()  # The next model needs its memory.
     skeleton = make(_META, Runtime())
     machine = _machine(skeleton, device) if times else {}
@@ -77,7 +77,7 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
     return setup | machine | next(iter(results.values())) | {"levels": results}
 
 
-def _machine(skeleton: Policy, device: torch.device) -> dict[str, Any]:
+def _machine(skeleton: Pipeline, device: torch.device) -> dict[str, Any]:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     with current(device):
         return {
@@ -89,7 +89,7 @@ def _machine(skeleton: Policy, device: torch.device) -> dict[str, Any]:
         }
 
 
-def _counted(twin: Policy, sampling: Sampling) -> dict[str, Any]:
+def _counted(twin: Pipeline, sampling: Sampling) -> dict[str, Any]:
     counted = count(twin, replace(sampling, noise_source="portable"))
     return {
         "tflop_per_chunk": sum(counted.flop.values()) / 1e12,

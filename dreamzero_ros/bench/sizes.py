@@ -16,8 +16,8 @@ from dreamzero_ros.model.networks import Networks, Sizes
 from dreamzero_ros.model.shards import Stored
 from dreamzero_ros.model.text_encoder import TextSizes
 from dreamzero_ros.model.vae import WAN22_VAE, VaeSizes
-from dreamzero_ros.policy import Policy
 from dreamzero_ros.policy.loading import Checkpoint
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.transforms import Normalizer, Transforms
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema import Embodiment
@@ -64,18 +64,20 @@ def skeleton(size: str, dtype: torch.dtype) -> Checkpoint:
     return Checkpoint(Networks.skeleton(config, sizes, dtype), transforms, tokenizer)
 
 
-def random_policy(size: str, device: torch.device, dtype: torch.dtype, runtime: Runtime) -> Policy:
-    """A policy of this size with random weights, planned for `device`."""
+def random_pipeline(
+    size: str, device: torch.device, dtype: torch.dtype, runtime: Runtime
+) -> Pipeline:
+    """A pipeline of this size with random weights, planned for `device`."""
     checkpoint = skeleton(size, dtype)
     return load_random(checkpoint, device, checkpoint.plan(runtime, [device]))
 
 
-def load_random(checkpoint: Checkpoint, device: torch.device, plan: RunPlan) -> Policy:
+def load_random(checkpoint: Checkpoint, device: torch.device, plan: RunPlan) -> Pipeline:
     """Load a `skeleton` with weights that are drawn on the device."""
     draw = partial(_weight, device=device, dtype=checkpoint.networks.dtype)
     shapes = stored_shapes(checkpoint.networks).items()
     tensors = {key: Stored(shape, Path("random"), partial(draw, shape)) for key, shape in shapes}
-    return Policy.from_checkpoint(replace(checkpoint, tensors=tensors), [device], plan)
+    return Pipeline.from_checkpoint(replace(checkpoint, tensors=tensors), [device], plan)
 
 
 def _weight(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:

@@ -18,7 +18,7 @@ Costs = dict[str, float]
 
 
 class StageMeter:
-    """Measures the stages of the chunks of a policy that was given `stage` as its own."""
+    """Measures the stages of the chunks of a pipeline that was given `stage` as its own."""
 
     def __init__(self, read: Callable[[], float]) -> None:
         """`read` gives a running total: a clock's seconds, or the operations so far."""
@@ -60,7 +60,7 @@ def window_costs(
     expected = {view: np.asarray(video) for view, video in known.images.items()}
     for video in expected.values():
         video[-1] += 1
-    window_chunks = engine.policy.networks.config.backbone.window_chunks
+    window_chunks = engine.pipeline.networks.config.backbone.window_chunks
     results = []
     for index, observation in enumerate([known] * window_chunks + [novel]):
         results.append(meter.measure(engine, observation, restart=index == 0))

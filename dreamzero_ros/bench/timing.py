@@ -16,7 +16,7 @@ from dreamzero_ros.bench.stages import Costs, StageMeter, window_costs
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.heads import PATCH
 from dreamzero_ros.model.transformer import TEXT_ROWS
-from dreamzero_ros.policy import Policy
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import Sampling
 
 REFERENCE_PASSES = 18
@@ -51,12 +51,12 @@ def _fastest(work: Callable[[], object], device: torch.device, seconds: float) -
     return min(times)
 
 
-def time_chunks(policy: Policy, sampling: Sampling) -> Timing:
-    """Warm a policy up, and time its chunks as the node would run them."""
-    device = policy.device
+def time_chunks(pipeline: Pipeline, sampling: Sampling) -> Timing:
+    """Warm a pipeline up, and time its chunks as the node would run them."""
+    device = pipeline.device
     meter = StageMeter(lambda: _clock(device))
-    engine = LocalEngine(replace(policy, stage=meter.stage), sampling)
-    policy.texts.clear()
+    engine = LocalEngine(replace(pipeline, stage=meter.stage), sampling)
+    pipeline.texts.clear()
     engine.warm_up()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
@@ -67,11 +67,11 @@ def time_chunks(policy: Policy, sampling: Sampling) -> Timing:
         window,
         novel,
         torch.cuda.max_memory_reserved(device) if device.type == "cuda" else host,
-        policy.batcher.enabled,
+        pipeline.batcher.enabled,
     )
 
 
-def matrix_rate(skeleton: Policy, device: torch.device) -> float:
+def matrix_rate(skeleton: Pipeline, device: torch.device) -> float:
     """Operations a second in the model's largest product."""
     backbone = skeleton.networks.config.backbone
     dtype = skeleton.dtype
@@ -82,7 +82,7 @@ def matrix_rate(skeleton: Policy, device: torch.device) -> float:
 
 
 @torch.no_grad()
-def baseline_seconds(skeleton: Policy, device: torch.device) -> float:
+def baseline_seconds(skeleton: Pipeline, device: torch.device) -> float:
     """The seconds of `REFERENCE_PASSES` through diffusers' Wan transformer at the same sizes."""
     networks = skeleton.networks
     backbone = skeleton.networks.config.backbone

@@ -54,10 +54,10 @@ def run(arguments: argparse.Namespace) -> int:
     import torch
 
     from dreamzero_ros.bench.report import Level, measure
-    from dreamzero_ros.bench.sizes import random_policy
+    from dreamzero_ros.bench.sizes import random_pipeline
     from dreamzero_ros.engine.factory import LocalModel
     from dreamzero_ros.model.loading import choose_device, choose_devices, choose_dtype
-    from dreamzero_ros.policy import Policy
+    from dreamzero_ros.policy.pipeline import Pipeline
     from dreamzero_ros.schema.runtime import Runtime
 
     options = from_values(ModelOptions, vars(arguments))
@@ -81,9 +81,9 @@ def run(arguments: argparse.Namespace) -> int:
             chosen.sampling, chosen.runtime, chosen.head_start
         )
 
-    def make(place: torch.device, runtime: Runtime) -> Policy:
+    def make(place: torch.device, runtime: Runtime) -> Pipeline:
         if arguments.size:
-            return random_policy(arguments.size, place, dtype, runtime)
+            return random_pipeline(arguments.size, place, dtype, runtime)
         devices = choose_devices(options.device) if place == device else [place]
         names = ",".join(map(str, devices))
         reading = replace(
@@ -95,7 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
             attention=runtime.attention,
         )
         checkpoint = LocalModel.of(reading, embodiment=arguments.embodiment).read()
-        return Policy.from_checkpoint(checkpoint, devices, checkpoint.plan(runtime, devices))
+        return Pipeline.from_checkpoint(checkpoint, devices, checkpoint.plan(runtime, devices))
 
     with ExitStack() as stack:
         draft = arguments.json and stack.enter_context(replacing(arguments.json))

@@ -18,7 +18,7 @@ from dreamzero_ros.utils.heap import frozen_heap
 
 if TYPE_CHECKING:
     from dreamzero_ros.engine.factory import LocalModel
-    from dreamzero_ros.policy import Policy
+    from dreamzero_ros.policy.pipeline import Pipeline
     from dreamzero_ros.serving.server import Server
 
 _WARM_SESSIONS = 4
@@ -57,9 +57,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     from dreamzero_ros.serving.server import Server
 
-    policy = _load(model, arguments.max_sessions)
-    capacity = policy.slots.capacity
-    server = Server(policy, policy.sampling, token, arguments.wrap_actions)
+    pipeline = _load(model, arguments.max_sessions)
+    capacity = pipeline.slots.capacity
+    server = Server(pipeline, pipeline.sampling, token, arguments.wrap_actions)
     warm_sessions = arguments.max_sessions or min(capacity, _WARM_SESSIONS)
     server.warm_up(profile.instructions if profile else (), warm_sessions)
     gc.collect()
@@ -68,10 +68,10 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _load(model: "LocalModel", max_sessions: int | None) -> "Policy":
+def _load(model: "LocalModel", max_sessions: int | None) -> "Pipeline":
     """Load the model with room for so many sessions, or by default for as many as is wise."""
     from dreamzero_ros.model.loading import choose_devices
-    from dreamzero_ros.policy import Policy
+    from dreamzero_ros.policy.pipeline import Pipeline
     from dreamzero_ros.runtime.pool import MAX_SESSIONS
 
     checkpoint = model.read()
@@ -83,7 +83,7 @@ def _load(model: "LocalModel", max_sessions: int | None) -> "Policy":
     # Room is left for decoding video, unless that would leave a single robot.
     sessions = max_sessions or min(fitting, max(2, plan.sessions_beside_decoding))
     plan = replace(plan, sessions=sessions)
-    return Policy.from_checkpoint(checkpoint, devices, plan, model.options.sampling)
+    return Pipeline.from_checkpoint(checkpoint, devices, plan, model.options.sampling)
 
 
 def _check_address(host: str, port: int, guarded: bool) -> None:

@@ -6,7 +6,6 @@ from typing import Protocol
 import numpy as np
 
 from dreamzero_ros.schema import Chunk, Embodiment, Observation
-from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.options import SamplingOptions
 from dreamzero_ros.schema.runtime import PlanSummary
 
@@ -26,7 +25,7 @@ class Engine(Protocol):
         ...
 
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
-        """Meet every shape of a window, and read these texts, so that no chunk pays for that.
+        """Run every shape of a window, and read these texts, so that no chunk pays for that.
 
         Returns the seconds that the slowest chunk then took, or 0 if that is not known.
         """
@@ -47,7 +46,7 @@ class Engine(Protocol):
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
-    ) -> Chunk | RemoteChunk | None:
+    ) -> Chunk | None:
         """Compute the next chunk. With `restart`, the model first forgets all earlier ones.
 
         Returns None within one denoising step of `wanted` turning false.

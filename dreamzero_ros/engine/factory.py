@@ -124,10 +124,10 @@ class LocalModel:
     def open(self) -> Engine:
         """Load the weights."""
         from dreamzero_ros.engine.local import LocalEngine
-        from dreamzero_ros.policy import Policy
+        from dreamzero_ros.policy.pipeline import Pipeline
 
-        policy = Policy.from_options(self.options, self.embodiment, self.framing, self.branches)
-        return LocalEngine(policy, policy.sampling)
+        pipeline = Pipeline.from_options(self.options, self.embodiment, self.framing, self.branches)
+        return LocalEngine(pipeline)
 
 
 def choose_model(
@@ -143,8 +143,6 @@ def choose_model(
         return LocalModel.of(options, profile, embodiment)
     _check_url(options.server)
     local = changed(options, LoadingOptions)
-    if local.get("compile") == "none":  # That is true of this process, whatever the server does.
-        del local["compile"]
     if embodiment:
         local["embodiment"] = embodiment
     if local:

@@ -29,7 +29,7 @@ _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 8.0
 
 
-class Unwanted(Exception):
+class CallCancelled(Exception):
     """The caller gave up on a call while it was under way."""
 
 
@@ -70,7 +70,7 @@ class ServerLink:
         """Connect, and return the server's handshake. Each failure doubles the next wait."""
         while time.monotonic() < self._retry_at:
             if not wanted():
-                raise Unwanted
+                raise CallCancelled
             time.sleep(0.01)
         try:
             handshake = self._content(self._await(self._open(), wanted, self.timeout))
@@ -85,9 +85,6 @@ class ServerLink:
         """Send a message and return the reply. A `patience` above `timeout` replaces it."""
         exchange = self._exchange(wire.pack(message))
         return self._content(self._await(exchange, wanted, max(self.timeout, patience)))
-
-    def set_timeout(self, seconds: float) -> None:
-        self.timeout = seconds
 
     def close(self) -> None:
         if self._loop.is_closed():
@@ -109,7 +106,7 @@ class ServerLink:
         try:
             while not wait([future], 0.005).done and time.monotonic() < deadline:
                 if not wanted():
-                    raise Unwanted
+                    raise CallCancelled
             if time.monotonic() >= deadline:
                 raise UnreachableError(
                     f"{self.url} did not answer within {timeout:g} s; "

@@ -1,8 +1,6 @@
 """The model in this process."""
 
-import logging
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,45 +10,36 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from dreamzero_ros.policy import Policy, warmup
+from dreamzero_ros.policy.frames import split_frames
 from dreamzero_ros.policy.job import advance
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.predicted_video import PredictedVideo
+from dreamzero_ros.policy.session import InferenceSession
+from dreamzero_ros.policy.warmup import warm_up
 from dreamzero_ros.schema import Chunk, Observation, Sampling
 from dreamzero_ros.schema.errors import RefusedError
-from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.options import SamplingOptions
-
-_log = logging.getLogger("dreamzero_ros")
 
 
 class LocalEngine:
     """An `Engine` that computes one session's chunks in the calling thread."""
 
-    def __init__(self, policy: Policy, sampling: Sampling) -> None:
-        self.policy = policy
-        self.embodiment = policy.embodiment
-        self.plan = policy.plan.summary
-        self.fingerprint = policy.digest
-        self.session = policy.session(sampling)
+    def __init__(self, pipeline: Pipeline, sampling: Sampling | None = None) -> None:
+        self.pipeline = pipeline
+        self.embodiment = pipeline.embodiment
+        self.plan = pipeline.plan.summary
+        self.fingerprint = pipeline.digest
+        self.session = InferenceSession(pipeline, sampling)
         self._video: PredictedVideo | None = None
         self._idle = threading.Event()
         self._idle.set()
 
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
-        policy = self.policy
-        sampling = self.session.sampling
-        if policy.batcher.enabled and sampling.guidance != 1:
-            policy.batcher.keep_if_faster(self._time_a_step)
-        warmup.meet_every_shape(self.session, sampling)
-        seconds = warmup.worst_chunk_seconds(self.session)
-        _log.info(f"warmed up: the slowest chunk took {seconds:.2f} s")
-        for instruction in instructions:
-            policy.texts.encode(policy.prompter.token_ids(instruction))
-        return seconds
+        return warm_up(self.session, instructions)
 
     def set_sampling(self, options: SamplingOptions) -> None:
         if options.sampling != self.session.sampling:
-            session = self.policy.session(options.sampling)  # It may refuse.
+            session = InferenceSession(self.pipeline, options.sampling)  # It may refuse.
             self.session.close()
             self.session = session
 
@@ -59,11 +48,8 @@ class LocalEngine:
         expected: Mapping[str, np.ndarray] | None = None,
         wanted: Callable[[], bool] = lambda: True,
     ) -> None:
-        videos = expected or {}
-        images = zip(*videos.values(), strict=True)
-        frames = [dict(zip(videos, frame, strict=True)) for frame in images]
         with self._busy():
-            self.session.prepare(frames, wanted)
+            self.session.prepare(split_frames(expected or {}), wanted)
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
@@ -76,7 +62,7 @@ class LocalEngine:
             while not job.ended:
                 if not wanted():
                     return None
-                advance(self.policy, [job])
+                advance(self.pipeline, [job])
             chunk = job.finish()
         self._video = job.video
         return chunk
@@ -84,7 +70,7 @@ class LocalEngine:
     def video_decoder(self) -> Callable[[], np.ndarray] | None:
         if self._video is None:
             return None
-        if not self.policy.plan.sessions_beside_decoding:
+        if not self.pipeline.plan.sessions_beside_decoding:
             return _refuse_to_decode
         return partial(_decode_while, self._idle, self._video)
 
@@ -92,16 +78,10 @@ class LocalEngine:
         return self._video.newest_latents if self._video else None
 
     def stitch(self, images: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        return self.policy.stitcher.stitch(images)
+        return self.pipeline.stitcher.stitch(images)
 
     def close(self) -> None:
         self.session.close()
-
-    def _time_a_step(self) -> float:
-        """The median seconds of one chunk's denoising steps."""
-        self.session.new_episode()
-        steps = self.session.steps(blank_observation(self.embodiment))
-        return float(np.median(np.diff([time.perf_counter() for _ in steps])))
 
     @contextmanager
     def _busy(self) -> Iterator[None]:
@@ -113,7 +93,7 @@ class LocalEngine:
             self._idle.set()
 
 
-class _GivingWay(TorchFunctionMode):
+class _WaitUntilIdle(TorchFunctionMode):
     """In its own thread only, each convolution waits until no chunk is computed or prepared."""
 
     def __init__(self, idle: threading.Event) -> None:
@@ -133,5 +113,5 @@ def _refuse_to_decode() -> np.ndarray:
 
 
 def _decode_while(idle: threading.Event, video: PredictedVideo) -> np.ndarray:
-    with _GivingWay(idle):
+    with _WaitUntilIdle(idle):
         return video.decode_last_chunk()

@@ -12,10 +12,9 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from dreamzero_ros.engine import wire
-from dreamzero_ros.engine.link import ServerLink, Unwanted
+from dreamzero_ros.engine.link import CallCancelled, ServerLink
 from dreamzero_ros.robot.profile import MAX_CHUNK_TIMEOUT, timeout_for
-from dreamzero_ros.schema import Embodiment, Observation
-from dreamzero_ros.schema.chunk import RemoteChunk
+from dreamzero_ros.schema import Chunk, Embodiment, Observation
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import ServerError, UnreachableError, listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, blank_observation
@@ -153,28 +152,27 @@ class RemoteEngine:
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
-    ) -> RemoteChunk | None:
+    ) -> Chunk | None:
         """Ask for a chunk. Giving up drops the connection, the only abort that all servers know."""
         return self._infer(observation, restart, wanted, patient=self._model.timeout_follows)
 
     def _infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool], patient: bool
-    ) -> RemoteChunk | None:
+    ) -> Chunk | None:
         link = self._link
         restart = restart or not self._session_id
         try:
             if not link.connected:
                 self._reconnect(restart, wanted)
-            if (
-                restart
-            ):  # NVIDIA's server keeps its state across connections, unless the id changes.
+            if restart:
+                # NVIDIA's server keeps its state across connections, unless the id changes.
                 self._session_id = str(uuid.uuid4())
             cold = self._cold_calls > 0 and not link.ours
             patience = MAX_CHUNK_TIMEOUT if patient and cold else 0
             reply = link.call(self._request(observation, restart), wanted, patience)
             self._cold_calls -= 1
-            return self._chunk(reply, restart)
-        except Unwanted:
+            return self._chunk(reply, self.embodiment.anchor(observation.state), restart)
+        except CallCancelled:
             self._session_id = ""
             return None
         except ServerError as error:
@@ -195,7 +193,7 @@ class RemoteEngine:
     def _follow_warm_up(self, chunk_seconds: float) -> None:
         self._chunk_seconds = chunk_seconds
         if self._model.timeout_follows:
-            self._link.set_timeout(max(self._model.timeout, timeout_for(chunk_seconds)))
+            self._link.timeout = max(self._model.timeout, timeout_for(chunk_seconds))
 
     def _reconnect(self, restart: bool, wanted: Callable[[], bool]) -> None:
         url = self._link.url
@@ -287,7 +285,7 @@ class RemoteEngine:
         outputs = ["absolute", "outside_training", "picture"]
         return message | {"sampling": dict(self._model.sampling), "outputs": outputs}
 
-    def _chunk(self, reply: Any, restart: bool) -> RemoteChunk:
+    def _chunk(self, reply: Any, anchor: np.ndarray, restart: bool) -> Chunk:
         parts = reply if isinstance(reply, dict) else {}
         keys = self.embodiment.action_keys
         actions = parts.get("absolute", parts.get("actions", reply))
@@ -299,6 +297,6 @@ class RemoteEngine:
                 f"{self._link.url} sent no finite {shape} actions, but {reply!r:.200}"
             )
         if not self._link.ours:
-            return RemoteChunk(actions.astype(float), restart)
+            return Chunk(actions.astype(float), anchor, restart)
         outside = tuple(parts["outside_training"])
-        return RemoteChunk(actions, parts["restarted"], outside, parts["picture"])
+        return Chunk(actions, anchor, parts["restarted"], outside, parts["picture"])

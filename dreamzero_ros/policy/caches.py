@@ -3,20 +3,18 @@
 import weakref
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
 from dreamzero_ros.model.offloading import Prefetch, restart_weights
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.prompt import Prompt, TextCache
 from dreamzero_ros.policy.sampler import VideoAndActions
 from dreamzero_ros.policy.window import Window
 from dreamzero_ros.runtime.batching import ForwardPass
-from dreamzero_ros.runtime.pool import Loan, RunnerPool
+from dreamzero_ros.runtime.pool import PooledRunner, RunnerPool
 from dreamzero_ros.runtime.runners import ImageFeatures, LocalRunner, PassInput, Stage
-
-if TYPE_CHECKING:
-    from dreamzero_ros.policy.policy import Policy
 
 
 class NegativeBranch(NamedTuple):
@@ -30,9 +28,9 @@ class NegativeBranch(NamedTuple):
 class Branch:
     """One CFG branch of a session: its runner, and what that runner's caches hold."""
 
-    def __init__(self, loan: Loan) -> None:
-        self.runner = loan.runner
-        self.prompt = loan.prompt
+    def __init__(self, pooled: PooledRunner) -> None:
+        self.runner = pooled.runner
+        self.prompt = pooled.prompt
         self.prefilled: list[Tensor] = []
         """The observed latents that are in the KV cache, in their order."""
         self._clip_features: Tensor | None = None
@@ -59,38 +57,44 @@ class Branch:
 class WindowCaches:
     """A session's KV caches: the instruction's branch, and with CFG the negative prompt's.
 
-    Each is borrowed from the policy's pool when it is first needed.
+    Each is borrowed from the pipeline's pool when it is first needed.
     """
 
-    def __init__(self, policy: "Policy") -> None:
-        self._policy = policy
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self.branches: list[Branch] = []
         """Those with a KV cache of their own."""
-        self._twin: Branch | None = None
+        self._shared: Branch | None = None
         """The negative branch on the instruction's cache."""
         self._prefetch: Prefetch | None = None
+        self.generation = 0
         # A session that is dropped without being closed gives its CUDA graphs back too.
-        weakref.finalize(self, _give_back, self.branches, policy.runners)
+        weakref.finalize(self, _release_branches, self.branches, pipeline.runners)
 
     @property
     def prefilled(self) -> int:
         """How many prefills it would take to compute the caches again."""
         return max((len(branch.prefilled) for branch in self.branches), default=0)
 
+    def next_generation(self) -> int:
+        """Abandon any job that has started: only one of the newest generation may write."""
+        self.generation += 1
+        return self.generation
+
     def reserve(self) -> None:
         """Take a slot, or raise RefusedError. Whoever has a branch holds one already."""
         if not self.branches:
-            self._policy.slots.take(self)
+            self._pipeline.slots.acquire(self)
 
     def release(self) -> None:
         """Give the branches and the slot back. The next chunk prefills all that it needs."""
-        self._twin = None
+        self._shared = None
         self._prefetch = None
-        _give_back(self.branches, self._policy.runners)
-        self._policy.slots.give_back(self)
+        _release_branches(self.branches, self._pipeline.runners)
+        self._pipeline.slots.release(self)
 
     @contextmanager
-    def lent_out(self) -> Iterator[None]:
+    def preempted(self) -> Iterator[None]:
         """Let another session use the slot for a while."""
         self.release()
         try:
@@ -103,13 +107,13 @@ class WindowCaches:
 
         A restart reads those weights before its first prefill, so this takes no further memory.
         """
-        if not (self.branches and self._policy.plan.memory.offload):
+        if not (self.branches and self._pipeline.plan.memory.offload):
             return
         if self._prefetch is None:
             for branch in self.branches:
                 branch.prefilled = []
             memory = [buffer for branch in self.branches for buffer in branch.runner.buffers()]
-            self._prefetch = Prefetch(restart_weights(self._policy.networks), memory)
+            self._prefetch = Prefetch(restart_weights(self._pipeline.networks), memory)
         yield from self._prefetch.copy()
 
     def using_prefetched(self) -> AbstractContextManager[None]:
@@ -122,7 +126,7 @@ class WindowCaches:
         with self.using_prefetched():
             branches = self._begin(window, prompt, negative)
         self._prefetch = None
-        owners = [branch for branch in branches if branch is not self._twin]
+        owners = [branch for branch in branches if branch is not self._shared]
         for index, latents in enumerate(window.observed):
             if behind := [branch for branch in owners if not branch.holds(index, latents)]:
                 for branch in behind:
@@ -138,19 +142,20 @@ class WindowCaches:
         self, window: Window, prompt: Prompt, negative: NegativeBranch | None
     ) -> list[Branch]:
         """The branches of a chunk, which have read their prompts and the window's first frame."""
-        policy = self._policy
+        pipeline = self._pipeline
         prompts = [prompt, negative.prompt] if negative and not negative.shared_cache else [prompt]
         while len(self.branches) < len(prompts):
-            self.branches.append(Branch(policy.runners.lend(negative=bool(self.branches))))
+            self.branches.append(Branch(pipeline.runners.acquire(negative=bool(self.branches))))
         branches = self.branches[: len(prompts)]
-        image = ImageFeatures(window.clip_features, policy.networks.transformer, policy.stage)
+        image = ImageFeatures(window.clip_features, pipeline.networks.transformer, pipeline.stage)
         # In reverse, so that a second GPU is told first, and works meanwhile.
         for branch, own in reversed(list(zip(branches, prompts, strict=True))):
-            branch.begin(own, image, policy.texts, policy.stage)
+            branch.begin(own, image, pipeline.texts, pipeline.stage)
         if negative and negative.shared_cache:
-            self._twin = self._twin or Branch(Loan(cast(LocalRunner, branches[0].runner).twin))
-            self._twin.begin(negative.prompt, image, policy.texts, policy.stage)
-            branches.append(self._twin)
+            runner = cast(LocalRunner, branches[0].runner).cache_reader
+            self._shared = self._shared or Branch(PooledRunner(runner))
+            self._shared.begin(negative.prompt, image, pipeline.texts, pipeline.stage)
+            branches.append(self._shared)
         return branches
 
 
@@ -170,7 +175,7 @@ def velocities(
     return [VideoAndActions(video.float(), actions.float()) for video, actions in results]
 
 
-def _give_back(branches: list[Branch], pool: RunnerPool) -> None:
+def _release_branches(branches: list[Branch], pool: RunnerPool) -> None:
     for index, branch in enumerate(branches):
-        pool.take_back(Loan(branch.runner, branch.prompt), negative=index > 0)
+        pool.release(PooledRunner(branch.runner, branch.prompt), negative=index > 0)
     branches.clear()

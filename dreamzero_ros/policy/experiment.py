@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from dreamzero_ros.model.config import Config, Count
 from dreamzero_ros.model.files import is_saved_step, parse, read_json, read_yaml
-from dreamzero_ros.policy.preprocessing import RLINF_RECIPES, Preprocessing, gather
+from dreamzero_ros.policy.preprocessing import RLINF_PREPROCESSING, Preprocessing, gather
 from dreamzero_ros.policy.transforms import Normalizer, Transforms, statistics_pair
 from dreamzero_ros.schema import CheckpointError, Embodiment
 from dreamzero_ros.schema.errors import listing
@@ -96,12 +96,12 @@ class Experiment:
     def transforms(self, config: Config, tag: str | None) -> Transforms:
         """The transforms of the embodiment `tag`, which may be None if there is only one."""
         metadata = _RobotMetadata(self._metadata_path, tag or self._rlinf.embodiment_tag)
-        recipe = self._recipe(metadata.tag)
-        views = [name.removeprefix("video.") for name in recipe.video_concat_order]
+        preprocessing = self._preprocessing(metadata.tag)
+        views = [name.removeprefix("video.") for name in preprocessing.video_concat_order]
         videos = {view: metadata.video(view) for view in views}
-        modes = recipe.normalization_modes
-        state = metadata.normalizers("state", recipe.state_concat_order, modes)
-        action = metadata.normalizers("action", recipe.action_concat_order, modes)
+        modes = preprocessing.normalization_modes
+        state = metadata.normalizers("state", preprocessing.state_concat_order, modes)
+        action = metadata.normalizers("action", preprocessing.action_concat_order, modes)
         embodiment = Embodiment(
             tag=metadata.tag,
             views=tuple(views),
@@ -116,25 +116,26 @@ class Experiment:
         _check_sizes(embodiment, config)
         return Transforms(
             embodiment=embodiment,
-            crop_scale=recipe.scale,
-            view_size=(recipe.height, recipe.width),
+            crop_scale=preprocessing.scale,
+            view_size=(preprocessing.height, preprocessing.width),
             state=state,
             action=action,
-            layout=[views] if recipe.side_by_side else None,
+            layout=[views] if preprocessing.side_by_side else None,
             data=metadata.training_data(embodiment),
         )
 
-    def _recipe(self, tag: str) -> Preprocessing:
+    def _preprocessing(self, tag: str) -> Preprocessing:
         # RLinf copies conf.yaml from the checkpoint that it began with, and does not follow it.
-        by_rlinf = self._rlinf.kind == "dreamzero" and tag in RLINF_RECIPES
+        by_rlinf = self._rlinf.kind == "dreamzero" and tag in RLINF_PREPROCESSING
         if self._conf and not by_rlinf:
             return gather(self._conf.transforms.get(tag), f"transforms.{tag} in {self._conf_path}")
-        if tag not in RLINF_RECIPES:
+        if tag not in RLINF_PREPROCESSING:
             raise CheckpointError(
                 f"{self._config_path} is RLinf's, whose transforms are known only for "
-                f"{listing(RLINF_RECIPES)}; describe those of {tag} in experiment_cfg/conf.yaml"
+                f"{listing(RLINF_PREPROCESSING)}; describe those of {tag} in "
+                "experiment_cfg/conf.yaml"
             )
-        return RLINF_RECIPES[tag]
+        return RLINF_PREPROCESSING[tag]
 
     def _relative_keys(self, actions: list[str], metadata: "_RobotMetadata") -> tuple[str, ...]:
         """The actions that are offsets from the state. Where two files say so, they must agree."""

@@ -1,20 +1,17 @@
 """From an observation's frames to latents: checking, choosing, stitching and encoding them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dreamzero_ros.model.vae import IMAGES_PER_LATENT, VideoEncoder
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.transforms import check_names
 from dreamzero_ros.schema import Embodiment, InputError, Observation
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, MAX_FRAMES, MAX_IMAGE_SIDE
-
-if TYPE_CHECKING:
-    from dreamzero_ros.policy.policy import Policy
 
 BUFFERED_FRAMES = 4
 
@@ -48,6 +45,11 @@ def checked_frames(observation: Observation, embodiment: Embodiment) -> list[Vie
     if len({len(video) for video in videos.values()}) > 1:
         counts = listing(f"{view} has {len(video)}" for view, video in videos.items())
         raise InputError(f"give every view the same number of frames: {counts}")
+    return split_frames(videos)
+
+
+def split_frames(videos: Mapping[str, np.ndarray]) -> list[Views]:
+    """From a video for each view to the views of each frame."""
     return [dict(zip(videos, frame, strict=True)) for frame in zip(*videos.values(), strict=True)]
 
 
@@ -84,8 +86,8 @@ class FrameEncoder:
     guess costs time, and never changes a chunk.
     """
 
-    def __init__(self, policy: "Policy") -> None:
-        self._policy = policy
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self._stitched: list[tuple[Views, np.ndarray]] = []
         self._forget_encoded()
 
@@ -108,8 +110,8 @@ class FrameEncoder:
         for known, canvas in self._stitched:
             if same_pixels(known, frame):
                 return canvas
-        with self._policy.stage("pictures"):
-            return self._policy.stitcher.stitch(frame)
+        with self._pipeline.stage("pictures"):
+            return self._pipeline.stitcher.stitch(frame)
 
     def latents(self, canvases: Sequence[np.ndarray]) -> Tensor:
         """The two latent frames that follow the first of these nine canvases."""
@@ -124,19 +126,19 @@ class FrameEncoder:
 
     def _encode(self, canvases: Sequence[np.ndarray]) -> Iterator[None]:
         """Encode every whole group of canvases, going on from those that are encoded already."""
-        policy = self._policy
+        pipeline = self._pipeline
         unchanged = all(map(np.array_equal, self._encoded, canvases))
         if len(canvases) < len(self._encoded) or not unchanged:
             self._forget_encoded()
         for end in range(1, len(canvases) + 1, IMAGES_PER_LATENT):
             if group := canvases[len(self._encoded) : end]:
-                video = policy.stitcher.network_input(group, policy.device, policy.dtype)
-                with policy.stage("video encoder"):
+                video = pipeline.stitcher.network_input(group, pipeline.device, pipeline.dtype)
+                with pipeline.stage("video encoder"):
                     self._latents.append(self._encoder.push(video))
                 self._encoded += group
                 yield
 
     def _forget_encoded(self) -> None:
-        self._encoder = VideoEncoder(self._policy.networks.vae)
+        self._encoder = VideoEncoder(self._pipeline.networks.vae)
         self._encoded: list[np.ndarray] = []
         self._latents: list[Tensor] = []

@@ -42,7 +42,7 @@ _log = logging.getLogger("dreamzero_ros")
 class Checkpoint:
     """All that a checkpoint says, with its networks still a skeleton on the meta device.
 
-    That is enough to check it and to plan its memory. `Policy.from_checkpoint` loads it, once.
+    That is enough to check it and to plan its memory. `Pipeline.from_checkpoint` loads it, once.
     """
 
     networks: Networks

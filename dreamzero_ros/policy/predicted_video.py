@@ -21,7 +21,7 @@ WindowLatents = tuple[Tensor, ...]
 
 @dataclass(frozen=True, eq=False)
 class PredictedVideo:
-    """An episode's predictions up to one chunk. Any thread may decode them, at any later time."""
+    """A session's predictions up to one chunk. Any thread may decode them, at any later time."""
 
     networks: Networks
     windows: tuple[WindowLatents, ...]

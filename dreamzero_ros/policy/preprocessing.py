@@ -84,7 +84,7 @@ _DROID_VIEWS = ["exterior_image_1_left", "exterior_image_2_left", "wrist_image_l
 _DROID_KEYS = ["joint_position", "gripper_position"]
 _TWO_VIEWS = _rlinf(["image", "wrist_image"], ["state"], ["actions"], (256, 256), in_row=True)
 
-RLINF_RECIPES = {
+RLINF_PREPROCESSING = {
     "oxe_droid": _rlinf(_DROID_VIEWS, _DROID_KEYS, _DROID_KEYS, (176, 320), in_row=False),
     "libero_sim": _TWO_VIEWS,
     "franka_pnp": _TWO_VIEWS,

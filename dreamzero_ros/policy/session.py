@@ -1,167 +1,312 @@
-"""One robot's use of a policy: the public calls, and the few more that engines need."""
+"""How a session moves on by one chunk: encode, prefill, denoise, de-normalize."""
 
-from collections.abc import Callable, Generator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+import torch
+from torch import Tensor
 
+from dreamzero_ros.model.device import current, to_device, wait_for
 from dreamzero_ros.policy import export
-from dreamzero_ros.policy.caches import NegativeBranch
-from dreamzero_ros.policy.episode import Episode
-from dreamzero_ros.policy.frames import Views, checked_frames
-from dreamzero_ros.policy.job import Job, advance
-from dreamzero_ros.policy.noise import Noise, checked_noise
-from dreamzero_ros.policy.sampler import check_sampling, final_noise_level, noise_levels
+from dreamzero_ros.policy.caches import NegativeBranch, WindowCaches, velocities
+from dreamzero_ros.policy.frames import (
+    FrameEncoder,
+    Views,
+    checked_frames,
+    choose_canvases,
+    same_pixels,
+)
+from dreamzero_ros.policy.history import History
+from dreamzero_ros.policy.job import Job, Program, advance
+from dreamzero_ros.policy.noise import Noise, checked_noise, drawn_noise
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.predicted_video import PredictedVideo
+from dreamzero_ros.policy.prompt import Instructions, Prompt
+from dreamzero_ros.policy.sampler import VideoAndActions, denoise, final_noise_level, noise_levels
+from dreamzero_ros.policy.transforms import Transforms
+from dreamzero_ros.policy.window import Window
 from dreamzero_ros.schema import Chunk, DreamZeroError, Observation, Sampling
-
-if TYPE_CHECKING:
-    from dreamzero_ros.policy.policy import Policy
+from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
 
-class Session:
-    """A sequence of chunks for one robot. `Policy.session` makes one.
+class _Encoded(NamedTuple):
+    """The newest canvases and the window, with an observation's frames in them."""
 
-    The model assumes one chunk of motion between two steps. A session holds a KV cache from its
-    first step until it is reset or closed.
+    canvases: list[np.ndarray]
+    window: Window
+
+
+class _HeadStart(NamedTuple):
+    """What was encoded ahead of a chunk. It is used only for the same frames and prompt."""
+
+    frames: Sequence[Views]
+    prompt: Prompt
+    encoded: _Encoded
+
+    def is_for(self, frames: Sequence[Views], prompt: Prompt) -> bool:
+        alike = prompt == self.prompt and len(frames) == len(self.frames)
+        return alike and all(map(same_pixels, self.frames, frames))
+
+
+class InferenceSession:
+    """All that changes while a pipeline drives one robot. The public `Session` wraps one.
+
+    Only the thread that runs the model may call its methods, apart from `job`.
     """
 
-    def __init__(self, policy: "Policy", sampling: Sampling, noise: Noise | None) -> None:
-        if policy.runners.peer and sampling.guidance == 1:
+    def __init__(
+        self, pipeline: Pipeline, sampling: Sampling | None = None, noise: Noise | None = None
+    ) -> None:
+        self.pipeline = pipeline
+        self.sampling = sampling or pipeline.sampling
+        if pipeline.runners.peer and self.sampling.guidance == 1:
             raise DreamZeroError("a second device has nothing to do at guidance 1; give only one")
-        policy.prompter.negative_prompt(sampling.negative_prompt)
-        _check_sampling(sampling, policy)
-        self.policy = policy
-        self.sampling = sampling
-        self._noise = None if noise is None else checked_noise(noise, policy.noise_shapes)
-        self._episode = Episode(policy)
-
-    def __enter__(self) -> "Session":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def step(
-        self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
-    ) -> Chunk:
-        """Compute the next chunk. `sampling` and `noise` replace the session's for this one."""
-        *_, chunk = self.steps(observation, sampling, noise)
-        assert chunk is not None
-        return chunk
-
-    def steps(
-        self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
-    ) -> Generator[Chunk | None, None, None]:
-        """`step` in pieces: yields None after each pass of the DiT, and at last the chunk.
-
-        Stopping early leaves the session as it was, or needing a restart if this step was one.
-        """
-        job = self.job(observation, sampling, noise)
-        while not job.ended:
-            advance(self.policy, [job])
-            if not job.error:
-                yield None
-        yield job.finish()
-
-    def instruct(self, instruction: str | ArrayLike, after_chunks: int = 0) -> int:
-        """Change the instruction at once, or after so many more chunks.
-
-        Returns the `instruction_id` of the chunks that follow it. Their observations must have
-        no instruction of their own.
-        """
-        return self._episode.instruct(self.policy.prompter.instruction(instruction), after_chunks)
-
-    def decode_video(self, *, whole_rollout: bool = False) -> np.ndarray:
-        """The last chunk's predicted images, as T×H×W×3 uint8 RGB.
-
-        The whole rollout is the last 16 windows: each one's first frame, then its predictions.
-        """
-        video = self._episode.predicted_video()
-        return video.decode_all() if whole_rollout else video.decode_last_chunk()
-
-    def export(self) -> bytes:
-        """The session as a safetensors file, for `Policy.import_session`. It holds images."""
-        return export.write(self.policy, self._episode.history, self.sampling, self._noise)
-
-    def reset(self) -> None:
-        """Start a new episode, and give the KV cache's memory back."""
-        self.new_episode()
-        self._episode.caches.release()
-
-    def close(self) -> None:
-        """Give the memory back for good. Any later step is an error."""
-        self.reset()
-        self._episode.close()
-
-    # The rest is for engines and the server. It is no part of the public interface.
-
-    @property
-    def has_history(self) -> bool:
-        """False if the next chunk has nothing to go on from, and so must restart."""
-        return self._episode.history.window is not None
+        pipeline.prompter.negative_prompt(self.sampling.negative_prompt)
+        pipeline.check_sampling(self.sampling)
+        self.history = History()
+        self.caches = WindowCaches(pipeline)
+        self._noise = None if noise is None else checked_noise(noise, pipeline.noise_shapes)
+        self._encoder = FrameEncoder(pipeline)
+        self._head_start: _HeadStart | None = None
+        self._closed = False
 
     def job(
         self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
     ) -> Job:
-        """Check the arguments of a `step`, and return the job that computes its chunk.
+        """Check the inputs of a chunk, and return the job that computes it.
 
-        Any thread may call this. It uses no GPU, and the episode is not read until the job starts.
+        Any thread may call this. It uses no GPU, and the history is not read until the job starts.
         """
-        policy = self.policy
+        pipeline = self.pipeline
         sampling = sampling or self.sampling
-        _check_sampling(sampling, policy)
-        final_noise = final_noise_level(policy.networks.config, sampling)
+        pipeline.check_sampling(sampling)
+        final_noise = final_noise_level(pipeline.networks.config, sampling)
         noise_levels(final_noise, sampling)  # It may refuse.
-        frames = checked_frames(observation, policy.embodiment)
-        state = policy.transforms.checked_state(observation.state)
+        frames = checked_frames(observation, pipeline.embodiment)
+        state = pipeline.transforms.checked_state(observation.state)
         text = observation.instruction
-        prompt = None if text is None else policy.prompter.instruction(text)
+        prompt = None if text is None else pipeline.prompter.instruction(text)
         negative = self._negative_branch(sampling)
         # The session's own noise stands for its seed, so a step with another seed draws anew.
         own_noise = self._noise if sampling.seed == self.sampling.seed else None
         if noise is not None:
-            own_noise = checked_noise(noise, policy.noise_shapes)
-        program = self._episode.compute(frames, state, prompt, negative, sampling, own_noise)
-        return Job(self._episode, program)
+            own_noise = checked_noise(noise, pipeline.noise_shapes)
+        return Job(self._compute(frames, state, prompt, negative, sampling, own_noise), self.caches)
 
+    def steps(
+        self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
+    ) -> Generator[Chunk | None, None, None]:
+        """Drive a job in this thread: yield None after each pass, and at last the chunk."""
+        job = self.job(observation, sampling, noise)
+        while not job.ended:
+            advance(self.pipeline, [job])
+            if not job.error:
+                yield None
+        yield job.finish()
+
+    def step(
+        self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
+    ) -> Chunk:
+        *_, chunk = self.steps(observation, sampling, noise)
+        assert chunk is not None
+        return chunk
+
+    @torch.no_grad()
     def prepare(
         self, expected: Sequence[Views] = (), wanted: Callable[[], bool] = lambda: True
     ) -> None:
-        """Use a pause for the next step, whose observation may begin with the `expected` frames."""
-        self._episode.prepare(expected, self._negative_branch(self.sampling), wanted)
+        """Do now what the next chunk needs, if its observation begins with these frames.
 
-    def new_episode(self) -> None:
-        """Like `reset`, but the KV cache stays allocated, with the prompts that it has read."""
-        self._episode.forget()
+        It stops within one step of `wanted` turning false, and the chunk goes on from there.
+        """
+        device = self.pipeline.device
+        with current(device):
+            for _ in self._preparations(expected) if wanted() else ():
+                wait_for(device)  # Or the host would queue all steps ahead of the chunk.
+                if not wanted():
+                    return
+
+    def instruct(self, instruction: object, after_chunks: int = 0) -> int:
+        """Schedule a new instruction, and return its id."""
+        prompt = self.pipeline.prompter.instruction(instruction)
+        instruction_id = self.history.instructions.schedule(prompt, after_chunks)
+        if after_chunks == 0:
+            self.caches.next_generation()
+        return instruction_id
+
+    def predicted_video(self) -> PredictedVideo:
+        if not self.history.predicted:
+            raise DreamZeroError("there is no video yet; take a step first")
+        return PredictedVideo(self.pipeline.networks, self.history.predicted)
+
+    def export(self) -> bytes:
+        return export.write(self.pipeline, self.history, self.sampling, self._noise)
 
     def restore(self, data: bytes) -> None:
         """Go on from an `export`. A file that is refused leaves the session as it was."""
-        history, self.sampling, self._noise = export.read(self.policy, data)
-        self._episode.restore(history)
+        history, self.sampling, self._noise = export.read(self.pipeline, data)
+        self._replace_history(history)
 
-    def try_to_reserve(self) -> bool:
-        """Claim room for a KV cache ahead of the first step. Returns whether there was any."""
-        return self.policy.slots.try_take(self._episode.caches)
+    def new_episode(self) -> None:
+        """Forget the history. The KV caches stay allocated, and instruction ids go on rising."""
+        self._encoder.clear()
+        self._replace_history(History(Instructions(self.history.instructions.last_id)))
+
+    def reset(self) -> None:
+        self.new_episode()
+        self.caches.release()
+
+    def close(self) -> None:
+        self.reset()
+        self._closed = True
+
+    def _compute(
+        self,
+        frames: Sequence[Views],
+        state: Mapping[str, np.ndarray],
+        prompt: Prompt | None,
+        negative: NegativeBranch | None,
+        sampling: Sampling,
+        noise: VideoAndActions | None,
+    ) -> Program:
+        """The next chunk, from checked inputs. Nothing happens until the generator is started.
+
+        `negative` is None without CFG, and `noise` is the caller's own, on the host.
+        """
+        if self._closed:
+            raise DreamZeroError("this session is closed; make a new one")
+        pipeline = self.pipeline
+        instruction = self.history.instructions.choose(prompt)
+        self.caches.reserve()
+        canvases, window = self._observe(frames, instruction.prompt)
+        branches = yield from self.caches.prefill(window, instruction.prompt, negative)
+
+        network = partial(velocities, branches, window, _state_tensor(pipeline, state))
+        final_noise = final_noise_level(pipeline.networks.config, sampling)
+        start = _starting_noise(pipeline, sampling, noise)
+        samples = yield from denoise(network, start, sampling, final_noise)
+        chunk = _to_chunk(
+            pipeline.transforms, samples, state, sampling, window, canvases[-1], instruction.id
+        )
+
+        def commit() -> tuple[Chunk, PredictedVideo]:
+            self.history.instructions.count_chunk(instruction)
+            video = samples[chunk.steps_ran[-1]].video
+            self.history = self.history.extended(canvases, window, video)
+            return chunk, self.predicted_video()
+
+        return commit
+
+    def _preparations(self, expected: Sequence[Views]) -> Iterator[None]:
+        """Yield after each step. With all nine frames, only the denoising is left afterwards."""
+        followed = self.history.instructions.current
+        if self.history.window is None or followed is None:
+            return
+        window = self._open_window()
+        yield from window.finish_conditioning() if window else self.caches.prefetch_for_restart()
+        if expected:
+            yield from self._encoder.expect(expected, encode=window is not None)
+        if len(expected) == FRAMES_PER_OBSERVATION and self.caches.branches:
+            encoded = self._observe(expected, followed.prompt)
+            self._head_start = _HeadStart(expected, followed.prompt, encoded)
+            negative = self._negative_branch(self.sampling)
+            for passes in self.caches.prefill(encoded.window, followed.prompt, negative):
+                self.pipeline.batcher.run(passes, self.pipeline.stage)
+            encoded.window.condition_prediction(self.pipeline.noise_shapes.video[1])
+            yield
+
+    def _observe(self, frames: Sequence[Views], prompt: Prompt) -> _Encoded:
+        """Encode these frames, unless that was done ahead."""
+        head_start, self._head_start = self._head_start, None
+        if head_start and head_start.is_for(frames, prompt):
+            return head_start.encoded
+        del head_start  # Its window may hold a state of the VAE.
+        window = self._open_window()
+        followed = self.history.instructions.current
+        restarting = window is None or followed is None or followed.prompt != prompt
+        newest, nine = choose_canvases(
+            self._encoder.stitch, self.history.canvases, frames, restarting
+        )
+        if window is None or restarting:
+            # The VAE's state for the old window is freed before that of the new one is made.
+            window = None
+            self.history = replace(self.history, window=None)
+            self._encoder.clear()
+            with self.caches.using_prefetched():
+                return _Encoded(newest, Window.begin(self.pipeline, newest[-1]))
+        for _ in window.finish_conditioning():
+            pass
+        latents = self._encoder.latents(nine)
+        self._encoder.clear()
+        return _Encoded(newest, window.extended(latents))
+
+    def _open_window(self) -> Window | None:
+        """The present window, if it has room for another chunk."""
+        window = self.history.window
+        return window if window and not window.full else None
 
     def _negative_branch(self, sampling: Sampling) -> NegativeBranch | None:
         if sampling.guidance == 1:
             return None
-        prompt = self.policy.prompter.negative_prompt(sampling.negative_prompt)
+        prompt = self.pipeline.prompter.negative_prompt(sampling.negative_prompt)
         return NegativeBranch(prompt, sampling.shared_cache)
 
-
-def _check_sampling(sampling: Sampling, policy: "Policy") -> None:
-    """Refuse settings that cannot take effect on this policy's devices and plan."""
-    check_sampling(sampling, policy.device, two_devices=bool(policy.runners.peer))
-    if sampling.unquantized:
-        policy.plan.summary.check_lossless()
+    def _replace_history(self, history: History) -> None:
+        self.history = history
+        self._head_start = None
+        self.caches.next_generation()
 
 
-class Request(NamedTuple):
-    """A session and the arguments of its `step`."""
+def _state_tensor(pipeline: Pipeline, state: Mapping[str, np.ndarray]) -> Tensor:
+    """The normalized state on the device, as 1 × the model's state width."""
+    values = pipeline.transforms.normalize_state(state, pipeline.networks.config.max_state_dim)
+    return to_device(torch.from_numpy(values[None]).to(pipeline.dtype), pipeline.device)
 
-    session: Session
-    observation: Observation
-    sampling: Sampling | None = None
-    noise: Noise | None = None
+
+def _starting_noise(
+    pipeline: Pipeline, sampling: Sampling, own: VideoAndActions | None
+) -> VideoAndActions:
+    if own:
+        return VideoAndActions(*(to_device(part, pipeline.device) for part in own))
+    seed = int(sampling.seed)
+    return drawn_noise(seed, sampling.noise_source, pipeline.noise_shapes, pipeline.device)
+
+
+def _to_chunk(
+    transforms: Transforms,
+    samples: Mapping[int, VideoAndActions],
+    state: Mapping[str, np.ndarray],
+    sampling: Sampling,
+    window: Window,
+    canvas: np.ndarray,
+    instruction_id: int,
+) -> Chunk:
+    """De-normalize the last of the sampler's results, and add what `sampling` asks for."""
+    videos, actions = zip(*samples.values(), strict=True)
+    normalized = _to_numpy(actions[-1][0])
+    if not np.isfinite(normalized).all():
+        raise DreamZeroError("the model's actions are not finite; check its weights and dtype")
+    both = sampling.video and sampling.trajectory
+    return Chunk(
+        absolute=transforms.absolute_actions(normalized, state),
+        anchor=transforms.embodiment.anchor(state),
+        restarted=len(window.observed) == 1,
+        normalized=normalized,
+        position=window.start_frame(),
+        steps_ran=tuple(samples),
+        canvas=canvas.copy(),
+        outside_training=transforms.outside_training(state),
+        video_latents=_to_numpy(videos[-1][0]) if sampling.video else None,
+        instruction_id=instruction_id,
+        trajectory=_to_numpy(torch.cat(actions)) if sampling.trajectory else None,
+        video_trajectory=_to_numpy(torch.cat(videos)) if both else None,
+    )
+
+
+def _to_numpy(tensor: Tensor) -> np.ndarray:
+    if tensor.is_meta:  # Work is being counted: there are shapes and no values.
+        return np.zeros(tensor.shape, np.float32)
+    return tensor.cpu().numpy().copy()

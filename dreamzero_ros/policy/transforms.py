@@ -124,14 +124,6 @@ class Transforms:
         """The state's values that lie beyond the training range, as `key[index]`."""
         return tuple(f"{key}[{i}]" for key in state for i in self.state[key].outside(state[key]))
 
-    def anchor(self, state: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The state under each action column, or 0 for a column that has no state."""
-        parts = []
-        for key, size in self.embodiment.action_keys.items():
-            has_state = self.embodiment.state_keys.get(key) == size
-            parts.append(state[key] if has_state else np.zeros(size))
-        return np.concatenate(parts)
-
     def absolute_actions(
         self, normalized: np.ndarray, state: Mapping[str, np.ndarray]
     ) -> np.ndarray:

@@ -44,7 +44,7 @@ class Stitcher:
         target_size: tuple[int, int] | None,
         layout: Layout | None = None,
     ) -> None:
-        self._recipe = transforms
+        self._transforms = transforms
         self._target_size = target_size
         layout = layout or transforms.layout or _trained_layout(transforms.embodiment)
         self.layout = [list(row) for row in layout]
@@ -71,9 +71,9 @@ class Stitcher:
 
     def stitch(self, images: Mapping[str, np.ndarray]) -> np.ndarray:
         """One uint8 canvas from one H×W×3 image of each view."""
-        sizes = self._recipe.embodiment.resolutions.items()
+        sizes = self._transforms.embodiment.resolutions.items()
         cells = {view: self._prepare(fit(images[view], size)) for view, size in sizes}
-        cells[BLACK] = np.zeros((*self._recipe.view_size, 3), np.uint8)
+        cells[BLACK] = np.zeros((*self._transforms.view_size, 3), np.uint8)
         rows = []
         for row in self.layout:
             # A view that is repeated within a row is stretched over those cells.
@@ -96,11 +96,11 @@ class Stitcher:
         if self._target_size is not None:
             image = cv2.resize(image, self._target_size[::-1], interpolation=cv2.INTER_LINEAR)
         height, width = image.shape[:2]
-        rows, columns = (int(self._recipe.crop_scale * side) for side in (height, width))
+        rows, columns = (int(self._transforms.crop_scale * side) for side in (height, width))
         top, left = round((height - rows) / 2), round((width - columns) / 2)
         centre = image[top : top + rows, left : left + columns].transpose(2, 0, 1)
         x = torch.from_numpy(centre.astype(np.float32, order="C"))[None] / 255
-        x = F.interpolate(x, self._recipe.view_size, mode="bilinear", antialias=True)
+        x = F.interpolate(x, self._transforms.view_size, mode="bilinear", antialias=True)
         return (x[0] * 255).to(torch.uint8).permute(1, 2, 0).numpy()
 
 

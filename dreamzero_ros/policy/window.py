@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -16,10 +15,8 @@ from torch import Tensor
 
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.vae import IMAGES_PER_LATENT, VideoEncoder
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.runtime.runners import Stage
-
-if TYPE_CHECKING:
-    from dreamzero_ros.policy.policy import Policy
 
 _MASK_CHANNELS = 4
 
@@ -91,13 +88,13 @@ class Window:
     max_chunks: int
 
     @classmethod
-    def begin(cls, policy: "Policy", canvas: np.ndarray) -> "Window":
+    def begin(cls, pipeline: Pipeline, canvas: np.ndarray) -> "Window":
         """Encode the first frame of a new window."""
-        networks = policy.networks
-        video = policy.stitcher.network_input([canvas], policy.device, policy.dtype)
-        with policy.stage("image"):
+        networks = pipeline.networks
+        video = pipeline.stitcher.network_input([canvas], pipeline.device, pipeline.dtype)
+        with pipeline.stage("image"):
             clip_features = networks.image_encoder(video[:, :, 0])
-        latent, conditioning = encode_first_frame(networks, video, policy.stage)
+        latent, conditioning = encode_first_frame(networks, video, pipeline.stage)
         max_chunks = networks.config.backbone.window_chunks
         return cls(canvas, clip_features, conditioning, (latent,), max_chunks)
 

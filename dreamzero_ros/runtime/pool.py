@@ -32,25 +32,25 @@ class Slots:
     def full(self) -> bool:
         return len(self) >= self.capacity
 
-    def try_take(self, holder: object) -> bool:
+    def try_acquire(self, holder: object) -> bool:
         """Give `holder` a slot if one is free. Returns whether it has one."""
         if not self.full:
             self._holders.add(holder)
         return holder in self._holders
 
-    def take(self, holder: object) -> None:
+    def acquire(self, holder: object) -> None:
         """Give `holder` a slot, or raise RefusedError."""
-        if not self.try_take(holder):
+        if not self.try_acquire(holder):
             raise RefusedError(
                 f"there is room for {self.capacity} sessions, and all are in use; "
                 "reset or close one, or try again later"
             )
 
-    def give_back(self, holder: object) -> None:
+    def release(self, holder: object) -> None:
         self._holders.discard(holder)
 
 
-class Loan(NamedTuple):
+class PooledRunner(NamedTuple):
     """A runner that goes out of the pool or comes back to it."""
 
     runner: Runner
@@ -74,17 +74,19 @@ class RunnerPool:
         self._graphs = GraphPool()
         self.peer = peer
         """The second GPU's process, which runs the negative branches."""
-        self._spares: dict[bool, list[Loan]] = {False: [], True: []}
+        self._spares: dict[bool, list[PooledRunner]] = {False: [], True: []}
         """The runners of instructions are kept apart from those of negative prompts."""
 
-    def lend(self, negative: bool) -> Loan:
+    def acquire(self, negative: bool) -> PooledRunner:
         """A runner for an instruction's branch, or for a negative prompt's."""
         if spares := self._spares[negative]:
             return spares.pop()
         if negative and self.peer:
-            return Loan(self.peer.runner())
-        return Loan(new_runner(self._transformer, self._frame_tokens, self._plan, self._graphs))
+            return PooledRunner(self.peer.runner())
+        return PooledRunner(
+            new_runner(self._transformer, self._frame_tokens, self._plan, self._graphs)
+        )
 
-    def take_back(self, loan: Loan, negative: bool) -> None:
+    def release(self, pooled: PooledRunner, negative: bool) -> None:
         if self._plan.compile == "graphs":
-            self._spares[negative].append(loan)
+            self._spares[negative].append(pooled)

@@ -84,14 +84,14 @@ class LocalRunner:
         """Whether its KV cache is another runner's, so that the two cannot be in one batch."""
 
     @cached_property
-    def twin(self) -> "LocalRunner":
+    def cache_reader(self) -> "LocalRunner":
         """A runner for another prompt, on this one's KV cache and image. Call `begin` first.
 
         It is kept, because its CUDA graphs would hold this cache's addresses.
         """
-        twin = self._like(replace(self.cache, text=()))
-        twin.shares_cache = True
-        return twin
+        reader = self._like(replace(self.cache, text=()))
+        reader.shares_cache = True
+        return reader
 
     def buffers(self) -> list[Tensor]:
         return [buffer for layer in self.cache.video for buffer in (layer.keys, layer.values)]

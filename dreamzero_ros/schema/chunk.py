@@ -7,22 +7,27 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Chunk:
-    """Targets for the next control steps. Row j is meant for j steps after the state was read."""
+    """Targets for the next control steps. Row j is meant for j steps after the state was read.
+
+    A server is asked only for what a robot needs, so the fields after `canvas` are then unset.
+    """
 
     absolute: np.ndarray
     """Rows × action values, keys in the checkpoint's order. Nothing bounds them."""
     anchor: np.ndarray
     """The observed state for each column, or 0 where a column has no state."""
-    normalized: np.ndarray
-    """The sampler's own output, unused columns included."""
-    position: int
-    """The index in the window of the first predicted latent frame. It is 1 after a restart."""
-    steps_ran: tuple[int, ...]
-    """The solver steps at which the network ran."""
-    canvas: np.ndarray
-    """The newest canvas that the model received, as H×W×3 uint8 RGB."""
-    outside_training: tuple[str, ...]
+    restarted: bool
+    """Whether the KV cache was rebuilt from the newest frame alone."""
+    outside_training: tuple[str, ...] = ()
     """State values beyond the range of the training data, as `key[index]`."""
+    canvas: np.ndarray | None = None
+    """The newest canvas that the model received, as H×W×3 uint8 RGB. Other servers send none."""
+    normalized: np.ndarray | None = None
+    """The sampler's own output, unused columns included."""
+    position: int | None = None
+    """The index in the window of the first predicted latent frame. It is 1 after a restart."""
+    steps_ran: tuple[int, ...] = ()
+    """The solver steps at which the network ran."""
     video_latents: np.ndarray | None = None
     """Channels × frames × height × width, if `Sampling.video` asked for them."""
     instruction_id: int = 0
@@ -36,19 +41,3 @@ class Chunk:
     def relative(self) -> np.ndarray:
         """Offsets from the observed state, not increments from row to row."""
         return self.absolute - self.anchor
-
-    @property
-    def restarted(self) -> bool:
-        """Whether the KV cache was rebuilt from the newest frame alone."""
-        return self.position == 1
-
-
-@dataclass(frozen=True)
-class RemoteChunk:
-    """The part of a `Chunk` that a robot needs, which is all that a server is asked for."""
-
-    absolute: np.ndarray
-    restarted: bool
-    outside_training: tuple[str, ...] = ()
-    canvas: np.ndarray | None = None
-    """Only our own server sends it."""

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 
 @dataclass(frozen=True)
 class Embodiment:
@@ -23,6 +26,14 @@ class Embodiment:
     """Rows a second in the training data."""
     hardware_allowed: bool
     """False for a checkpoint made for tests or the demo."""
+
+    def anchor(self, state: Mapping[str, ArrayLike]) -> np.ndarray:
+        """The state under each action column, or 0 for a column that has no state."""
+        parts = []
+        for key, size in self.action_keys.items():
+            has_state = self.state_keys.get(key) == size
+            parts.append(np.ravel(state[key]) if has_state else np.zeros(size))
+        return np.concatenate(parts, dtype=float)
 
 
 BLACK = "black"

@@ -7,7 +7,7 @@ import numpy as np
 
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema import Observation
-from dreamzero_ros.schema.chunk import Chunk, RemoteChunk
+from dreamzero_ros.schema.chunk import Chunk
 from dreamzero_ros.schema.parameters import Value
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.sensing.decoding import FrameDecoder, Frames
@@ -57,7 +57,7 @@ class Capture:
         self.notices.update(decoder.notices)
         return Observation(videos, self.binding.state(self.positions), self.instruction)
 
-    def answer(self, chunk: Chunk | RemoteChunk, inference_time: float) -> JointChunk:
+    def answer(self, chunk: Chunk, inference_time: float) -> JointChunk:
         """Convert the model's chunk for this capture to the robot's joints and units."""
         binding = self.binding
         return JointChunk(

@@ -13,8 +13,9 @@ import numpy as np
 from websockets.exceptions import ConnectionClosed
 
 from dreamzero_ros.engine import wire
-from dreamzero_ros.policy import Policy, Session
 from dreamzero_ros.policy.job import Job
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Sampling
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.serving.connection import Connection
@@ -41,7 +42,7 @@ _Reply = Callable[[], Awaitable[object]]
 class Service:
     """What all conversations share."""
 
-    policy: Policy
+    pipeline: Pipeline
     sampling: Sampling
     scheduler: Scheduler
     video_thread: Executor
@@ -58,9 +59,9 @@ class Conversation:
         self._service = service
         self._socket = socket
         self._chore = service.scheduler.between_steps
-        new_session = partial(service.policy.session, service.sampling)
+        new_session = partial(InferenceSession, service.pipeline, service.sampling)
         self._histories = Histories(new_session, service.scheduler, Parked(service.parked))
-        self._chunks: dict[Future[Chunk], Session] = {}
+        self._chunks: dict[Future[Chunk], InferenceSession] = {}
         self._unanswered = set[asyncio.Task[bytes | str]]()
         self._replies = asyncio.Queue[asyncio.Task[bytes | str]](_MAX_UNANSWERED)
 
@@ -145,7 +146,7 @@ class Conversation:
     async def _infer(self, message: dict[str, Any]) -> _Reply:
         # A request that is refused changes nothing, so it is checked before its id is followed.
         job = self._job(self._histories.current, message)
-        deadline = parse_deadline(message, self._service.policy.embodiment)
+        deadline = parse_deadline(message, self._service.pipeline.embodiment)
         if message.get("session_id") not in (None, self._histories.current_id):
             job = self._job(await self._follow(message), message)
         future = self._service.scheduler.submit(job, deadline)
@@ -159,7 +160,7 @@ class Conversation:
             del self._chunks[future]
             aborted = RefusedError("the chunk was aborted")
             if error := aborted if result.cancelled() else result.exception():
-                return _explain(error, lost=job.started and not session.has_history)
+                return _explain(error, lost=job.started and session.history.window is None)
             self._service.scheduler.when_idle(session.prepare)
             content = await self._content(result.result(), job, outputs)
             if not only_actions:
@@ -169,16 +170,16 @@ class Conversation:
 
         return reply
 
-    def _job(self, session: Session, message: dict[str, Any]) -> Job:
-        request = parse_request(message, session)
+    def _job(self, session: InferenceSession, message: dict[str, Any]) -> Job:
+        observation, sampling, noise = parse_request(message, session)
         if "video" in parse_outputs(message):
             self._check_room_for_video()
-        return session.job(request.observation, request.sampling, request.noise)
+        return session.job(observation, sampling, noise)
 
     def _check_room_for_video(self) -> None:
         """Refuse to decode video if the chunks that run beside it might then run out of memory."""
-        policy = self._service.policy
-        if policy.slots.capacity > (most := policy.plan.sessions_beside_decoding):
+        pipeline = self._service.pipeline
+        if pipeline.slots.capacity > (most := pipeline.plan.sessions_beside_decoding):
             fix = f"serve with --max-sessions {most}" if most else "ask for video_latents"
             raise RefusedError(f"the GPU has no room to decode video; leave it out, or {fix}")
 
@@ -199,7 +200,7 @@ class Conversation:
     async def _instruct(self, message: dict[str, Any]) -> int:
         prompt = message.get("prompt", ())
         after = message.get("after_chunks", 0)
-        self._service.policy.prompter.instruction(prompt)
+        self._service.pipeline.prompter.instruction(prompt)
         session = await self._follow(message)
         if type(after) is int and after == 0:
             self._abort([session])
@@ -211,7 +212,7 @@ class Conversation:
         self._abort(self._histories.named(None) if name is None else [session])
         await self._histories.import_(name, message.get("session", b""))
 
-    async def _follow(self, message: dict[str, Any]) -> Session:
+    async def _follow(self, message: dict[str, Any]) -> InferenceSession:
         """The session that a message's `session_id` names, which becomes the current one."""
         await self._histories.follow(message.get("session_id"), self._answered)
         return self._histories.current
@@ -220,7 +221,7 @@ class Conversation:
         if self._unanswered:
             await asyncio.wait(self._unanswered)
 
-    def _abort(self, sessions: Collection[Session]) -> int:
+    def _abort(self, sessions: Collection[InferenceSession]) -> int:
         """Cancel the jobs of these sessions, and return how many there were."""
         chunks = [chunk for chunk, owner in self._chunks.items() if owner in sessions]
         return sum(chunk.cancel() for chunk in chunks if not chunk.cancelled())

@@ -3,10 +3,11 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from contextlib import AbstractContextManager, closing, nullcontext
 
-from dreamzero_ros.policy import Policy
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.session import InferenceSession
+from dreamzero_ros.policy.warmup import single_step
 from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.serving.scheduler import Scheduler
@@ -20,11 +21,10 @@ _log = logging.getLogger("dreamzero_ros")
 class Health:
     """Judges whether the model can compute chunks, and finds out when it can again."""
 
-    def __init__(self, policy: Policy, sampling: Sampling, scheduler: Scheduler) -> None:
-        self._policy = policy
+    def __init__(self, pipeline: Pipeline, sampling: Sampling, scheduler: Scheduler) -> None:
+        self._pipeline = pipeline
         self._scheduler = scheduler
-        # Clients wait for the probe, so it is short. Asking for the video runs both branches.
-        self._one_step = replace(sampling, steps=1, sigmas=None, video=True)
+        self._one_step = single_step(sampling)  # Clients wait for the probe, so it is short.
 
     def trouble(self) -> str:
         """What is wrong with the server, or "" if nothing is."""
@@ -41,10 +41,10 @@ class Health:
         """Try a short chunk. No job is under way, so no session needs its KV caches meanwhile."""
         if not (self._scheduler.failing and wanted()):
             return
-        policy = self._policy
+        pipeline = self._pipeline
         try:
-            with self._free_slot(), policy.session(self._one_step) as session:
-                session.step(blank_observation(policy.embodiment))
+            with self._free_slot(), closing(InferenceSession(pipeline, self._one_step)) as session:
+                session.step(blank_observation(pipeline.embodiment))
         except Exception as error:
             _log.warning(f"the health check's own chunk failed: {error!r}")
         else:
@@ -52,7 +52,7 @@ class Health:
 
     def _free_slot(self) -> AbstractContextManager[None]:
         """If all slots are taken, borrow the one whose KV caches are quickest to compute again."""
-        slots = self._policy.slots
+        slots = self._pipeline.slots
         if not slots.full:
             return nullcontext()
-        return min(slots, key=lambda caches: caches.prefilled).lent_out()
+        return min(slots, key=lambda caches: caches.prefilled).preempted()

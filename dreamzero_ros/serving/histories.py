@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import TypeVar
 
-from dreamzero_ros.policy import Session
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.serving.messages import SessionId
@@ -74,12 +74,12 @@ class Histories:
     """
 
     def __init__(
-        self, new_session: Callable[[], Session], scheduler: Scheduler, parked: Parked
+        self, new_session: Callable[[], InferenceSession], scheduler: Scheduler, parked: Parked
     ) -> None:
         self._new_session = new_session
         self._chore = scheduler.between_steps
         self._parked = parked
-        self._live: dict[SessionId | None, Session] = {None: new_session()}
+        self._live: dict[SessionId | None, InferenceSession] = {None: new_session()}
         """The sessions, in the order of their last use. One without an id can only be the last."""
 
     @property
@@ -87,11 +87,11 @@ class Histories:
         return next(reversed(self._live))
 
     @property
-    def current(self) -> Session:
+    def current(self) -> InferenceSession:
         """The session that was used last, to which a message without an id belongs."""
         return self._live[self.current_id]
 
-    def named(self, names: Collection[SessionId] | None) -> list[Session]:
+    def named(self, names: Collection[SessionId] | None) -> list[InferenceSession]:
         """The live sessions of these ids, or all for None. One without an id answers to any."""
         return [self._live[name] for name in self._among(names)]
 
@@ -160,7 +160,7 @@ class Histories:
         else:
             # It is listed first, so that a connection which drops meanwhile closes it.
             self._live[name] = session = self._new_session()
-            if not await self._do(session.try_to_reserve):
+            if not await self._do(partial(session.pipeline.slots.try_acquire, session.caches)):
                 del self._live[name]
                 await self._take_over_oldest(name)
         try:
@@ -178,7 +178,7 @@ class Histories:
         self._live[name] = self._live.pop(oldest)
         await self._do(session.new_episode)
 
-    def _close_all(self, but: Session | None) -> None:
+    def _close_all(self, but: InferenceSession | None) -> None:
         self._parked.clear()
         for session in self._live.values():
             if session is not but:
@@ -188,6 +188,6 @@ class Histories:
         return asyncio.wrap_future(self._chore(chore))
 
 
-def _replace_history(session: Session, export: bytes) -> None:
+def _replace_history(session: InferenceSession, export: bytes) -> None:
     session.new_episode()  # The old window's memory goes before the new one's is taken.
     session.restore(export)

@@ -5,7 +5,8 @@ from dataclasses import fields, replace
 from typing import Any
 
 from dreamzero_ros.engine import wire
-from dreamzero_ros.policy import Request, Session
+from dreamzero_ros.policy.noise import Noise
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.schema import Embodiment, InputError, Observation, Sampling
 from dreamzero_ros.schema.errors import listing
 
@@ -72,9 +73,11 @@ def _is_session_id(value: object) -> bool:
     return isinstance(value, SessionId) and len(str(value)) <= _MAX_SESSION_ID
 
 
-def parse_request(message: Mapping[str, Any], session: Session) -> Request:
-    """An infer message as a step of `session`, which checks the values themselves."""
-    embodiment = session.policy.embodiment
+def parse_request(
+    message: Mapping[str, Any], session: InferenceSession
+) -> tuple[Observation, Sampling, Noise | None]:
+    """An infer message as the arguments of `session.job`, which checks the values themselves."""
+    embodiment = session.pipeline.embodiment
     view_keys = wire.view_keys(embodiment)
     state_keys = wire.state_keys(embodiment)
     needed = (*view_keys.values(), *state_keys.values())
@@ -92,7 +95,7 @@ def parse_request(message: Mapping[str, Any], session: Session) -> Request:
         trajectory=any(name.endswith("trajectory") for name in outputs),
     )
     observation = Observation(images, state, message.get("prompt"))
-    return Request(session, observation, sampling, noise if noise is None else tuple(noise))
+    return observation, sampling, noise if noise is None else tuple(noise)
 
 
 def parse_outputs(message: Mapping[str, Any]) -> list[str]:

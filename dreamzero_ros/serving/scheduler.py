@@ -8,8 +8,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from dreamzero_ros.policy import Policy
 from dreamzero_ros.policy.job import Job, advance
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import Chunk, InputError
 from dreamzero_ros.schema.errors import RefusedError
 
@@ -23,13 +23,13 @@ _log = logging.getLogger("dreamzero_ros")
 
 
 class Scheduler:
-    """Shares a policy between sessions: earliest deadline first, one pass of the DiT at a time.
+    """Shares a pipeline between sessions: earliest deadline first, one pass of the DiT at a time.
 
     Cancelling a future aborts its job.
     """
 
-    def __init__(self, policy: Policy, clock: Callable[[], float] = time.monotonic) -> None:
-        self._policy = policy
+    def __init__(self, pipeline: Pipeline, clock: Callable[[], float] = time.monotonic) -> None:
+        self._pipeline = pipeline
         self._clock = clock
         self._lock = threading.Condition()
         self._futures: dict[Job, Future[Chunk]] = {}
@@ -53,7 +53,7 @@ class Scheduler:
                 for other, its_future in self._futures.items()
                 if other not in self._begun and not its_future.cancelled()
             ]
-            if older := next((other for other in waiting if other.episode is job.episode), None):
+            if older := next((other for other in waiting if other.caches is job.caches), None):
                 due = min(due, self._deadlines[older])
                 replaced = RefusedError("a newer observation replaced this one")
                 with suppress(InvalidStateError):  # It may be cancelled at any time.
@@ -104,7 +104,7 @@ class Scheduler:
         for chore, future in chores:
             _settle(future, chore)
         if jobs:
-            advance(self._policy, jobs)
+            advance(self._pipeline, jobs)
         for job in jobs:
             if job.ended:
                 self._end(job)
@@ -142,10 +142,10 @@ class Scheduler:
         """The most urgent jobs, as many as advance together, and at most one for each session."""
         for job in [job for job, future in self._futures.items() if future.cancelled()]:
             self._remove(job)
-        oldest = {job.episode: job for job in reversed(self._futures)}
-        ready = [job for job in self._futures if oldest[job.episode] is job]
+        oldest = {job.caches: job for job in reversed(self._futures)}
+        ready = [job for job in self._futures if oldest[job.caches] is job]
         ready.sort(key=lambda job: self._deadlines[job])
-        urgent = ready[: self._policy.batcher.max_jobs]
+        urgent = ready[: self._pipeline.batcher.max_jobs]
         self._begun.update(urgent)
         return urgent
 

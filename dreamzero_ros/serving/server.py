@@ -17,10 +17,10 @@ from websockets.http11 import Request, Response
 
 from dreamzero_ros import __version__
 from dreamzero_ros.engine import wire
-from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.engine.tokens import authorizes
-from dreamzero_ros.policy import Policy
-from dreamzero_ros.policy.warmup import meet_every_shape
+from dreamzero_ros.policy.pipeline import Pipeline
+from dreamzero_ros.policy.session import InferenceSession
+from dreamzero_ros.policy.warmup import warm_up, warm_up_shapes
 from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.fingerprints import digest
 from dreamzero_ros.schema.parameters import changed
@@ -33,34 +33,34 @@ MAX_CONNECTIONS = 128
 
 
 class Server:
-    """Serves one policy to many clients, from an event loop. The model has its own thread."""
+    """Serves one pipeline to many clients, from an event loop. The model has its own thread."""
 
     def __init__(
         self,
-        policy: Policy,
+        pipeline: Pipeline,
         sampling: Sampling,
         token: str | None = None,
         wrap_actions: bool = False,
     ) -> None:
-        self._policy = policy
+        self._pipeline = pipeline
         self._token = token
         self._connections = 0
-        self.scheduler = Scheduler(policy)
+        self.scheduler = Scheduler(pipeline)
         self._video_thread = ThreadPoolExecutor(1, "video")
         self._metadata: dict[str, Any] = {
             "version": wire.PROTOCOL_VERSION,
             "dreamzero_ros": __version__,
-            "embodiment": asdict(policy.embodiment),
-            "prompt": policy.prompter.template,
-            "layout": policy.stitcher.layout,
-            "max_sessions": policy.slots.capacity,
-            "plan": asdict(policy.plan.summary),
-            "fingerprint": digest(policy.digest, repr(changed(sampling, Sampling))),
+            "embodiment": asdict(pipeline.embodiment),
+            "prompt": pipeline.prompter.template,
+            "layout": pipeline.stitcher.layout,
+            "max_sessions": pipeline.slots.capacity,
+            "plan": asdict(pipeline.plan.summary),
+            "fingerprint": digest(pipeline.digest, repr(changed(sampling, Sampling))),
         }
         self._service = Service(
-            policy, sampling, self.scheduler, self._video_thread, self._metadata, wrap_actions
+            pipeline, sampling, self.scheduler, self._video_thread, self._metadata, wrap_actions
         )
-        self._health = Health(policy, sampling, self.scheduler)
+        self._health = Health(pipeline, sampling, self.scheduler)
         self._model = threading.Thread(target=self.scheduler.run, name="model", daemon=True)
 
     def warm_up(self, instructions: Sequence[str], sessions: int) -> None:
@@ -103,14 +103,12 @@ class Server:
             self._model.start()
 
     def _warm_up(self, instructions: Sequence[str], sessions: int) -> float:
-        policy = self._policy
-        sampling = self._service.sampling
+        pipeline = self._pipeline
+        new_session = partial(InferenceSession, pipeline, self._service.sampling)
         with ExitStack() as stack:
-            engine = stack.enter_context(closing(LocalEngine(policy, sampling)))
-            seconds = engine.warm_up(instructions)
-            for _ in range(sessions - 1 if policy.plan.compile == "graphs" else 0):
-                session = stack.enter_context(policy.session(sampling))
-                meet_every_shape(session, sampling)
+            seconds = warm_up(stack.enter_context(closing(new_session())), instructions)
+            for _ in range(sessions - 1 if pipeline.plan.compile == "graphs" else 0):
+                warm_up_shapes(stack.enter_context(closing(new_session())))
         return seconds
 
     async def _converse(self, socket: ServerConnection) -> None:
@@ -125,7 +123,7 @@ class Server:
 
     def _handshake(self) -> dict[str, Any]:
         """The first message to a client, with exactly the keys that NVIDIA's server sends."""
-        embodiment = self._policy.embodiment
+        embodiment = self._pipeline.embodiment
         wrist = sum("wrist" in view for view in embodiment.views)
         return {
             "image_resolution": embodiment.resolutions[embodiment.views[0]][::-1],

@@ -10,12 +10,12 @@ from dreamzero_ros import demo
 from support.cell import Cell
 
 OUT_OF_MEMORY = """
-from dreamzero_ros.policy.episode import Episode
+from dreamzero_ros.policy.session import InferenceSession
 
 def fail(*arguments, **options):
     raise MemoryError("no room")
 
-Episode._preparations = fail
+InferenceSession._preparations = fail
 """
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from dreamzero_ros import Policy, Request, Sampling, demo
-from dreamzero_ros.bench.sizes import random_policy
+from dreamzero_ros.bench.sizes import random_pipeline
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.runtime.attention import try_sage
 from dreamzero_ros.schema.observation import blank_observation
@@ -25,7 +25,7 @@ from support.gpu import (
     bound_for,
     skip_unless_supported,
 )
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_policy, needs_cuda, rms
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_pipeline, needs_cuda, rms
 
 pytestmark = [pytest.mark.gpu, needs_cuda]
 
@@ -109,7 +109,7 @@ def test_8_bit_attention_stays_near_and_leaves_the_cache_whole():
     def actions(attention):
         torch.manual_seed(0)
         runtime = Runtime(compile="none", attention=attention)
-        policy = random_policy("small", CUDA, torch.bfloat16, runtime)
+        policy = Policy(random_pipeline("small", CUDA, torch.bfloat16, runtime))
         session, observation = policy.session(Sampling(2)), blank_observation(policy.embodiment)
         return np.stack([session.step(observation).normalized for _ in range(3)])
 
@@ -120,12 +120,12 @@ def test_fastest_with_its_head_start_and_a_prefetched_restart_equals_the_cpus():
     """No golden has these steps. The CPU's shared cache is checked in test/unit."""
     case = Case("nine-frames", PORTABLE)
     fastest = Sampling.for_quality("fastest")
-    engine = LocalEngine(load_policy(device="cuda", dtype="float32", memory="offload"), fastest)
+    engine = LocalEngine(load_pipeline(device="cuda", dtype="float32", memory="offload"), fastest)
     actions = []
     for observation in map(case.observation, range(len(case.calls))):
         engine.prepare(observation.images)
         actions.append(engine.infer(observation, restart=False).normalized)
-    expected = [chunk.normalized for chunk in case.run(load_policy().session(fastest))]
+    expected = [chunk.normalized for chunk in case.run(Policy(load_pipeline()).session(fastest))]
     assert_within(abs(np.stack(actions) - expected).max(), 1e-4)
 
 
@@ -140,7 +140,7 @@ def test_requests_that_share_passes_keep_the_goldens():
 
 def test_the_references_noise_is_what_its_generator_draws():
     policy, noise = load(compile="none"), []
-    for shape in policy.noise_shapes:
+    for shape in policy._pipeline.noise_shapes:
         generator = torch.Generator("cuda").manual_seed(1140)
         drawn = torch.randn((1, *shape), generator=generator, device="cuda", dtype=torch.bfloat16)
         noise.append(drawn[0].float().cpu().numpy())

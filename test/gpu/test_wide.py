@@ -3,9 +3,10 @@
 import pytest
 import torch
 
+from dreamzero_ros import Policy
 from dreamzero_ros.runtime.attention import try_sage
 from support.gpu import BFLOAT16, CUDA, assert_within, bound_for, skip_unless_supported
-from support.reference import ACTIONS, load_policy, needs_cuda, rms
+from support.reference import ACTIONS, load_pipeline, needs_cuda, rms
 from support.wide import BACKBONE, GOLDEN, wide_actions, write_wide_checkpoint
 
 pytestmark = [pytest.mark.gpu, needs_cuda]
@@ -17,7 +18,10 @@ def checkpoint(tmp_path_factory):
 
 
 def errors(checkpoint, **options):
-    return wide_actions(load_policy(checkpoint, "cuda", compile="graphs", **options)) - GOLDEN
+    return (
+        wide_actions(Policy(load_pipeline(checkpoint, "cuda", compile="graphs", **options)))
+        - GOLDEN
+    )
 
 
 def test_float32_keeps_the_wide_golden_exactly(checkpoint):

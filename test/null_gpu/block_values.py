@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from dreamzero_ros import Policy
 from dreamzero_ros.model.block import ForwardContext, LayerContext
 from dreamzero_ros.model.cache import KeysValues
 from dreamzero_ros.model.rope import rotation
 from dreamzero_ros.policy.loading import read_checkpoint
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.runtime import MemoryPlan
@@ -30,7 +30,7 @@ def load(folder, device, memory):
     """The DiT as the product holds and compiles it."""
     checkpoint = read_checkpoint(ModelOptions(checkpoint=folder, device=device))
     plan = RunPlan(MemoryPlan.parse(memory), "blocks" if device == "cuda" else "none")
-    return Policy.from_checkpoint(checkpoint, [torch.device(device)], plan).networks.transformer
+    return Pipeline.from_checkpoint(checkpoint, [torch.device(device)], plan).networks.transformer
 
 
 @torch.no_grad()

@@ -7,9 +7,9 @@ import nullgpu
 import torch
 
 from dreamzero_ros import Policy, Sampling
-from dreamzero_ros.policy import Session
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.serving.server import Server
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_policy
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_pipeline
 from support.servers import Client, in_thread, message
 
 OBSERVATION = Case("mask8", PORTABLE).observation(0)
@@ -21,21 +21,21 @@ def count_plans():
 
 def count_syncs_of_preparations():
     """How many steps they get between two requests is a race, and each step waits for the card."""
-    syncs, prepare = [], Session.prepare
+    syncs, prepare = [], InferenceSession.prepare
 
     def counted(*arguments, **options):
         before = nullgpu.counters()
         prepare(*arguments, **options)
         syncs.append((nullgpu.counters() - before).syncs)
 
-    Session.prepare = counted
+    InferenceSession.prepare = counted
     return syncs
 
 
 def serve():
     preparing = count_syncs_of_preparations()
-    policy = load_policy(device=None)
-    server = Server(policy, Sampling())
+    pipeline = load_pipeline(device=None)
+    server = Server(pipeline, Sampling())
     server.warm_up((), sessions=2)
     plans, before = count_plans(), nullgpu.counters()
     with (
@@ -51,7 +51,7 @@ def serve():
             for _ in range(2)
         ]
     return {
-        "compile": policy.plan.compile,
+        "compile": pipeline.plan.compile,
         "errors": [reply for reply in replies if isinstance(reply, str)],
         "chunks": len(replies),
         "late_plans": count_plans() - plans,

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from dreamzero_ros import Observation, Policy, Sampling
+from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.runtime.batching import Batcher
 from dreamzero_ros.schema.options import ModelOptions
 
@@ -66,14 +67,14 @@ class Case:
         return cv2.imread(str(self.folder / "frames" / f"{camera}_{number:03d}.png"))[..., ::-1]
 
 
-def load_policy(checkpoint=RANDOM_CHECKPOINT, device="cpu", **options):
-    """A policy of the test's own, which has not been warmed up."""
-    return Policy.from_options(ModelOptions(checkpoint=checkpoint, device=device, **options))
+def load_pipeline(checkpoint=RANDOM_CHECKPOINT, device="cpu", **options):
+    """A pipeline of the test's own, which has not been warmed up."""
+    return Pipeline.from_options(ModelOptions(checkpoint=checkpoint, device=device, **options))
 
 
-def with_batching(policy, enabled):
-    """The same policy, with its passes batched or not."""
-    return replace(policy, batcher=Batcher(policy.networks.transformer, "auto", enabled))
+def with_batching(pipeline, enabled):
+    """The same pipeline, with its passes batched or not."""
+    return replace(pipeline, batcher=Batcher(pipeline.networks.transformer, "auto", enabled))
 
 
 def assert_close(actual, expected, tolerance):

@@ -9,9 +9,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from websockets.sync.client import connect
 
-from dreamzero_ros import Policy, demo
+from dreamzero_ros import demo
 from dreamzero_ros.engine import wire
 from dreamzero_ros.serving.server import Server
+from support.reference import load_pipeline
 
 KEYS = [f"observation/{n}_left" for n in ("exterior_image_0", "exterior_image_1", "wrist_image")]
 
@@ -35,8 +36,8 @@ def in_thread(listening):
 @contextmanager
 def server_like_a_jetson():
     """Gives the URL of our server with the demo's model, which claims 13.2 s for a chunk."""
-    policy = Policy.from_pretrained(demo.CHECKPOINT, "cpu")
-    server = Server(policy, policy.sampling)
+    pipeline = load_pipeline(demo.CHECKPOINT)
+    server = Server(pipeline, pipeline.sampling)
     server.warm_up((), 1)
     assert server._service.metadata["chunk_seconds"] > 0
     server._service.metadata["chunk_seconds"] = 13.2

@@ -19,7 +19,7 @@ from dreamzero_ros.model.memory import GIB, Footprint
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import MemoryPlan
-from support.reference import RANDOM_CHECKPOINT, REFERENCE, load_policy, needs_shared
+from support.reference import RANDOM_CHECKPOINT, REFERENCE, load_pipeline, needs_shared
 
 
 def bench(folder, *options):
@@ -65,14 +65,14 @@ def test_the_14b_model_keeps_to_its_counted_budgets(quality, memory, tflop, gib,
 def test_the_14b_model_runs_a_window_with_the_right_shapes():
     checkpoint = skeleton("14b", torch.bfloat16)
     del checkpoint.networks.transformer.blocks[2:]  # They are alike, and the meta device is slow.
-    policy = load_random(checkpoint, torch.device("meta"), RunPlan())
-    engine = LocalEngine(policy, Sampling("mask4", video=True))
+    pipeline = load_random(checkpoint, torch.device("meta"), RunPlan())
+    engine = LocalEngine(pipeline, Sampling("mask4", video=True))
     chunks = [engine.infer(blank_observation(engine.embodiment), False) for _ in range(5)]
     assert [chunk.position for chunk in chunks] == [1, 3, 5, 7, 1]
     assert {(c.video_latents.shape, c.absolute.shape) for c in chunks} == {
         ((16, 2, 44, 80), (24, 8))
     }
-    assert engine.session._episode.caches.branches[1].runner.cache.video[0].keys.shape == (
+    assert engine.session.caches.branches[1].runner.cache.video[0].keys.shape == (
         1,
         9 * 880 + 25,
         40,
@@ -82,7 +82,7 @@ def test_the_14b_model_runs_a_window_with_the_right_shapes():
 
 @pytest.mark.heavy
 def test_the_count_is_torchs_own_for_a_real_run(tmp_path):
-    engine = LocalEngine(load_policy(), Sampling("mask4"))
+    engine = LocalEngine(load_pipeline(), Sampling("mask4"))
     engine.infer(blank_observation(engine.embodiment), False)
     engine.session.new_episode()
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
@@ -104,12 +104,12 @@ def test_a_timed_run_reports_its_stages_and_its_comparisons(tmp_path, capsys):
     assert "share of the matrix rate" in capsys.readouterr().out
 
 
-def test_a_stage_within_another_is_charged_once_and_a_pause_not_at_all(policy):
+def test_a_stage_within_another_is_charged_once_and_a_pause_not_at_all(pipeline):
     """On a meter that rises by one for each call of a network, so that every figure is known."""
     calls = []
-    networks = policy.networks
+    networks = pipeline.networks
     meter = StageMeter(lambda: len(calls))
-    engine = LocalEngine(replace(policy, stage=meter.stage), Sampling("mask4", guidance=1))
+    engine = LocalEngine(replace(pipeline, stage=meter.stage), Sampling("mask4", guidance=1))
     block = networks.transformer.layers[0]
     watched = (
         networks.vae.autoencoder.encoder,

@@ -13,11 +13,12 @@ import torch
 
 from dreamzero_ros import Sampling
 from dreamzero_ros.engine.local import LocalEngine
+from dreamzero_ros.policy.session import InferenceSession
 from support.reference import (
     PORTABLE,
     Case,
     assert_close,
-    load_policy,
+    load_pipeline,
     needs_shared,
 )
 
@@ -37,8 +38,8 @@ def caches(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def engine(caches):
-    policy = load_policy(compile="blocks")
-    engine = LocalEngine(policy, CASE.sampling())
+    pipeline = load_pipeline(compile="blocks")
+    engine = LocalEngine(pipeline, CASE.sampling())
     engine.warm_up()
     return engine
 
@@ -55,12 +56,16 @@ def test_it_keeps_the_goldens_and_compiles_nothing_after_the_warm_up(engine, cac
     assert positions == [1, 3, 5, 7] * 3
 
 
-def test_decoupled_noise_compiles_nothing_either(engine, policy):
+def test_decoupled_noise_compiles_nothing_either(engine, pipeline):
     decoupled = Sampling(video_final_noise=0.8)
     engine.session.reset()
     with torch.compiler.set_stance("fail_on_recompile"):
         chunk = engine.session.step(CASE.observation(0), decoupled)
-    assert_close(chunk.absolute, policy.session(decoupled).step(CASE.observation(0)).absolute, 1e-4)
+    assert_close(
+        chunk.absolute,
+        InferenceSession(pipeline, decoupled).step(CASE.observation(0)).absolute,
+        1e-4,
+    )
 
 
 def test_compilation_that_was_asked_for_and_cannot_work_is_an_error(tmp_path):

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import dreamzero_ros
@@ -9,7 +10,7 @@ from dreamzero_ros import Sampling
 from dreamzero_ros.engine.local import LocalEngine
 from support.reference import PORTABLE, ROOT, Case, with_batching
 
-LAYERS = ["engine", "policy", "runtime", "model", "utils", "schema"]
+LAYERS = ["engine", "pipeline", "runtime", "model", "utils", "schema"]
 
 
 def nodes_of(folder, kind):
@@ -41,6 +42,20 @@ def test_no_module_imports_a_private_name_of_ours():
     assert private == []
 
 
+def test_no_imports_form_a_circle():
+    """Those inside functions and under TYPE_CHECKING count too."""
+    imports = {}
+    for file, name in imported_names("dreamzero_ros"):
+        module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        imports.setdefault(module, set()).add(name)
+    graph = {
+        module: {name if name in imports else name.rpartition(".")[0] for name in names} - {module}
+        for module, names in imports.items()
+    }
+    assert "dreamzero_ros.policy.api" in graph["dreamzero_ros"]
+    TopologicalSorter(graph).prepare()  # Its CycleError lists the circle.
+
+
 def test_the_product_imports_no_mocks_and_the_tests_no_benchmarks():
     for folder, forbidden in (("dreamzero_ros", "unittest"), ("test", "benchmarks")):
         assert [pair for pair in imported_names(folder) if pair[1].startswith(forbidden)] == []
@@ -70,10 +85,10 @@ def calls_within_the_package(work):
     return calls
 
 
-def test_a_frames_way_to_the_transformer_never_climbs(policy):
+def test_a_frames_way_to_the_transformer_never_climbs(pipeline):
     """docs/architecture.md shows this way, for a chunk that does not restart."""
     case = Case("mask8", PORTABLE)
-    engine = LocalEngine(with_batching(policy, True), Sampling("mask4"))
+    engine = LocalEngine(with_batching(pipeline, True), Sampling("mask4"))
     engine.infer(case.observation(0), restart=True)
     calls = calls_within_the_package(lambda: engine.infer(case.observation(1), restart=False))
     files = {called for _, called in calls}

@@ -10,6 +10,7 @@ from dreamzero_ros import DreamZeroError, Sampling
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model import offloading
 from dreamzero_ros.policy.loading import check_before_download
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.serving.scheduler import Scheduler
@@ -18,7 +19,7 @@ from support.reference import (
     RANDOM_CHECKPOINT,
     Case,
     assert_close,
-    load_policy,
+    load_pipeline,
     with_batching,
 )
 
@@ -40,26 +41,26 @@ def stopping_after(steps):
 
 
 @pytest.mark.heavy
-def test_a_shared_cache_equals_a_second_one_that_holds_the_instructions_keys(policy):
+def test_a_shared_cache_equals_a_second_one_that_holds_the_instructions_keys(pipeline):
     """The plain path is the oracle: its negative cache is overwritten after each prefill."""
-    alone = with_batching(policy, False)
-    plain = alone.session(replace(FASTEST, shared_cache=False))
+    alone = with_batching(pipeline, False)
+    plain = InferenceSession(alone, replace(FASTEST, shared_cache=False))
     expected = []
     for observation in CALLS:
         steps = plain.steps(observation)
         next(steps)  # The prefill.
-        positive, negative = (b.runner.buffers() for b in plain._episode.caches.branches)
+        positive, negative = (b.runner.buffers() for b in plain.caches.branches)
         for source, target in zip(positive, negative, strict=True):
             target.copy_(source)
         *_, chunk = steps
         expected.append(chunk.normalized)
     for batched in (False, True):
-        session = with_batching(policy, batched).session(FASTEST)
+        session = InferenceSession(with_batching(pipeline, batched), FASTEST)
         chunks = [session.step(observation) for observation in CALLS]
         assert_close([chunk.normalized for chunk in chunks], expected, 1e-5)
         assert chunks[0].steps_ran == (0, 6, 11)
-        assert len(session._episode.caches.branches) == 1
-    unshared = alone.session(replace(FASTEST, shared_cache=False)).step(CALLS[0])
+        assert len(session.caches.branches) == 1
+    unshared = InferenceSession(alone, replace(FASTEST, shared_cache=False)).step(CALLS[0])
     assert abs(unshared.normalized - expected[0]).max() > 1e-3
 
 
@@ -71,12 +72,12 @@ def test_two_devices_cannot_share_a_cache():
 
 @pytest.mark.heavy
 def test_a_head_start_leaves_only_the_denoising_and_changes_no_action():
-    policy = with_batching(load_policy(), False)
-    plain = policy.session(FASTEST)
+    pipeline = with_batching(load_pipeline(), False)
+    plain = InferenceSession(pipeline, FASTEST)
     expected = [plain.step(observation).absolute for observation in CALLS]
-    engine = LocalEngine(policy, FASTEST)
+    engine = LocalEngine(pipeline, FASTEST)
     engine.infer(CALLS[0], True)
-    networks = policy.networks
+    networks = pipeline.networks
     encodings, _ = counting([networks.vae.autoencoder.encoder, networks.image_encoder])
     passes, _ = counting([networks.transformer.layers[1]])
     for observation, actions in zip(CALLS[1:], expected[1:], strict=True):
@@ -88,8 +89,8 @@ def test_a_head_start_leaves_only_the_denoising_and_changes_no_action():
 
 
 @pytest.mark.heavy
-def test_a_head_start_on_other_frames_or_for_another_instruction_is_not_used(policy):
-    engine = LocalEngine(policy, CASE.sampling())
+def test_a_head_start_on_other_frames_or_for_another_instruction_is_not_used(pipeline):
+    engine = LocalEngine(pipeline, CASE.sampling())
     engine.infer(CALLS[0], True)
     for index in range(1, 5):
         engine.prepare(CALLS[index - 1 or 2].images)
@@ -97,16 +98,16 @@ def test_a_head_start_on_other_frames_or_for_another_instruction_is_not_used(pol
         assert_close(chunk.absolute, CASE.golden["actions"][index], 1e-4)
     other = replace(CALLS[1], instruction="something else")
     engine.prepare(other.images)
-    expected = policy.session(CASE.sampling()).step(other).absolute
+    expected = InferenceSession(pipeline, CASE.sampling()).step(other).absolute
     assert_close(engine.infer(other, False).absolute, expected, 1e-5)
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("steps", [0, 2, 16])
-def test_work_ahead_stops_when_it_is_told_and_none_of_it_is_done_twice(policy, steps):
-    engine = LocalEngine(policy, CASE.sampling())
+def test_work_ahead_stops_when_it_is_told_and_none_of_it_is_done_twice(pipeline, steps):
+    engine = LocalEngine(pipeline, CASE.sampling())
     engine.infer(CALLS[0], True)
-    encodings, (hook,) = counting([policy.networks.vae.autoencoder.encoder])
+    encodings, (hook,) = counting([pipeline.networks.vae.autoencoder.encoder])
     with hook:
         engine.prepare(CALLS[1].images, stopping_after(steps))
         # Six grey groups come first, then nine frames are stitched, and then encoded.
@@ -116,11 +117,14 @@ def test_work_ahead_stops_when_it_is_told_and_none_of_it_is_done_twice(policy, s
     assert_close(chunk.absolute, CASE.golden["actions"][1], 1e-4)
 
 
-def test_a_servers_preparation_gives_way_to_a_request_and_goes_on_later(policy):
-    scheduler = Scheduler(policy)
-    session, other = policy.session(Sampling(1)), policy.session(Sampling(1))
+def test_a_servers_preparation_gives_way_to_a_request_and_goes_on_later(pipeline):
+    scheduler = Scheduler(pipeline)
+    session, other = (
+        InferenceSession(pipeline, Sampling(1)),
+        InferenceSession(pipeline, Sampling(1)),
+    )
     session.step(CALLS[0])
-    encoder = policy.networks.vae.autoencoder.encoder
+    encoder = pipeline.networks.vae.autoencoder.encoder
     futures = []
     scheduler.when_idle(session.prepare)
     with encoder.register_forward_hook(
@@ -145,15 +149,15 @@ def test_a_servers_preparation_gives_way_to_a_request_and_goes_on_later(policy):
 def test_a_restart_finds_its_offloaded_weights_in_the_idle_cache(
     memory, steps, all_hidden, monkeypatch
 ):
-    policy = load_policy(memory=memory)
+    pipeline = load_pipeline(memory=memory)
     sampling = Sampling(2)
     calls = [*CALLS, CALLS[1]]
-    plain = policy.session(sampling)
+    plain = InferenceSession(pipeline, sampling)
     expected = [plain.step(observation).absolute for observation in calls]
-    engine = LocalEngine(policy, sampling)
+    engine = LocalEngine(pipeline, sampling)
     chunks = [engine.infer(observation, False) for observation in calls[:4]]
     engine.prepare(None, stopping_after(steps))
-    weights = offloading.restart_weights(policy.networks)
+    weights = offloading.restart_weights(pipeline.networks)
     copied = []
     to = torch.Tensor.to
     monkeypatch.setattr(

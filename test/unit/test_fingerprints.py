@@ -18,7 +18,7 @@ from support.servers import in_thread
 
 
 def digest_of(checkpoint, **options):
-    return Policy.from_pretrained(checkpoint, "cpu", **options).digest
+    return Policy.from_pretrained(checkpoint, "cpu", **options)._pipeline.digest
 
 
 @pytest.mark.heavy
@@ -45,10 +45,10 @@ def test_a_model_is_known_by_every_weight_its_statistics_and_its_prompt(tmp_path
     assert len({usual, *others}) == 4
 
 
-def test_our_server_tells_its_model_and_its_sampling_at_any_address(policy):
+def test_our_server_tells_its_model_and_its_sampling_at_any_address(pipeline):
     def told(sampling):
         with (
-            in_thread(Server(policy, sampling).listening("127.0.0.1", 0)) as url,
+            in_thread(Server(pipeline, sampling).listening("127.0.0.1", 0)) as url,
             closing(RemoteModel(url).open()) as engine,
         ):
             return engine.fingerprint

@@ -8,6 +8,7 @@ import torch
 
 from dreamzero_ros import Policy
 from dreamzero_ros.policy.sampler import noise_levels, to_timesteps
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.policy.window import encode_first_frame
 from support.reference import (
     CHECKPOINTS,
@@ -17,7 +18,7 @@ from support.reference import (
     Case,
     assert_close,
     check_case,
-    load_policy,
+    load_pipeline,
     needs_shared,
 )
 
@@ -73,27 +74,29 @@ def test_bfloat16_stays_within_the_smoke_bound(name, folder):
 @torch.no_grad()
 def test_intermediates_match():
     case = Case("stages-lowres")
-    policy, golden = load_policy(case.checkpoint, "cpu"), case.golden
-    networks, observation = policy.networks, case.observation(0)
-    prompts = {"": policy.prompter.token_ids(observation.instruction)}
-    for kind, ids in (prompts | {"negative_": policy.prompter.negative}).items():
+    pipeline, golden = load_pipeline(case.checkpoint, "cpu"), case.golden
+    networks, observation = pipeline.networks, case.observation(0)
+    prompts = {"": pipeline.prompter.token_ids(observation.instruction)}
+    for kind, ids in (prompts | {"negative_": pipeline.prompter.negative}).items():
         assert [*ids, *[0] * (512 - len(ids))] == list(golden[f"call0.{kind}token_ids"])
         text = networks.text_encoder(torch.tensor([ids]))[0]
         assert_close(text, golden[f"call0.{kind}text"][: len(ids)], LATENTS)
-    video = policy.stitcher.network_input(golden["call0.stitched"], policy.device, policy.dtype)
+    video = pipeline.stitcher.network_input(
+        golden["call0.stitched"], pipeline.device, pipeline.dtype
+    )
     assert_close(networks.image_encoder(video[:, :, 0])[0], golden["call0.clip"], LATENTS)
     first_latent, conditioning = encode_first_frame(networks, video)
     assert_close(first_latent[0], golden["call0.first_latent"], LATENTS)
     assert_close(conditioning.frames(0, 9)[0], golden["call0.y"], LATENTS)
     state = {key: np.array(values) for key, values in observation.state.items()}
     assert_close(
-        policy.transforms.normalize_state(state, networks.config.max_state_dim)[None],
+        pipeline.transforms.normalize_state(state, networks.config.max_state_dim)[None],
         golden["call0.state"],
         1e-6,
     )
 
     tokens = []
-    session = policy.session()
+    session = InferenceSession(pipeline)
     for block in networks.transformer.blocks:
         block.register_forward_hook(lambda _, inputs, output: tokens.append(output[0]))
     for call in range(2):
@@ -104,7 +107,7 @@ def test_intermediates_match():
         for name, layer in (("first", 0), ("last", -1)):
             expected, cache = (
                 golden[f"call{call}.cache_{name}_layer"],
-                session._episode.caches.branches[0].runner.cache.video[layer],
+                session.caches.branches[0].runner.cache.video[layer],
             )
             kept = torch.cat([cache.keys, cache.values])[:, : expected.shape[1]]
             assert_close(kept, expected, LATENTS)
@@ -122,7 +125,7 @@ def test_noise_schedules_match():
 @needs_shared
 def test_prompts_and_token_ids_match():
     folders = {"oxe_droid": "droid-tiny", "yam": "yam-tiny", "agibot": "agibot-tiny"}
-    prompters = {tag: load_policy(CHECKPOINTS / f, "meta").prompter for tag, f in folders.items()}
+    prompters = {tag: load_pipeline(CHECKPOINTS / f, "meta").prompter for tag, f in folders.items()}
     texts = json.loads((REFERENCE / "goldens" / "text.json").read_text())
     texts = [text for text in texts if text["kind"] not in ("python literal", "marker")]
     assert len(texts) == 10

@@ -4,6 +4,7 @@ Like a graph, the tape runs no Python when it is replayed. It keeps the addresse
 that it was recorded with, so anything that is not copied to its fixed place goes stale.
 """
 
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -11,8 +12,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dreamzero_ros import Policy, Sampling
+from dreamzero_ros import Sampling
 from dreamzero_ros.policy.loading import read_checkpoint
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.runtime import graphs
 from dreamzero_ros.runtime.pool import RunnerPool
 from dreamzero_ros.schema.options import ModelOptions
@@ -21,7 +23,7 @@ from support.reference import (
     RANDOM_CHECKPOINT,
     Case,
     assert_close,
-    load_policy,
+    load_pipeline,
     with_batching,
 )
 
@@ -67,15 +69,15 @@ def tapes(monkeypatch):
     return made
 
 
-def taped_policy(memory="auto"):
-    """A policy that records graphs, although nothing is compiled and there is no GPU."""
-    policy = with_batching(load_policy(memory=memory), False)
-    plan = replace(policy.plan, compile="graphs")
-    transformer = policy.networks.transformer
+def taped_pipeline(memory="auto"):
+    """A pipeline that records graphs, although nothing is compiled and there is no GPU."""
+    pipeline = with_batching(load_pipeline(memory=memory), False)
+    plan = replace(pipeline.plan, compile="graphs")
+    transformer = pipeline.networks.transformer
     transformer.use_two_timesteps()
     checkpoint = read_checkpoint(ModelOptions(checkpoint=RANDOM_CHECKPOINT, device="cpu"))
     return replace(
-        policy, plan=plan, runners=RunnerPool(transformer, checkpoint.frame_tokens, plan)
+        pipeline, plan=plan, runners=RunnerPool(transformer, checkpoint.frame_tokens, plan)
     )
 
 
@@ -84,23 +86,23 @@ def actions(session):
 
 
 def test_replays_follow_new_text_of_any_length_new_images_and_other_sessions(tapes):
-    policy = taped_policy()
-    with policy.session(Sampling(1, video=True)) as session:
+    pipeline = taped_pipeline()
+    with closing(InferenceSession(pipeline, Sampling(1, video=True))) as session:
         # The text grows, which moves it, and then shrinks.
         for tokens in (3, 150, 500, 3, 150):
             for _ in range(4):
                 session.step(replace(CASE.observation(1), instruction=[5] * tokens))
     recorded = len(tapes)
-    session = policy.session()
+    session = InferenceSession(pipeline)
     assert_close(actions(session), GOLDEN, 1e-4)
     del session  # Its graphs are given back although it was never closed.
-    assert_close(actions(policy.session()), GOLDEN, 1e-4)
+    assert_close(actions(InferenceSession(pipeline)), GOLDEN, 1e-4)
     assert len(tapes) == recorded
 
 
 def test_two_sessions_share_the_pool_between_their_passes(tapes):
-    policy = taped_policy()
-    one, other = policy.session(), policy.session()
+    pipeline = taped_pipeline()
+    one, other = InferenceSession(pipeline), InferenceSession(pipeline)
     for index in range(3):
         disturbing = other.steps(replace(CASE.observation(2 - index), instruction="wave"))
         *_, (chunk, _) = zip(one.steps(CASE.observation(index)), disturbing, strict=True)
@@ -109,10 +111,10 @@ def test_two_sessions_share_the_pool_between_their_passes(tapes):
 
 def test_replays_with_an_8_bit_or_a_shared_cache_and_decoupled_noise_equal_plain_passes(tapes):
     plain, taped = (
-        Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu", memory="cache8"),
-        taped_policy("cache8"),
+        load_pipeline(memory="cache8"),
+        taped_pipeline("cache8"),
     )
     fastest = Sampling.for_quality("fastest")
     for sampling in (Sampling(2), fastest, Sampling(2, video_final_noise=0.8), fastest):
-        with taped.session(sampling) as session:
-            assert_close(actions(session), actions(plain.session(sampling)), 1e-3)
+        with closing(InferenceSession(taped, sampling)) as session:
+            assert_close(actions(session), actions(InferenceSession(plain, sampling)), 1e-3)

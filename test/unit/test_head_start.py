@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from dreamzero_ros.engine.local import LocalEngine
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameDecoder
-from support.reference import PORTABLE, Case, assert_close, load_policy
+from support.reference import PORTABLE, Case, assert_close, load_pipeline
 from support.swaying_arm import events
 
 CASE = Case("nine-frames", PORTABLE)
@@ -21,12 +22,12 @@ FIRST, SECOND = CASE.observation(0), CASE.observation(1)
 @pytest.fixture
 def watched(monkeypatch):
     """An engine after its first chunk, and the work that it does on images from then on."""
-    policy, work = load_policy(), []
-    engine, stitch = LocalEngine(policy, CASE.sampling()), policy.stitcher.stitch
+    pipeline, work = load_pipeline(), []
+    engine, stitch = LocalEngine(pipeline, CASE.sampling()), pipeline.stitcher.stitch
     engine.infer(FIRST, True)
     engine.prepare()
-    monkeypatch.setattr(policy.stitcher, "stitch", lambda f: work.append("stitch") or stitch(f))
-    encoder = policy.networks.vae.autoencoder.encoder
+    monkeypatch.setattr(pipeline.stitcher, "stitch", lambda f: work.append("stitch") or stitch(f))
+    encoder = pipeline.networks.vae.autoencoder.encoder
     encoder.register_forward_hook(lambda *_: work.append("encode"))
     return engine, encoder, work
 
@@ -89,11 +90,11 @@ def test_a_preparation_that_fails_loses_nothing(watched):
     assert_close(chunk.absolute, CASE.golden["actions"][1], 1e-4)
 
 
-def test_what_was_foreseen_for_one_instruction_does_not_reach_the_next(watched, policy):
+def test_what_was_foreseen_for_one_instruction_does_not_reach_the_next(watched, pipeline):
     engine, _, _ = watched
     other = replace(SECOND, instruction="something else")
     engine.prepare(first_frames(8))
-    expected = policy.session(CASE.sampling()).step(other).absolute
+    expected = InferenceSession(pipeline, CASE.sampling()).step(other).absolute
     assert_close(engine.infer(other, False).absolute, expected, 1e-5)
 
 

@@ -158,10 +158,12 @@ def test_replay_puts_an_adapter_on_its_base(adapter, base, merged, tmp_path):
 
 def test_an_adapters_digest_covers_its_base(adapter, base, base_weights, tmp_path):
     other = shutil.copytree(base, tmp_path / "base")
-    usual, moved = (Policy.from_pretrained(adapter, "cpu", base=b).digest for b in (base, other))
+    usual, moved = (
+        Policy.from_pretrained(adapter, "cpu", base=b)._pipeline.digest for b in (base, other)
+    )
     key = next(key for key in base_weights if key.endswith("self_attn.q.weight"))
     save_weights(other, base_weights | {key: 2 * base_weights[key]})
-    assert usual == moved != Policy.from_pretrained(adapter, "cpu", base=other).digest
+    assert usual == moved != Policy.from_pretrained(adapter, "cpu", base=other)._pipeline.digest
 
 
 def test_an_adapter_without_a_base_is_refused(adapter):

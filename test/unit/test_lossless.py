@@ -8,10 +8,11 @@ from dreamzero_ros import DreamZeroError, Sampling, demo
 from dreamzero_ros.engine.factory import choose_model
 from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.engine.switching import Engines
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.options import EngineOptions
 from dreamzero_ros.serving.server import Server
-from support.reference import PORTABLE, Case, load_policy
+from support.reference import PORTABLE, Case, load_pipeline
 from support.servers import Client, in_thread, message
 
 OBSERVATION = Case("mask8", PORTABLE).observation(0)
@@ -20,7 +21,7 @@ USE_AUTO = "lossless cannot run, because .*; set quality to auto"
 
 @pytest.fixture(scope="module")
 def quantized():
-    return load_policy(memory="cache8")
+    return load_pipeline(memory="cache8")
 
 
 @pytest.mark.parametrize("option", [{"memory": "offload+int8"}, {"attention": "sage"}])
@@ -29,13 +30,13 @@ def test_an_option_that_quantizes_contradicts_it(option):
         EngineOptions(quality="lossless", **option).check()
 
 
-def test_a_quantized_policy_refuses_it_for_a_session_and_for_a_step(quantized, policy):
+def test_a_quantized_policy_refuses_it_for_a_session_and_for_a_step(quantized, pipeline):
     lossless = Sampling.for_quality("lossless")
     with pytest.raises(DreamZeroError, match="the loaded plan is cache8, quantized"):
-        quantized.session(lossless)
+        InferenceSession(quantized, lossless)
     with pytest.raises(DreamZeroError, match=USE_AUTO):
-        quantized.session().step(OBSERVATION, lossless)
-    assert policy.session(lossless).policy.plan.summary.name == "resident, exact"
+        InferenceSession(quantized).step(OBSERVATION, lossless)
+    assert InferenceSession(pipeline, lossless).pipeline.plan.summary.name == "resident, exact"
 
 
 def test_a_quantized_node_refuses_the_change():
@@ -55,7 +56,7 @@ def test_a_quantized_server_names_its_plan_and_refuses_it(quantized):
             message(OBSERVATION, sampling={"quality": "lossless"})
         )
         reply = client.call(message(OBSERVATION, sampling={"quality": "auto"}))
-        expected = quantized.session().step(OBSERVATION).absolute
+        expected = InferenceSession(quantized).step(OBSERVATION).absolute
         assert reply["actions"] == pytest.approx(expected, abs=1e-5)
         engine = RemoteModel(url).open()
         engine.close()

@@ -69,8 +69,8 @@ def run_until_blocked(thread):
     eventually(blocked)
 
 
-def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
-    engine = LocalEngine(policy, Sampling(2))
+def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(pipeline):
+    engine = LocalEngine(pipeline, Sampling(2))
     case = Case("mask8", PORTABLE)
     events = []
     engine.infer(case.observation(0), True)
@@ -82,15 +82,15 @@ def test_no_layer_of_the_video_is_decoded_while_a_chunk_is_computed(policy):
         events.append("pass")
         return True
 
-    layer = policy.networks.vae.autoencoder.decoder.conv_in
+    layer = pipeline.networks.vae.autoencoder.decoder.conv_in
     with layer.register_forward_hook(lambda *_: events.append("layer")):
         engine.infer(case.observation(1), False, wanted)
         decoding.join()
     assert events == ["pass"] * 3 + ["layer"] * 3
 
 
-def test_no_layer_of_the_video_is_decoded_while_the_next_chunk_is_prepared(policy):
-    engine = LocalEngine(policy, Sampling(2))
+def test_no_layer_of_the_video_is_decoded_while_the_next_chunk_is_prepared(pipeline):
+    engine = LocalEngine(pipeline, Sampling(2))
     case = Case("mask8", PORTABLE)
     events = []
     engine.infer(case.observation(0), True)
@@ -101,7 +101,7 @@ def test_no_layer_of_the_video_is_decoded_while_the_next_chunk_is_prepared(polic
             run_until_blocked(decoding)
         events.append("encode")
 
-    autoencoder = policy.networks.vae.autoencoder
+    autoencoder = pipeline.networks.vae.autoencoder
     with (
         autoencoder.encoder.register_forward_hook(encoding),
         autoencoder.decoder.conv_in.register_forward_hook(lambda *_: events.append("layer")),

@@ -27,10 +27,10 @@ def renamed(tmp_path):
     return folder
 
 
-def test_an_unknown_tag_needs_its_prompt_and_then_gives_the_goldens(renamed, policy):
+def test_an_unknown_tag_needs_its_prompt_and_then_gives_the_goldens(renamed, pipeline):
     with pytest.raises(DreamZeroError, match="as `prompt` in the robot profile"):
         Policy.from_pretrained(renamed, "cpu")
-    prompt, layout = policy.prompter.template, [[WRIST, WRIST], [LEFT, RIGHT]]
+    prompt, layout = pipeline.prompter.template, [[WRIST, WRIST], [LEFT, RIGHT]]
     own = Policy.from_pretrained(renamed, "cpu", prompt=prompt, layout=layout)
     assert_close(own.session().step(CASE.observation(0)).absolute, CASE.golden["actions"][0], 1e-4)
 

@@ -106,11 +106,11 @@ def test_a_bad_or_late_reply_is_an_error_and_a_new_episode_follows(reply, words,
     caplog.set_level("INFO", "dreamzero_ros")
     with stand_in(ACTIONS, reply) as (engine, heard):
         engine.infer(OBSERVATION, True)
-        engine._link.set_timeout(1 if reply is LATE else 60)
+        engine._link.timeout = 1 if reply is LATE else 60
         with pytest.raises(DreamZeroError, match=words):
             engine.infer(OBSERVATION, False)
         eventually(lambda: len(heard) == 2)
-        engine._link.set_timeout(60)
+        engine._link.timeout = 60
         chunk = engine.infer(OBSERVATION, False)
     assert_close(chunk.absolute, ACTIONS, 0)
     assert chunk.restarted
@@ -192,10 +192,10 @@ def test_another_server_that_does_not_fit_is_refused(options, words):
 
 
 @pytest.mark.heavy
-def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_later(policy):
+def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_later(pipeline):
     case, server = (
         Case("nine-frames", PORTABLE),
-        Server(policy, Sampling("mask4"), "t" * 16),
+        Server(pipeline, Sampling("mask4"), "t" * 16),
     )
     with in_thread(server.listening("127.0.0.1", 0)) as url:
         options = RemoteModel(url, "t" * 16, 60, {"quality": "lossless"})
@@ -207,7 +207,7 @@ def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_late
                 replace(options, **changes).open()
         engine = options.open()
         chunks = [engine.infer(case.observation(index), index == 0) for index in range(2)]
-    assert engine.embodiment == policy.embodiment
+    assert engine.embodiment == pipeline.embodiment
     assert_close([chunk.absolute for chunk in chunks], case.golden["actions"][:2], 1e-4)
     with closing(engine):
         with pytest.raises(DreamZeroError, match="lost, and the history with it"):
@@ -225,7 +225,7 @@ def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_late
     [
         (
             {"checkpoint": RANDOM_CHECKPOINT, "memory": "int8", "compile": "none"},
-            "checkpoint, memory cannot take effect",
+            "checkpoint, memory, compile cannot take effect",
         ),
         ({"server": "127.0.0.1:8000"}, "must look like ws://"),
         ({"server": "", "token_file": "token"}, "is for a server"),

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 from dreamzero_ros import DreamZeroError, Policy, Request, Sampling, demo
 from dreamzero_ros.policy.noise import drawn_noise
 from dreamzero_ros.policy.sampler import noise_levels
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close
+from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, assert_close, load_pipeline
 
 CASE = Case("mask8", PORTABLE)
 FIRST, SECOND = CASE.observation(0), CASE.observation(1)
@@ -27,15 +27,15 @@ def test_a_branch_that_was_not_used_catches_up(policy):
     assert_close(session.step(CASE.observation(2), Sampling()).absolute, GOLDEN[2], 1e-4)
 
 
-def test_the_references_settings_spelt_out_give_the_goldens(policy):
-    ids, negative = policy.prompter.token_ids(FIRST.instruction), policy.prompter.negative
+def test_the_references_settings_spelt_out_give_the_goldens(policy, pipeline):
+    ids, negative = pipeline.prompter.token_ids(FIRST.instruction), pipeline.prompter.negative
     noise = [
         part[0].numpy()
-        for part in drawn_noise(Sampling.seed, "portable", policy.noise_shapes, policy.device)
+        for part in drawn_noise(Sampling.seed, "portable", pipeline.noise_shapes, pipeline.device)
     ]
     forms = [
-        ([*ids, 0, 0], policy.texts.encode(negative)[0].numpy()),
-        (policy.texts.encode(ids)[0], negative),
+        ([*ids, 0, 0], pipeline.texts.encode(negative)[0].numpy()),
+        (pipeline.texts.encode(ids)[0], negative),
     ]
     for instruction, against in forms:
         sampling = Sampling(seed=1, negative_prompt=against)
@@ -94,7 +94,8 @@ def test_an_instruction_takes_effect_after_its_chunks_and_its_id_is_echoed(polic
 
 
 def test_a_list_of_requests_shares_passes_and_a_failure_stays_alone():
-    policy, rows = Policy.from_pretrained(RANDOM_CHECKPOINT, "cpu", "float32"), []
+    pipeline, rows = load_pipeline(), []
+    policy = Policy(pipeline)
 
     def fail_for_the_third(_, inputs):
         rows.append(len(inputs[0]))
@@ -103,7 +104,7 @@ def test_a_list_of_requests_shares_passes_and_a_failure_stays_alone():
 
     one, two, three, four = (policy.session() for _ in range(4))
     two.step(FIRST)
-    policy.networks.transformer.register_forward_pre_hook(fail_for_the_third)
+    pipeline.networks.transformer.register_forward_pre_hook(fail_for_the_third)
     results = policy.step_many(
         [
             Request(one, FIRST),
@@ -115,17 +116,20 @@ def test_a_list_of_requests_shares_passes_and_a_failure_stays_alone():
     assert_close([chunk.absolute for chunk in results[:2]], GOLDEN[:2], 1e-4)
     assert [type(error).__name__ for error in results[2:]] == ["OutOfMemoryError", "InputError"]
     assert max(rows) == 6
-    with pytest.raises(DreamZeroError, match="a session of its own"):
-        policy.step_many([Request(one, FIRST), Request(one, SECOND)])
+    for second in (one, Policy(replace(pipeline)).session()):
+        with pytest.raises(DreamZeroError, match="a session of its own, made by this policy"):
+            policy.step_many([Request(one, FIRST), Request(second, SECOND)])
 
 
-def test_sessions_are_bounded_and_reset_and_close_give_their_memory_back(policy, monkeypatch):
-    slots = policy.slots
+def test_sessions_are_bounded_and_reset_and_close_give_their_memory_back(
+    policy, pipeline, monkeypatch
+):
+    slots = pipeline.slots
     monkeypatch.setattr(slots, "capacity", len(slots) + 1)
     one, other = policy.session(QUICK), policy.session(QUICK)
     one.step(FIRST)
     cache = torch.multiprocessing.reductions.StorageWeakRef(
-        one._episode.caches.branches[0].runner.cache.video[0].keys.untyped_storage()
+        one._session.caches.branches[0].runner.cache.video[0].keys.untyped_storage()
     )
     monkeypatch.setattr(slots, "capacity", len(slots))
     with pytest.raises(DreamZeroError, match="all are in use"):

@@ -11,7 +11,7 @@ import av
 import numpy as np
 import pytest
 
-from dreamzero_ros import Observation, Policy, Sampling, demo
+from dreamzero_ros import Observation, Sampling, demo
 from dreamzero_ros.cli import main
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.evaluation.review import pages, sections
@@ -20,7 +20,7 @@ from dreamzero_ros.evaluation.review.video import VideoComposer
 from dreamzero_ros.schema.options import ModelOptions
 from support.pages import HOSTILE, Page
 from support.recordings import assert_replays, generated, open_recording, write
-from support.reference import ROOT, assert_close
+from support.reference import ROOT, assert_close, load_pipeline
 
 FORMATS = ROOT / "test" / "formats"
 RECORDING = FORMATS / "recording-2.mcap"
@@ -161,8 +161,7 @@ def test_trials_follow_each_other_when_a_simulators_time_starts_over(by_hand):
 
 @pytest.mark.heavy
 def test_latents_decode_to_the_video_that_the_model_predicted(by_hand):
-    policy = Policy.from_pretrained(demo.CHECKPOINT, "cpu")
-    engine = LocalEngine(policy, Sampling("mask4", guidance=1))
+    engine = LocalEngine(load_pipeline(demo.CHECKPOINT), Sampling("mask4", guidance=1))
     expected = []
     with open_recording(RECORDING) as episode, by_hand("demo", "latents") as made:
         made.instruct(demo.INSTRUCTION)

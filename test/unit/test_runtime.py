@@ -13,6 +13,7 @@ from dreamzero_ros.model.quantization import quantize
 from dreamzero_ros.model.shards import list_tensors
 from dreamzero_ros.model.versions import torch_is_at_least
 from dreamzero_ros.policy.loading import read_checkpoint
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.runtime.placement import install
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema.options import ModelOptions
@@ -24,7 +25,7 @@ from support.reference import (
     Case,
     assert_close,
     check_case,
-    load_policy,
+    load_pipeline,
     rms,
     with_batching,
 )
@@ -71,12 +72,12 @@ def test_a_row_of_zeros_among_the_weights_or_the_inputs_gives_the_bias(kind):
 @pytest.mark.parametrize("video", [True, False])
 @pytest.mark.parametrize("batched", [True, False])
 def test_guidance_keeps_the_goldens_batched_or_not(video, batched):
-    policy = with_batching(load_policy(), batched)
+    pipeline = with_batching(load_pipeline(), batched)
     batches = set()
-    policy.networks.transformer.action_decoder.register_forward_pre_hook(
+    pipeline.networks.transformer.action_decoder.register_forward_pre_hook(
         lambda _, inputs: batches.add(len(inputs[0]))
     )
-    session = policy.session(CASE.sampling(video=video))
+    session = InferenceSession(pipeline, CASE.sampling(video=video))
     session.step(replace(CASE.observation(1), instruction="something else"))
     assert_close([chunk.absolute for chunk in CASE.run(session)], CASE.golden["actions"], 1e-4)
     assert batches == ({1} if not batched else {2} if video else {1, 2})
@@ -84,14 +85,14 @@ def test_guidance_keeps_the_goldens_batched_or_not(video, batched):
 
 @pytest.mark.heavy
 def test_two_processes_keep_the_goldens_and_a_dead_one_is_an_error():
-    policy = load_policy(device="cpu,cpu")
-    session, other = policy.session(), policy.session()
+    pipeline = load_pipeline(device="cpu,cpu")
+    session, other = InferenceSession(pipeline), InferenceSession(pipeline)
     for index, chunk in enumerate(CASE.run(session)):
         assert_close(chunk.absolute, CASE.golden["actions"][index], 1e-4)
         next(other.steps(CASE.observation(1)))
     with pytest.raises(DreamZeroError, match="nothing to do at guidance 1"):
-        policy.session(Sampling(guidance=1))
-    policy.runners.peer.process.kill()
+        InferenceSession(pipeline, Sampling(guidance=1))
+    pipeline.runners.peer.process.kill()
     with pytest.raises(DreamZeroError, match="second GPU's process died"):
         session.step(CASE.observation(0))
 
@@ -104,25 +105,25 @@ def test_a_second_gpu_holds_the_transformer_alone():
     assert held == {"transformer"}
 
 
-def test_video_that_runs_out_of_memory_is_refused_and_the_episode_goes_on(policy):
+def test_video_that_runs_out_of_memory_is_refused_and_the_episode_goes_on(pipeline):
     def fail(*_):
         raise torch.OutOfMemoryError
 
-    session = policy.session()
+    session = InferenceSession(pipeline)
     session.step(CASE.observation(0))
-    hook = policy.networks.vae.autoencoder.decoder.register_forward_hook(fail)
+    hook = pipeline.networks.vae.autoencoder.decoder.register_forward_hook(fail)
     with hook, pytest.raises(DreamZeroError, match="no room to decode"):
-        session.decode_video()
+        session.predicted_video().decode_last_chunk()
     assert_close(session.step(CASE.observation(1)).absolute, CASE.golden["actions"][1], 1e-4)
 
 
 @pytest.mark.heavy
 def test_a_known_instruction_is_not_encoded_again_and_grey_frames_wait_for_a_pause():
-    policy = load_policy()
-    engine, texts, frames = LocalEngine(policy, Sampling()), [], []
+    pipeline = load_pipeline()
+    engine, texts, frames = LocalEngine(pipeline, Sampling()), [], []
     engine.warm_up([CASE.observation(0).instruction])
-    policy.networks.text_encoder.register_forward_hook(lambda *_: texts.append(1))
-    policy.networks.vae.autoencoder.encoder.register_forward_hook(lambda *_: frames.append(1))
+    pipeline.networks.text_encoder.register_forward_hook(lambda *_: texts.append(1))
+    pipeline.networks.vae.autoencoder.encoder.register_forward_hook(lambda *_: frames.append(1))
     counts = []
     for work in (
         lambda: engine.infer(CASE.observation(0), True),
@@ -136,13 +137,13 @@ def test_a_known_instruction_is_not_encoded_again_and_grey_frames_wait_for_a_pau
 
 
 def test_the_branches_share_the_images_keys_and_the_first_blocks_self_attention():
-    policy = with_batching(load_policy(), False)
+    pipeline = with_batching(load_pipeline(), False)
     calls = []
-    first, second, _ = policy.networks.transformer.layers
+    first, second, _ = pipeline.networks.transformer.layers
     layers = {"image": first.cross_attn.k_img, "0": first.self_attn.o, "1": second.self_attn.o}
     for name, layer in layers.items():
         layer.register_forward_hook(lambda *_, name=name: calls.append(name))
-    policy.session().step(CASE.observation(0))
+    InferenceSession(pipeline).step(CASE.observation(0))
     # Two prefills, and 8 + 7 denoising passes.
     assert [calls.count(name) for name in layers] == [1, 2 + 8, 2 + 15]
 

@@ -76,7 +76,6 @@ def test_a_policys_quality_is_that_of_its_sessions_and_survives_an_export():
     moved = policy.import_session(session.export())
     second = CASE.observation(1)
     assert_close(moved.step(second).absolute, session.step(second).absolute, 1e-6)
-    assert b"guided_steps" not in policy.session(Sampling()).export()
 
 
 @pytest.mark.parametrize(

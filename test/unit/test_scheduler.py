@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dreamzero_ros import DreamZeroError, Sampling
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.serving.scheduler import MAX_DEADLINE, MAX_WAITING, Scheduler
 from support.reference import PORTABLE, Case, assert_close, with_batching
 
@@ -25,9 +26,9 @@ SETTINGS = [
 
 
 @pytest.fixture
-def scheduler(policy):
+def scheduler(pipeline):
     """One chunk at a time, on a clock that the test moves."""
-    scheduler = Scheduler(with_batching(policy, False), lambda: scheduler.now)
+    scheduler = Scheduler(with_batching(pipeline, False), lambda: scheduler.now)
     scheduler.now = 0
     return scheduler
 
@@ -39,23 +40,26 @@ def finish(scheduler, future):
 
 
 @pytest.mark.heavy
-def test_eight_interleaved_sessions_equal_their_solo_runs(policy):
-    policy_alone = with_batching(policy, False)
+def test_eight_interleaved_sessions_equal_their_solo_runs(pipeline):
+    unbatched = with_batching(pipeline, False)
     calls = [
         [replace(CASE.observation(i), instruction="move " * (1 + n)) for i in range(2 + n % 2)]
         for n in range(8)
     ]
     solo = []
     for sampling, observations in zip(SETTINGS, calls, strict=True):
-        session = policy_alone.session(sampling)
+        session = InferenceSession(unbatched, sampling)
         solo.append([session.step(observation) for observation in observations])
 
-    scheduler = Scheduler(with_batching(policy, True), lambda: 0)
+    scheduler = Scheduler(with_batching(pipeline, True), lambda: 0)
     batches, aborts = [], 0
-    hook = policy.networks.transformer.register_forward_pre_hook(
+    hook = pipeline.networks.transformer.register_forward_pre_hook(
         lambda _, inputs: batches.append((inputs[3], {part.start_frame for part in inputs[4]}))
     )
-    sessions, generator = [policy.session(s) for s in SETTINGS], np.random.default_rng(0)
+    sessions, generator = (
+        [InferenceSession(pipeline, s) for s in SETTINGS],
+        np.random.default_rng(0),
+    )
     chunks, futures, doomed = [[] for _ in calls], {}, dict.fromkeys(range(8), 2)
     while any(len(done) < len(asked) for done, asked in zip(chunks, calls, strict=True)):
         for n, session in enumerate(sessions):
@@ -73,7 +77,9 @@ def test_eight_interleaved_sessions_equal_their_solo_runs(policy):
             elif future.done():
                 chunks[n].append(futures.pop(n).result())
                 if n % 2 and len(chunks[n]) == 2:
-                    sessions[n] = policy.import_session(sessions[n].export())
+                    exported = sessions[n].export()
+                    sessions[n] = InferenceSession(pipeline)
+                    sessions[n].restore(exported)
     hook.remove()
 
     assert aborts == 8
@@ -86,30 +92,30 @@ def test_eight_interleaved_sessions_equal_their_solo_runs(policy):
             assert_close(together.video_latents, alone.video_latents, 1e-4)
 
 
-def test_no_pass_runs_after_an_abort(policy, scheduler):
-    session, passes = policy.session(), []
+def test_no_pass_runs_after_an_abort(pipeline, scheduler):
+    session, passes = InferenceSession(pipeline), []
     future = scheduler.submit(session.job(FIRST), 1)
     scheduler.step()
     scheduler.step()
-    with policy.networks.transformer.head.register_forward_hook(lambda *_: passes.append(1)):
+    with pipeline.networks.transformer.head.register_forward_hook(lambda *_: passes.append(1)):
         assert future.cancel()
         scheduler.step()
     assert passes == []
 
 
-def test_an_earlier_deadline_overtakes_a_chunk_that_has_begun(policy, scheduler):
-    slow = scheduler.submit(policy.session(Sampling(2)).job(FIRST), 5)
+def test_an_earlier_deadline_overtakes_a_chunk_that_has_begun(pipeline, scheduler):
+    slow = scheduler.submit(InferenceSession(pipeline, Sampling(2)).job(FIRST), 5)
     scheduler.step()
-    finish(scheduler, scheduler.submit(policy.session(Sampling(4)).job(FIRST), 1))
+    finish(scheduler, scheduler.submit(InferenceSession(pipeline, Sampling(4)).job(FIRST), 1))
     assert not slow.done()
     assert finish(scheduler, slow).steps_ran == (0, 1)
 
 
 @pytest.mark.heavy
-def test_a_client_that_is_always_urgent_starves_no_other(policy, scheduler):
+def test_a_client_that_is_always_urgent_starves_no_other(pipeline, scheduler):
     patient, greedy = (
-        scheduler.submit(policy.session(QUICK).job(FIRST), 1e9),
-        policy.session(QUICK),
+        scheduler.submit(InferenceSession(pipeline, QUICK).job(FIRST), 1e9),
+        InferenceSession(pipeline, QUICK),
     )
     while not patient.done():
         finish(scheduler, scheduler.submit(greedy.job(FIRST), -1e9))
@@ -117,8 +123,8 @@ def test_a_client_that_is_always_urgent_starves_no_other(policy, scheduler):
         scheduler.now += 20
 
 
-def test_a_newer_observation_replaces_a_waiting_one_and_not_a_running_one(policy, scheduler):
-    session = policy.session()
+def test_a_newer_observation_replaces_a_waiting_one_and_not_a_running_one(pipeline, scheduler):
+    session = InferenceSession(pipeline)
     running = scheduler.submit(session.job(FIRST), 1)
     scheduler.step()
     older, newer = (scheduler.submit(session.job(call), 0) for call in (FIRST, SECOND))
@@ -128,9 +134,13 @@ def test_a_newer_observation_replaces_a_waiting_one_and_not_a_running_one(policy
     assert running.result(0).restarted
 
 
-def test_a_full_queue_refuses(policy, scheduler):
-    futures = [scheduler.submit(policy.session().job(FIRST), 1) for _ in range(MAX_WAITING)]
+def test_a_full_queue_refuses(pipeline, scheduler):
+    futures = [
+        scheduler.submit(InferenceSession(pipeline).job(FIRST), 1) for _ in range(MAX_WAITING)
+    ]
     with pytest.raises(DreamZeroError, match="64 requests are waiting"):
-        scheduler.submit(policy.session().job(FIRST), 1)
+        scheduler.submit(InferenceSession(pipeline).job(FIRST), 1)
     futures[0].cancel()
-    assert finish(scheduler, scheduler.submit(policy.session(QUICK).job(FIRST), 0)).restarted
+    assert finish(
+        scheduler, scheduler.submit(InferenceSession(pipeline, QUICK).job(FIRST), 0)
+    ).restarted

@@ -22,7 +22,7 @@ from dreamzero_ros.cli import main
 from dreamzero_ros.engine import wire
 from dreamzero_ros.serving.conversation import Conversation
 from dreamzero_ros.serving.server import Server
-from support.reference import PORTABLE, ROOT, Case, assert_close, load_policy
+from support.reference import PORTABLE, ROOT, Case, assert_close, load_pipeline
 from support.servers import KEYS, Client, eventually, get, in_thread, message
 
 CASE = Case("mask8", PORTABLE)
@@ -32,13 +32,13 @@ OPENPI = ROOT / ".venv" / "openpi" / "bin" / "python"
 
 
 @pytest.fixture(scope="module")
-def policy():
-    return load_policy()
+def pipeline():
+    return load_pipeline()
 
 
 @pytest.fixture(scope="module")
-def url(policy):
-    with in_thread(Server(policy, Sampling()).listening("127.0.0.1", 0)) as url:
+def url(pipeline):
+    with in_thread(Server(pipeline, Sampling()).listening("127.0.0.1", 0)) as url:
         yield url
 
 
@@ -53,7 +53,7 @@ def quick(index, **more):
 
 
 @contextmanager
-def held_in_a_pass(policy, messages):
+def held_in_a_pass(pipeline, messages):
     """Gives an event that is set once the model is in a denoising pass.
 
     The model stays there until the block has ended and the server has acted on so many messages.
@@ -71,7 +71,7 @@ def held_in_a_pass(policy, messages):
         return reply
 
     with (
-        policy.networks.transformer.register_forward_pre_hook(hold),
+        pipeline.networks.transformer.register_forward_pre_hook(hold),
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setattr(Conversation, "_act", counted)
@@ -125,9 +125,9 @@ def test_outputs_come_on_request(client):
     assert [reply[name].shape for name in names] == shapes
 
 
-def test_an_abort_and_a_newer_observation_leave_no_trace(policy, client):
+def test_an_abort_and_a_newer_observation_leave_no_trace(pipeline, client):
     client.call(quick(0))
-    with held_in_a_pass(policy, messages=4) as arrived:
+    with held_in_a_pass(pipeline, messages=4) as arrived:
         client.send(message(CALLS[2]))
         assert arrived.wait(30)
         for content in ({"endpoint": "abort"}, message(CALLS[0]), message(CALLS[1])):
@@ -140,9 +140,9 @@ def test_an_abort_and_a_newer_observation_leave_no_trace(policy, client):
     assert_close(client.receive()["actions"], GOLDEN[1], 1e-4)
 
 
-def test_the_client_is_told_when_its_history_is_lost(policy, client):
+def test_the_client_is_told_when_its_history_is_lost(pipeline, client):
     client.call(quick(0))
-    with held_in_a_pass(policy, messages=2) as arrived:
+    with held_in_a_pass(pipeline, messages=2) as arrived:
         client.send(message(CALLS[1], prompt="something else"))
         assert arrived.wait(30)
         client.send({"endpoint": "abort"})
@@ -163,35 +163,35 @@ def test_a_session_moves_to_another_connection_with_its_events(url, client):
 
 
 def test_a_full_server_refuses_and_a_dropped_client_frees_its_place(
-    url, policy, client, monkeypatch
+    url, pipeline, client, monkeypatch
 ):
-    eventually(lambda: len(policy.slots) == 0)
-    monkeypatch.setattr(policy.slots, "capacity", 1)
+    eventually(lambda: len(pipeline.slots) == 0)
+    monkeypatch.setattr(pipeline.slots, "capacity", 1)
     with Client(url) as other:
         other.call(quick(0))
         assert "room for 1 sessions" in client.call(quick(0))
         other.send(message(CALLS[1]))
         other.socket.socket.shutdown(socket.SHUT_RDWR)
-    eventually(lambda: len(policy.slots) == 0)
+    eventually(lambda: len(pipeline.slots) == 0)
     assert client.call(quick(0))["restarted"]
 
 
-def test_health_fails_when_inference_does_and_recovers_by_itself(url, policy, client):
+def test_health_fails_when_inference_does_and_recovers_by_itself(url, pipeline, client):
     assert "lacks observation/" in client.call({"prompt": "a"})
     assert get(url, "/healthz") == (200, "OK\n")
-    with policy.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
+    with pipeline.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
         assert "the server failed: ZeroDivisionError" in client.call(quick(0))
         assert get(url, "/healthz")[0] == 503
     eventually(lambda: get(url, "/healthz")[0] == 200)
 
 
 def test_health_recovers_while_all_slots_are_taken_and_the_history_stays(
-    url, policy, client, monkeypatch
+    url, pipeline, client, monkeypatch
 ):
-    eventually(lambda: len(policy.slots) == 0)
-    monkeypatch.setattr(policy.slots, "capacity", 1)
+    eventually(lambda: len(pipeline.slots) == 0)
+    monkeypatch.setattr(pipeline.slots, "capacity", 1)
     client.call(message(CALLS[0]))
-    with policy.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
+    with pipeline.networks.transformer.register_forward_hook(lambda *_: 1 / 0):
         assert "the server failed" in client.call(message(CALLS[1]))
         assert get(url, "/healthz")[0] == 503
     eventually(lambda: get(url, "/healthz")[0] == 200)
@@ -201,8 +201,8 @@ def test_health_recovers_while_all_slots_are_taken_and_the_history_stays(
 
 
 def test_the_grey_images_are_encoded_between_requests_and_in_the_warm_ups_thread():
-    policy, threads = load_policy(), []
-    encoder, server = policy.networks.vae.autoencoder.encoder, Server(policy, Sampling(1))
+    pipeline, threads = load_pipeline(), []
+    encoder, server = pipeline.networks.vae.autoencoder.encoder, Server(pipeline, Sampling(1))
     encoder.register_forward_hook(lambda *_: threads.append(threading.current_thread()))
     server.warm_up((), 1)
     warming = len(threads)
@@ -214,8 +214,8 @@ def test_the_grey_images_are_encoded_between_requests_and_in_the_warm_ups_thread
     assert len(set(threads)) == 1
 
 
-def test_without_room_the_video_is_refused_and_never_the_chunk(policy):
-    cramped = replace(policy, plan=replace(policy.plan, sessions_beside_decoding=1))
+def test_without_room_the_video_is_refused_and_never_the_chunk(pipeline):
+    cramped = replace(pipeline, plan=replace(pipeline.plan, sessions_beside_decoding=1))
     server = Server(cramped, Sampling())
     with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
         client.call(message(CALLS[0]))
@@ -223,9 +223,9 @@ def test_without_room_the_video_is_refused_and_never_the_chunk(policy):
         assert_close(client.call(message(CALLS[1]))["actions"], GOLDEN[1], 1e-4)
 
 
-def test_only_the_models_thread_copies_a_clients_noise_to_the_device(policy, client, monkeypatch):
+def test_only_the_models_thread_copies_a_clients_noise_to_the_device(pipeline, client, monkeypatch):
     """A copy on the event loop would wait for the GPU, and hold up every other client."""
-    noise = [np.full(shape, 0.25, np.float32) for shape in policy.noise_shapes]
+    noise = [np.full(shape, 0.25, np.float32) for shape in pipeline.noise_shapes]
     copiers = []
     to = torch.Tensor.to
 
@@ -239,8 +239,8 @@ def test_only_the_models_thread_copies_a_clients_noise_to_the_device(policy, cli
     assert set(copiers) == {"model"}
 
 
-def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(policy):
-    server = Server(policy, Sampling.for_quality("realtime"))
+def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(pipeline):
+    server = Server(pipeline, Sampling.for_quality("realtime"))
     with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
         lossless = client.call(message(CALLS[0], sampling={"quality": "lossless"}))
         unguided = client.call(message(CALLS[1], sampling={"guidance": 1}, outputs=["steps_ran"]))
@@ -248,9 +248,9 @@ def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(policy)
     assert list(unguided["steps_ran"]) == [0, 1, 6, 11]
 
 
-def test_a_token_guards_all_but_health_and_browsers_are_refused(policy, url):
+def test_a_token_guards_all_but_health_and_browsers_are_refused(pipeline, url):
     key = {"Authorization": "Api-Key secret"}
-    with in_thread(Server(policy, Sampling(), "secret").listening("127.0.0.1", 0)) as locked:
+    with in_thread(Server(pipeline, Sampling(), "secret").listening("127.0.0.1", 0)) as locked:
         wrong = ("Api-Key secre", "Bearer secre", "Bearer", "Basic secret", "secret")
         for headers in ({}, *({"Authorization": value} for value in wrong)):
             with pytest.raises(InvalidStatus, match="401"):

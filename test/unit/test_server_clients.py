@@ -3,7 +3,7 @@
 The messages are those of RoboArena 6fa329f, RoboLab 0aef241 and MolmoSpaces 1320b26.
 """
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache
 
 import msgpack
@@ -12,26 +12,27 @@ import pytest
 
 from dreamzero_ros import Observation, Sampling
 from dreamzero_ros.engine import wire
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.serving import histories
 from dreamzero_ros.serving.server import Server
-from support.reference import assert_close, load_policy
+from support.reference import assert_close, load_pipeline
 from support.servers import KEYS, Client, eventually, in_thread
 
 SAMPLING, TOKEN = Sampling(steps=1), "t" * 16
 
 
 @pytest.fixture
-def policy():
-    return load_policy()
+def pipeline():
+    return load_pipeline()
 
 
 @pytest.fixture
-def connect(policy, monkeypatch):
+def connect(pipeline, monkeypatch):
     """Starts a server with so many slots, and gives a function that connects to it."""
 
     def start(slots, **options):
-        monkeypatch.setattr(policy.slots, "capacity", slots)
-        server = Server(policy, SAMPLING, TOKEN, **options)
+        monkeypatch.setattr(pipeline.slots, "capacity", slots)
+        server = Server(pipeline, SAMPLING, TOKEN, **options)
         url = stack.enter_context(in_thread(server.listening("127.0.0.1", 0)))
         headers = {"Authorization": f"Bearer {TOKEN}"}
         return lambda: stack.enter_context(Client(url, additional_headers=headers))
@@ -57,7 +58,7 @@ def request(robot, call, dtype=np.float32, **more):
 @pytest.fixture(scope="module")
 def solo():
     """A robot's actions at these calls of an episode, with a model to itself and no server."""
-    own = load_policy()
+    own = load_pipeline()
     views, states = (
         wire.view_keys(own.embodiment),
         wire.state_keys(own.embodiment),
@@ -66,7 +67,7 @@ def solo():
     @cache
     def run(robot, calls):
         actions = []
-        with own.session(SAMPLING) as session:
+        with closing(InferenceSession(own, SAMPLING)) as session:
             for sent in (request(robot, call) for call in calls):
                 images = {view: sent[key] for view, key in views.items()}
                 state = {name: sent[key] for name, key in states.items()}
@@ -90,15 +91,15 @@ def test_a_history_shows_in_the_actions(solo):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("slots", [1, 2, 8])
-def test_each_of_robolabs_environments_equals_its_solo_run(connect, policy, solo, slots):
+def test_each_of_robolabs_environments_equals_its_solo_run(connect, pipeline, solo, slots):
     client = connect(slots)()
     rounds = [[client.call(request(robot, call)) for robot in range(3)] for call in range(3)]
     for robot, actions in enumerate(zip(*rounds, strict=True)):
         assert_close(actions, solo(robot, 0, 1, 2), 1e-4)
-    assert len(policy.slots) == min(slots, 3)
+    assert len(pipeline.slots) == min(slots, 3)
     ids = [f"robot {robot}" for robot in range(3)]
     assert client.call({"endpoint": "reset", "session_ids": ids}) == "reset successful"
-    assert len(policy.slots) == 0
+    assert len(pipeline.slots) == 0
     assert restarts(client, 0, 0)
 
 
@@ -143,24 +144,24 @@ def test_a_message_without_an_id_never_continues_another_history_after_a_reset(c
 
 
 @pytest.mark.heavy
-def test_a_new_id_for_each_episode_holds_one_slot(connect, policy):
+def test_a_new_id_for_each_episode_holds_one_slot(connect, pipeline):
     new_client = connect(2)
     client, other = new_client(), new_client()
     for episode in range(3):
         client.send(request(episode, 0))
     assert [client.receive().shape for _ in range(3)] == [(24, 8)] * 3
-    assert len(policy.slots) == 1
+    assert len(pipeline.slots) == 1
     assert restarts(other, 0, 0)
 
 
 @pytest.mark.heavy
-def test_all_slots_of_a_connection_go_with_it(connect, policy):
+def test_all_slots_of_a_connection_go_with_it(connect, pipeline):
     client = connect(2)()
     for robot in (0, 1, 0):
         client.call(request(robot, 0))
-    assert len(policy.slots) == 2
+    assert len(pipeline.slots) == 2
     client.socket.close()
-    eventually(lambda: len(policy.slots) == 0)
+    eventually(lambda: len(pipeline.slots) == 0)
 
 
 @pytest.mark.heavy
@@ -194,11 +195,11 @@ def test_parked_histories_are_bounded_and_a_loss_is_told_to_who_parked_most(conn
 
 
 @pytest.mark.heavy
-def test_a_history_that_could_not_be_resumed_is_kept_for_the_next_try(connect, policy, solo):
+def test_a_history_that_could_not_be_resumed_is_kept_for_the_next_try(connect, pipeline, solo):
     client = connect(1)()
     for robot in range(2):
         client.call(request(robot, 0))
-    with policy.networks.image_encoder.register_forward_hook(lambda *_: 1 / 0):
+    with pipeline.networks.image_encoder.register_forward_hook(lambda *_: 1 / 0):
         assert "the server failed" in client.call(request(0, 1))
     for robot in range(2):
         assert_close(client.call(request(robot, 1)), solo(robot, 0, 1, 2)[1], 1e-4)

@@ -11,7 +11,7 @@ from dreamzero_ros import Sampling
 from dreamzero_ros.engine import wire
 from dreamzero_ros.serving import connection
 from dreamzero_ros.serving.server import Server
-from support.reference import PORTABLE, Case, load_policy
+from support.reference import PORTABLE, Case, load_pipeline
 from support.servers import Client, eventually, in_thread, message
 from support.stalled_client import StalledClient, framed
 
@@ -19,13 +19,13 @@ REQUEST, MIB = message(Case("mask8", PORTABLE).observation(0)), 1 << 20
 
 
 @pytest.fixture(scope="module")
-def policy():
-    return load_policy()
+def pipeline():
+    return load_pipeline()
 
 
 @pytest.fixture
-def url(policy):
-    server = Server(policy, Sampling(steps=1, guidance=1))
+def url(pipeline):
+    server = Server(pipeline, Sampling(steps=1, guidance=1))
     with in_thread(server.listening("127.0.0.1", 0)) as url:
         yield url
 
@@ -49,7 +49,7 @@ def padded(mebibytes, **more):
 
 @pytest.mark.parametrize("exports", [0, 200], ids=["nothing unsent", "replies unsent"])
 def test_a_client_that_stopped_reading_loses_its_slot(
-    url, policy, connections, monkeypatch, caplog, exports
+    url, pipeline, connections, monkeypatch, caplog, exports
 ):
     # Pings begin only once the client is stuck, however long that takes.
     stuck, keep_alive = threading.Event(), connection.Connection.keep_alive
@@ -63,12 +63,12 @@ def test_a_client_that_stopped_reading_loses_its_slot(
     monkeypatch.setattr(connection, "PING_TIMEOUT", 0.1)
     with closing(StalledClient(url)) as client:
         client.send(wire.pack(REQUEST))
-        eventually(lambda: any(caches.prefilled for caches in list(policy.slots)))
+        eventually(lambda: any(caches.prefilled for caches in list(pipeline.slots)))
         for _ in range(exports):
             client.send(wire.pack({"endpoint": "export"}))
         eventually(lambda: connections[0].paused == bool(exports))
         stuck.set()
-        eventually(lambda: len(policy.slots) == 0)
+        eventually(lambda: len(pipeline.slots) == 0)
     assert "answered no ping" in caplog.text
 
 
@@ -116,7 +116,7 @@ def test_over_the_bound_the_client_that_holds_most_is_dropped(
 
 @pytest.mark.heavy
 def test_a_client_that_is_far_ahead_is_not_read_until_it_has_been_answered(
-    url, policy, connections, monkeypatch
+    url, pipeline, connections, monkeypatch
 ):
     monkeypatch.setattr(connection, "MAX_CLIENT_BYTES", 8 * MIB)
     released = threading.Event()
@@ -124,7 +124,7 @@ def test_a_client_that_is_far_ahead_is_not_read_until_it_has_been_answered(
     def hold(*_):
         released.wait(120)
 
-    with Client(url) as client, policy.networks.transformer.register_forward_pre_hook(hold):
+    with Client(url) as client, pipeline.networks.transformer.register_forward_pre_hook(hold):
         requests = [padded(4, session_id=name) for name in "abcd"]
         sender = threading.Thread(target=lambda: [client.send(data) for data in requests])
         sender.start()

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dreamzero_ros import DreamZeroError, Sampling
-from dreamzero_ros.policy.episode import History
-from support.reference import CAMERAS, PORTABLE, Case, assert_close
+from dreamzero_ros.policy.history import History
+from support.reference import CAMERAS, PORTABLE, ROOT, Case, assert_close
 
 CASE = Case("mask8", PORTABLE)
 FIRST, SECOND = CASE.observation(0), CASE.observation(1)
@@ -18,6 +18,31 @@ def abandon(session, observation):
     assert next(steps) is None
     assert next(steps) is None
     return steps
+
+
+def test_the_public_names_are_those_of_the_manual(policy):
+    def names(thing):
+        return {name for name in dir(thing) if not name.startswith("_")}
+
+    session = policy.session()
+    assert names(policy) == {
+        "from_pretrained",
+        "embodiment",
+        "session",
+        "import_session",
+        "step_many",
+    }
+    assert names(session) == {
+        "step",
+        "steps",
+        "instruct",
+        "decode_video",
+        "export",
+        "reset",
+        "close",
+    }
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    assert [name for name in names(policy) | names(session) if f".{name}" not in manual] == []
 
 
 def test_an_abandoned_chunk_leaves_no_trace(policy):
@@ -105,10 +130,10 @@ def with_view(image):
 def test_a_bad_observation_is_refused_and_nothing_is_lost(policy, observation, words):
     session = policy.session()
     window = object()
-    session._episode.restore(History(window=window))
+    session._session.history = History(window=window)
     with pytest.raises(DreamZeroError, match=words):
         session.step(observation)
-    assert session._episode.history.window is window
+    assert session._session.history.window is window
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from dreamzero_ros import DreamZeroError, Sampling, demo
 from dreamzero_ros.engine.factory import LocalModel, choose_model
 from dreamzero_ros.engine.switching import Engines
 from dreamzero_ros.model import loading
+from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.options import EngineOptions
@@ -26,10 +27,10 @@ LOCAL = EngineOptions(checkpoint=demo.CHECKPOINT, device="cpu", steps="mask4")
 
 
 @pytest.mark.heavy
-def test_each_switch_gives_the_chunk_of_a_model_that_was_loaded_for_it(policy):
+def test_each_switch_gives_the_chunk_of_a_model_that_was_loaded_for_it(pipeline):
     profile = load_profile("demo")
     with closing(Engines(choose_model(LOCAL, profile), profile)) as engines:
-        own = engines.current.policy
+        own = engines.current.pipeline
         observation = blank_observation(own.embodiment, "touch the red block")
 
         def switched_to(options):
@@ -38,7 +39,7 @@ def test_each_switch_gives_the_chunk_of_a_model_that_was_loaded_for_it(policy):
             return engines.current.infer(observation, restart=True).absolute
 
         def expected(**settings):
-            return own.session(Sampling("mask4", **settings)).step(observation).absolute
+            return InferenceSession(own, Sampling("mask4", **settings)).step(observation).absolute
 
         assert_close(
             switched_to(replace(LOCAL, seed=3, guidance=1)), expected(seed=3, guidance=1), 1e-6
@@ -48,11 +49,11 @@ def test_each_switch_gives_the_chunk_of_a_model_that_was_loaded_for_it(policy):
             assert engines.current.video_decoder() is None
             assert_close(switched_to(LOCAL), expected(), 1e-6)
         with (
-            in_thread(Server(policy, policy.sampling).listening("127.0.0.1", 0)) as url,
+            in_thread(Server(pipeline, pipeline.sampling).listening("127.0.0.1", 0)) as url,
             pytest.raises(DreamZeroError, match="a model for another robot"),
         ):
             switched_to(replace(LOCAL, server=url))
-        assert engines.current.policy is own
+        assert engines.current.pipeline is own
         assert abs(expected(seed=4) - expected()).max() > 1e-3
 
 

@@ -22,7 +22,6 @@ from dreamzero_ros.nodes.policy.telemetry import Telemetry, start_recorder
 from dreamzero_ros.robot.profile.fingerprint import fingerprint_of
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
-from dreamzero_ros.schema.chunk import RemoteChunk
 from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.fingerprints import PROFILE, WEIGHTS
 from dreamzero_ros.schema.options import POLICY_SETTINGS, PolicyNodeOptions
@@ -219,9 +218,7 @@ class PolicyNode(ManagedNode):
             self._worker.start(partial(self._infer, capture, self._observer), finished)
         self._telemetry.give_way(bool(self._observer.request or self._observer.pending))
 
-    def _infer(
-        self, capture: Capture, observer: Observer
-    ) -> tuple[Observation, Chunk | RemoteChunk | None]:
+    def _infer(self, capture: Capture, observer: Observer) -> tuple[Observation, Chunk | None]:
         """Decode a capture and compute its chunk, in the worker's thread."""
         observation = capture.observation(self._settings.decoder)
         chunk = self._settings.engine.infer(
@@ -253,7 +250,7 @@ class PolicyNode(ManagedNode):
         self._look_ahead()
 
     def _publish(
-        self, capture: Capture, observation: Observation, chunk: Chunk | RemoteChunk, started: float
+        self, capture: Capture, observation: Observation, chunk: Chunk, started: float
     ) -> None:
         now = self.now()
         waited = (now - capture.requested) / SECOND
