@@ -15,7 +15,7 @@ from unittest.mock import patch
 import torch
 
 from dreamzero_ros.bench.sizes import skeleton
-from dreamzero_ros.model.loading import choose_device, fill, stored_shapes
+from dreamzero_ros.model.loading import choose_device, load_weights, stored_shapes
 from dreamzero_ros.model.memory import GIB
 from dreamzero_ros.model.shards import list_tensors
 from dreamzero_ros.schema.runtime import MemoryPlan
@@ -59,7 +59,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, patch.object(torch, "empty_like", stand_in):
         write_sparse(Path(folder), shapes)
         before, start = peak(), time.monotonic()
-        fill(networks, list_tensors(Path(folder)), device, MemoryPlan())
+        load_weights(networks, list_tensors(Path(folder)), device, MemoryPlan())
     print(
         f"Loaded {2 * sum(sizes) / GIB:.1f} GiB in {time.monotonic() - start:.0f} s. Peak host "
         "memory rose by "

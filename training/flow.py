@@ -100,17 +100,18 @@ class FlowMatching:
             embedded = [encoder(torch.tensor(ids)) for ids in (prompts[:-1], prompts[-1:])]
         picks = colours.where(torch.rand(len(colours)) >= _NEGATIVE_SHARE, len(COLOURS))
         texts = []
-        for layer in zip(*map(self._transformer.read_text, embedded), strict=True):
-            parts = zip(*map(_padded, layer), strict=True)
+        projected = [self._transformer.project_text(text, _TEXT_ROWS) for text in embedded]
+        for layer in zip(*projected, strict=True):
+            parts = zip(*map(_expanded, layer), strict=True)
             texts.append(KeysValues(*(torch.cat(part)[picks] for part in parts)))
         nothing = torch.zeros_like(texts[0].keys[:, :1])
         caches = [_GrowingCache() for _ in texts]
         return BranchCache(caches, texts, [KeysValues(nothing, nothing)] * len(texts))
 
 
-def _padded(text: KeysValues) -> tuple[Tensor, ...]:
-    """Prompts of one length, so that a batch can mix them."""
-    return tuple(x.expand(len(text.keys), -1, -1, -1) for x in text.padded(_TEXT_ROWS))
+def _expanded(text: KeysValues) -> tuple[Tensor, ...]:
+    """With a row of the bias for each prompt, so that a batch can mix them."""
+    return tuple(x.expand(len(text.keys), -1, -1, -1) for x in text)
 
 
 def _denoising_losses(

@@ -44,7 +44,7 @@ def projected_cell(projection: Projection, quality: str, mode: str) -> str:
 
 def print_tables(results: dict[tuple[str, str], dict[str, Any]]) -> None:
     print("\nCounted. Memory is in GiB.\n")
-    print("| GpuInfo | Quality | Plan | Free | Estimate | Peak | Syncs | GB at a restart | Video |")
+    print("| Card | Quality | Plan | Free | Estimate | Peak | Syncs | GB at a restart | Video |")
     for (card, quality), counted in results.items():
         print(counted_row(card, quality, counted))
     cards = [card for card in RATES if (card, QUALITIES[0]) in results]

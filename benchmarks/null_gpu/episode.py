@@ -25,13 +25,13 @@ from dreamzero_ros.cli.common import add_model_options
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.block import LayerContext
 from dreamzero_ros.model.cache import BranchCache
-from dreamzero_ros.model.device import current
+from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.model.loading import choose_device
 from dreamzero_ros.model.transformer import BatchPart
 from dreamzero_ros.model.vae import VideoEncoder
 from dreamzero_ros.policy.loading import Checkpoint
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.runtime.gpu_info import read_card
+from dreamzero_ros.runtime.gpu_info import read_gpu_info
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.options import ModelOptions
@@ -138,14 +138,14 @@ def compiled_traffic(checkpoint: Checkpoint, engine: LocalEngine) -> dict[str, A
 def recorded_graphs(engine: LocalEngine) -> int:
     caches = engine.session.caches
     runners = (branch.runner for branch in (*caches.branches, caches._shared) if branch)
-    return sum(len(getattr(runner, "_recordings", ())) for runner in runners)
+    return sum(len(getattr(runner, "_graphs", ())) for runner in runners)
 
 
 def run(size: str, options: ModelOptions) -> dict[str, Any]:
     device = choose_device(options.device)
     sampling = options.sampling
     checkpoint = skeleton(size, torch.bfloat16)
-    free = read_card(device).free
+    free = read_gpu_info(device).free
     with nullgpu.generated_code() as sources:
         pipeline = load(checkpoint, options, device)
         engine = LocalEngine(pipeline, sampling)
@@ -162,7 +162,7 @@ def run(size: str, options: ModelOptions) -> dict[str, Any]:
     late_compilations = counters["stats"]["unique_graphs"] - compilations
     peak = nullgpu.peak_memory(device.index or 0)
     video = decode_beside_a_chunk(engine, pipeline, "wave again")
-    with current(device):
+    with device_guard(device):
         traffic = compiled_traffic(checkpoint, engine) if pipeline.plan.compile != "none" else {}
     return {
         "plan": asdict(pipeline.plan),

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from dreamzero_ros.bench.shapes import KnownShapes
+from dreamzero_ros.bench.shapes import ShapeCache
 from dreamzero_ros.bench.stages import Costs, StageMeter, mean, window_costs
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.block import HalfBlock
@@ -42,7 +42,7 @@ class _CostCounter(TorchDispatchMode):
         super().__init__()
         self.flop = self.alive = self.peak = 0
         self._seen: set[int] = set()
-        self._shapes = KnownShapes()
+        self._shapes = ShapeCache()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = self._shapes.run(func, args, kwargs or {})
@@ -51,14 +51,10 @@ class _CostCounter(TorchDispatchMode):
         inputs = {x.untyped_storage()._cdata for x in tree_leaves(args) if isinstance(x, Tensor)}
         for output in tree_leaves(result):
             if isinstance(output, Tensor) and output.is_meta:
-                self._note(output.untyped_storage(), inputs)
+                self._track(output.untyped_storage(), inputs)
         return result
 
-    def charge(self, flop: int) -> None:
-        """Add operations that were not run."""
-        self.flop += flop
-
-    def _note(self, storage: torch.UntypedStorage, inputs: set[int]) -> None:
+    def _track(self, storage: torch.UntypedStorage, inputs: set[int]) -> None:
         if storage._cdata not in self._seen and storage._cdata not in inputs:
             self._seen.add(storage._cdata)
             self.alive += storage.nbytes()
@@ -81,11 +77,11 @@ class _FusedAttention(TorchFunctionMode):
         if func is not F.scaled_dot_product_attention:
             return func(*args, **kwargs or {})
         queries, keys = args[:2]
-        self._counter.charge(4 * queries.numel() * keys.shape[-2])
+        self._counter.flop += 4 * queries.numel() * keys.shape[-2]
         return torch.empty_like(queries)
 
 
-def _count_like_calls_once(pipeline: Pipeline, counter: _CostCounter) -> None:
+def _memoize_blocks(pipeline: Pipeline, counter: _CostCounter) -> None:
     """All blocks are alike, so one with known shapes is charged without being run again."""
     known: dict[object, int] = {}
 
@@ -95,7 +91,7 @@ def _count_like_calls_once(pipeline: Pipeline, counter: _CostCounter) -> None:
                 return forward(x, context, layers)
             key = (x.shape, *((layer.start, layer.text.keys.shape) for layer in layers))
             if key in known:
-                counter.charge(known[key])
+                counter.flop += known[key]
                 return torch.empty_like(x)
             before = counter.flop
             result = forward(x, context, layers)
@@ -115,10 +111,10 @@ def count(pipeline: Pipeline, sampling: Sampling) -> Count:
     counter = _CostCounter()
     image = pipeline.stitcher.network_size
     weights = Footprint(pipeline.networks, pipeline.plan.memory, image).weights
-    _count_like_calls_once(pipeline, counter)
+    _memoize_blocks(pipeline, counter)
     with _FusedAttention(counter), counter:
         meter = StageMeter(lambda: counter.flop)
         engine = LocalEngine(replace(pipeline, stage=meter.stage), sampling)
         engine.infer(blank_observation(engine.embodiment), restart=True)
-        window, novel = window_costs(engine, meter)
-    return Count(mean(window), sum(novel.values()), weights, weights + counter.peak)
+        window, new_instruction = window_costs(engine, meter)
+    return Count(mean(window), sum(new_instruction.values()), weights, weights + counter.peak)

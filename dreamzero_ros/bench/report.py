@@ -13,7 +13,7 @@ import torch
 from dreamzero_ros.bench import timing
 from dreamzero_ros.bench.counting import count
 from dreamzero_ros.bench.stages import TRANSFORMER_STAGES, mean
-from dreamzero_ros.model.device import current
+from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.model.memory import GIB
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.runtime.planning import RunPlan
@@ -35,11 +35,11 @@ class Level(NamedTuple):
     head_start: bool
 
 
-Make = Callable[[torch.device, Runtime], Pipeline]
+Loader = Callable[[torch.device, Runtime], Pipeline]
 """Loads the model that is measured."""
 
 
-def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> dict[str, Any]:
+def measure(load: Loader, device: torch.device, levels: Mapping[str, Level]) -> dict[str, Any]:
     """Count each level, and time it unless `device` is meta. Returns the report's JSON.
 
     The first level's figures also stand at its top.
@@ -47,14 +47,14 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
     plans: dict[str, RunPlan] = {}
     times: dict[str, timing.Timing] = {}
     for runtime, names in groupby(levels, key=lambda name: levels[name].runtime):
-        pipeline = make(device, runtime)
+        pipeline = load(device, runtime)
         for name in names:
             plans[name] = pipeline.plan
             if device != _META:
                 times[name] = timing.time_chunks(pipeline, levels[name].sampling)
         del pipeline
         gc.collect()  # The next model needs its memory.
-    skeleton = make(_META, Runtime())
+    skeleton = load(_META, Runtime())
     machine = _machine(skeleton, device) if times else {}
     embodiment = skeleton.embodiment
     results = {}
@@ -64,7 +64,7 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
         figures |= {"memory": str(plan.memory), "compile": plan.compile}
         figures |= {"attention": plan.attention}
         if sampling.steps != "dynamic" or not times:
-            figures |= _counted(make(_META, Runtime(memory=str(plan.memory))), sampling)
+            figures |= _counted(load(_META, Runtime(memory=str(plan.memory))), sampling)
         if times:
             chunk_seconds = (embodiment.horizon - 1) / embodiment.rate
             figures |= _timed(times[name], figures, machine, chunk_seconds, head_start)
@@ -79,7 +79,7 @@ def measure(make: Make, device: torch.device, levels: Mapping[str, Level]) -> di
 
 def _machine(skeleton: Pipeline, device: torch.device) -> dict[str, Any]:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
-    with current(device):
+    with device_guard(device):
         return {
             "hardware": name,
             "threads": torch.get_num_threads(),
@@ -89,8 +89,8 @@ def _machine(skeleton: Pipeline, device: torch.device) -> dict[str, Any]:
         }
 
 
-def _counted(twin: Pipeline, sampling: Sampling) -> dict[str, Any]:
-    counted = count(twin, replace(sampling, noise_source="portable"))
+def _counted(skeleton: Pipeline, sampling: Sampling) -> dict[str, Any]:
+    counted = count(skeleton, replace(sampling, noise_source="portable"))
     return {
         "tflop_per_chunk": sum(counted.flop.values()) / 1e12,
         "tflop_new_instruction": counted.new_instruction_flop / 1e12,
@@ -111,21 +111,21 @@ def _timed(
     # A head start leaves only these stages until after the request.
     waits = [c["denoising"] + c["other"] for c in times.window] if head_start else totals
     stages = mean(times.window)
-    novel = sum(times.new_instruction.values())
+    new_instruction = sum(times.new_instruction.values())
     transformer = sum(stages[stage] for stage in TRANSFORMER_STAGES)
     figures = {
         "median_seconds": median(totals),
         "mean_seconds": fmean(totals),
         "worst_of_window_seconds": max(totals),
         "worst_after_request_seconds": max(waits),
-        "worst_seconds": max(*totals, novel),
-        "new_instruction_seconds": novel,
+        "worst_seconds": max(*totals, new_instruction),
+        "new_instruction_seconds": new_instruction,
         "seconds_by_stage": stages,
         "chunk_over_baseline": fmean(totals) / machine["baseline_seconds"],
         "transformer_over_baseline": transformer / machine["baseline_seconds"],
         "batched_guidance": times.batched,
         "measured_peak_gib": times.peak_bytes / GIB,
-        "continuous": max(2 * max(waits), novel) + _BRAKING <= chunk_seconds,
+        "continuous": max(2 * max(waits), new_instruction) + _BRAKING <= chunk_seconds,
     }
     if "tflop_by_stage" in counted:
         work = sum(counted["tflop_by_stage"][stage] for stage in TRANSFORMER_STAGES)

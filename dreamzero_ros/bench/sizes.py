@@ -13,7 +13,7 @@ from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.image_encoder import ImageSizes
 from dreamzero_ros.model.loading import stored_shapes
 from dreamzero_ros.model.networks import Networks, Sizes
-from dreamzero_ros.model.shards import Stored
+from dreamzero_ros.model.shards import LazyTensor
 from dreamzero_ros.model.text_encoder import TextSizes
 from dreamzero_ros.model.vae import WAN22_VAE, VaeSizes
 from dreamzero_ros.policy.loading import Checkpoint
@@ -76,7 +76,9 @@ def load_random(checkpoint: Checkpoint, device: torch.device, plan: RunPlan) -> 
     """Load a `skeleton` with weights that are drawn on the device."""
     draw = partial(_weight, device=device, dtype=checkpoint.networks.dtype)
     shapes = stored_shapes(checkpoint.networks).items()
-    tensors = {key: Stored(shape, Path("random"), partial(draw, shape)) for key, shape in shapes}
+    tensors = {
+        key: LazyTensor(shape, Path("random"), partial(draw, shape)) for key, shape in shapes
+    }
     return Pipeline.from_checkpoint(replace(checkpoint, tensors=tensors), [device], plan)
 
 

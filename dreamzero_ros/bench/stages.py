@@ -55,14 +55,14 @@ def window_costs(
     With `pauses`, what the node does while the arm moves is done between the chunks, uncharged.
     """
     known = blank_observation(engine.embodiment)
-    novel = blank_observation(engine.embodiment, "put the blue block in the green bowl")
+    changed = blank_observation(engine.embodiment, "put the blue block in the green bowl")
     # The newest frame is unlike the others, as a real one would be, so nothing is known of it.
     expected = {view: np.asarray(video) for view, video in known.images.items()}
     for video in expected.values():
         video[-1] += 1
     window_chunks = engine.pipeline.networks.config.backbone.window_chunks
     results = []
-    for index, observation in enumerate([known] * window_chunks + [novel]):
+    for index, observation in enumerate([known] * window_chunks + [changed]):
         results.append(meter.measure(engine, observation, restart=index == 0))
         if pauses:
             engine.prepare({view: video[:-1] for view, video in expected.items()})

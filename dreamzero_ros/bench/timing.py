@@ -41,10 +41,10 @@ def _clock(device: torch.device) -> float:
     return time.perf_counter()
 
 
-def _fastest(work: Callable[[], object], device: torch.device, seconds: float) -> float:
+def _fastest(work: Callable[[], object], device: torch.device) -> float:
     """The best of at least three runs, which is the comparison least in our favour."""
     times = list[float]()
-    deadline = _clock(device) + seconds
+    deadline = _clock(device) + 1.0
     while (before := _clock(device)) < deadline or len(times) < 3:
         work()
         times.append(_clock(device) - before)
@@ -60,15 +60,11 @@ def time_chunks(pipeline: Pipeline, sampling: Sampling) -> Timing:
     engine.warm_up()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
-    window, novel = window_costs(engine, meter, pauses=True)
+    window, new_instruction = window_costs(engine, meter, pauses=True)
     engine.close()
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return Timing(
-        window,
-        novel,
-        torch.cuda.max_memory_reserved(device) if device.type == "cuda" else host,
-        pipeline.batcher.enabled,
-    )
+    peak = torch.cuda.max_memory_reserved(device) if device.type == "cuda" else host
+    return Timing(window, new_instruction, peak, pipeline.batcher.enabled)
 
 
 def matrix_rate(skeleton: Pipeline, device: torch.device) -> float:
@@ -78,7 +74,7 @@ def matrix_rate(skeleton: Pipeline, device: torch.device) -> float:
     frame_tokens = math.prod(skeleton.noise_shapes.video[2:]) // PATCH**2
     rows = (backbone.num_frame_per_block * frame_tokens, backbone.ffn_dim)
     x, weight = (torch.randn(count, backbone.dim, device=device, dtype=dtype) for count in rows)
-    return 2 * x.numel() * len(weight) / _fastest(lambda: F.linear(x, weight), device, 1.0)
+    return 2 * x.numel() * len(weight) / _fastest(lambda: F.linear(x, weight), device)
 
 
 @torch.no_grad()
@@ -110,6 +106,6 @@ def baseline_seconds(skeleton: Pipeline, device: torch.device) -> float:
             torch.randn(1, TEXT_ROWS, networks.sizes.text.width, **options),
             torch.randn(1, 257, networks.sizes.image.width, **options),
         )
-        seconds.append(_fastest(partial(model, *inputs), device, 1.0))
+        seconds.append(_fastest(partial(model, *inputs), device))
     per_layer = (seconds[1] - seconds[0]) / (layers - 1)
     return REFERENCE_PASSES * (seconds[0] + per_layer * (backbone.num_layers - 1))

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     pipeline = _load(model, arguments.max_sessions)
     capacity = pipeline.slots.capacity
-    server = Server(pipeline, pipeline.sampling, token, arguments.wrap_actions)
+    server = Server(pipeline, token, arguments.wrap_actions)
     warm_sessions = arguments.max_sessions or min(capacity, _WARM_SESSIONS)
     server.warm_up(profile.instructions if profile else (), warm_sessions)
     gc.collect()

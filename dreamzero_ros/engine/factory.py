@@ -179,8 +179,8 @@ def _released_checkpoint(options: ModelOptions, embodiment: str | None) -> str:
 def _check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("ws", "wss") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("ws", "wss") and parts.hostname and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound or "@" in url or "#" in url:
+        valid = False
+    if not valid or "@" in url or "#" in url:
         raise DreamZeroError("server must look like ws://HOST:PORT or wss://HOST:PORT/ROUTE")

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from dreamzero_ros.engine import wire
-from dreamzero_ros.engine.link import CallCancelled, ServerLink
+from dreamzero_ros.engine.client import CallCancelled, WebsocketClient
 from dreamzero_ros.robot.profile import MAX_CHUNK_TIMEOUT, timeout_for
 from dreamzero_ros.schema import Chunk, Embodiment, Observation
 from dreamzero_ros.schema.embodiment import Framing
@@ -88,7 +88,7 @@ class RemoteEngine:
 
     def __init__(self, model: RemoteModel) -> None:
         self._model = model
-        self._link = ServerLink(model.url, model.token, model.timeout)
+        self._client = WebsocketClient(model.url, model.token, model.timeout)
         self.plan = PlanSummary()
         self.fingerprint = ""
         self._session_id = ""
@@ -98,7 +98,7 @@ class RemoteEngine:
         try:
             self.embodiment = self._connect(lambda: True)
         except BaseException:
-            self._link.close()
+            self._client.close()
             raise
 
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
@@ -108,9 +108,9 @@ class RemoteEngine:
         no arm waits for them. If that fails, the engine is closed. The time that our server reports
         holds only for its own sampling settings.
         """
-        if self._link.ours:
+        if self._client.ours:
             return 0.0 if self._model.sampling else self._chunk_seconds
-        _log.info(f"warming up {self._link.url}. If it has just started, that takes minutes")
+        _log.info(f"warming up {self._client.url}. If it has just started, that takes minutes")
         try:
             seconds = self._time_a_window()
             if timeout_for(seconds.max()) > self._model.timeout:  # Slow, or only cold?
@@ -121,14 +121,14 @@ class RemoteEngine:
         self._session_id = ""
         self._cold_calls = 0
         slowest = float(seconds.max())
-        self._follow_warm_up(slowest)
+        self._adapt_timeout(slowest)
         _log.info(f"warmed up: the slowest chunk took {slowest:.2f} s")
         return slowest
 
     def set_sampling(self, options: SamplingOptions) -> None:
         sampling = changed(options, SamplingOptions)
-        if sampling and not self._link.ours:
-            raise ServerError(f"{self._link.url} cannot be told {listing(sampling)}")
+        if sampling and not self._client.ours:
+            raise ServerError(f"{self._client.url} cannot be told {listing(sampling)}")
         self._model = replace(self._model, sampling=sampling)
 
     def prepare(
@@ -148,28 +148,34 @@ class RemoteEngine:
         """There is no canvas, because only the server knows how to make one."""
 
     def close(self) -> None:
-        self._link.close()
+        self._client.close()
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
     ) -> Chunk | None:
         """Ask for a chunk. Giving up drops the connection, the only abort that all servers know."""
-        return self._infer(observation, restart, wanted, patient=self._model.timeout_follows)
+        return self._infer(
+            observation, restart, wanted, allow_cold_start=self._model.timeout_follows
+        )
 
     def _infer(
-        self, observation: Observation, restart: bool, wanted: Callable[[], bool], patient: bool
+        self,
+        observation: Observation,
+        restart: bool,
+        wanted: Callable[[], bool],
+        allow_cold_start: bool,
     ) -> Chunk | None:
-        link = self._link
+        client = self._client
         restart = restart or not self._session_id
         try:
-            if not link.connected:
+            if not client.connected:
                 self._reconnect(restart, wanted)
             if restart:
                 # NVIDIA's server keeps its state across connections, unless the id changes.
                 self._session_id = str(uuid.uuid4())
-            cold = self._cold_calls > 0 and not link.ours
-            patience = MAX_CHUNK_TIMEOUT if patient and cold else 0
-            reply = link.call(self._request(observation, restart), wanted, patience)
+            cold = self._cold_calls > 0 and not client.ours
+            min_timeout = MAX_CHUNK_TIMEOUT if allow_cold_start and cold else 0
+            reply = client.call(self._request(observation, restart), wanted, min_timeout)
             self._cold_calls -= 1
             return self._chunk(reply, self.embodiment.anchor(observation.state), restart)
         except CallCancelled:
@@ -186,62 +192,62 @@ class RemoteEngine:
         observation = blank_observation(self.embodiment)
         times = [time.monotonic()]
         for index in range(_WINDOW_CHUNKS):
-            self._infer(observation, index == 0, lambda: True, patient=True)
+            self._infer(observation, index == 0, lambda: True, allow_cold_start=True)
             times.append(time.monotonic())
         return np.diff(times)
 
-    def _follow_warm_up(self, chunk_seconds: float) -> None:
+    def _adapt_timeout(self, chunk_seconds: float) -> None:
         self._chunk_seconds = chunk_seconds
         if self._model.timeout_follows:
-            self._link.timeout = max(self._model.timeout, timeout_for(chunk_seconds))
+            self._client.timeout = max(self._model.timeout, timeout_for(chunk_seconds))
 
     def _reconnect(self, restart: bool, wanted: Callable[[], bool]) -> None:
-        url = self._link.url
+        url = self._client.url
         failed = not self._session_id
         if not failed:  # The server ended the connection, so it may be a new process.
             self._cold_calls = _COLD_CALLS
         if not restart:
             raise ServerError(f"the connection to {url} was lost, and the history with it")
         if self._connect(wanted) != self.embodiment:
-            self._link.drop()
+            self._client.drop()
             raise ServerError(f"{url} now serves another kind of checkpoint; restart the node")
         if failed:
             _log.info(f"connected to {url} again, so a new episode starts")
 
     def _connect(self, wanted: Callable[[], bool]) -> Embodiment:
-        handshake = self._link.connect(wanted)
-        link = self._link
+        handshake = self._client.connect(wanted)
+        client = self._client
         self.fingerprint = ""
         try:
-            return self._ask_metadata(wanted) if link.ours else self._assume_droid(handshake)
+            return self._ask_metadata(wanted) if client.ours else self._assume_droid(handshake)
         except ServerError:
-            link.drop()
+            client.drop()
             raise
 
     def _ask_metadata(self, wanted: Callable[[], bool]) -> Embodiment:
         try:
-            metadata = _Metadata.model_validate(self._link.call({"endpoint": "metadata"}, wanted))
+            metadata = _Metadata.model_validate(self._client.call({"endpoint": "metadata"}, wanted))
         except ValidationError as error:
-            raise ServerError(f"{self._link.url} sent unusable metadata: {error}") from error
+            raise ServerError(f"{self._client.url} sent unusable metadata: {error}") from error
         framing = self._model.framing
         same_prompt = framing.prompt in (None, metadata.prompt)
         same_layout = framing.layout in (None, metadata.layout)
         if not (same_prompt and same_layout):
             raise ServerError(
-                f"{self._link.url} has another prompt or layout than the robot profile; "
+                f"{self._client.url} has another prompt or layout than the robot profile; "
                 "start it with --robot and this profile"
             )
         if self._model.sampling.get("quality") == "lossless" and not metadata.plan.exact:
-            cause = f"the plan of {self._link.url} is {metadata.plan.name}"
+            cause = f"the plan of {self._client.url} is {metadata.plan.name}"
             raise ServerError(str(not_lossless(cause)))
         self.plan = metadata.plan
         self.fingerprint = metadata.fingerprint
-        self._follow_warm_up(metadata.chunk_seconds)
+        self._adapt_timeout(metadata.chunk_seconds)
         return metadata.embodiment
 
     def _assume_droid(self, handshake: object) -> Embodiment:
         """Other servers do not describe their robot. Their keys are DROID's, so that is assumed."""
-        url = self._link.url
+        url = self._client.url
         model = self._model
         framing = [name for name, value in vars(model.framing).items() if value]
         if unusable := [*model.sampling, *framing]:
@@ -275,12 +281,12 @@ class RemoteEngine:
             video = np.asarray(observation.images[view])
             if video.ndim == 4 and restart:
                 video = video[-1]
-            elif video.shape[:-3] == (FRAMES_PER_OBSERVATION,) and not self._link.ours:
+            elif video.shape[:-3] == (FRAMES_PER_OBSERVATION,) and not self._client.ours:
                 video = video[_FOUR_OF_NINE]
             message[key] = video
         for name, key in wire.state_keys(self.embodiment).items():
             message[key] = np.array(observation.state[name], np.float64, ndmin=1)
-        if not self._link.ours:
+        if not self._client.ours:
             return message | {"endpoint": "infer"}
         outputs = ["absolute", "outside_training", "picture"]
         return message | {"sampling": dict(self._model.sampling), "outputs": outputs}
@@ -290,13 +296,13 @@ class RemoteEngine:
         keys = self.embodiment.action_keys
         actions = parts.get("absolute", parts.get("actions", reply))
         shape = (self.embodiment.horizon, sum(keys.values()))
-        sound = isinstance(actions, np.ndarray) and actions.shape == shape
-        if not sound or not np.isfinite(actions).all():
-            self._link.drop()
+        valid = isinstance(actions, np.ndarray) and actions.shape == shape
+        if not valid or not np.isfinite(actions).all():
+            self._client.drop()
             raise ServerError(
-                f"{self._link.url} sent no finite {shape} actions, but {reply!r:.200}"
+                f"{self._client.url} sent no finite {shape} actions, but {reply!r:.200}"
             )
-        if not self._link.ours:
+        if not self._client.ours:
             return Chunk(actions.astype(float), anchor, restart)
         outside = tuple(parts["outside_training"])
         return Chunk(actions, anchor, parts["restarted"], outside, parts["picture"])

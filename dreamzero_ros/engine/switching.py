@@ -12,7 +12,7 @@ from dreamzero_ros.schema.options import EngineOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import changed, from_values
 
 
-class Engines:
+class EngineSwitcher:
     """The engine that a node began with, and any server that it has turned to since.
 
     `check` is quick, and for any thread. The rest belongs to the thread that computes chunks.

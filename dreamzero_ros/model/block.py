@@ -1,6 +1,6 @@
 """One block of the DiT. Attribute names are the checkpoint's, apart from the fused `qkv`.
 
-The block is three stretches of arithmetic with attention between them. Only the stretches are ever
+The block is three regions of arithmetic with attention between them. Only the regions are ever
 compiled, so no compiled code depends on the attention kernel or on the length of the text.
 """
 
@@ -77,9 +77,6 @@ class SelfAttention(nn.Module):
         self.norm_q = nn.RMSNorm(config.dim, config.eps)
         self.norm_k = nn.RMSNorm(config.dim, config.eps)
 
-    def use_kernel(self, kernel: AttentionKernel) -> None:
-        self.kernel = kernel
-
     def project(self, x: Tensor, rotation: Rotation) -> tuple[Tensor, Tensor, Tensor]:
         """Queries and keys with RoPE, and values. Each is batch × tokens × heads × head size."""
         q, k, v = self.qkv(x).chunk(3, dim=-1)
@@ -104,12 +101,12 @@ class CrossAttention(nn.Module):
         self.norm_k = nn.RMSNorm(config.dim, config.eps)
         self.norm_k_img = nn.RMSNorm(config.dim, config.eps)
 
-    def read_text(self, text: Tensor, bias: Tensor) -> KeysValues:
+    def project_text(self, text: Tensor, bias: Tensor) -> KeysValues:
         """The keys and values of batch × tokens × width, with `bias` added to their logits."""
         keys, values = self.norm_k(self.k(text)), self.v(text)
         return KeysValues(keys.unflatten(-1, self.heads), values.unflatten(-1, self.heads), bias)
 
-    def read_image(self, image: Tensor) -> KeysValues:
+    def project_image(self, image: Tensor) -> KeysValues:
         """The keys and values of embedded CLIP features."""
         keys, values = self.norm_k_img(self.k_img(image)), self.v_img(image)
         return KeysValues(keys.unflatten(-1, self.heads), values.unflatten(-1, self.heads))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -16,13 +15,6 @@ class KeysValues(NamedTuple):
     values: Tensor
     bias: Tensor | None = None
     """Added to each key's attention logit."""
-
-    def padded(self, length: int) -> "KeysValues":
-        """A copy that is filled up to `length` with keys to which nothing attends."""
-        assert self.bias is not None
-        extra = length - self.keys.shape[1]
-        keys, values = (F.pad(x, (0, 0, 0, 0, 0, extra)) for x in (self.keys, self.values))
-        return KeysValues(keys, values, F.pad(self.bias, (0, extra), value=-torch.inf))
 
     def first(self, length: int) -> "KeysValues":
         """A view of the first `length` keys."""

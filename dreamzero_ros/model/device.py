@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-def current(device: torch.device) -> AbstractContextManager[object]:
+def device_guard(device: torch.device) -> AbstractContextManager[object]:
     """Make `device` this thread's current GPU, if it is one.
 
     torch, Triton and torchao choose their kernels for the current GPU, and not for a tensor's.
@@ -29,7 +29,7 @@ def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) 
     return to_device(torch.tensor(values, dtype=dtype), device)
 
 
-def wait_for(device: torch.device) -> None:
+def synchronize(device: torch.device) -> None:
     """Block until the work that this thread's stream has queued on `device` is done."""
     if device.type == "cuda":
         torch.cuda.current_stream(device).record_event().synchronize()

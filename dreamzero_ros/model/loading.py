@@ -14,7 +14,7 @@ from dreamzero_ros.model.driver import why_no_gpu
 from dreamzero_ros.model.networks import TRANSFORMER, VAE, Networks, Shapes, Sizes
 from dreamzero_ros.model.offloading import offload, offloadable
 from dreamzero_ros.model.quantization import quantizable, quantize
-from dreamzero_ros.model.shards import Stored
+from dreamzero_ros.model.shards import LazyTensor
 from dreamzero_ros.model.transformer import stored_parts
 from dreamzero_ros.schema.errors import CheckpointError, DreamZeroError, listing
 from dreamzero_ros.schema.runtime import MemoryPlan
@@ -24,7 +24,7 @@ _SAMPLES = 8
 """About how many values of each tensor go into a fingerprint. Exported sessions depend on it."""
 
 
-class WeightMarks(NamedTuple):
+class WeightFingerprint(NamedTuple):
     """What tells one checkpoint's weights from another's, whatever the plan."""
 
     samples: Tensor
@@ -64,7 +64,7 @@ def choose_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch
     return _DTYPES[name]
 
 
-def fitting_skeleton(config: Config, shapes: Shapes, dtype: torch.dtype) -> Networks:
+def checked_skeleton(config: Config, shapes: Shapes, dtype: torch.dtype) -> Networks:
     """Networks on the meta device that take exactly these tensors."""
     networks = Networks.skeleton(config, Sizes.from_shapes(shapes), dtype)
     wanted = {key: list(shape) for key, shape in stored_shapes(networks).items()}
@@ -86,17 +86,17 @@ def fitting_skeleton(config: Config, shapes: Shapes, dtype: torch.dtype) -> Netw
     return networks
 
 
-def list_shapes(tensors: Mapping[str, Stored]) -> Shapes:
+def list_shapes(tensors: Mapping[str, LazyTensor]) -> Shapes:
     return {key: stored.shape for key, stored in tensors.items()}
 
 
-def fill(
+def load_weights(
     networks: Networks,
-    tensors: Mapping[str, Stored],
+    tensors: Mapping[str, LazyTensor],
     device: torch.device,
     plan: MemoryPlan,
     encoders: bool = True,
-) -> WeightMarks:
+) -> WeightFingerprint:
     """Give a skeleton its memory, and copy one tensor at a time into it.
 
     Without `encoders`, all but the transformer stays a skeleton.
@@ -104,7 +104,7 @@ def fill(
     quantized = quantizable(networks) if plan.weights else {}
     _allocate(networks, device, plan, encoders, {layer.weight for layer in quantized.values()})
     if device.type == "meta":
-        return WeightMarks(torch.zeros(0), {})
+        return WeightFingerprint(torch.zeros(0), {})
     places = networks.stored()
     samples = dict[str, list[float]]()
     checksums = dict[str, list[int]]()
@@ -130,14 +130,14 @@ def fill(
                 copy(key, places[key])
         scratch = torch.cuda.Stream(device) if quantized and device.type == "cuda" else None
         for name, layer in quantized.items():  # So only one matrix is ever there at full precision.
-            with _allocating_apart(scratch):
+            with _side_stream(scratch):
                 weight = torch.empty_like(layer.weight, device=device)
                 for key, rows in stored_parts(f"{name}.weight", weight).items():
                     copy(TRANSFORMER + key, [rows])
                 quantize(layer, weight, str(plan.weights))
             layer.weight = nn.Parameter(layer.weight.clone(), requires_grad=False)
     values = [value for key in sorted(samples) for value in samples[key]]
-    return WeightMarks(torch.tensor(values), checksums)
+    return WeightFingerprint(torch.tensor(values), checksums)
 
 
 def _checksum(tensor: Tensor) -> int:
@@ -147,7 +147,7 @@ def _checksum(tensor: Tensor) -> int:
     return int(data[:whole].view(np.uint64).sum()) + int.from_bytes(data[whole:], "little")
 
 
-def fill_vae(networks: Networks, tensors: Mapping[str, Stored], device: torch.device) -> None:
+def load_vae(networks: Networks, tensors: Mapping[str, LazyTensor], device: torch.device) -> None:
     """Load the VAE alone, which is all that decoding latents needs."""
     networks.vae.to_empty(device=device)
     for key, (weight,) in networks.vae.stored().items():
@@ -155,7 +155,7 @@ def fill_vae(networks: Networks, tensors: Mapping[str, Stored], device: torch.de
 
 
 @contextmanager
-def _allocating_apart(stream: torch.cuda.Stream | None) -> Iterator[None]:
+def _side_stream(stream: torch.cuda.Stream | None) -> Iterator[None]:
     """Allocate in `stream`, which has memory of its own, so that no gaps are left elsewhere."""
     if stream is None:
         yield

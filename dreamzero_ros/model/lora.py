@@ -10,7 +10,7 @@ from torch import Tensor
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.files import WEIGHT_FILES, check_file, locate, newest_step
 from dreamzero_ros.model.networks import CLIP, TEXT, TRANSFORMER, VAE
-from dreamzero_ros.model.shards import Stored, list_tensors
+from dreamzero_ros.model.shards import LazyTensor, list_tensors
 from dreamzero_ros.schema.errors import CheckpointError
 
 BASE_TOKENIZERS = ("tokenizer", "google/umt5-xxl")
@@ -39,7 +39,7 @@ def locate_base(base: str | Path, fetch: bool = True) -> Path:
 
 def complete_tensors(
     folder: Path, config: Config, base: str | Path | None, trained_from: str | None
-) -> dict[str, Stored]:
+) -> dict[str, LazyTensor]:
     """A checkpoint's tensors under the keys of a full one, whichever way it was saved.
 
     `trained_from` is the DreamZero checkpoint that training started from, if it was not Wan.
@@ -59,7 +59,7 @@ def complete_tensors(
 
 def _base_tensors(
     adapter: Path, base: str | Path | None, trained_from: str | None
-) -> dict[str, Stored]:
+) -> dict[str, LazyTensor]:
     """List the tensors of an adapter's base: a DreamZero checkpoint, or a Wan model's folder."""
     origin = f"the DreamZero checkpoint {trained_from}" if trained_from else "a Wan model"
     if base is None:
@@ -85,16 +85,16 @@ def _base_tensors(
     return tensors
 
 
-def _list_pth(path: Path) -> dict[str, Stored]:
+def _list_pth(path: Path) -> dict[str, LazyTensor]:
     check_file(path)
     try:
         tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        return {key: Stored(tuple(x.shape), path, x.detach) for key, x in tensors.items()}
+        return {key: LazyTensor(tuple(x.shape), path, x.detach) for key, x in tensors.items()}
     except (RuntimeError, OSError, AttributeError, pickle.UnpicklingError) as error:
         raise CheckpointError(f"{path} is damaged, or holds more than tensors: {error}") from error
 
 
-def _merge(tensors: dict[str, Stored], layer: str, config: Config) -> None:
+def _merge(tensors: dict[str, LazyTensor], layer: str, config: Config) -> None:
     """Replace a layer's weight and its two LoRA matrices by one tensor that is merged when read."""
     if config.lora_rank is None or config.lora_alpha is None:
         raise CheckpointError("the checkpoint has an adapter, but no lora_rank and lora_alpha")
@@ -111,8 +111,8 @@ def _merge(tensors: dict[str, Stored], layer: str, config: Config) -> None:
             f"rank {rank} and the base's {list(weight.shape)}; give the base it was trained on"
         )
     read = partial(_merged, weight, up, down, config.lora_alpha / rank)
-    tensors[layer + ".weight"] = Stored(weight.shape, weight.file, read, (weight, up, down))
+    tensors[layer + ".weight"] = LazyTensor(weight.shape, weight.file, read, (weight, up, down))
 
 
-def _merged(weight: Stored, up: Stored, down: Stored, scale: float) -> Tensor:
+def _merged(weight: LazyTensor, up: LazyTensor, down: LazyTensor, scale: float) -> Tensor:
     return torch.addmm(weight.read().float(), up.read().float(), down.read().float(), alpha=scale)

@@ -33,7 +33,7 @@ class Sizes:
     robot_dim: int = 1024
 
     @classmethod
-    def usual(cls, config: Config) -> "Sizes":
+    def default_for(cls, config: Config) -> "Sizes":
         """The sizes of a full-size checkpoint's Wan base, for planning before it is downloaded."""
         return cls(vae=WAN22_VAE) if config.backbone.out_dim == WAN22_VAE.channels else cls()
 

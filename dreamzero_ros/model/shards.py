@@ -15,17 +15,17 @@ _FLOATS = ("BF16", "F16", "F32", "F64")
 
 
 @dataclass(frozen=True)
-class Stored:
+class LazyTensor:
     """A tensor that has not been read yet."""
 
     shape: tuple[int, ...]
     file: Path
     read: Callable[[], Tensor]
-    parts: tuple["Stored", ...] = ()
+    parts: tuple["LazyTensor", ...] = ()
     """The tensors that it is computed from, if it is not stored as it is."""
 
 
-def list_tensors(folder: Path, stem: str = "model") -> dict[str, Stored]:
+def list_tensors(folder: Path, stem: str = "model") -> dict[str, LazyTensor]:
     """Every tensor of `stem`.safetensors, or of the shards that its index names."""
     index = folder / f"{stem}.safetensors.index.json"
     if not index.exists():
@@ -33,7 +33,7 @@ def list_tensors(folder: Path, stem: str = "model") -> dict[str, Stored]:
     weight_map = read_json(index).get("weight_map")
     if not isinstance(weight_map, dict):
         raise CheckpointError(f"{index} has no weight_map; download it again")
-    tensors: dict[str, Stored] = {}
+    tensors: dict[str, LazyTensor] = {}
     for name in sorted(set(map(str, weight_map.values()))):
         if Path(name).name != name:
             raise CheckpointError(f"{index} names {name}, which is outside its folder")
@@ -46,7 +46,7 @@ def list_tensors(folder: Path, stem: str = "model") -> dict[str, Stored]:
     return tensors
 
 
-def _list_shard(path: Path) -> dict[str, Stored]:
+def _list_shard(path: Path) -> dict[str, LazyTensor]:
     check_file(path)
     try:
         with safe_open(path, "pt") as file:
@@ -58,7 +58,7 @@ def _list_shard(path: Path) -> dict[str, Stored]:
                         f"{key} in {path} is {header.get_dtype()}; use an unquantized checkpoint"
                     )
             return {
-                key: Stored(tuple(header.get_shape()), path, partial(_read, path, key))
+                key: LazyTensor(tuple(header.get_shape()), path, partial(_read, path, key))
                 for key, header in headers.items()
             }
     except SafetensorError as error:

@@ -95,7 +95,7 @@ class Transformer(nn.Module):
     def use_attention(self, kernel: AttentionKernel) -> None:
         """Run every block's self-attention with `kernel`."""
         for block in self.layers:
-            block.self_attn.use_kernel(kernel)
+            block.self_attn.kernel = kernel
 
     def use_two_timesteps(self) -> None:
         """Give the actions a timestep of their own in every pass, even where it is the video's.
@@ -121,7 +121,7 @@ class Transformer(nn.Module):
         kind = Int8KVCache if int8 else KVCache
         return [kind(shape, self.patch_embedding.weight) for _ in self.blocks]
 
-    def read_text(self, text: Tensor, rows: int | None = None) -> list[KeysValues]:
+    def project_text(self, text: Tensor, rows: int | None = None) -> list[KeysValues]:
         """Cross-attention keys and values of batch × tokens × width, given without padding.
 
         NVIDIA's code pads to 512 rows of zeros and attends to them all. They are identical, so
@@ -135,12 +135,12 @@ class Transformer(nn.Module):
         if rows is not None:
             bias = F.pad(bias, (0, rows - text.shape[1]), value=-torch.inf)
             text = F.pad(text, (0, 0, 0, rows - text.shape[1]))
-        return [block.cross_attn.read_text(text, bias) for block in self.layers]
+        return [block.cross_attn.project_text(text, bias) for block in self.layers]
 
-    def read_image(self, features: Tensor) -> list[KeysValues]:
+    def project_image(self, features: Tensor) -> list[KeysValues]:
         """Each block's cross-attention keys and values for the first frame's CLIP features."""
         image = self.img_emb(features)
-        return [block.cross_attn.read_image(image) for block in self.layers]
+        return [block.cross_attn.project_image(image) for block in self.layers]
 
     def prefill(self, video: Tensor, parts: Sequence[BatchPart]) -> None:
         """Store the keys and values of observed frames in the KV cache."""

@@ -17,7 +17,7 @@ from dreamzero_ros.model.naming import Rules, rename
 
 IMAGES_PER_LATENT = 4
 
-Past = tuple[Tensor, ...]
+ConvCache = tuple[Tensor, ...]
 """The last two frames that each of the encoder's causal convolutions was given."""
 
 _STATISTICS = json.loads(Path(__file__).with_name("latent_statistics.json").read_text())
@@ -92,17 +92,17 @@ class Vae(nn.Module):
         self._std = tuple(statistics["std"])
         self._most_slots = len(list(self.autoencoder.encoder.modules()))
 
-    def encode_group(self, images: Tensor, past: Past) -> tuple[Tensor, Past]:
+    def encode_group(self, images: Tensor, past: ConvCache) -> tuple[Tensor, ConvCache]:
         """One normalized latent frame, and the `past` for the next call.
 
-        `pictures` is batch × 3 × images × height × width in [-1, 1]: the video's first one with
+        `images` is batch × 3 × images × height × width in [-1, 1]: the video's first one with
         an empty `past`, and after it four at a time.
         """
         posterior, past = self.encoder_step(images, past)
         mean, std = self.mean_and_std(posterior)
         return (posterior.chunk(2, dim=1)[0] - mean) / std, past
 
-    def encoder_step(self, images: Tensor, past: Past) -> tuple[Tensor, Past]:
+    def encoder_step(self, images: Tensor, past: ConvCache) -> tuple[Tensor, ConvCache]:
         """The part of `encode_group` that is worth compiling."""
         library = self.autoencoder
         slots: list[Any] = [*past] if past else [None] * self._most_slots
@@ -132,7 +132,7 @@ class VideoEncoder:
 
     def __init__(self, vae: Vae) -> None:
         self._vae = vae
-        self._past: Past = ()
+        self._past: ConvCache = ()
 
     def push(self, images: Tensor) -> Tensor:
         """The latent frame of the first image, and at each later call that of the next four."""

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -82,8 +81,7 @@ class Session:
         self._session.close()
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """A session and the arguments of its `step`."""
 
     session: Session

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from torch import Tensor
 
@@ -15,14 +15,7 @@ from dreamzero_ros.policy.window import Window
 from dreamzero_ros.runtime.batching import ForwardPass
 from dreamzero_ros.runtime.pool import PooledRunner, RunnerPool
 from dreamzero_ros.runtime.runners import ImageFeatures, LocalRunner, PassInput, Stage
-
-
-class NegativeBranch(NamedTuple):
-    """What CFG steers away from."""
-
-    prompt: Prompt
-    shared_cache: bool
-    """Whether it attends to the instruction's KV cache, and has none of its own."""
+from dreamzero_ros.schema import Sampling
 
 
 class Branch:
@@ -120,11 +113,11 @@ class WindowCaches:
         return self._prefetch.in_use() if self._prefetch else nullcontext()
 
     def prefill(
-        self, window: Window, prompt: Prompt, negative: NegativeBranch | None
+        self, window: Window, prompt: Prompt, sampling: Sampling
     ) -> Generator[list[ForwardPass], Any, list[Branch]]:
         """Yield the prefills that the caches lack, and return the branches, ready to denoise."""
         with self.using_prefetched():
-            branches = self._begin(window, prompt, negative)
+            branches = self._begin(window, prompt, sampling)
         self._prefetch = None
         owners = [branch for branch in branches if branch is not self._shared]
         for index, latents in enumerate(window.observed):
@@ -138,12 +131,12 @@ class WindowCaches:
                     branch.prefilled.append(latents)
         return branches
 
-    def _begin(
-        self, window: Window, prompt: Prompt, negative: NegativeBranch | None
-    ) -> list[Branch]:
+    def _begin(self, window: Window, prompt: Prompt, sampling: Sampling) -> list[Branch]:
         """The branches of a chunk, which have read their prompts and the window's first frame."""
         pipeline = self._pipeline
-        prompts = [prompt, negative.prompt] if negative and not negative.shared_cache else [prompt]
+        guided = sampling.guidance != 1
+        negative = pipeline.prompter.negative_prompt(sampling.negative_prompt)
+        prompts = [prompt, negative] if guided and not sampling.shared_cache else [prompt]
         while len(self.branches) < len(prompts):
             self.branches.append(Branch(pipeline.runners.acquire(negative=bool(self.branches))))
         branches = self.branches[: len(prompts)]
@@ -151,10 +144,10 @@ class WindowCaches:
         # In reverse, so that a second GPU is told first, and works meanwhile.
         for branch, own in reversed(list(zip(branches, prompts, strict=True))):
             branch.begin(own, image, pipeline.texts, pipeline.stage)
-        if negative and negative.shared_cache:
+        if guided and sampling.shared_cache:
             runner = cast(LocalRunner, branches[0].runner).cache_reader
             self._shared = self._shared or Branch(PooledRunner(runner))
-            self._shared.begin(negative.prompt, image, pipeline.texts, pipeline.stage)
+            self._shared.begin(negative, image, pipeline.texts, pipeline.stage)
             branches.append(self._shared)
         return branches
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from dreamzero_ros.model.config import Config, Count
 from dreamzero_ros.model.files import is_saved_step, parse, read_json, read_yaml
-from dreamzero_ros.policy.preprocessing import RLINF_PREPROCESSING, Preprocessing, gather
+from dreamzero_ros.policy.preprocessing import RLINF_PREPROCESSING, Preprocessing, merge_transforms
 from dreamzero_ros.policy.transforms import Normalizer, Transforms, statistics_pair
 from dreamzero_ros.schema import CheckpointError, Embodiment
 from dreamzero_ros.schema.errors import listing
@@ -128,7 +128,9 @@ class Experiment:
         # RLinf copies conf.yaml from the checkpoint that it began with, and does not follow it.
         by_rlinf = self._rlinf.kind == "dreamzero" and tag in RLINF_PREPROCESSING
         if self._conf and not by_rlinf:
-            return gather(self._conf.transforms.get(tag), f"transforms.{tag} in {self._conf_path}")
+            return merge_transforms(
+                self._conf.transforms.get(tag), f"transforms.{tag} in {self._conf_path}"
+            )
         if tag not in RLINF_PREPROCESSING:
             raise CheckpointError(
                 f"{self._config_path} is RLinf's, whose transforms are known only for "

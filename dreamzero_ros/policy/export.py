@@ -14,12 +14,12 @@ import torch
 from safetensors.numpy import load, save
 from torch import Tensor
 
-from dreamzero_ros.model.device import current
+from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.policy.frames import BUFFERED_FRAMES
-from dreamzero_ros.policy.history import History
+from dreamzero_ros.policy.history import MAX_DELAY, MAX_EVENTS, History, Instruction, Instructions
 from dreamzero_ros.policy.noise import checked_noise
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.policy.prompt import MAX_DELAY, MAX_EVENTS, Instruction, Instructions, Prompt
+from dreamzero_ros.policy.prompt import Prompt
 from dreamzero_ros.policy.sampler import VideoAndActions
 from dreamzero_ros.policy.window import Window
 from dreamzero_ros.schema import InputError, Sampling
@@ -128,10 +128,8 @@ def _history(pipeline: Pipeline, header: dict[str, Any], arrays: dict[str, np.nd
             raise ValueError("its images have another size or layout")
     if first_canvas is None:
         return History(instructions, canvases)
-    observed = tuple(
-        latents.to(pipeline.dtype) for latents in _latents(pipeline, arrays["observed"])
-    )
-    with current(pipeline.device):
+    observed = tuple(x.to(pipeline.dtype) for x in _latents(pipeline, arrays["observed"]))
+    with device_guard(pipeline.device):
         window = replace(Window.begin(pipeline, first_canvas), observed=observed)
     predicted = _latents(pipeline, arrays["predicted"])
     if len(predicted) < 2:

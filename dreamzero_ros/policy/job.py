@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from dreamzero_ros.model.device import current, wait_for
+from dreamzero_ros.model.device import device_guard, synchronize
 from dreamzero_ros.policy.caches import WindowCaches
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.predicted_video import PredictedVideo
@@ -15,14 +15,14 @@ from dreamzero_ros.schema.errors import RefusedError
 
 Commit = Callable[[], tuple[Chunk, PredictedVideo]]
 """Writes a finished chunk into its session, and returns it with the video predicted so far."""
-Program = Generator[list[ForwardPass], Any, Commit]
+ChunkCoroutine = Generator[list[ForwardPass], Any, Commit]
 """The computation of a chunk. It yields the passes that it needs, and is sent their results."""
 
 
 class Job:
     """One chunk in the making. Its session moves on only in `finish`, so it can be dropped."""
 
-    def __init__(self, program: Program, caches: WindowCaches) -> None:
+    def __init__(self, coroutine: ChunkCoroutine, caches: WindowCaches) -> None:
         self.caches = caches
         """Its session's. Only one job at a time may write to them."""
         self.passes: list[ForwardPass] = []
@@ -30,7 +30,7 @@ class Job:
         self.error: Exception | None = None
         self.video: PredictedVideo
         """What the model predicted. It is set by `finish`."""
-        self._program = program
+        self._coroutine = coroutine
         self._generation: int | None = None
         self._commit: Commit | None = None
 
@@ -56,7 +56,7 @@ class Job:
         """Hand over the results of `passes`, and compute until the next ones are needed."""
         self.passes = []
         try:
-            self.passes = self._program.send(results)
+            self.passes = self._coroutine.send(results)
         except StopIteration as end:
             self._commit = end.value
         except Exception as error:  # It belongs to this job alone, and not to its batch.
@@ -75,7 +75,7 @@ class Job:
 @torch.no_grad()
 def advance(pipeline: Pipeline, jobs: Sequence[Job]) -> None:
     """Run one prefill or denoising step of each job. Give at most `pipeline.batcher.max_jobs`."""
-    with current(pipeline.device):
+    with device_guard(pipeline.device):
         for job in jobs:
             job.claim_caches()
         _run_passes(pipeline, [job for job in jobs if not job.ended])
@@ -87,7 +87,7 @@ def _run_passes(pipeline: Pipeline, jobs: Sequence[Job]) -> None:
     try:
         results = iter(pipeline.batcher.run(passes, pipeline.stage))
         # Or the host would queue a whole chunk, which could then not be abandoned.
-        wait_for(pipeline.device)
+        synchronize(pipeline.device)
     except Exception as error:
         if len(jobs) == 1:
             jobs[0].error = error

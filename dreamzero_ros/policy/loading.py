@@ -19,10 +19,10 @@ from dreamzero_ros.model.files import (
     newest_step,
 )
 from dreamzero_ros.model.heads import PATCH
-from dreamzero_ros.model.loading import choose_devices, choose_dtype, fitting_skeleton, list_shapes
+from dreamzero_ros.model.loading import checked_skeleton, choose_devices, choose_dtype, list_shapes
 from dreamzero_ros.model.lora import BASE_TOKENIZERS, complete_tensors, is_adapter, locate_base
 from dreamzero_ros.model.networks import Networks, Sizes
-from dreamzero_ros.model.shards import Stored
+from dreamzero_ros.model.shards import LazyTensor
 from dreamzero_ros.policy.experiment import Experiment
 from dreamzero_ros.policy.prompt import DEFAULT_TOKENIZER, Prompter, load_tokenizer
 from dreamzero_ros.policy.sampler import check_sampling
@@ -49,7 +49,7 @@ class Checkpoint:
     transforms: Transforms
     tokenizer: Tokenizer
     framing: Framing = field(default_factory=Framing)
-    tensors: Mapping[str, Stored] = field(default_factory=dict)
+    tensors: Mapping[str, LazyTensor] = field(default_factory=dict)
     """The weights, not yet read, under the keys of a full checkpoint."""
     folder: Path | None = None
     """Where a second GPU's process finds the same weights."""
@@ -141,8 +141,10 @@ def check_before_download(
         raise DreamZeroError(f"{sources[0]} needs a CUDA GPU, but {why_no_gpu()}")
     transforms = Experiment(folder).transforms(config, embodiment)
     canvas_size = Stitcher(transforms, config.target_size, framing.layout).network_size
-    usual = Networks.skeleton(config, Sizes.usual(config), choose_dtype(options.dtype, devices[0]))
-    return make_plan(options.runtime, usual, canvas_size, devices, branches)
+    skeleton = Networks.skeleton(
+        config, Sizes.default_for(config), choose_dtype(options.dtype, devices[0])
+    )
+    return make_plan(options.runtime, skeleton, canvas_size, devices, branches)
 
 
 def read_checkpoint(
@@ -176,7 +178,7 @@ def read_checkpoint(
         base = locate_base(base, fetch)
     tensors = complete_tensors(folder, config, base, experiment.trained_from)
     tokenizer = tokenizer or load_tokenizer(_find_tokenizer(folder, experiment, base))
-    networks = fitting_skeleton(config, list_shapes(tensors), dtype)
+    networks = checked_skeleton(config, list_shapes(tensors), dtype)
     base = None if base is None else str(base)
     return Checkpoint(networks, transforms, tokenizer, framing, tensors, folder, base)
 

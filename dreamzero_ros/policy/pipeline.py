@@ -12,12 +12,12 @@ from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.policy.loading import Checkpoint, check_before_download, read_checkpoint
 from dreamzero_ros.policy.noise import NoiseShapes
 from dreamzero_ros.policy.prompt import Prompter, TextCache
-from dreamzero_ros.policy.sampler import check_sampling
+from dreamzero_ros.policy.sampler import check_sampling, final_noise_level, noise_levels
 from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.policy.views import Stitcher
 from dreamzero_ros.runtime.batching import Batcher
-from dreamzero_ros.runtime.peer import Assignment, Peer
-from dreamzero_ros.runtime.placement import install
+from dreamzero_ros.runtime.peer import Peer, PeerConfig
+from dreamzero_ros.runtime.placement import load_networks
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.runtime.pool import RunnerPool, Slots
 from dreamzero_ros.runtime.runners import Stage
@@ -84,7 +84,7 @@ class Pipeline:
         peer = _start_peer(checkpoint, devices[1], plan) if len(devices) > 1 else None
         if devices[0].type != "meta":
             plan.log()
-        marks = install(networks, checkpoint.tensors, devices[0], plan)
+        fingerprint = load_networks(networks, checkpoint.tensors, devices[0], plan)
         if peer:
             peer.connect()
         # Compiled, each size of a batch would be one more graph to make while the arm moves.
@@ -104,8 +104,10 @@ class Pipeline:
                 video=(*latent_frames, *checkpoint.latent_size),
                 actions=(config.action_horizon, config.action_dim),
             ),
-            fingerprint=np.hstack([marks.samples.numpy(), checkpoint.transforms.statistics()]),
-            digest=checkpoint.digest(marks.checksums),
+            fingerprint=np.hstack(
+                [fingerprint.samples.numpy(), checkpoint.transforms.statistics()]
+            ),
+            digest=checkpoint.digest(fingerprint.checksums),
             plan=plan,
             batcher=Batcher(networks.transformer, plan.attention, batched),
             runners=RunnerPool(networks.transformer, checkpoint.frame_tokens, plan, peer),
@@ -114,14 +116,16 @@ class Pipeline:
         )
 
     def check_sampling(self, sampling: Sampling) -> None:
-        """Refuse settings that cannot take effect on these devices, or with this plan."""
+        """Refuse settings that cannot take effect with this model, its devices or its plan."""
+        self.prompter.negative_prompt(sampling.negative_prompt)
+        noise_levels(final_noise_level(self.networks.config, sampling), sampling)
         check_sampling(sampling, self.device, two_devices=bool(self.runners.peer))
         if sampling.unquantized:
             self.plan.summary.check_lossless()
 
 
 def _start_peer(checkpoint: Checkpoint, device: torch.device, plan: RunPlan) -> Peer:
-    assignment = Assignment(
+    peer_config = PeerConfig(
         folder=str(checkpoint.folder),
         base=checkpoint.base,
         device=str(device),
@@ -129,4 +133,4 @@ def _start_peer(checkpoint: Checkpoint, device: torch.device, plan: RunPlan) -> 
         frame_tokens=checkpoint.frame_tokens,
         plan=plan,
     )
-    return Peer(assignment)
+    return Peer(peer_config)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dreamzero_ros.model.device import current
+from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.vae import IMAGES_PER_LATENT
 from dreamzero_ros.policy.views import to_images
@@ -49,7 +49,7 @@ class PredictedVideo:
     @torch.no_grad()
     def _decode(self, window: WindowLatents) -> np.ndarray:
         latents = torch.cat(window, dim=2).to(self.networks.device, self.networks.dtype)
-        with current(self.networks.device), suppress(torch.OutOfMemoryError):
+        with device_guard(self.networks.device), suppress(torch.OutOfMemoryError):
             return to_images(self.networks.vae.decode(latents)[0])
         # Outside the handler, whose traceback would keep the decoder's memory from the next chunk.
         raise RefusedError("the GPU has no room to decode the predicted video; use a larger one")

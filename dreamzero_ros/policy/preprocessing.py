@@ -10,7 +10,7 @@ from dreamzero_ros.schema import CheckpointError
 
 # The others convert types or augment, and change nothing at inference.
 _USED = ("VideoCrop", "VideoResize", "StateActionTransform", "ConcatTransform")
-_HARMLESS = (
+_IGNORED = (
     "VideoToTensor",
     "VideoToNumpy",
     "VideoColorJitter",
@@ -49,7 +49,7 @@ class _Steps(BaseModel):
     transforms: list[_TransformStep]
 
 
-def gather(entry: object, origin: str) -> Preprocessing:
+def merge_transforms(entry: object, origin: str) -> Preprocessing:
     """Merge the settings of a list of transforms, and refuse any that inference cannot repeat."""
     settings: dict[str, Any] = {}
     modes: dict[str, str] = {}
@@ -58,7 +58,7 @@ def gather(entry: object, origin: str) -> Preprocessing:
         if label in _USED and not step.target_rotations:
             settings |= {key: value for key, value in step if value is not None}
             modes |= step.normalization_modes or {}
-        elif label not in _HARMLESS:
+        elif label not in _IGNORED:
             raise CheckpointError(f"{origin} uses {label} in a way that is not supported")
     return parse(Preprocessing, settings | {"normalization_modes": modes}, origin)
 

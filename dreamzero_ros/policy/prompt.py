@@ -1,10 +1,8 @@
-"""The prompt that the model reads: made from an instruction, encoded, and followed in turn."""
+"""The prompt that the model reads: made from an instruction, and encoded."""
 
 import html
 import json
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import ftfy
 import numpy as np
@@ -12,7 +10,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from dreamzero_ros.model.device import current, to_device
+from dreamzero_ros.model.device import device_guard, to_device
 from dreamzero_ros.model.files import check_file, locate
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.text_encoder import TextSizes
@@ -25,10 +23,6 @@ from dreamzero_ros.schema.observation import (
 )
 
 DEFAULT_TOKENIZER = "google/umt5-xxl"
-MAX_EVENTS = 16
-"""How many changes of the instruction may wait."""
-MAX_DELAY = 100_000
-"""For how many chunks one may wait."""
 
 _PROMPTS = json.loads(Path(__file__).with_name("prompts.json").read_text())
 _END_OF_TEXT = 1
@@ -73,7 +67,6 @@ class Prompter:
         self, tag: str, template: str | None, tokenizer: Tokenizer, sizes: TextSizes
     ) -> None:
         templates = _PROMPTS["templates"]
-        vocabulary = sizes.vocabulary
         if template is None and not has_known_prompt(tag):
             raise CheckpointError(
                 f"no prompt is known for {tag!r}, only for {listing(templates)}; give the "
@@ -81,10 +74,10 @@ class Prompter:
             )
         if template is not None and "{instruction}" not in template:
             raise ProfileError("the prompt template must have {instruction} in it")
-        if tokenizer.get_vocab_size() > vocabulary:
+        if tokenizer.get_vocab_size() > sizes.vocabulary:
             raise CheckpointError(
                 f"the tokenizer has {tokenizer.get_vocab_size()} tokens and the text encoder "
-                f"{vocabulary}; give the tokenizer that this checkpoint was trained with"
+                f"{sizes.vocabulary}; give the tokenizer that this checkpoint was trained with"
             )
         self.template: str = template or templates[tag]
         self._tokenizer = tokenizer
@@ -148,7 +141,7 @@ class TextCache:
             return to_device(embeddings.to(networks.dtype), networks.device)
         text = self._outputs.pop(prompt, None)
         if text is None:
-            with current(networks.device):
+            with device_guard(networks.device):
                 text = networks.text_encoder(torch.tensor([prompt]))
         self._outputs[prompt] = text
         # The two more are the negative prompt and the warm-up's instruction.
@@ -158,52 +151,6 @@ class TextCache:
 
     def clear(self) -> None:
         self._outputs.clear()
-
-
-class Instruction(NamedTuple):
-    """A prompt, and the `instruction_id` of the chunks that follow it."""
-
-    id: int
-    prompt: Prompt
-
-
-@dataclass
-class Instructions:
-    """Which instruction a session follows now, and which it will follow later."""
-
-    last_id: int = 0
-    current: Instruction | None = None
-    """The instruction that the last chunk followed."""
-    events: dict[int, Instruction] = field(default_factory=dict)
-    """The changes that wait, each under the number of chunks that come before it."""
-
-    def schedule(self, prompt: Prompt, after_chunks: int) -> int:
-        """Follow `prompt` after so many more chunks. Returns its id."""
-        if type(after_chunks) is not int or not 0 <= after_chunks <= MAX_DELAY:
-            raise InputError(f"after_chunks must be a whole number from 0 to {MAX_DELAY}")
-        if after_chunks not in self.events and len(self.events) >= MAX_EVENTS:
-            raise InputError(f"{MAX_EVENTS} instructions are waiting already; add this one later")
-        self.events[after_chunks] = self._new(prompt)
-        return self.last_id
-
-    def choose(self, given: Prompt | None) -> Instruction:
-        """The instruction for the next chunk, whose observation has the prompt `given`, or none."""
-        if given is None:
-            if chosen := self.events.get(0, self.current):
-                return chosen
-            raise InputError("there is no instruction; give one with the observation, or before it")
-        if self.events:
-            raise InputError("an instruction change is waiting; leave the observation's own out")
-        return self.current if self.current and self.current.prompt == given else self._new(given)
-
-    def count_chunk(self, followed: Instruction) -> None:
-        """Note that a chunk was completed, which brings each waiting change one nearer."""
-        self.current = followed
-        self.events = {delay - 1: event for delay, event in self.events.items() if delay}
-
-    def _new(self, prompt: Prompt) -> Instruction:
-        self.last_id += 1
-        return Instruction(self.last_id, prompt)
 
 
 def _checked_text(text: str, name: str) -> str:

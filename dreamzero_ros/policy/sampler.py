@@ -84,7 +84,7 @@ def solve(sigmas: Tensor, noise: Tensor, velocities: Mapping[int, Tensor], steps
     return sample
 
 
-class _Skipping:
+class _StepSkipper:
     """Decides at which solver steps the DiT runs. The others reuse its last velocities."""
 
     def __init__(self, sampling: Sampling, count: int) -> None:
@@ -123,7 +123,7 @@ def denoise(
     action_sigmas = noise_levels(0, sampling)
     distinct = torch.stack([video_sigmas, action_sigmas] if final_noise else [action_sigmas], dim=1)
     timesteps = to_device(to_timesteps(distinct[:-1]), noise.video.device)
-    skipping = _Skipping(sampling, len(timesteps))
+    skipper = _StepSkipper(sampling, len(timesteps))
     video_velocities: dict[int, Tensor] = {}
     action_velocities: dict[int, Tensor] = {}
     samples: dict[int, VideoAndActions] = {}
@@ -131,7 +131,7 @@ def denoise(
     step = 0
     while step < len(timesteps):
         # CFG reaches the actions only through the video of a later step.
-        matters = sampling.video or step < skipping.last_possible
+        matters = sampling.video or step < skipper.last_possible
         early = sampling.guided_steps is None or len(samples) < sampling.guided_steps
         guided = sampling.guidance != 1 and matters and early
         velocity, *negative = yield from network(sample, timesteps[step, None], guided)
@@ -139,7 +139,7 @@ def denoise(
             difference = velocity.video - negative[0].video
             velocity = velocity._replace(video=negative[0].video + sampling.guidance * difference)
         video_velocities[step], action_velocities[step] = velocity
-        following = skipping.step_after(step, velocity.video)
+        following = skipper.step_after(step, velocity.video)
         sample = VideoAndActions(
             solve(video_sigmas, noise.video, video_velocities, following),
             solve(action_sigmas, noise.actions, action_velocities, following),

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dreamzero_ros.model.device import current, to_device, wait_for
+from dreamzero_ros.model.device import device_guard, synchronize, to_device
 from dreamzero_ros.policy import export
-from dreamzero_ros.policy.caches import NegativeBranch, WindowCaches, velocities
+from dreamzero_ros.policy.caches import WindowCaches, velocities
 from dreamzero_ros.policy.frames import (
     FrameEncoder,
     Views,
@@ -19,13 +19,13 @@ from dreamzero_ros.policy.frames import (
     choose_canvases,
     same_pixels,
 )
-from dreamzero_ros.policy.history import History
-from dreamzero_ros.policy.job import Job, Program, advance
+from dreamzero_ros.policy.history import History, Instructions
+from dreamzero_ros.policy.job import ChunkCoroutine, Job, advance
 from dreamzero_ros.policy.noise import Noise, checked_noise, drawn_noise
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.predicted_video import PredictedVideo
-from dreamzero_ros.policy.prompt import Instructions, Prompt
-from dreamzero_ros.policy.sampler import VideoAndActions, denoise, final_noise_level, noise_levels
+from dreamzero_ros.policy.prompt import Prompt
+from dreamzero_ros.policy.sampler import VideoAndActions, denoise, final_noise_level
 from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.policy.window import Window
 from dreamzero_ros.schema import Chunk, DreamZeroError, Observation, Sampling
@@ -33,18 +33,12 @@ from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 
 
 class _Encoded(NamedTuple):
-    """The newest canvases and the window, with an observation's frames in them."""
-
-    canvases: list[np.ndarray]
-    window: Window
-
-
-class _HeadStart(NamedTuple):
-    """What was encoded ahead of a chunk. It is used only for the same frames and prompt."""
+    """An observation's frames and prompt, and the newest canvases and window that they lead to."""
 
     frames: Sequence[Views]
     prompt: Prompt
-    encoded: _Encoded
+    canvases: list[np.ndarray]
+    window: Window
 
     def is_for(self, frames: Sequence[Views], prompt: Prompt) -> bool:
         alike = prompt == self.prompt and len(frames) == len(self.frames)
@@ -64,13 +58,12 @@ class InferenceSession:
         self.sampling = sampling or pipeline.sampling
         if pipeline.runners.peer and self.sampling.guidance == 1:
             raise DreamZeroError("a second device has nothing to do at guidance 1; give only one")
-        pipeline.prompter.negative_prompt(self.sampling.negative_prompt)
         pipeline.check_sampling(self.sampling)
         self.history = History()
         self.caches = WindowCaches(pipeline)
         self._noise = None if noise is None else checked_noise(noise, pipeline.noise_shapes)
         self._encoder = FrameEncoder(pipeline)
-        self._head_start: _HeadStart | None = None
+        self._head_start: _Encoded | None = None
         self._closed = False
 
     def job(
@@ -83,18 +76,15 @@ class InferenceSession:
         pipeline = self.pipeline
         sampling = sampling or self.sampling
         pipeline.check_sampling(sampling)
-        final_noise = final_noise_level(pipeline.networks.config, sampling)
-        noise_levels(final_noise, sampling)  # It may refuse.
         frames = checked_frames(observation, pipeline.embodiment)
         state = pipeline.transforms.checked_state(observation.state)
         text = observation.instruction
         prompt = None if text is None else pipeline.prompter.instruction(text)
-        negative = self._negative_branch(sampling)
         # The session's own noise stands for its seed, so a step with another seed draws anew.
         own_noise = self._noise if sampling.seed == self.sampling.seed else None
         if noise is not None:
             own_noise = checked_noise(noise, pipeline.noise_shapes)
-        return Job(self._compute(frames, state, prompt, negative, sampling, own_noise), self.caches)
+        return Job(self._compute(frames, state, prompt, sampling, own_noise), self.caches)
 
     def steps(
         self, observation: Observation, sampling: Sampling | None = None, noise: Noise | None = None
@@ -123,9 +113,9 @@ class InferenceSession:
         It stops within one step of `wanted` turning false, and the chunk goes on from there.
         """
         device = self.pipeline.device
-        with current(device):
+        with device_guard(device):
             for _ in self._preparations(expected) if wanted() else ():
-                wait_for(device)  # Or the host would queue all steps ahead of the chunk.
+                synchronize(device)  # Or the host would queue all steps ahead of the chunk.
                 if not wanted():
                     return
 
@@ -168,21 +158,20 @@ class InferenceSession:
         frames: Sequence[Views],
         state: Mapping[str, np.ndarray],
         prompt: Prompt | None,
-        negative: NegativeBranch | None,
         sampling: Sampling,
         noise: VideoAndActions | None,
-    ) -> Program:
+    ) -> ChunkCoroutine:
         """The next chunk, from checked inputs. Nothing happens until the generator is started.
 
-        `negative` is None without CFG, and `noise` is the caller's own, on the host.
+        `noise` is the caller's own, on the host.
         """
         if self._closed:
             raise DreamZeroError("this session is closed; make a new one")
         pipeline = self.pipeline
         instruction = self.history.instructions.choose(prompt)
         self.caches.reserve()
-        canvases, window = self._observe(frames, instruction.prompt)
-        branches = yield from self.caches.prefill(window, instruction.prompt, negative)
+        *_, canvases, window = self._encode(frames, instruction.prompt)
+        branches = yield from self.caches.prefill(window, instruction.prompt, sampling)
 
         network = partial(velocities, branches, window, _state_tensor(pipeline, state))
         final_noise = final_noise_level(pipeline.networks.config, sampling)
@@ -210,19 +199,17 @@ class InferenceSession:
         if expected:
             yield from self._encoder.expect(expected, encode=window is not None)
         if len(expected) == FRAMES_PER_OBSERVATION and self.caches.branches:
-            encoded = self._observe(expected, followed.prompt)
-            self._head_start = _HeadStart(expected, followed.prompt, encoded)
-            negative = self._negative_branch(self.sampling)
-            for passes in self.caches.prefill(encoded.window, followed.prompt, negative):
+            self._head_start = encoded = self._encode(expected, followed.prompt)
+            for passes in self.caches.prefill(encoded.window, followed.prompt, self.sampling):
                 self.pipeline.batcher.run(passes, self.pipeline.stage)
             encoded.window.condition_prediction(self.pipeline.noise_shapes.video[1])
             yield
 
-    def _observe(self, frames: Sequence[Views], prompt: Prompt) -> _Encoded:
+    def _encode(self, frames: Sequence[Views], prompt: Prompt) -> _Encoded:
         """Encode these frames, unless that was done ahead."""
         head_start, self._head_start = self._head_start, None
         if head_start and head_start.is_for(frames, prompt):
-            return head_start.encoded
+            return head_start
         del head_start  # Its window may hold a state of the VAE.
         window = self._open_window()
         followed = self.history.instructions.current
@@ -236,23 +223,17 @@ class InferenceSession:
             self.history = replace(self.history, window=None)
             self._encoder.clear()
             with self.caches.using_prefetched():
-                return _Encoded(newest, Window.begin(self.pipeline, newest[-1]))
+                return _Encoded(frames, prompt, newest, Window.begin(self.pipeline, newest[-1]))
         for _ in window.finish_conditioning():
             pass
         latents = self._encoder.latents(nine)
         self._encoder.clear()
-        return _Encoded(newest, window.extended(latents))
+        return _Encoded(frames, prompt, newest, window.extended(latents))
 
     def _open_window(self) -> Window | None:
         """The present window, if it has room for another chunk."""
         window = self.history.window
         return window if window and not window.full else None
-
-    def _negative_branch(self, sampling: Sampling) -> NegativeBranch | None:
-        if sampling.guidance == 1:
-            return None
-        prompt = self.pipeline.prompter.negative_prompt(sampling.negative_prompt)
-        return NegativeBranch(prompt, sampling.shared_cache)
 
     def _replace_history(self, history: History) -> None:
         self.history = history

@@ -12,8 +12,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dreamzero_ros.model.block import torch_attention
 from dreamzero_ros.model.cache import KeysValues
-from dreamzero_ros.model.device import current
-from dreamzero_ros.runtime.probes import agree, replayed
+from dreamzero_ros.model.device import device_guard
+from dreamzero_ros.runtime.probes import is_close, replayed
 
 _BACKENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -47,7 +47,7 @@ def sage_attention(queries: Tensor, source: KeysValues) -> Tensor:
     return sageattn(queries, centred, source.values, tensor_layout="NHD", smooth_k=False)
 
 
-class SageTrial(NamedTuple):
+class SageProbe(NamedTuple):
     """How the installed SageAttention did on this card, against torch's attention."""
 
     problem: str = ""
@@ -58,13 +58,13 @@ class SageTrial(NamedTuple):
 
 
 @cache
-def try_sage(
+def probe_sage(
     device: torch.device, dtype: torch.dtype, queries: int, keys: int, heads: tuple[int, int]
-) -> SageTrial:
+) -> SageProbe:
     """Test SageAttention with so many queries and keys. `heads` is their number and size."""
     if find_spec("sageattention") is None:
-        return SageTrial("SageAttention is not installed")
-    with current(device), torch.no_grad():
+        return SageProbe("SageAttention is not installed")
+    with device_guard(device), torch.no_grad():
         generator = torch.Generator(device).manual_seed(0)
         draw = partial(torch.randn, generator=generator, device=device, dtype=dtype)
         q = draw(1, queries, *heads)
@@ -72,16 +72,16 @@ def try_sage(
         ours = partial(sage_attention, q, source)
         torchs = partial(torch_attention, q, source)
         try:
-            if not agree(ours(), torchs(), _SAGE_TOLERANCE):
-                return SageTrial("SageAttention gives wrong values on this card")
+            if not is_close(ours(), torchs(), _SAGE_TOLERANCE):
+                return SageProbe("SageAttention gives wrong values on this card")
         except Exception as error:  # An unsupported card or size, or a build for another torch.
-            return SageTrial(f"SageAttention fails here ({str(error)[:200]})")
+            return SageProbe(f"SageAttention fails here ({str(error)[:200]})")
         slower = _milliseconds(ours) > _milliseconds(torchs)
         try:
             result = replayed(ours, (q, source.values))
         except RuntimeError:
-            return SageTrial(slower=slower, replays=False)
-        return SageTrial(slower=slower, replays=agree(result, torchs(), _SAGE_TOLERANCE))
+            return SageProbe(slower=slower, replays=False)
+        return SageProbe(slower=slower, replays=is_close(result, torchs(), _SAGE_TOLERANCE))
 
 
 def _milliseconds(work: Callable[[], object]) -> float:

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dreamzero_ros.model.device import current
+from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.model.networks import Networks
 
-_STRETCHES = ("before_attention", "between_attentions", "after_attention")
+_REGIONS = ("before_attention", "between_attentions", "after_attention")
 # Computing a value again is cheaper than storing it. With int8 products, this saves two fifths of
 # the bytes that a block moves.
 _RECOMPUTING = {
@@ -45,7 +45,7 @@ def compiler_problem(device: torch.device, dtype: torch.dtype) -> str:
     It tries, since the causes are many: no Triton, no C compiler, no Python.h, too old a card.
     """
     try:
-        with current(device), torch.no_grad():
+        with device_guard(device), torch.no_grad():
             _compiled(_probe)(torch.ones(8, device=device, dtype=dtype))
     except Exception as error:  # Each of those causes has an error of its own.
         return first_line(error)
@@ -65,7 +65,7 @@ def compile_like_a_block(function: Any, weight_format: str | None) -> Callable[.
 
 def compile_networks(networks: Networks, weight_format: str | None) -> None:
     """Have the blocks and the VAE's encoder compiled at their first call. All blocks share code."""
-    for name in _STRETCHES:
+    for name in _REGIONS:
         _compile_method(networks.transformer.layers, name, **_block_settings(weight_format))
     networks.transformer.use_two_timesteps()
     _compile_method([networks.vae], "encoder_step", dynamic=False, options=_LATE_CONCATENATION)

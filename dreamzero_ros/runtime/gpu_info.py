@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from dreamzero_ros.model.device import current
+from dreamzero_ros.model.device import device_guard
 
 _MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -42,20 +42,20 @@ class GpuInfo:
         return ("w8a8", "fp8") if self.has_fp8 else ("w8a8",)
 
 
-def read_card(device: torch.device) -> GpuInfo | None:
+def read_gpu_info(device: torch.device) -> GpuInfo | None:
     """Describe a GPU as it is now. Any other device gives None."""
     if device.type != "cuda":
         return None
     properties = torch.cuda.get_device_properties(device)
     unified = bool(properties.is_integrated)
-    with current(device):
+    with device_guard(device):
         torch.cuda.empty_cache()
         # With unified memory, CUDA counts the page cache as used, although Linux would give it up.
         free = _available_host_bytes() if unified else torch.cuda.mem_get_info(device)[0]
     return GpuInfo(properties.name, (properties.major, properties.minor), free, unified)
 
 
-def close_allocator_gaps() -> None:
+def enable_expandable_segments() -> None:
     """Let torch's allocator grow its segments, which saves over 2 GiB at 14B on a full card.
 
     It holds for the whole process, so a user's own setting is left alone.

@@ -1,4 +1,4 @@
-"""RecordedGraph work as CUDA graphs, and replaying it for new inputs."""
+"""Capturing work as CUDA graphs, and replaying it for new inputs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -11,10 +11,10 @@ T = TypeVar("T")
 Outputs = Sequence[Tensor] | None
 
 
-def record(
+def capture(
     work: Callable[[], T], stream: torch.cuda.Stream, pool: Any = None
 ) -> tuple[torch.cuda.CUDAGraph, T]:
-    """Record `work`, which must have run once. Returns the graph, and what each replay fills."""
+    """Capture `work`, which must have run once. Returns the graph, and what each replay fills."""
     graph = torch.cuda.CUDAGraph()
     # Another thread may be decoding video meanwhile.
     with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
@@ -22,7 +22,7 @@ def record(
     return graph, result
 
 
-class RecordedGraph(NamedTuple):
+class CapturedGraph(NamedTuple):
     """A CUDA graph, with the fixed tensors that it reads and writes."""
 
     graph: torch.cuda.CUDAGraph
@@ -50,8 +50,8 @@ class GraphPool:
         self._first: torch.cuda.CUDAGraph | None = None
         """Kept, because torch frees a pool with its last graph."""
 
-    def record(self, work: Callable[..., Outputs], inputs: Sequence[Tensor]) -> RecordedGraph:
-        """Record `work` for inputs of these shapes.
+    def capture(self, work: Callable[..., Outputs], inputs: Sequence[Tensor]) -> CapturedGraph:
+        """Capture `work` for inputs of these shapes.
 
         It is also run once, to compile and to make its tables, so it must bear repeating.
         """
@@ -59,9 +59,9 @@ class GraphPool:
         work(*fixed)
         self._stream = self._stream or torch.cuda.Stream()
         pool = self._first.pool() if self._first else None
-        graph, outputs = record(lambda: work(*fixed), self._stream, pool)
+        graph, outputs = capture(lambda: work(*fixed), self._stream, pool)
         self._first = self._first or graph
-        return RecordedGraph(graph, fixed, outputs)
+        return CapturedGraph(graph, fixed, outputs)
 
     def _buffer(self, index: int, like: Tensor) -> Tensor:
         key = (index, like.shape, like.dtype)

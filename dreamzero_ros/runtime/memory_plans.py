@@ -17,11 +17,11 @@ _UNQUANTIZED_WEIGHTS = (MemoryPlan(), MemoryPlan(offload=True), MemoryPlan(True,
 
 
 @dataclass(frozen=True)
-class MemoryChooser:
+class MemoryPlanner:
     """Chooses one plan for all cards, so that both CFG branches round alike."""
 
     footprints: Sequence[Footprint]
-    cards: Sequence[GpuInfo]
+    gpus: Sequence[GpuInfo]
     branches: int
     compiled: bool
     probe: Callable[[str | None], str]
@@ -38,7 +38,7 @@ class MemoryChooser:
         fitting = self._fitting(wanted, fix)
         if runtime.lossless and fitting[0].lossy:
             raise not_lossless(f"the GPU has room only for the memory plan {fitting[0]}")
-        plan = self._first_that_works(fitting, warn)
+        plan = self._first_supported(fitting, warn)
         if plan.lossy and auto and not runtime.realtime:
             warn(f"only the memory plan {plan} fits. It quantizes, which changes the actions")
         if plan.weights and not self.compiled:
@@ -47,7 +47,7 @@ class MemoryChooser:
 
     @property
     def _oldest(self) -> GpuInfo:
-        return min(self.cards, key=lambda card: card.capability)
+        return min(self.gpus, key=lambda gpu: gpu.capability)
 
     def _candidates(self, runtime: Runtime) -> list[MemoryPlan]:
         """The plans that auto may choose, in the order of preference."""
@@ -62,21 +62,21 @@ class MemoryChooser:
         ]
         # FP8 multiplies in 8 bits, where int8 widens each weight again for each product.
         small = ("fp8", "int8") if self.compiled and self._oldest.has_fp8 else ("int8",)
-        frugal = [MemoryPlan(True, kind, cache8) for cache8 in (False, True) for kind in small]
-        return [*fast, *_UNQUANTIZED_WEIGHTS, *frugal]
+        compact = [MemoryPlan(True, kind, cache8) for cache8 in (False, True) for kind in small]
+        return [*fast, *_UNQUANTIZED_WEIGHTS, *compact]
 
     def _fitting(self, plans: Sequence[MemoryPlan], fix: str) -> list[MemoryPlan]:
-        for footprint, card in zip(self.footprints, self.cards, strict=True):
+        for footprint, gpu in zip(self.footprints, self.gpus, strict=True):
             needs = {plan: replace(footprint, plan=plan).total(self.branches) for plan in plans}
-            plans = [plan for plan, need in needs.items() if need <= card.free]
+            plans = [plan for plan, need in needs.items() if need <= gpu.free]
             if not plans:
                 sizes = ", ".join(f"{p} needs {need / GIB:.1f} GiB" for p, need in needs.items())
                 raise DreamZeroError(
-                    f"the GPU has {card.free / GIB:.1f} GiB free, but {sizes}; {fix}"
+                    f"the GPU has {gpu.free / GIB:.1f} GiB free, but {sizes}; {fix}"
                 )
         return list(plans)
 
-    def _first_that_works(
+    def _first_supported(
         self, plans: Sequence[MemoryPlan], warn: Callable[[str], None]
     ) -> MemoryPlan:
         networks = self.footprints[0].networks
@@ -124,7 +124,7 @@ def check_host(footprints: Sequence[Footprint], branches: int, size: int, on_gpu
 
 
 def _format_problem(
-    kind: str | None, networks: Networks, card: GpuInfo | None, compiled: bool
+    kind: str | None, networks: Networks, gpu: GpuInfo | None, compiled: bool
 ) -> str:
     """What a format of weights is known to lack, as the rest of a sentence."""
     backbone = networks.config.backbone
@@ -132,15 +132,15 @@ def _format_problem(
         return f"needs torchao; run `{torchao_command()}`"
     if kind == "nvfp4" and not torch_is_at_least("2.10"):
         return "needs torch 2.10 or later; use fp8"
-    multiple = 32 if card else 16
+    multiple = 32 if gpu else 16
     if kind == "nvfp4" and (backbone.dim % multiple or backbone.ffn_dim % multiple):
         return f"needs a model whose widths are multiples of {multiple}; use fp8"
-    if card is None:
+    if gpu is None:
         return ""
     bfloat16 = networks.dtype == torch.bfloat16
-    if kind == "fp8" and not (card.has_fp8 and bfloat16):
+    if kind == "fp8" and not (gpu.has_fp8 and bfloat16):
         return "needs bfloat16 and a GPU of compute capability 8.9 or more; use int8"
-    if kind == "nvfp4" and not (card.has_nvfp4 and bfloat16):
+    if kind == "nvfp4" and not (gpu.has_nvfp4 and bfloat16):
         return "needs bfloat16 and a GPU of compute capability 10 or more; use fp8 or w8a8"
     if kind == "w8a8" and not compiled:
         return "needs compilation on a GPU; use int8"

@@ -26,7 +26,7 @@ from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.runtime.runners import ImageFeatures, PassInput, Runner, Velocities
 from dreamzero_ros.schema import DreamZeroError
 
-PATIENCE = timedelta(minutes=10)
+PASS_TIMEOUT = timedelta(minutes=10)
 """For one pass, which may have to compile. The motion node gives up on a chunk much sooner."""
 
 _BEGIN, _PREFILL, _DENOISE = range(3)
@@ -35,7 +35,7 @@ _READY = "ready\n"
 
 
 @dataclass(frozen=True)
-class Assignment:
+class PeerConfig:
     """What the second process loads, and how it runs it."""
 
     folder: str
@@ -74,7 +74,7 @@ class _Pipe:
 class Peer:
     """The second GPU's process. It starts loading at once, and ends when this object does."""
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, peer_config: PeerConfig) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._store = f"{self._folder.name}/store"
         command = [
@@ -82,7 +82,7 @@ class Peer:
             "-m",
             "dreamzero_ros.runtime.second_gpu",
             self._store,
-            TypeAdapter(Assignment).dump_json(assignment).decode(),
+            TypeAdapter(PeerConfig).dump_json(peer_config).decode(),
         ]
         # In a session of its own, so that Ctrl-C reaches it through us.
         self.process = subprocess.Popen(
@@ -97,7 +97,7 @@ class Peer:
         assert self.process.stdout is not None
         if _READY not in self.process.stdout:
             raise DreamZeroError("the second GPU's process ended while loading; its error is above")
-        self._pipe = _Pipe(self._store, 0, PATIENCE)
+        self._pipe = _Pipe(self._store, 0, PASS_TIMEOUT)
 
     def runner(self) -> Runner:
         name = next(self._names)
@@ -127,7 +127,7 @@ class _RemoteRunner:
     def __init__(self, peer: Peer, name: int) -> None:
         self._peer = peer
         self._name = name
-        self._owed = False
+        self._reply_pending = False
 
     def begin(self, text: Tensor | None, image: ImageFeatures) -> None:
         tensors = [image.features] if text is None else [image.features, text]
@@ -138,7 +138,7 @@ class _RemoteRunner:
 
     def start(self, given: PassInput) -> Callable[[], Velocities]:
         self._send([_DENOISE, self._name, given.start_frame], given.tensors)
-        self._owed = True
+        self._reply_pending = True
         return lambda: self._collect(given.tensors[0].device)
 
     def buffers(self) -> list[Tensor]:
@@ -146,7 +146,7 @@ class _RemoteRunner:
 
     def discard_reply(self) -> None:
         """Read a reply that is still owed, because the first GPU's own pass failed meanwhile."""
-        if self._owed:
+        if self._reply_pending:
             self._collect(torch.device("cpu"))
 
     def _send(self, numbers: Sequence[int], tensors: Sequence[Tensor]) -> None:
@@ -156,7 +156,7 @@ class _RemoteRunner:
             pipe.send(numbers, tensors)
 
     def _collect(self, device: torch.device) -> Velocities:
-        self._owed = False
+        self._reply_pending = False
         with self._peer.pipe() as pipe:
             video, actions = pipe.receive(device)[1]
         return video, actions
@@ -172,15 +172,15 @@ def serve(
     runners: dict[int, Runner] = {}
     while True:
         try:
-            (order, name, *numbers), tensors = pipe.receive(device)
+            (command, name, *numbers), tensors = pipe.receive(device)
         except RuntimeError:
             return
-        if order == _BEGIN:
+        if command == _BEGIN:
             runners = {alive: runners[alive] for alive in numbers if alive in runners}
             runners[name] = runners.get(name) or new_runner()
             features, *text = tensors
             runners[name].begin(text[0] if text else None, ImageFeatures(features, transformer))
-        elif order == _PREFILL:
+        elif command == _PREFILL:
             runners[name].prefill(tensors[0], numbers[0])
         else:
             pipe.send([], runners[name].start(PassInput(numbers[0], tuple(tensors)))())

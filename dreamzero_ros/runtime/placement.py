@@ -5,37 +5,37 @@ from collections.abc import Mapping
 import torch
 
 from dreamzero_ros.model.cache import BranchCache
-from dreamzero_ros.model.device import current
-from dreamzero_ros.model.loading import WeightMarks, fill
+from dreamzero_ros.model.device import device_guard
+from dreamzero_ros.model.loading import WeightFingerprint, load_weights
 from dreamzero_ros.model.networks import Networks
-from dreamzero_ros.model.shards import Stored
+from dreamzero_ros.model.shards import LazyTensor
 from dreamzero_ros.model.transformer import Transformer
 from dreamzero_ros.runtime.attention import sage_attention
 from dreamzero_ros.runtime.compilation import compile_networks
-from dreamzero_ros.runtime.gpu_info import close_allocator_gaps
+from dreamzero_ros.runtime.gpu_info import enable_expandable_segments
 from dreamzero_ros.runtime.graphs import GraphPool
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.runtime.runners import GraphRunner, LocalRunner
 
 
-def install(
+def load_networks(
     networks: Networks,
-    tensors: Mapping[str, Stored],
+    tensors: Mapping[str, LazyTensor],
     device: torch.device,
     plan: RunPlan,
     encoders: bool = True,
-) -> WeightMarks:
+) -> WeightFingerprint:
     """Give a skeleton its weights and kernels."""
     if device.type == "cuda" and plan.memory.offload:
-        close_allocator_gaps()
-    with current(device):
-        marks = fill(networks, tensors, device, plan.memory, encoders)
+        enable_expandable_segments()
+    with device_guard(device):
+        fingerprint = load_weights(networks, tensors, device, plan.memory, encoders)
         torch.cuda.empty_cache()  # Frees what the largest tensors took on their way.
     if plan.attention == "sage":
         networks.transformer.use_attention(sage_attention)
     if plan.compile != "none":
         compile_networks(networks, plan.memory.weights)
-    return marks
+    return fingerprint
 
 
 def new_runner(

@@ -9,11 +9,11 @@ import torch
 from dreamzero_ros.model.memory import GIB, Footprint
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.versions import torch_is_at_least
-from dreamzero_ros.runtime.attention import try_sage
+from dreamzero_ros.runtime.attention import probe_sage
 from dreamzero_ros.runtime.compilation import compiler_problem
-from dreamzero_ros.runtime.gpu_info import host_bytes, read_card
-from dreamzero_ros.runtime.memory_plans import MemoryChooser, check_host, plan_for_host
-from dreamzero_ros.runtime.probes import library_bytes, product_problem
+from dreamzero_ros.runtime.gpu_info import host_bytes, read_gpu_info
+from dreamzero_ros.runtime.memory_plans import MemoryPlanner, check_host, plan_for_host
+from dreamzero_ros.runtime.probes import library_bytes, matmul_problem
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.runtime import MemoryPlan, PlanSummary, Runtime
 
@@ -79,33 +79,33 @@ def make_plan(
     mode = _choose_compilation(runtime, devices, networks.dtype, warnings.append)
     footprints = [Footprint(networks, MemoryPlan(), image, not i) for i in range(len(devices))]
     attention, mode = _choose_attention(runtime, mode, footprints[0], devices, warnings.append)
-    # The cards are read last, because those trials load libraries into their memory.
-    cards = [
-        replace(card, free=card.free + library_bytes[device] - _SECOND_CONTEXT * bool(index))
+    # The cards are read last, because those probes load libraries into their memory.
+    gpus = [
+        replace(gpu, free=gpu.free + library_bytes[device] - _SECOND_CONTEXT * bool(index))
         for index, device in enumerate(devices)
-        if (card := read_card(device))
+        if (gpu := read_gpu_info(device))
     ]
     own_branches = 1 if devices[1:] else branches
 
     def probe(kind: str | None) -> str:
-        problems = (product_problem(device, networks.dtype, kind, mode) for device in devices)
+        problems = (matmul_problem(device, networks.dtype, kind, mode) for device in devices)
         return next(filter(None, problems), "")
 
-    if cards:
-        chooser = MemoryChooser(footprints, cards, own_branches, mode != "none", probe)
-        memory = chooser.choose(runtime, warnings.append)
+    if gpus:
+        planner = MemoryPlanner(footprints, gpus, own_branches, mode != "none", probe)
+        memory = planner.choose(runtime, warnings.append)
     else:
         memory = plan_for_host(runtime, networks)
     footprints = [replace(footprint, plan=memory) for footprint in footprints]
     if devices[0].type != "meta":
-        check_host(footprints, own_branches, host_bytes(), on_gpu=bool(cards))
-    if cards and torch_is_at_least("2.9") and not torch_is_at_least("2.10"):
+        check_host(footprints, own_branches, host_bytes(), on_gpu=bool(gpus))
+    if gpus and torch_is_at_least("2.9") and not torch_is_at_least("2.10"):
         warnings.append("torch 2.9 is reported to encode video slowly in bfloat16; prefer another")
 
-    budgets = [card.free for card in cards] or [host_bytes() // 2] * len(devices)
+    budgets = [gpu.free for gpu in gpus] or [host_bytes() // 2] * len(devices)
     with_decoding = [budgets[0] - footprints[0].decoding, *budgets[1:]]
     sessions = max(1, _sessions(footprints, budgets))
-    beside = _sessions(footprints, with_decoding, own_branches) if cards else sessions
+    beside = _sessions(footprints, with_decoding, own_branches) if gpus else sessions
     needed = footprints[0].total(own_branches)
     return RunPlan(memory, mode, attention, needed, sessions, beside, tuple(warnings))
 
@@ -139,19 +139,19 @@ def _choose_attention(
 ) -> tuple[str, str]:
     """The attention kernel, and the mode of compilation that it allows."""
     asked = runtime.attention == "sage"
-    welcome = runtime.attention == "auto" and runtime.realtime and devices[0].type == "cuda"
-    if not asked and not welcome:
+    preferred = runtime.attention == "auto" and runtime.realtime and devices[0].type == "cuda"
+    if not asked and not preferred:
         return runtime.attention, mode
     networks = footprint.networks
     backbone = footprint.networks.config.backbone
     queries = backbone.num_frame_per_block * footprint.frame_tokens
     keys = backbone.window_frames * footprint.frame_tokens
     heads = (backbone.num_heads, backbone.head_dim)
-    trials = [try_sage(device, networks.dtype, queries, keys, heads) for device in devices]
-    problem = next((trial.problem for trial in trials if trial.problem), "")
-    if not problem and not asked and any(trial.slower for trial in trials):
+    probes = [probe_sage(device, networks.dtype, queries, keys, heads) for device in devices]
+    problem = next((probe.problem for probe in probes if probe.problem), "")
+    if not problem and not asked and any(probe.slower for probe in probes):
         problem = "SageAttention is slower than torch's attention on this card"
-    if not problem and mode == "graphs" and not all(trial.replays for trial in trials):
+    if not problem and mode == "graphs" and not all(probe.replays for probe in probes):
         problem = "this SageAttention gives wrong values in a CUDA graph"
         if runtime.compile == "auto":
             warn(f"{problem}, so passes are not replayed as graphs")

@@ -74,13 +74,13 @@ class RunnerPool:
         self._graphs = GraphPool()
         self.peer = peer
         """The second GPU's process, which runs the negative branches."""
-        self._spares: dict[bool, list[PooledRunner]] = {False: [], True: []}
+        self._idle: dict[bool, list[PooledRunner]] = {False: [], True: []}
         """The runners of instructions are kept apart from those of negative prompts."""
 
     def acquire(self, negative: bool) -> PooledRunner:
         """A runner for an instruction's branch, or for a negative prompt's."""
-        if spares := self._spares[negative]:
-            return spares.pop()
+        if idle := self._idle[negative]:
+            return idle.pop()
         if negative and self.peer:
             return PooledRunner(self.peer.runner())
         return PooledRunner(
@@ -89,4 +89,4 @@ class RunnerPool:
 
     def release(self, pooled: PooledRunner, negative: bool) -> None:
         if self._plan.compile == "graphs":
-            self._spares[negative].append(pooled)
+            self._idle[negative].append(pooled)

@@ -7,10 +7,10 @@ from functools import cache, partial
 import torch
 from torch import Tensor, nn
 
-from dreamzero_ros.model.device import current
+from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.model.quantization import quantize
 from dreamzero_ros.runtime.compilation import compile_like_a_block, first_line
-from dreamzero_ros.runtime.graphs import record
+from dreamzero_ros.runtime.graphs import capture
 
 _TOLERANCES = {None: 0.02, "int8": 0.03, "w8a8": 0.04, "fp8": 0.08, "nvfp4": 0.25}
 """Relative RMS errors: about twice what each format's rounding gives. A wrong scale gives more."""
@@ -22,23 +22,23 @@ library_bytes = Counter[torch.device]()
 
 
 @cache
-def product_problem(device: torch.device, dtype: torch.dtype, kind: str | None, mode: str) -> str:
+def matmul_problem(device: torch.device, dtype: torch.dtype, kind: str | None, mode: str) -> str:
     """Why this GPU cannot multiply by weights of this format, or "" if it can.
 
     `kind` is one of `WEIGHT_FORMATS`, or None for `dtype` itself. `mode` is that of compilation.
     """
     try:
-        with current(device), torch.no_grad():
+        with device_guard(device), torch.no_grad():
             before = _free_bytes()
             try:
-                return _try_product(device, dtype, kind, mode)
+                return _probe_matmul(device, dtype, kind, mode)
             finally:
                 library_bytes[device] += max(0, before - _free_bytes())
     except Exception as error:  # Each library refuses a card with an error of its own.
         return f"fails on this GPU with torch {torch.__version__} ({first_line(error)})"
 
 
-def agree(result: Tensor, expected: Tensor, tolerance: float) -> bool:
+def is_close(result: Tensor, expected: Tensor, tolerance: float) -> bool:
     """Whether the relative RMS error is within `tolerance`. NaN never is."""
     error = (result.float() - expected.float()).square().mean()
     return bool(error <= tolerance**2 * expected.float().square().mean())
@@ -49,14 +49,14 @@ def replayed(work: Callable[[], Tensor], inputs: Sequence[Tensor]) -> Tensor:
 
     A kernel that ignores the current stream is left out of a graph, without any error.
     """
-    graph, result = record(work, torch.cuda.Stream())
+    graph, result = capture(work, torch.cuda.Stream())
     for x in inputs:
         x.neg_()
     graph.replay()
     return result
 
 
-def _try_product(device: torch.device, dtype: torch.dtype, kind: str | None, mode: str) -> str:
+def _probe_matmul(device: torch.device, dtype: torch.dtype, kind: str | None, mode: str) -> str:
     draw = partial(torch.randn, generator=torch.Generator().manual_seed(0))
     # Rows of unlike sizes, so that a scale which is taken from the wrong row shows.
     x = (draw(1, _TOKENS, _WIDTH) * torch.linspace(0.5, 4, _TOKENS)[:, None]).to(dtype)
@@ -71,9 +71,9 @@ def _try_product(device: torch.device, dtype: torch.dtype, kind: str | None, mod
     x = x.to(device)
     multiply = compile_like_a_block(_multiply, kind) if kind and mode != "none" else _multiply
     work = partial(multiply, layer, x)
-    if not agree(work(), expected, _TOLERANCES[kind]):
+    if not is_close(work(), expected, _TOLERANCES[kind]):
         return "gives wrong values on this GPU"
-    if mode == "graphs" and not agree(replayed(work, [x]), -expected, _TOLERANCES[kind]):
+    if mode == "graphs" and not is_close(replayed(work, [x]), -expected, _TOLERANCES[kind]):
         return "gives wrong values in a CUDA graph on this GPU"
     return ""
 

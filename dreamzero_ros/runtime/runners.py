@@ -11,7 +11,7 @@ from torch import Tensor
 from dreamzero_ros.model.cache import BranchCache, KeysValues
 from dreamzero_ros.model.transformer import TEXT_ROWS, BatchPart, Transformer, token_grid
 from dreamzero_ros.runtime.attention import kernel_preference
-from dreamzero_ros.runtime.graphs import GraphPool, RecordedGraph
+from dreamzero_ros.runtime.graphs import CapturedGraph, GraphPool
 
 TEXT_LENGTHS = (128, 192, TEXT_ROWS)
 """On a GPU, text is padded to one of these. Each needs its own cuDNN plans and CUDA graphs."""
@@ -51,7 +51,7 @@ class ImageFeatures:
     def layers(self) -> list[KeysValues]:
         """Each block's cross-attention keys and values, which serve both CFG branches."""
         with self.stage("image"):
-            return self.transformer.read_image(self.features)
+            return self.transformer.project_image(self.features)
 
 
 class Runner(Protocol):
@@ -102,7 +102,7 @@ class LocalRunner:
         if text is not None:
             self.cache = replace(self.cache, text=())
             rows = padded_length(text) if text.is_cuda else None
-            self.cache = replace(self.cache, text=self._transformer.read_text(text, rows))
+            self.cache = replace(self.cache, text=self._transformer.project_text(text, rows))
         self.cache = replace(self.cache, image=image.layers)
 
     def prefill(self, video: Tensor, start_frame: int) -> None:
@@ -132,18 +132,28 @@ class LocalRunner:
             return part(*inputs, [BatchPart(self.cache, start_frame)])
 
 
-class FixedRunner(LocalRunner):
-    """A runner that keeps the prompt and the image at fixed addresses, as a CUDA graph needs."""
+class GraphRunner(LocalRunner):
+    """A runner with a CUDA graph for each part of a pass, start frame and length of text.
 
-    _text_memory: Sequence[KeysValues] = ()
-    """Room for the longest text so far. A shorter one takes its beginning."""
+    It keeps the prompt and the image at fixed addresses, as a graph needs.
+    """
+
+    def __init__(
+        self, transformer: Transformer, cache: BranchCache, attention: str, pool: GraphPool
+    ) -> None:
+        super().__init__(transformer, cache, attention)
+        self._pool = pool
+        self._graphs: dict[object, CapturedGraph] = {}
+        self._text_memory: Sequence[KeysValues] = ()
+        """Room for the longest text so far. A shorter one takes its beginning."""
 
     def begin(self, text: Tensor | None, image: ImageFeatures) -> None:
         if text is not None:
             rows = padded_length(text)
-            layers = self._transformer.read_text(text, rows)
+            layers = self._transformer.project_text(text, rows)
             if not self._text_memory or rows > self._text_memory[0].keys.shape[1]:
-                self._move_text(layers)
+                self._text_memory = layers
+                self._graphs.clear()  # They would read the old addresses.
             self.cache = replace(self.cache, text=[x.first(rows) for x in self._text_memory])
             _overwrite(self.cache.text, layers)
         if not self.cache.image:
@@ -151,38 +161,20 @@ class FixedRunner(LocalRunner):
             self.cache = replace(self.cache, image=own)
         _overwrite(self.cache.image, image.layers)
 
-    def _move_text(self, memory: Sequence[KeysValues]) -> None:
-        self._text_memory = memory
-
-
-class GraphRunner(FixedRunner):
-    """A runner with a CUDA graph for each part of a pass, start frame and length of text."""
-
-    def __init__(
-        self, transformer: Transformer, cache: BranchCache, attention: str, pool: GraphPool
-    ) -> None:
-        super().__init__(transformer, cache, attention)
-        self._pool = pool
-        self._recordings: dict[object, RecordedGraph] = {}
-
     def _like(self, cache: BranchCache) -> "LocalRunner":
         return GraphRunner(self._transformer, cache, self._attention, self._pool)
-
-    def _move_text(self, memory: Sequence[KeysValues]) -> None:
-        super()._move_text(memory)
-        self._recordings.clear()  # They would read the old addresses.
 
     def _run(
         self, name: str, part: Callable[..., Any], start_frame: int, inputs: Sequence[Tensor]
     ) -> Any:
         text_rows = 0 if name == "stem" else self.cache.text[0].keys.shape[1]
         key = (name, start_frame, text_rows)
-        if key not in self._recordings:
+        if key not in self._graphs:
             directly = super()._run
-            self._recordings[key] = self._pool.record(
+            self._graphs[key] = self._pool.capture(
                 lambda *fixed: directly(name, part, start_frame, fixed), inputs
             )
-        return self._recordings[key].replay(inputs)
+        return self._graphs[key].replay(inputs)
 
 
 def padded_length(text: Tensor) -> int:

@@ -8,30 +8,30 @@ import torch
 from pydantic import TypeAdapter
 
 from dreamzero_ros.model.config import Config
-from dreamzero_ros.model.device import current
-from dreamzero_ros.model.loading import choose_dtype, fitting_skeleton, list_shapes
+from dreamzero_ros.model.device import device_guard
+from dreamzero_ros.model.loading import checked_skeleton, choose_dtype, list_shapes
 from dreamzero_ros.model.lora import complete_tensors
 from dreamzero_ros.runtime.graphs import GraphPool
-from dreamzero_ros.runtime.peer import Assignment, serve
-from dreamzero_ros.runtime.placement import install, new_runner
+from dreamzero_ros.runtime.peer import PeerConfig, serve
+from dreamzero_ros.runtime.placement import load_networks, new_runner
 
 
-def main(store: str, assignment: Assignment) -> None:
-    folder = Path(assignment.folder)
-    device = torch.device(assignment.device)
-    plan = assignment.plan
+def main(store: str, peer_config: PeerConfig) -> None:
+    folder = Path(peer_config.folder)
+    device = torch.device(peer_config.device)
+    plan = peer_config.plan
     config = Config.read(folder)
     # The first process has checked that the base is the right one.
-    tensors = complete_tensors(folder, config, assignment.base, trained_from=None)
-    networks = fitting_skeleton(
-        config, list_shapes(tensors), choose_dtype(assignment.dtype, device)
+    tensors = complete_tensors(folder, config, peer_config.base, trained_from=None)
+    networks = checked_skeleton(
+        config, list_shapes(tensors), choose_dtype(peer_config.dtype, device)
     )
-    install(networks, tensors, device, plan, encoders=False)
+    load_networks(networks, tensors, device, plan, encoders=False)
     transformer = networks.transformer
-    make_runner = partial(new_runner, transformer, assignment.frame_tokens, plan, GraphPool())
-    with current(device):
+    make_runner = partial(new_runner, transformer, peer_config.frame_tokens, plan, GraphPool())
+    with device_guard(device):
         serve(store, transformer, make_runner, device)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], TypeAdapter(Assignment).validate_json(sys.argv[2]))
+    main(sys.argv[1], TypeAdapter(PeerConfig).validate_json(sys.argv[2]))

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.policy.warmup import single_step
-from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.serving.scheduler import Scheduler
 
@@ -21,12 +20,11 @@ _log = logging.getLogger("dreamzero_ros")
 class Health:
     """Judges whether the model can compute chunks, and finds out when it can again."""
 
-    def __init__(self, pipeline: Pipeline, sampling: Sampling, scheduler: Scheduler) -> None:
+    def __init__(self, pipeline: Pipeline, scheduler: Scheduler) -> None:
         self._pipeline = pipeline
         self._scheduler = scheduler
-        self._one_step = single_step(sampling)  # Clients wait for the probe, so it is short.
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         """What is wrong with the server, or "" if nothing is."""
         since = self._scheduler.busy_since
         if since is not None and time.monotonic() - since > STUCK_AFTER:
@@ -38,17 +36,17 @@ class Health:
         return "the last inference failed; see the server's log"
 
     def _probe(self, wanted: Callable[[], bool]) -> None:
-        """Try a short chunk. No job is under way, so no session needs its KV caches meanwhile."""
+        """Try a chunk, a short one because clients wait. No job needs its KV caches meanwhile."""
         if not (self._scheduler.failing and wanted()):
             return
         pipeline = self._pipeline
         try:
-            with self._free_slot(), closing(InferenceSession(pipeline, self._one_step)) as session:
-                session.step(blank_observation(pipeline.embodiment))
+            with self._free_slot(), closing(InferenceSession(pipeline)) as session:
+                session.step(blank_observation(pipeline.embodiment), single_step(pipeline.sampling))
         except Exception as error:
             _log.warning(f"the health check's own chunk failed: {error!r}")
         else:
-            self._scheduler.note_recovery()
+            self._scheduler.failing = False
 
     def _free_slot(self) -> AbstractContextManager[None]:
         """If all slots are taken, borrow the one whose KV caches are quickest to compute again."""

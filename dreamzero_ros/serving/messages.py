@@ -119,13 +119,13 @@ def parse_deadline(message: Mapping[str, Any], embodiment: Embodiment) -> float:
     return deadline
 
 
-def _sampling(message: Mapping[str, Any], usual: Sampling) -> Sampling:
-    """The `usual` settings, with the message's own in their place."""
+def _sampling(message: Mapping[str, Any], defaults: Sampling) -> Sampling:
+    """The `defaults` settings, with the message's own in their place."""
     given = message.get("sampling", {})
     if not isinstance(given, dict) or not given.keys() <= set(_SETTINGS):
         raise InputError(f"sampling must be a map with some of {listing(_SETTINGS)}")
     given = given | {key: message[key] for key in ("seed",) if key in message}
-    settings = {field.name: getattr(usual, field.name) for field in fields(usual)}
+    settings = {field.name: getattr(defaults, field.name) for field in fields(defaults)}
     if given.keys() & {"quality", "steps", "sigmas"}:
         del settings["steps"], settings["sigmas"]
     # These belong to the server's own quality and to its guidance.

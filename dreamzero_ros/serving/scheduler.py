@@ -35,12 +35,12 @@ class Scheduler:
         self._futures: dict[Job, Future[Chunk]] = {}
         """Every job that has not ended, oldest first."""
         self._deadlines: dict[Job, float] = {}
-        self._begun: set[Job] = set()
-        self._chores: list[tuple[Callable[[], Any], Future[Any]]] = []
+        self._started: set[Job] = set()
+        self._tasks: list[tuple[Callable[[], Any], Future[Any]]] = []
         self._preparations: list[Callable[..., None]] = []
         self._closed = False
         self.failing = False
-        """Whether the last job that the model worked on ended in an error."""
+        """Whether the model's last job ended in an error. The health probe also clears it."""
         self.busy_since: float | None = None
 
     def submit(self, job: Job, deadline: float) -> Future[Chunk]:
@@ -51,7 +51,7 @@ class Scheduler:
             waiting = [
                 other
                 for other, its_future in self._futures.items()
-                if other not in self._begun and not its_future.cancelled()
+                if other not in self._started and not its_future.cancelled()
             ]
             if older := next((other for other in waiting if other.caches is job.caches), None):
                 due = min(due, self._deadlines[older])
@@ -65,19 +65,15 @@ class Scheduler:
             self._lock.notify()
         return future
 
-    def note_recovery(self) -> None:
-        """Clear `failing`, because a chunk was computed outside the scheduler."""
-        self.failing = False
-
-    def between_steps(self, chore: Callable[[], T]) -> Future[T]:
-        """Run `chore` in the model's thread. Chores run in order, before the next pass.
+    def between_steps(self, task: Callable[[], T]) -> Future[T]:
+        """Run `task` in the model's thread. Tasks run in order, before the next pass.
 
         Anything but a job that touches a session must come this way.
         """
         future = Future[T]()
         future.set_running_or_notify_cancel()  # Once asked for, it happens.
         with self._lock:
-            self._chores.append((chore, future))
+            self._tasks.append((task, future))
             self._lock.notify()
         return future
 
@@ -93,16 +89,16 @@ class Scheduler:
             self._lock.notify()
 
     def step(self) -> None:
-        """Do the chores, then one pass of the most urgent chunks, or else one preparation."""
+        """Do the tasks, then one pass of the most urgent chunks, or else one preparation."""
         self.busy_since = self._clock()
         with self._lock:
-            chores = self._chores
-            self._chores = []
+            tasks = self._tasks
+            self._tasks = []
             jobs = self._choose()
             idle = self._preparations and not jobs
             preparation = self._preparations.pop(0) if idle else None
-        for chore, future in chores:
-            _settle(future, chore)
+        for task, future in tasks:
+            _resolve(future, task)
         if jobs:
             advance(self._pipeline, jobs)
         for job in jobs:
@@ -118,7 +114,7 @@ class Scheduler:
             self.step()
             with self._lock:
                 self._lock.wait_for(
-                    lambda: self._futures or self._chores or self._preparations or self._closed
+                    lambda: self._futures or self._tasks or self._preparations or self._closed
                 )
 
     def close(self) -> None:
@@ -136,7 +132,7 @@ class Scheduler:
             self.when_idle(preparation)
 
     def _is_idle(self) -> bool:
-        return not (self._futures or self._chores)
+        return not (self._futures or self._tasks)
 
     def _choose(self) -> list[Job]:
         """The most urgent jobs, as many as advance together, and at most one for each session."""
@@ -146,12 +142,12 @@ class Scheduler:
         ready = [job for job in self._futures if oldest[job.caches] is job]
         ready.sort(key=lambda job: self._deadlines[job])
         urgent = ready[: self._pipeline.batcher.max_jobs]
-        self._begun.update(urgent)
+        self._started.update(urgent)
         return urgent
 
     def _remove(self, job: Job) -> Future[Chunk]:
         del self._deadlines[job]
-        self._begun.discard(job)
+        self._started.discard(job)
         return self._futures.pop(job)
 
     def _end(self, job: Job) -> None:
@@ -161,10 +157,10 @@ class Scheduler:
             self.failing = job.error is not None
         # From here on it cannot be cancelled, so no session moves on behind its client's back.
         if future.set_running_or_notify_cancel():
-            _settle(future, job.finish)
+            _resolve(future, job.finish)
 
 
-def _settle(future: Future[T], work: Callable[[], T]) -> None:
+def _resolve(future: Future[T], work: Callable[[], T]) -> None:
     try:
         result = work()
     except Exception as error:

@@ -25,7 +25,7 @@ from dreamzero_ros.schema import Sampling
 from dreamzero_ros.schema.fingerprints import digest
 from dreamzero_ros.schema.parameters import changed
 from dreamzero_ros.serving.connection import Connection
-from dreamzero_ros.serving.conversation import Conversation, Service
+from dreamzero_ros.serving.handler import ClientHandler, ServerContext
 from dreamzero_ros.serving.health import STUCK_AFTER, Health
 from dreamzero_ros.serving.scheduler import Scheduler
 
@@ -36,11 +36,7 @@ class Server:
     """Serves one pipeline to many clients, from an event loop. The model has its own thread."""
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        sampling: Sampling,
-        token: str | None = None,
-        wrap_actions: bool = False,
+        self, pipeline: Pipeline, token: str | None = None, wrap_actions: bool = False
     ) -> None:
         self._pipeline = pipeline
         self._token = token
@@ -55,12 +51,12 @@ class Server:
             "layout": pipeline.stitcher.layout,
             "max_sessions": pipeline.slots.capacity,
             "plan": asdict(pipeline.plan.summary),
-            "fingerprint": digest(pipeline.digest, repr(changed(sampling, Sampling))),
+            "fingerprint": digest(pipeline.digest, repr(changed(pipeline.sampling, Sampling))),
         }
-        self._service = Service(
-            pipeline, sampling, self.scheduler, self._video_thread, self._metadata, wrap_actions
+        self._context = ServerContext(
+            pipeline, self.scheduler, self._video_thread, self._metadata, wrap_actions
         )
-        self._health = Health(pipeline, sampling, self.scheduler)
+        self._health = Health(pipeline, self.scheduler)
         self._model = threading.Thread(target=self.scheduler.run, name="model", daemon=True)
 
     def warm_up(self, instructions: Sequence[str], sessions: int) -> None:
@@ -79,11 +75,11 @@ class Server:
         connection: Any = partial(Connection, peers=set())
         try:
             async with serve(
-                self._converse,
+                self._handle,
                 host,
                 port,
-                process_request=self._screen,
-                process_response=_announce,
+                process_request=self._process_request,
+                process_response=_add_protocol_header,
                 compression=None,
                 max_size=wire.MAX_MESSAGE_BYTES,
                 close_timeout=2,
@@ -104,20 +100,21 @@ class Server:
 
     def _warm_up(self, instructions: Sequence[str], sessions: int) -> float:
         pipeline = self._pipeline
-        new_session = partial(InferenceSession, pipeline, self._service.sampling)
         with ExitStack() as stack:
-            seconds = warm_up(stack.enter_context(closing(new_session())), instructions)
+            seconds = warm_up(
+                stack.enter_context(closing(InferenceSession(pipeline))), instructions
+            )
             for _ in range(sessions - 1 if pipeline.plan.compile == "graphs" else 0):
-                warm_up_shapes(stack.enter_context(closing(new_session())))
+                warm_up_shapes(stack.enter_context(closing(InferenceSession(pipeline))))
         return seconds
 
-    async def _converse(self, socket: ServerConnection) -> None:
+    async def _handle(self, socket: ServerConnection) -> None:
         assert isinstance(socket, Connection)
         self._connections += 1
         try:
             with suppress(ConnectionClosed):
                 await socket.send(wire.pack(self._handshake()))
-                await Conversation(self._service, socket).run()
+                await ClientHandler(self._context, socket).run()
         finally:
             self._connections -= 1
 
@@ -134,14 +131,14 @@ class Server:
             "action_space": "joint_position",
         }
 
-    def _screen(self, socket: ServerConnection, request: Request) -> Response | None:
+    def _process_request(self, socket: ServerConnection, request: Request) -> Response | None:
         """Answer an HTTP route or refuse a client. None lets the websocket open."""
         route = request.path.partition("?")[0]
         offered = request.headers.get_all("Authorization")
         if route == "/healthz":
-            trouble = self._health.trouble()
-            status = HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK
-            return socket.respond(status, f"{trouble or 'OK'}\n")
+            problem = self._health.problem()
+            status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
+            return socket.respond(status, f"{problem or 'OK'}\n")
         if "Origin" in request.headers:  # Or any web page could use a server on loopback.
             return socket.respond(HTTPStatus.FORBIDDEN, "browsers are not served\n")
         if self._token and not (len(offered) == 1 and authorizes(offered[0], self._token)):
@@ -158,5 +155,5 @@ class Server:
         return None
 
 
-def _announce(socket: ServerConnection, request: Request, response: Response) -> None:
+def _add_protocol_header(socket: ServerConnection, request: Request, response: Response) -> None:
     response.headers[wire.PROTOCOL_HEADER] = str(wire.PROTOCOL_VERSION)

@@ -12,7 +12,7 @@ import torch
 from dreamzero_ros import Policy, Request, Sampling, demo
 from dreamzero_ros.bench.sizes import random_pipeline
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.runtime.attention import try_sage
+from dreamzero_ros.runtime.attention import probe_sage
 from dreamzero_ros.schema.observation import blank_observation
 from dreamzero_ros.schema.runtime import Runtime
 from dreamzero_ros.sim.cameras import photograph
@@ -103,7 +103,7 @@ def test_nvfp4_rounds_no_worse_than_its_emulation():
 @pytest.mark.skipif(HOST_COMPUTES, reason="too many tokens for the host; test_wide.py has fewer")
 def test_8_bit_attention_stays_near_and_leaves_the_cache_whole():
     """On random weights, because SageAttention takes no heads as small as the portable ones."""
-    if problem := try_sage(CUDA, torch.bfloat16, 1760, 7920, (8, 128)).problem:
+    if problem := probe_sage(CUDA, torch.bfloat16, 1760, 7920, (8, 128)).problem:
         pytest.skip(problem)
 
     def actions(attention):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dreamzero_ros import Policy
-from dreamzero_ros.runtime.attention import try_sage
+from dreamzero_ros.runtime.attention import probe_sage
 from support.gpu import BFLOAT16, CUDA, assert_within, bound_for, skip_unless_supported
 from support.reference import ACTIONS, load_pipeline, needs_cuda, rms
 from support.wide import BACKBONE, GOLDEN, wide_actions, write_wide_checkpoint
@@ -36,7 +36,7 @@ def test_each_format_stays_near_the_wide_golden(checkpoint, memory):
 
 def test_sage_attention_stays_near_the_wide_golden(checkpoint):
     heads = (BACKBONE.num_heads, BACKBONE.head_dim)
-    trial = try_sage(CUDA, torch.bfloat16, 128, 256, heads)
+    trial = probe_sage(CUDA, torch.bfloat16, 128, 256, heads)
     if trial.problem or not trial.replays:
         pytest.skip(trial.problem or "this SageAttention cannot be replayed")
     assert_within(rms(errors(checkpoint, attention="sage")), BFLOAT16)

@@ -15,9 +15,9 @@ def quantize_with_a_wrong_scale(layer, weight, kind):
 
 
 def problems(kinds):
-    probes.product_problem.cache_clear()
+    probes.matmul_problem.cache_clear()
     device = torch.device("cuda")
-    return [probes.product_problem(device, torch.bfloat16, kind, "none") for kind in kinds]
+    return [probes.matmul_problem(device, torch.bfloat16, kind, "none") for kind in kinds]
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 import nullgpu
 import torch
 
-from dreamzero_ros import Policy, Sampling
+from dreamzero_ros import Policy
 from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.serving.server import Server
 from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_pipeline
@@ -35,7 +35,7 @@ def count_syncs_of_preparations():
 def serve():
     preparing = count_syncs_of_preparations()
     pipeline = load_pipeline(device=None)
-    server = Server(pipeline, Sampling())
+    server = Server(pipeline)
     server.warm_up((), sessions=2)
     plans, before = count_plans(), nullgpu.counters()
     with (

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from dreamzero_ros.runtime.gpu_info import read_card
+from dreamzero_ros.runtime.gpu_info import read_gpu_info
 from support.reference import ROUNDING_BOUNDS
 
 CUDA = torch.device("cuda")
@@ -22,7 +22,7 @@ def bound_for(memory):
 
 
 def skip_unless_supported(memory):
-    card = read_card(CUDA)
+    card = read_gpu_info(CUDA)
     if "fp8" in memory and not card.has_fp8:
         pytest.skip("this GPU has no FP8")
     if "nvfp4" in memory and not card.has_nvfp4:

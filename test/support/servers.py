@@ -37,10 +37,10 @@ def in_thread(listening):
 def server_like_a_jetson():
     """Gives the URL of our server with the demo's model, which claims 13.2 s for a chunk."""
     pipeline = load_pipeline(demo.CHECKPOINT)
-    server = Server(pipeline, pipeline.sampling)
+    server = Server(pipeline)
     server.warm_up((), 1)
-    assert server._service.metadata["chunk_seconds"] > 0
-    server._service.metadata["chunk_seconds"] = 13.2
+    assert server._context.metadata["chunk_seconds"] > 0
+    server._context.metadata["chunk_seconds"] = 13.2
     with in_thread(server.listening("127.0.0.1", 0)) as url:
         yield url
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from dreamzero_ros import DreamZeroError, Policy
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.driver import why_no_gpu
-from dreamzero_ros.model.loading import fitting_skeleton
+from dreamzero_ros.model.loading import checked_skeleton
 from support.reference import (
     CHECKPOINTS,
     RANDOM_CHECKPOINT,
@@ -126,7 +126,7 @@ def test_an_adapter_is_never_put_on_a_guessed_or_wrong_base(tmp_path):
 def test_the_real_model_takes_exactly_the_real_tensors(size):
     manifest = json.loads((REFERENCE / "real" / f"manifest-{size}.json").read_text())
     config = Config.model_validate_json((REFERENCE / "real" / f"config-{size}.json").read_text())
-    networks = fitting_skeleton(config, manifest, torch.bfloat16)
+    networks = checked_skeleton(config, manifest, torch.bfloat16)
     unused = {
         key.split("image_encoder.model.")[1] for key in manifest.keys() - networks.stored().keys()
     }

@@ -42,4 +42,4 @@ def slow_server():
 @pytest.mark.parametrize(("follows", "timeout"), [(True, 27), (False, 20)])
 def test_a_call_to_a_server_has_that_deadline_too(slow_server, follows, timeout):
     with closing(RemoteModel(slow_server, timeout=20, timeout_follows=follows).open()) as engine:
-        assert (engine.warm_up(), engine._link.timeout) == (13.2, timeout)
+        assert (engine.warm_up(), engine._client.timeout) == (13.2, timeout)

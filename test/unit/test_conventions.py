@@ -10,7 +10,7 @@ from dreamzero_ros import Sampling
 from dreamzero_ros.engine.local import LocalEngine
 from support.reference import PORTABLE, ROOT, Case, with_batching
 
-LAYERS = ["engine", "pipeline", "runtime", "model", "utils", "schema"]
+LAYERS = ["engine", "policy", "runtime", "model", "utils", "schema"]
 
 
 def nodes_of(folder, kind):

@@ -132,5 +132,5 @@ def test_faults_of_the_model_are_named(bag, tmp_path, capsys, monkeypatch):
     assert shard.name in fault(tmp_path / "cut")
     (robot := tmp_path / "robot.yaml").write_text(profile_text(arm=FLOOR | {"key": "joints"}))
     assert "does not fit the checkpoint" in fault(RANDOM_CHECKPOINT, "--robot", robot)
-    monkeypatch.setattr(planning, "read_card", lambda _: GpuInfo("small", (9, 0), 1 << 29))
+    monkeypatch.setattr(planning, "read_gpu_info", lambda _: GpuInfo("small", (9, 0), 1 << 29))
     assert "0.5 GiB free, but resident needs" in fault(RANDOM_CHECKPOINT)

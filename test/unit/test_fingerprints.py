@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
@@ -48,7 +49,9 @@ def test_a_model_is_known_by_every_weight_its_statistics_and_its_prompt(tmp_path
 def test_our_server_tells_its_model_and_its_sampling_at_any_address(pipeline):
     def told(sampling):
         with (
-            in_thread(Server(pipeline, sampling).listening("127.0.0.1", 0)) as url,
+            in_thread(
+                Server(replace(pipeline, sampling=sampling)).listening("127.0.0.1", 0)
+            ) as url,
             closing(RemoteModel(url).open()) as engine,
         ):
             return engine.fingerprint

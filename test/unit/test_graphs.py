@@ -58,13 +58,13 @@ class Tape(TorchDispatchMode):
 def tapes(monkeypatch):
     made = []
 
-    def record(work, stream, pool):
+    def capture(work, stream, pool):
         with Tape() as tape:
             result = work()
         made.append(tape)
         return tape, result
 
-    monkeypatch.setattr(graphs, "record", record)
+    monkeypatch.setattr(graphs, "capture", capture)
     monkeypatch.setattr(torch.cuda, "Stream", object)
     return made
 

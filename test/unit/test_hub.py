@@ -129,7 +129,7 @@ def pose_as_14b(hub):
 
 def test_a_gpu_too_small_is_refused_before_the_download(hub, monkeypatch):
     pose_as_14b(hub)
-    monkeypatch.setattr(planning, "read_card", lambda _: GpuInfo("small", (8, 6), 11 * GIB))
+    monkeypatch.setattr(planning, "read_gpu_info", lambda _: GpuInfo("small", (8, 6), 11 * GIB))
     with pytest.raises(DreamZeroError, match=r"the GPU has 11\.0 GiB free, but resident needs"):
         Policy.from_pretrained(NAME, "cpu", "bfloat16")
     assert not weights_fetched(hub)
@@ -183,7 +183,7 @@ def test_doctor_downloads_no_weights_and_checks_those_that_are_there(hub):
 
 def test_doctor_plans_a_model_that_is_not_downloaded(hub, monkeypatch):
     pose_as_14b(hub)
-    monkeypatch.setattr(planning, "read_card", lambda _: GpuInfo("small", (8, 6), 11 * GIB))
+    monkeypatch.setattr(planning, "read_gpu_info", lambda _: GpuInfo("small", (8, 6), 11 * GIB))
     model = LocalModel(ModelOptions(checkpoint=NAME, device="cpu", dtype="bfloat16"))
     assert "the GPU has 11.0 GiB free" in str(check_model(model, None).findings)
     assert not weights_fetched(hub)

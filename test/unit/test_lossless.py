@@ -7,7 +7,7 @@ import pytest
 from dreamzero_ros import DreamZeroError, Sampling, demo
 from dreamzero_ros.engine.factory import choose_model
 from dreamzero_ros.engine.remote import RemoteModel
-from dreamzero_ros.engine.switching import Engines
+from dreamzero_ros.engine.switching import EngineSwitcher
 from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.options import EngineOptions
@@ -42,7 +42,7 @@ def test_a_quantized_policy_refuses_it_for_a_session_and_for_a_step(quantized, p
 def test_a_quantized_node_refuses_the_change():
     options = EngineOptions(checkpoint=demo.CHECKPOINT, device="cpu", memory="cache8")
     profile = load_profile("demo")
-    engines = Engines(choose_model(options, profile), profile)
+    engines = EngineSwitcher(choose_model(options, profile), profile)
     # As where `memory: auto` had to quantize.
     with pytest.raises(DreamZeroError, match="the loaded plan is cache8, quantized"):
         engines.check(replace(options, memory="auto", quality="lossless"))
@@ -50,7 +50,7 @@ def test_a_quantized_node_refuses_the_change():
 
 @pytest.mark.heavy
 def test_a_quantized_server_names_its_plan_and_refuses_it(quantized):
-    server = Server(quantized, Sampling.for_quality("fastest"))
+    server = Server(replace(quantized, sampling=Sampling.for_quality("fastest")))
     with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
         assert "set quality to auto" in client.call(
             message(OBSERVATION, sampling={"quality": "lossless"})

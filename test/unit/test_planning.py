@@ -10,9 +10,8 @@ from dreamzero_ros import DreamZeroError
 from dreamzero_ros.bench.sizes import skeleton
 from dreamzero_ros.model import versions
 from dreamzero_ros.model.memory import GIB
-from dreamzero_ros.runtime import gpu_info as cards
-from dreamzero_ros.runtime import memory_plans, planning
-from dreamzero_ros.runtime.attention import SageTrial
+from dreamzero_ros.runtime import gpu_info, memory_plans, planning
+from dreamzero_ros.runtime.attention import SageProbe
 from dreamzero_ros.runtime.gpu_info import GpuInfo
 from dreamzero_ros.schema.runtime import Runtime
 
@@ -23,7 +22,7 @@ RTX4090 = GpuInfo("RTX 4090", (8, 9), 22 * GIB)
 RTX5090 = GpuInfo("RTX 5090", (12, 0), int(30.9 * GIB))
 THOR = GpuInfo("Thor", (11, 0), 118 * GIB, unified=True)
 ORIN = GpuInfo("Orin", (8, 7), 58 * GIB, unified=True)
-NO_SAGE = SageTrial("it is absent")
+NO_SAGE = SageProbe("it is absent")
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +36,11 @@ def plan(networks, monkeypatch):
 
     def make(*given, compiler="", sage=NO_SAGE, host=64, failing=(), **runtime):
         monkeypatch.setattr(
-            planning, "product_problem", lambda _, __, kind, ___: "fails here" * (kind in failing)
+            planning, "matmul_problem", lambda _, __, kind, ___: "fails here" * (kind in failing)
         )
-        monkeypatch.setattr(planning, "read_card", lambda device: given[device.index])
+        monkeypatch.setattr(planning, "read_gpu_info", lambda device: given[device.index])
         monkeypatch.setattr(planning, "compiler_problem", lambda *_: compiler)
-        monkeypatch.setattr(planning, "try_sage", lambda *_: sage)
+        monkeypatch.setattr(planning, "probe_sage", lambda *_: sage)
         monkeypatch.setattr(planning, "host_bytes", lambda: host * GIB)
         devices = [torch.device("cuda", index) for index in range(len(given))]
         return planning.make_plan(Runtime(**runtime), networks, (352, 640), devices, 2)
@@ -110,11 +109,11 @@ def test_lossless_by_name_is_exact_or_refused_with_the_quality_to_use(plan):
 
 
 def test_a_containers_limit_counts_as_the_hosts_memory(monkeypatch, tmp_path):
-    monkeypatch.setattr(cards, "_MEMORY_LIMIT", tmp_path / "memory.max")
-    whole = cards.host_bytes()
+    monkeypatch.setattr(gpu_info, "_MEMORY_LIMIT", tmp_path / "memory.max")
+    whole = gpu_info.host_bytes()
     for text, size in (("max\n", whole), ("1048576\n", 1 << 20)):
         (tmp_path / "memory.max").write_text(text)
-        assert cards.host_bytes() == size
+        assert gpu_info.host_bytes() == size
 
 
 def test_if_no_plan_fits_it_says_so_with_the_sizes(plan):
@@ -155,8 +154,8 @@ def test_unified_memory_offloads_nothing_and_counts_the_page_cache_as_free(plan,
     assert str(made.memory) == "int8"
     assert "nothing is offloaded" in made.warnings[0]
     meminfo = "MemTotal: 64000000 kB\nMemFree:  1000000 kB\nMemAvailable:   59000000 kB\n"
-    monkeypatch.setattr(cards.Path, "read_text", lambda _: meminfo)
-    assert cards._available_host_bytes() == 59_000_000 * 1024
+    monkeypatch.setattr(gpu_info.Path, "read_text", lambda _: meminfo)
+    assert gpu_info._available_host_bytes() == 59_000_000 * 1024
 
 
 def test_two_cards_share_one_plan_that_fits_both(plan):
@@ -175,14 +174,14 @@ def test_video_is_decoded_only_where_that_leaves_the_chunk_its_memory(plan):
 @pytest.mark.parametrize(
     ("trial", "runtime", "attention", "mode"),
     [
-        (SageTrial(), {}, "auto", "graphs"),
-        (SageTrial(), {"realtime": True}, "sage", "graphs"),
-        (SageTrial(), {"realtime": True, "attention": "flash"}, "flash", "graphs"),
-        (SageTrial(slower=True), {"realtime": True}, "auto", "graphs"),
-        (SageTrial(slower=True), {"attention": "sage"}, "sage", "graphs"),
-        (SageTrial(replays=False), {"realtime": True}, "sage", "blocks"),
-        (SageTrial(replays=False), {"realtime": True, "compile": "graphs"}, "auto", "graphs"),
-        (SageTrial("it fails"), {"realtime": True}, "auto", "graphs"),
+        (SageProbe(), {}, "auto", "graphs"),
+        (SageProbe(), {"realtime": True}, "sage", "graphs"),
+        (SageProbe(), {"realtime": True, "attention": "flash"}, "flash", "graphs"),
+        (SageProbe(slower=True), {"realtime": True}, "auto", "graphs"),
+        (SageProbe(slower=True), {"attention": "sage"}, "sage", "graphs"),
+        (SageProbe(replays=False), {"realtime": True}, "sage", "blocks"),
+        (SageProbe(replays=False), {"realtime": True, "compile": "graphs"}, "auto", "graphs"),
+        (SageProbe("it fails"), {"realtime": True}, "auto", "graphs"),
     ],
 )
 def test_8_bit_attention_is_used_only_as_far_as_its_trial_allows(
@@ -198,7 +197,7 @@ def test_8_bit_attention_is_used_only_as_far_as_its_trial_allows(
         (H100, {"attention": "sage"}, "because it is absent"),
         (
             H100,
-            {"attention": "sage", "compile": "graphs", "sage": SageTrial(replays=False)},
+            {"attention": "sage", "compile": "graphs", "sage": SageProbe(replays=False)},
             "wrong values in a CUDA graph",
         ),
         (H100, {"memory": "fp8", "failing": ["fp8"]}, "the memory plan fp8 fails here"),

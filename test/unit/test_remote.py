@@ -11,7 +11,7 @@ import pytest
 from websockets.asyncio.server import serve
 
 from dreamzero_ros import DreamZeroError, Observation, Sampling
-from dreamzero_ros.engine import link, remote, wire
+from dreamzero_ros.engine import client, remote, wire
 from dreamzero_ros.engine.factory import choose_model
 from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.schema.embodiment import Framing
@@ -106,11 +106,11 @@ def test_a_bad_or_late_reply_is_an_error_and_a_new_episode_follows(reply, words,
     caplog.set_level("INFO", "dreamzero_ros")
     with stand_in(ACTIONS, reply) as (engine, heard):
         engine.infer(OBSERVATION, True)
-        engine._link.timeout = 1 if reply is LATE else 60
+        engine._client.timeout = 1 if reply is LATE else 60
         with pytest.raises(DreamZeroError, match=words):
             engine.infer(OBSERVATION, False)
         eventually(lambda: len(heard) == 2)
-        engine._link.timeout = 60
+        engine._client.timeout = 60
         chunk = engine.infer(OBSERVATION, False)
     assert_close(chunk.absolute, ACTIONS, 0)
     assert chunk.restarted
@@ -128,7 +128,7 @@ def test_after_an_abort_the_session_is_new_and_the_old_reply_is_never_read():
 @pytest.fixture
 def slow_calls(monkeypatch):
     """A list of the seconds that the next calls take, on a simulated clock."""
-    seconds, clock, exchange = [], SimpleNamespace(now=0.0), link.ServerLink._exchange
+    seconds, clock, exchange = [], SimpleNamespace(now=0.0), client.WebsocketClient._exchange
     simulated = SimpleNamespace(monotonic=lambda: clock.now, sleep=time.sleep)
 
     async def slowly(self, data):
@@ -136,9 +136,9 @@ def slow_calls(monkeypatch):
         clock.now += seconds.pop(0)
         return reply
 
-    monkeypatch.setattr(link, "time", simulated)
+    monkeypatch.setattr(client, "time", simulated)
     monkeypatch.setattr(remote, "time", simulated)
-    monkeypatch.setattr(link.ServerLink, "_exchange", slowly)
+    monkeypatch.setattr(client.WebsocketClient, "_exchange", slowly)
     return seconds
 
 
@@ -173,8 +173,8 @@ def test_without_a_warm_up_the_first_calls_may_take_minutes_and_again_after_a_fa
 
 
 def test_vllm_omni_is_kept_from_timing_out(monkeypatch):
-    monkeypatch.setattr(link, "_KEEP_ALIVE", 0.02)
-    with stand_in(route=link.VLLM_ROUTE) as (_, heard), stand_in() as (_, by_the_reference):
+    monkeypatch.setattr(client, "_KEEP_ALIVE", 0.02)
+    with stand_in(route=client.VLLM_ROUTE) as (_, heard), stand_in() as (_, by_the_reference):
         eventually(lambda: len(heard) >= 20)
     assert (set(heard), by_the_reference) == ({b""}, [])
 
@@ -195,7 +195,7 @@ def test_another_server_that_does_not_fit_is_refused(options, words):
 def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_later(pipeline):
     case, server = (
         Case("nine-frames", PORTABLE),
-        Server(pipeline, Sampling("mask4"), "t" * 16),
+        Server(replace(pipeline, sampling=Sampling("mask4")), "t" * 16),
     )
     with in_thread(server.listening("127.0.0.1", 0)) as url:
         options = RemoteModel(url, "t" * 16, 60, {"quality": "lossless"})
@@ -216,7 +216,7 @@ def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_late
         for _ in range(3):
             with pytest.raises(DreamZeroError, match="cannot reach"):
                 engine.infer(OBSERVATION, True)
-            pauses.append(engine._link._pause)
+            pauses.append(engine._client._backoff)
     assert pauses == [0.25, 0.5, 1]
 
 

@@ -14,7 +14,7 @@ from dreamzero_ros.model.shards import list_tensors
 from dreamzero_ros.model.versions import torch_is_at_least
 from dreamzero_ros.policy.loading import read_checkpoint
 from dreamzero_ros.policy.session import InferenceSession
-from dreamzero_ros.runtime.placement import install
+from dreamzero_ros.runtime.placement import load_networks
 from dreamzero_ros.runtime.planning import RunPlan
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.runtime import WEIGHT_FORMATS
@@ -100,7 +100,7 @@ def test_two_processes_keep_the_goldens_and_a_dead_one_is_an_error():
 def test_a_second_gpu_holds_the_transformer_alone():
     skeleton = read_checkpoint(ModelOptions(checkpoint=RANDOM_CHECKPOINT, device="cpu"))
     networks, tensors = skeleton.networks, list_tensors(RANDOM_CHECKPOINT)
-    install(networks, tensors, torch.device("cpu"), RunPlan(), encoders=False)
+    load_networks(networks, tensors, torch.device("cpu"), RunPlan(), encoders=False)
     held = {name.split(".")[0] for name, x in networks.named_parameters() if not x.is_meta}
     assert held == {"transformer"}
 

@@ -20,7 +20,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from dreamzero_ros import Sampling
 from dreamzero_ros.cli import main
 from dreamzero_ros.engine import wire
-from dreamzero_ros.serving.conversation import Conversation
+from dreamzero_ros.serving.handler import ClientHandler
 from dreamzero_ros.serving.server import Server
 from support.reference import PORTABLE, ROOT, Case, assert_close, load_pipeline
 from support.servers import KEYS, Client, eventually, get, in_thread, message
@@ -38,7 +38,7 @@ def pipeline():
 
 @pytest.fixture(scope="module")
 def url(pipeline):
-    with in_thread(Server(pipeline, Sampling()).listening("127.0.0.1", 0)) as url:
+    with in_thread(Server(pipeline).listening("127.0.0.1", 0)) as url:
         yield url
 
 
@@ -59,14 +59,14 @@ def held_in_a_pass(pipeline, messages):
     The model stays there until the block has ended and the server has acted on so many messages.
     """
     arrived, released = threading.Event(), threading.Event()
-    act, acted = Conversation._act, []
+    act, acted = ClientHandler._dispatch, []
 
     def hold(*_):
         arrived.set()
         released.wait()
 
-    async def counted(conversation, content):
-        reply = await act(conversation, content)
+    async def counted(handler, content):
+        reply = await act(handler, content)
         acted.append(content)
         return reply
 
@@ -74,7 +74,7 @@ def held_in_a_pass(pipeline, messages):
         pipeline.networks.transformer.register_forward_pre_hook(hold),
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr(Conversation, "_act", counted)
+        patch.setattr(ClientHandler, "_dispatch", counted)
         try:
             yield arrived
             eventually(lambda: len(acted) == messages)
@@ -202,7 +202,10 @@ def test_health_recovers_while_all_slots_are_taken_and_the_history_stays(
 
 def test_the_grey_images_are_encoded_between_requests_and_in_the_warm_ups_thread():
     pipeline, threads = load_pipeline(), []
-    encoder, server = pipeline.networks.vae.autoencoder.encoder, Server(pipeline, Sampling(1))
+    encoder, server = (
+        pipeline.networks.vae.autoencoder.encoder,
+        Server(replace(pipeline, sampling=Sampling(1))),
+    )
     encoder.register_forward_hook(lambda *_: threads.append(threading.current_thread()))
     server.warm_up((), 1)
     warming = len(threads)
@@ -216,7 +219,7 @@ def test_the_grey_images_are_encoded_between_requests_and_in_the_warm_ups_thread
 
 def test_without_room_the_video_is_refused_and_never_the_chunk(pipeline):
     cramped = replace(pipeline, plan=replace(pipeline.plan, sessions_beside_decoding=1))
-    server = Server(cramped, Sampling())
+    server = Server(cramped)
     with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
         client.call(message(CALLS[0]))
         assert "serve with --max-sessions 1" in client.call(message(CALLS[1], outputs=["video"]))
@@ -240,7 +243,7 @@ def test_only_the_models_thread_copies_a_clients_noise_to_the_device(pipeline, c
 
 
 def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(pipeline):
-    server = Server(pipeline, Sampling.for_quality("realtime"))
+    server = Server(replace(pipeline, sampling=Sampling.for_quality("realtime")))
     with in_thread(server.listening("127.0.0.1", 0)) as url, Client(url) as client:
         lossless = client.call(message(CALLS[0], sampling={"quality": "lossless"}))
         unguided = client.call(message(CALLS[1], sampling={"guidance": 1}, outputs=["steps_ran"]))
@@ -250,7 +253,7 @@ def test_a_request_may_leave_a_real_time_servers_quality_or_its_guidance(pipelin
 
 def test_a_token_guards_all_but_health_and_browsers_are_refused(pipeline, url):
     key = {"Authorization": "Api-Key secret"}
-    with in_thread(Server(pipeline, Sampling(), "secret").listening("127.0.0.1", 0)) as locked:
+    with in_thread(Server(pipeline, "secret").listening("127.0.0.1", 0)) as locked:
         wrong = ("Api-Key secre", "Bearer secre", "Bearer", "Basic secret", "secret")
         for headers in ({}, *({"Authorization": value} for value in wrong)):
             with pytest.raises(InvalidStatus, match="401"):

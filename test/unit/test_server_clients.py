@@ -4,6 +4,7 @@ The messages are those of RoboArena 6fa329f, RoboLab 0aef241 and MolmoSpaces 132
 """
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cache
 
 import msgpack
@@ -13,7 +14,7 @@ import pytest
 from dreamzero_ros import Observation, Sampling
 from dreamzero_ros.engine import wire
 from dreamzero_ros.policy.session import InferenceSession
-from dreamzero_ros.serving import histories
+from dreamzero_ros.serving import sessions
 from dreamzero_ros.serving.server import Server
 from support.reference import assert_close, load_pipeline
 from support.servers import KEYS, Client, eventually, in_thread
@@ -32,7 +33,7 @@ def connect(pipeline, monkeypatch):
 
     def start(slots, **options):
         monkeypatch.setattr(pipeline.slots, "capacity", slots)
-        server = Server(pipeline, SAMPLING, TOKEN, **options)
+        server = Server(replace(pipeline, sampling=SAMPLING), TOKEN, **options)
         url = stack.enter_context(in_thread(server.listening("127.0.0.1", 0)))
         headers = {"Authorization": f"Bearer {TOKEN}"}
         return lambda: stack.enter_context(Client(url, additional_headers=headers))
@@ -179,13 +180,13 @@ def test_export_import_and_instruct_go_by_id(connect, solo):
 
 
 @pytest.mark.heavy
-def test_parked_histories_are_bounded_and_a_loss_is_told_to_who_parked_most(connect, monkeypatch):
+def test_swapped_histories_are_bounded_and_a_loss_is_told_to_who_has_most(connect, monkeypatch):
     new_client = connect(2)
     modest, greedy = new_client(), new_client()
     for robot in range(2):
         modest.call(request(robot, 0))
     size = len(modest.call({"endpoint": "export"})["session"])
-    monkeypatch.setattr(histories, "MAX_PARKED_BYTES", int(3.5 * size))
+    monkeypatch.setattr(sessions, "MAX_SWAPPED_BYTES", int(3.5 * size))
     for robot in range(4):
         greedy.call(request(robot, 0))
     assert "'robot 0' was dropped" in greedy.call(request(0, 1))

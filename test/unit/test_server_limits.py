@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def pipeline():
 
 @pytest.fixture
 def url(pipeline):
-    server = Server(pipeline, Sampling(steps=1, guidance=1))
+    server = Server(replace(pipeline, sampling=Sampling(steps=1, guidance=1)))
     with in_thread(server.listening("127.0.0.1", 0)) as url:
         yield url
 

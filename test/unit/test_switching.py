@@ -9,7 +9,7 @@ import torch
 
 from dreamzero_ros import DreamZeroError, Sampling, demo
 from dreamzero_ros.engine.factory import LocalModel, choose_model
-from dreamzero_ros.engine.switching import Engines
+from dreamzero_ros.engine.switching import EngineSwitcher
 from dreamzero_ros.model import loading
 from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.robot.profile.loading import load_profile
@@ -29,7 +29,7 @@ LOCAL = EngineOptions(checkpoint=demo.CHECKPOINT, device="cpu", steps="mask4")
 @pytest.mark.heavy
 def test_each_switch_gives_the_chunk_of_a_model_that_was_loaded_for_it(pipeline):
     profile = load_profile("demo")
-    with closing(Engines(choose_model(LOCAL, profile), profile)) as engines:
+    with closing(EngineSwitcher(choose_model(LOCAL, profile), profile)) as engines:
         own = engines.current.pipeline
         observation = blank_observation(own.embodiment, "touch the red block")
 
@@ -44,12 +44,12 @@ def test_each_switch_gives_the_chunk_of_a_model_that_was_loaded_for_it(pipeline)
         assert_close(
             switched_to(replace(LOCAL, seed=3, guidance=1)), expected(seed=3, guidance=1), 1e-6
         )
-        with in_thread(Server(own, own.sampling).listening("127.0.0.1", 0)) as url:
+        with in_thread(Server(own).listening("127.0.0.1", 0)) as url:
             assert_close(switched_to(replace(LOCAL, server=url, seed=4)), expected(seed=4), 1e-5)
             assert engines.current.video_decoder() is None
             assert_close(switched_to(LOCAL), expected(), 1e-6)
         with (
-            in_thread(Server(pipeline, pipeline.sampling).listening("127.0.0.1", 0)) as url,
+            in_thread(Server(pipeline).listening("127.0.0.1", 0)) as url,
             pytest.raises(DreamZeroError, match="a model for another robot"),
         ):
             switched_to(replace(LOCAL, server=url))

@@ -8,7 +8,7 @@ import torch
 
 from dreamzero_ros.data.chunks import RecordedChunk
 from dreamzero_ros.data.episode import Episode
-from dreamzero_ros.model.loading import choose_devices, fill_vae
+from dreamzero_ros.model.loading import choose_devices, load_vae
 from dreamzero_ros.model.vae import IMAGES_PER_LATENT
 from dreamzero_ros.policy.loading import read_checkpoint
 from dreamzero_ros.policy.views import to_images
@@ -22,7 +22,7 @@ def decode_latents(episode: Episode, options: ModelOptions) -> None:
     checkpoint = read_checkpoint(options, profile.embodiment, profile.framing)
     networks = checkpoint.networks
     device = choose_devices(options.device)[0]
-    fill_vae(networks, checkpoint.tensors, device)
+    load_vae(networks, checkpoint.tensors, device)
     count = IMAGES_PER_LATENT * networks.config.backbone.num_frame_per_block
     windows = list(_windows(list(episode.chunks.values())))
 

@@ -10,7 +10,7 @@ from std_msgs.msg import Float64
 
 from dreamzero_ros.engine import Engine
 from dreamzero_ros.engine.factory import choose_model
-from dreamzero_ros.engine.switching import Engines
+from dreamzero_ros.engine.switching import EngineSwitcher
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.diagnostics import WARN
 from dreamzero_ros.nodes.common.managed import ManagedNode
@@ -129,7 +129,7 @@ class LiveSettings:
 
         def load() -> float:
             self.binding = Binding(profile, model.describe(), model.training_data().rotations)
-            self._engines = Engines(model, profile)
+            self._engines = EngineSwitcher(model, profile)
             load_bridge()
             return self._engines.warm_up(options, profile.instructions)
 

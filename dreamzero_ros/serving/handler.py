@@ -16,10 +16,9 @@ from dreamzero_ros.engine import wire
 from dreamzero_ros.policy.job import Job
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.session import InferenceSession
-from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Sampling
+from dreamzero_ros.schema import Chunk, DreamZeroError, InputError
 from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.serving.connection import Connection
-from dreamzero_ros.serving.histories import Histories, Parked
 from dreamzero_ros.serving.messages import (
     checked_endpoint,
     named_sessions,
@@ -28,6 +27,7 @@ from dreamzero_ros.serving.messages import (
     parse_request,
 )
 from dreamzero_ros.serving.scheduler import Scheduler
+from dreamzero_ros.serving.sessions import SessionTable, SwapSpace
 
 _MAX_UNANSWERED = 8
 _MAX_ERROR_LENGTH = 2000
@@ -39,49 +39,47 @@ _Reply = Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
-class Service:
-    """What all conversations share."""
+class ServerContext:
+    """What the handlers of all clients share."""
 
     pipeline: Pipeline
-    sampling: Sampling
     scheduler: Scheduler
     video_thread: Executor
     metadata: dict[str, Any]
     wrap_actions: bool
     """Whether the infer endpoint gives a map of the actions, and not the bare array."""
-    parked: set[Parked] = field(default_factory=set)
+    swap_spaces: set[SwapSpace] = field(default_factory=set)
 
 
-class Conversation:
+class ClientHandler:
     """One client's messages. Each is acted on when it arrives, and gets one reply, in order."""
 
-    def __init__(self, service: Service, socket: Connection) -> None:
-        self._service = service
+    def __init__(self, context: ServerContext, socket: Connection) -> None:
+        self._context = context
         self._socket = socket
-        self._chore = service.scheduler.between_steps
-        new_session = partial(InferenceSession, service.pipeline, service.sampling)
-        self._histories = Histories(new_session, service.scheduler, Parked(service.parked))
+        swap = SwapSpace(context.swap_spaces)
+        self._sessions = SessionTable(context.pipeline, context.scheduler, swap)
         self._chunks: dict[Future[Chunk], InferenceSession] = {}
         self._unanswered = set[asyncio.Task[bytes | str]]()
         self._replies = asyncio.Queue[asyncio.Task[bytes | str]](_MAX_UNANSWERED)
 
     async def run(self) -> None:
-        works = (self._listen, self._answer, self._socket.keep_alive)
-        tasks = [asyncio.create_task(work()) for work in works]
+        loops = (self._receive_requests, self._send_replies, self._socket.keep_alive)
+        tasks = [asyncio.create_task(loop()) for loop in loops]
         try:
             await self._socket.wait_closed()
         finally:
-            self._abort(self._histories.named(None))
-            self._histories.close()
+            self._abort(self._sessions.named(None))
+            self._sessions.close()
             for task in (*tasks, *self._unanswered):
                 task.cancel()
 
-    async def _listen(self) -> None:
+    async def _receive_requests(self) -> None:
         with suppress(ConnectionClosed):
             while True:
                 await self._replies.put(await self._receive())
 
-    async def _answer(self) -> None:
+    async def _send_replies(self) -> None:
         with suppress(ConnectionClosed):
             while True:
                 await self._send(await self._replies.get())
@@ -97,9 +95,9 @@ class Conversation:
             if isinstance(data, str):
                 raise InputError("send binary frames of msgpack, not text")
             message, encoding = wire.unpack_with_encoding(data)
-            reply = await self._act(message)
+            reply = await self._dispatch(message)
         except Exception as error:
-            reply = _ready(_explain(error))
+            reply = _ready(_error_text(error))
         size = len(data.encode() if isinstance(data, str) else data)
         task = asyncio.create_task(self._pack(reply, encoding, size))
         self._unanswered.add(task)
@@ -111,7 +109,7 @@ class Conversation:
             content = await reply()
             frame = content if isinstance(content, str) else wire.pack(content, encoding)
         except Exception as error:
-            frame = _explain(error)
+            frame = _error_text(error)
         self._socket.answered(request_size, len(frame))
         return frame
 
@@ -120,37 +118,37 @@ class Conversation:
         await self._socket.send(frame)
         self._socket.sent(len(frame))
 
-    async def _act(self, message: Any) -> _Reply:
+    async def _dispatch(self, message: Any) -> _Reply:
         match checked_endpoint(message):
             case "infer":
                 return await self._infer(message)
             case "instruct":
                 return _ready({"instruction_id": await self._instruct(message)})
             case "metadata":
-                return _ready(self._service.metadata)
+                return _ready(self._context.metadata)
             case "abort":
-                sessions = self._histories.named(named_sessions(message))
+                sessions = self._sessions.named(named_sessions(message))
                 return _ready({"aborted": self._abort(sessions)})
             case "export":
-                self._histories.require(message.get("session_id"))
-                session = await self._follow(message)
+                self._sessions.require(message.get("session_id"))
+                session = await self._select(message)
                 return _ready({"session": await self._between_steps(session.export)})
             case "import":
                 await self._import(message)
                 return _ready({"imported": True})
         names = named_sessions(message)
-        self._abort(self._histories.named(names))
-        await self._histories.reset(names)
+        self._abort(self._sessions.named(names))
+        await self._sessions.reset(names)
         return _ready("reset successful")  # These are the words of NVIDIA's server.
 
     async def _infer(self, message: dict[str, Any]) -> _Reply:
-        # A request that is refused changes nothing, so it is checked before its id is followed.
-        job = self._job(self._histories.current, message)
-        deadline = parse_deadline(message, self._service.pipeline.embodiment)
-        if message.get("session_id") not in (None, self._histories.current_id):
-            job = self._job(await self._follow(message), message)
-        future = self._service.scheduler.submit(job, deadline)
-        session = self._histories.current
+        # A request that is refused changes nothing, so it is checked before its id is selected.
+        job = self._job(self._sessions.current, message)
+        deadline = parse_deadline(message, self._context.pipeline.embodiment)
+        if message.get("session_id") not in (None, self._sessions.current_id):
+            job = self._job(await self._select(message), message)
+        future = self._context.scheduler.submit(job, deadline)
+        session = self._sessions.current
         self._chunks[future] = session
         only_actions = "endpoint" in message
         outputs = parse_outputs(message)
@@ -160,13 +158,13 @@ class Conversation:
             del self._chunks[future]
             aborted = RefusedError("the chunk was aborted")
             if error := aborted if result.cancelled() else result.exception():
-                return _explain(error, lost=job.started and session.history.window is None)
-            self._service.scheduler.when_idle(session.prepare)
+                return _error_text(error, lost=job.started and session.history.window is None)
+            self._context.scheduler.when_idle(session.prepare)
             content = await self._content(result.result(), job, outputs)
             if not only_actions:
                 return content
             actions = content["actions"]
-            return {"actions": actions} if self._service.wrap_actions else actions
+            return {"actions": actions} if self._context.wrap_actions else actions
 
         return reply
 
@@ -178,7 +176,7 @@ class Conversation:
 
     def _check_room_for_video(self) -> None:
         """Refuse to decode video if the chunks that run beside it might then run out of memory."""
-        pipeline = self._service.pipeline
+        pipeline = self._context.pipeline
         if pipeline.slots.capacity > (most := pipeline.plan.sessions_beside_decoding):
             fix = f"serve with --max-sessions {most}" if most else "ask for video_latents"
             raise RefusedError(f"the GPU has no room to decode video; leave it out, or {fix}")
@@ -189,7 +187,7 @@ class Conversation:
         content = {name: getattr(chunk, fields[name]) for name in outputs if name != "video"}
         if "video" in outputs:
             content["video"] = await asyncio.wrap_future(
-                self._service.video_thread.submit(job.video.decode_last_chunk)
+                self._context.video_thread.submit(job.video.decode_last_chunk)
             )
         return content | {
             "actions": chunk.absolute.astype(np.float32),
@@ -200,22 +198,22 @@ class Conversation:
     async def _instruct(self, message: dict[str, Any]) -> int:
         prompt = message.get("prompt", ())
         after = message.get("after_chunks", 0)
-        self._service.pipeline.prompter.instruction(prompt)
-        session = await self._follow(message)
+        self._context.pipeline.prompter.instruction(prompt)
+        session = await self._select(message)
         if type(after) is int and after == 0:
             self._abort([session])
         return await self._between_steps(partial(session.instruct, prompt, after))
 
     async def _import(self, message: dict[str, Any]) -> None:
         name = message.get("session_id")
-        session = await self._follow(message)
-        self._abort(self._histories.named(None) if name is None else [session])
-        await self._histories.import_(name, message.get("session", b""))
+        session = await self._select(message)
+        self._abort(self._sessions.named(None) if name is None else [session])
+        await self._sessions.import_(name, message.get("session", b""))
 
-    async def _follow(self, message: dict[str, Any]) -> InferenceSession:
+    async def _select(self, message: dict[str, Any]) -> InferenceSession:
         """The session that a message's `session_id` names, which becomes the current one."""
-        await self._histories.follow(message.get("session_id"), self._answered)
-        return self._histories.current
+        await self._sessions.select(message.get("session_id"), self._answered)
+        return self._sessions.current
 
     async def _answered(self) -> None:
         if self._unanswered:
@@ -226,11 +224,11 @@ class Conversation:
         chunks = [chunk for chunk, owner in self._chunks.items() if owner in sessions]
         return sum(chunk.cancel() for chunk in chunks if not chunk.cancelled())
 
-    def _between_steps(self, chore: Callable[[], Any]) -> Awaitable[Any]:
-        return asyncio.wrap_future(self._chore(chore))
+    def _between_steps(self, task: Callable[[], Any]) -> Awaitable[Any]:
+        return asyncio.wrap_future(self._context.scheduler.between_steps(task))
 
 
-def _explain(error: BaseException, lost: bool = False) -> str:
+def _error_text(error: BaseException, lost: bool = False) -> str:
     """An error as text for the client. `lost` says that the session's history went with it."""
     if not isinstance(error, DreamZeroError):
         _log.error("a request failed", exc_info=error)

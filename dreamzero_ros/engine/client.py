@@ -25,8 +25,8 @@ VLLM_ROUTE = "/v1/realtime/robot/openpi"
 _KEEP_ALIVE = 10.0
 """vllm-omni drops a client after 30 s without a message, and ignores empty ones."""
 # The seconds between tries to connect.
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 8.0
+_FIRST_BACKOFF = 0.25
+_LONGEST_BACKOFF = 8.0
 
 
 class CallCancelled(Exception):
@@ -43,7 +43,7 @@ class _Connector(connect):
         return target
 
 
-class ServerLink:
+class WebsocketClient:
     """A blocking connection to a server.
 
     It has an event loop of its own, because a plain send to a frozen server would never return.
@@ -54,11 +54,11 @@ class ServerLink:
         self._token = token
         self.timeout = timeout
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="link", daemon=True)
+        self._thread = threading.Thread(target=self._loop.run_forever, name="client", daemon=True)
         self._thread.start()
         self._socket: ClientConnection | None = None
-        self._keeper: asyncio.Task[None] | None = None
-        self._pause = self._retry_at = 0.0
+        self._keep_alive_task: asyncio.Task[None] | None = None
+        self._backoff = self._retry_at = 0.0
         self.ours = False
         """Whether the server is `dreamzero serve`."""
 
@@ -75,16 +75,16 @@ class ServerLink:
         try:
             handshake = self._content(self._await(self._open(), wanted, self.timeout))
         except ServerError:
-            self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
-            self._retry_at = time.monotonic() + self._pause
+            self._backoff = min(max(2 * self._backoff, _FIRST_BACKOFF), _LONGEST_BACKOFF)
+            self._retry_at = time.monotonic() + self._backoff
             raise
-        self._pause = 0.0
+        self._backoff = 0.0
         return handshake
 
-    def call(self, message: object, wanted: Callable[[], bool], patience: float = 0.0) -> Any:
-        """Send a message and return the reply. A `patience` above `timeout` replaces it."""
+    def call(self, message: object, wanted: Callable[[], bool], min_timeout: float = 0.0) -> Any:
+        """Send a message and return the reply. `min_timeout` can lengthen `timeout`."""
         exchange = self._exchange(wire.pack(message))
-        return self._content(self._await(exchange, wanted, max(self.timeout, patience)))
+        return self._content(self._await(exchange, wanted, max(self.timeout, min_timeout)))
 
     def close(self) -> None:
         if self._loop.is_closed():
@@ -117,10 +117,10 @@ class ServerLink:
             future.cancel()
             self.drop()
             if isinstance(error, OSError | WebSocketException | asyncio.TimeoutError):
-                raise self._explained(error) from error
+                raise self._as_server_error(error) from error
             raise
 
-    def _explained(self, error: BaseException) -> ServerError:
+    def _as_server_error(self, error: BaseException) -> ServerError:
         if isinstance(error, InvalidStatus) and error.response.status_code < 500:
             locked = error.response.status_code == HTTPStatus.UNAUTHORIZED
             fix = "give its token in token_file" if locked else f"vllm-omni's route is {VLLM_ROUTE}"
@@ -159,7 +159,7 @@ class ServerLink:
         )
         self.ours = socket.response is not None and wire.PROTOCOL_HEADER in socket.response.headers
         if VLLM_ROUTE in self.url and not self.ours:
-            self._keeper = asyncio.create_task(_keep_alive(socket))
+            self._keep_alive_task = asyncio.create_task(_keep_alive(socket))
         return await socket.recv()
 
     async def _exchange(self, data: bytes) -> str | bytes:
@@ -170,8 +170,8 @@ class ServerLink:
     async def _abort(self) -> None:
         socket = self._socket
         self._socket = None
-        if self._keeper:
-            self._keeper.cancel()
+        if self._keep_alive_task:
+            self._keep_alive_task.cancel()
         if socket:
             socket.transport.abort()
             await socket.wait_closed()
