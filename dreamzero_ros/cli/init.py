@@ -4,23 +4,19 @@ import argparse
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import (
     Commands,
     add_framing_options,
     add_listening_options,
     check_listening_options,
-    node_arguments,
 )
+from dreamzero_ros.cli.doctor import surveyor
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import EngineOptions
 from dreamzero_ros.schema.parameters import from_values, parameters_of
 from dreamzero_ros.utils.files import check_writable, replacing
 from dreamzero_ros.utils.text import printable
-
-if TYPE_CHECKING:
-    from dreamzero_ros.bringup.init.inventory import Inventory
 
 _MODEL_FLAGS = ("checkpoint", "revision", "server", "token_file")
 """Those of a model's options that bear on what it needs from a robot."""
@@ -43,7 +39,9 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.bringup.init.draft import Draft
+    from dreamzero_ros.bringup.init.builder import ProfileBuilder
+    from dreamzero_ros.bringup.init.document import Document
+    from dreamzero_ros.bringup.init.faults import mark_faults
     from dreamzero_ros.engine.factory import choose_model
 
     out = arguments.out
@@ -57,31 +55,23 @@ def run(arguments: argparse.Namespace) -> int:
     model = choose_model(from_values(EngineOptions, flags), None, arguments.embodiment)
     embodiment = model.describe()
     prompt = arguments.prompt or ("" if model.lacks_prompt() else None)
-    sheet = Draft(embodiment, model.training_data(), _inventory(arguments), _ask, prompt).sheet
-    with replacing(out) as draft:
-        draft.write_text(sheet.text, "utf-8")
-    for point in sheet.open_points:
+    training = model.training_data()
+    survey_of = surveyor(arguments, "dreamzero_init")
+    survey = survey_of(None)
+    for finding in survey.findings:
+        print(f"warning: {finding.text}", file=sys.stderr)
+    content = ProfileBuilder(embodiment, training, survey, _ask).build(prompt)
+    mark_faults(content, survey_of, embodiment, training)
+    document = Document(content)
+    with replacing(out) as file:
+        file.write_text(document.text, "utf-8")
+    for point in document.open_points():
         print(printable(point))
     doctor = ["dreamzero", "doctor", "--robot", str(out)]
     for name in (*_MODEL_FLAGS, "bag", "namespace"):
         doctor += [f"--{name.replace('_', '-')}", str(flags[name])] if flags[name] else []
     print(f"Wrote {out}. Next: {shlex.join(doctor)}")
     return 0
-
-
-def _inventory(arguments: argparse.Namespace) -> "Inventory":
-    if not arguments.bag:
-        from dreamzero_ros.nodes.clients.inventory import take_inventory
-
-        return take_inventory(arguments.seconds, node_arguments(arguments))
-    from dreamzero_ros.bringup.init.inventory import Inventory
-    from dreamzero_ros.data.bag import Bag
-
-    with Bag(arguments.bag, arguments.namespace) as bag:
-        inventory = Inventory.of(bag)
-    for warning in bag.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-    return inventory
 
 
 def _ask(question: str) -> str:

@@ -1,5 +1,7 @@
 """`dreamzero doctor` on the topics of a running robot."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -20,7 +22,8 @@ from support.robots import profile_text
 def test_live_it_finds_a_controller_that_is_wrong_or_deaf_and_moves_nothing():
     with Cell() as cell:
         output = examine(cell, "--checkpoint", demo.CHECKPOINT)
-        assert (faults(output), "arm_controller: it listens" in output) == ([], True), output
+        assert faults(output) == [], output
+        assert re.search("ok +arm_controller.*: it listens", output)
 
         cell.simulator.set_parameters([Parameter("interpolate_from_desired_state", value=False)])
         cell.node.create_publisher(String, "text", 1)

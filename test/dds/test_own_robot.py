@@ -13,7 +13,7 @@ from dreamzero_ros.nodes.common.messages import image_message, stamped
 from dreamzero_ros.robot.profile.loading import load_profile
 from support.cells import ur5
 from support.checkpoints import drawn_image
-from support.doctor import examine, faults
+from support.doctor import examine, faults, filled_in
 from support.drivers import Lab, Robotiq
 from support.fine_tunes import GRIP, POSITIONS, PROMPT, SMALL, fine_tune
 from support.robots import UR_JOINTS, UR_START, encoded, profile_text
@@ -40,29 +40,34 @@ def start_drivers(lab, urdf):
 
 
 def init(lab, checkpoint):
+    """Return the profile's text, and what `init` printed."""
     lab.robot.unlink()
     command = [sys.executable, "-m", "dreamzero_ros", "init", "--namespace", lab.namespace]
     command += ["--checkpoint", checkpoint, "--out", lab.robot]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
         lab.wait(lambda: process.poll() is not None, 180)
-    return lab.robot.read_text()
+        return lab.robot.read_text(), process.stdout.read()
 
 
-def test_with_the_lines_that_are_asked_for_the_doctor_passes_and_the_robot_arms(
+def test_init_announces_the_doctors_faults_and_once_they_are_mended_the_robot_arms(
     tmp_path,
 ):
     checkpoint = fine_tune(tmp_path / "model", weights=True)
     with Lab("ur5e", policy=False) as lab:
         start_drivers(lab, ur5().urdf)
-        text = init(lab, checkpoint)
-        text = text.replace("prompt: TODO", f'prompt: "{PROMPT}"')
-        text = text.replace("acceleration: TODO, jerk: TODO", "acceleration: 3, jerk: 75")
-        text = text.replace("floor: TODO", "floor: 0.0")
+        lab.manager.states[CONTROLLER] = "inactive"
+        text, points = init(lab, checkpoint)
+        assert "controller_name: TODO" in text
+        text = filled_in(text.replace("prompt: TODO", f'prompt: "{PROMPT}"'), points)
         # The drivers share this process, which a busy computer may hold up.
         text += "timeouts: {joint_states: 2, policy: 5, sensing: 5}\n"
         lab.robot.write_text(text)
-        (fault,) = faults(examine(lab))
-        assert "robot_description lacks the gripper" in fault
+        collisions, controller = faults(examine(lab))
+        assert "robot_description lacks the gripper" in collisions
+        assert f"{CONTROLLER} is inactive" in controller
+        assert all(fault.partition(": ")[2] in points for fault in (collisions, controller))
+        lab.manager.states[CONTROLLER] = "active"
         tool = "tip_offset: [0, 0.24, 0]\n    tool_radius: 0.07\n    workspace:"
         lab.robot.write_text(text.replace("workspace:", tool))
         profile = load_profile(lab.robot)

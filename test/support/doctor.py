@@ -1,7 +1,11 @@
 """Running `dreamzero doctor` on a live robot, and reading what it prints."""
 
+import re
 import subprocess
 import sys
+
+_OWN = {"range": [-999, 999], "velocity": 0.5, "acceleration": 3, "jerk": 75, "floor": 0.0}
+"""What only a user knows."""
 
 
 def faults(output):
@@ -17,3 +21,19 @@ def examine(world, *options):
     with subprocess.Popen(command, **pipes) as process:
         world.wait(lambda: process.poll() is not None, 120)
         return process.stdout.read()
+
+
+def filled_in(profile, points):
+    """Replace each TODO in a profile's text as a user might, given all that `init` printed.
+
+    Where `init` names a fault, the user insists on the value that it checked.
+    """
+    lines = profile.splitlines()
+    for line, checked in re.findall(
+        r"^TODO, line (\d+).*What was checked is `(.*)`$", points, re.M
+    ):
+        index = int(line) - 1
+        unknown = f"{checked.partition(':')[0]}: TODO"
+        assert unknown in lines[index]
+        lines[index] = lines[index].replace(unknown, checked)
+    return re.sub(r"(\w+): TODO", lambda key: f"{key[1]}: {_OWN[key[1]]}", "\n".join(lines) + "\n")

@@ -187,4 +187,4 @@ def test_init_shows_the_line_for_a_grey_camera_and_leaves_it_to_the_user(tmp_pat
     options = ["--bag", bag, "--checkpoint", RANDOM_CHECKPOINT, "--out", out]
     assert main(["init", *map(str, options)]) == 0
     assert f"{{topic: {WRIST}, grey: true}}" in capsys.readouterr().out
-    assert f"wrist_image_left: {WRIST}\n" in out.read_text()
+    assert "wrist_image_left: TODO\n" in out.read_text()

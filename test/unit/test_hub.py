@@ -173,7 +173,7 @@ def test_without_a_usable_gpu_the_cause_is_named_before_the_download(
 def test_doctor_downloads_no_weights_and_checks_those_that_are_there(hub):
     def findings():
         model = LocalModel(ModelOptions(checkpoint=NAME, device="cpu"))
-        return "\n".join(map(str, check_model(model, load_profile("droid")).findings))
+        return "\n".join(map(str, check_model(model)))
 
     assert "are not downloaded yet, so its tensors were not checked" in findings()
     assert not weights_fetched(hub)
@@ -185,7 +185,7 @@ def test_doctor_plans_a_model_that_is_not_downloaded(hub, monkeypatch):
     pose_as_14b(hub)
     monkeypatch.setattr(planning, "read_gpu_info", lambda _: GpuInfo("small", (8, 6), 11 * GIB))
     model = LocalModel(ModelOptions(checkpoint=NAME, device="cpu", dtype="bfloat16"))
-    assert "the GPU has 11.0 GiB free" in str(check_model(model, None).findings)
+    assert "the GPU has 11.0 GiB free" in str(list(check_model(model)))
     assert not weights_fetched(hub)
 
 

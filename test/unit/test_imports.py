@@ -15,6 +15,7 @@ MANIFEST = ElementTree.parse(ROOT / "package.xml")
 DISTRIBUTION_OF = {
     "PIL": "pillow",
     "cv2": "opencv-python-headless",
+    "ruamel": "ruamel.yaml",
     "urdf_parser_py": "urdf-parser-py",
     "yaml": "pyyaml",
 }
@@ -75,7 +76,7 @@ def test_rosdep_or_pip_installs_whatever_the_code_imports():
     imported = {name for file in files for name in packages_imported_at_the_top_of(file)}
     foreign = imported - sys.stdlib_module_names - EXTRAS - {"dreamzero_ros"}
     requirements = (ROOT / "requirements" / "runtime.txt").read_text()
-    from_pip = set(re.findall(r"^[\w-]+", requirements, re.MULTILINE))
+    from_pip = set(re.findall(r"^[\w.-]+", requirements, re.MULTILINE))
     declared = from_pip | ros_dependencies("depend", "exec_depend")
     assert {"rclpy", "torch"} <= foreign
     assert {DISTRIBUTION_OF.get(name, name) for name in foreign} - declared == set()

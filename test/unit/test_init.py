@@ -21,7 +21,7 @@ from support.fine_tunes import (
     fine_tune,
     ur_bag,
 )
-from support.recordings import trajectory
+from support.recordings import array, trajectory
 from support.reference import BAGS, CHECKPOINTS, assert_close, needs_shared
 from support.rig import START, image, joint_state
 from support.robots import KNUCKLE, UR_JOINTS, UR_START, text
@@ -37,7 +37,7 @@ def init(folder, bag, checkpoint, *options):
     return None if main([str(each) for each in arguments]) else out
 
 
-def drafted(folder, state=STATE, action=None, views=("base", "wrist"), **robot):
+def initialized(folder, state=STATE, action=None, views=("base", "wrist"), **robot):
     """Return the profile for a robot and a fine-tune, as far as it senses, and its text."""
     checkpoint = fine_tune(folder / "model", state, action, views)
     out = init(folder, ur_bag(folder / "bag", **robot), checkpoint, "--prompt", PROMPT)
@@ -76,7 +76,7 @@ def test_a_known_arm_gets_its_order_and_its_grippers_ends_from_its_names(prefix,
     pose = {prefix + name: value for name, value in UR_POSE.items()}
     pose[f"{prefix}robotiq_85_right_knuckle_joint"] = -0.3
     told = ("joint_commands", joint_state(START, ["other"], [0]))
-    profile, _ = drafted(tmp_path, pose=pose, more=[told])
+    profile, _ = initialized(tmp_path, pose=pose, more=[told])
     assert profile.joint_names == [prefix + name for name in UR_POSE]
     assert (profile.grippers[0].open, profile.grippers[0].closed) == (0, 0.7929)
     assert (profile.control_rate, profile.joint_state_topics) == (15, ("joint_states",))
@@ -84,7 +84,7 @@ def test_a_known_arm_gets_its_order_and_its_grippers_ends_from_its_names(prefix,
 
 def test_limits_are_the_urdfs_with_a_margin_and_the_rest_must_be_filled_in(tmp_path):
     pose = dict(zip([*LETTERS, KNUCKLE], UR_POSE.values(), strict=True))
-    profile, written = drafted(tmp_path, pose=pose, more=[urdf(LETTERS), controlled(LETTERS)])
+    profile, written = initialized(tmp_path, pose=pose, more=[urdf(LETTERS), controlled(LETTERS)])
     assert profile.joint_names[:6] == LETTERS
     assert "limits: {range: TODO, acceleration: TODO, jerk: TODO}" in written
     path = tmp_path / "robot.yaml"
@@ -106,20 +106,20 @@ def test_limits_are_the_urdfs_with_a_margin_and_the_rest_must_be_filled_in(tmp_p
 
 def test_a_rail_under_the_arm_is_left_out(tmp_path):
     more = [urdf(["rail", *UR_JOINTS]), controlled(UR_JOINTS)]
-    profile, _ = drafted(tmp_path, pose=UR_POSE | {"rail": 0}, more=more)
+    profile, _ = initialized(tmp_path, pose=UR_POSE | {"rail": 0}, more=more)
     assert profile.joint_names == list(UR_POSE)
 
 
 def test_the_statistics_overrule_the_urdfs_order_and_that_is_marked(tmp_path):
     alphabetical = POSITIONS[:, np.argsort(UR_JOINTS)]
     pose = UR_POSE | {"shoulder_pan_joint": -0.5}
-    profile, written = drafted(tmp_path, STATE | {"joint_pos": alphabetical}, pose=pose)
+    profile, written = initialized(tmp_path, STATE | {"joint_pos": alphabetical}, pose=pose)
     assert profile.joint_names[:6] == sorted(UR_JOINTS)
     assert "CHECK: only in this order" in written
 
 
 def test_data_in_degrees_gets_a_scale_and_a_gripper_its_own_range(tmp_path):
-    profile, written = drafted(
+    profile, written = initialized(
         tmp_path, {"joint_pos": np.degrees(POSITIONS), "gripper": 100 * GRIP}
     )
     assert {joint.scale for joint in profile.arms[0].joints.values()} == {57.29578}
@@ -137,7 +137,7 @@ def test_the_statistics_tell_how_two_arms_are_packed(columns, order, tmp_path):
     names |= {"g": f"left_{KNUCKLE}", "h": f"right_{KNUCKLE}"}
     ranges = np.hstack([POSITIONS[:, :2], GRIP])[:, columns]
     pose = {name: -1.5 if name.endswith("2") else 0.2 for name in names.values()}
-    profile, _ = drafted(tmp_path, {"state": ranges}, {"action": ranges}, pose=pose)
+    profile, _ = initialized(tmp_path, {"state": ranges}, {"action": ranges}, pose=pose)
     assert list(profile.action_keys["action"]) == [names[short] for short in order.split()]
 
 
@@ -146,9 +146,10 @@ def test_the_statistics_tell_how_two_arms_are_packed(columns, order, tmp_path):
     [(STATE, {"joint_vel": SMALL}), ({"state": PACKED}, {"action": np.hstack([SMALL, GRIP])})],
 )
 def test_an_action_that_is_no_position_gets_no_output(state, action, tmp_path):
-    _, written = drafted(tmp_path, state, action, more=[controlled(UR_JOINTS)])
+    _, written = initialized(tmp_path, state, action, more=[controlled(UR_JOINTS)])
     assert "published but not executed" in written
-    assert "output:" not in written
+    assert "output: none" in written
+    assert "controller_name" not in written
     assert "action_key" not in written
 
 
@@ -159,10 +160,10 @@ def test_an_unknown_grippers_ends_come_from_the_urdf_or_are_left_open(tmp_path):
         '<limit lower="0" upper="0.04" velocity="1" effort="1"/></joint>'
     )
     state = STATE | {"gripper_pos": 0.04 * GRIP}
-    profile, _ = drafted(tmp_path / "a", state, pose=pose, more=[urdf(UR_JOINTS, finger)])
+    profile, _ = initialized(tmp_path / "a", state, pose=pose, more=[urdf(UR_JOINTS, finger)])
     assert (profile.grippers[0].open, profile.grippers[0].units.scale) == (0.04, 1)
     with pytest.raises(DreamZeroError, match="open: replace TODO"):
-        drafted(tmp_path / "b", pose=pose)
+        initialized(tmp_path / "b", pose=pose)
 
 
 def test_cameras_are_matched_by_their_words_and_colour_is_preferred(tmp_path):
@@ -173,16 +174,16 @@ def test_cameras_are_matched_by_their_words_and_colour_is_preferred(tmp_path):
         ("right_hand/image_raw", image(START, np.ones((9, 16), "u1"), "mono8")),
     ]
     cameras = [*topics[::-1], "overhead/color/image_rect"]
-    profile, written = drafted(tmp_path, views=views, cameras=cameras, more=others)
+    profile, written = initialized(tmp_path, views=views, cameras=cameras, more=others)
     assert list(profile.camera_topics.values()) == topics
     assert "which camera" not in written
 
 
 def test_cameras_that_cannot_be_told_apart_are_marked_and_a_missing_one_is_left_open(tmp_path):
-    _, written = drafted(tmp_path / "a", cameras=["usb0/image_raw", "usb1/image_raw"])
+    _, written = initialized(tmp_path / "a", cameras=["usb0/image_raw", "usb1/image_raw"])
     assert written.count("CHECK: the names do not tell which camera") == 2
     with pytest.raises(DreamZeroError, match=r"cameras\.base: replace TODO"):
-        drafted(tmp_path / "b", cameras=["wrist/image_raw"])
+        initialized(tmp_path / "b", cameras=["wrist/image_raw"])
 
 
 def test_on_a_terminal_it_asks_until_the_answers_can_be_used(tmp_path, monkeypatch):
@@ -193,7 +194,9 @@ def test_on_a_terminal_it_asks_until_the_answers_can_be_used(tmp_path, monkeypat
     monkeypatch.setattr("builtins.input", lambda _: next(answers))
     more = [("robot_description", text(ur5().urdf)), controlled(UR_JOINTS)]
     bag = ur_bag(tmp_path / "bag", cameras=["usb0/image_raw", "usb1/image_raw"], more=more)
-    profile = load_profile(init(tmp_path, bag, fine_tune(tmp_path / "model")))
+    out = init(tmp_path, bag, fine_tune(tmp_path / "model"))
+    out.write_text(out.read_text().replace("check: TODO", "check: off"))  # No URDF has its gripper.
+    profile = load_profile(out)
     assert (profile.prompt, profile.cameras["base"]) == (PROMPT, "usb1/image_raw")
     assert {(j.acceleration, j.jerk) for j in profile.driven_joints.values()} == {(2.5, 60)}
     assert profile.arms[0].floor == 0.05
@@ -202,7 +205,7 @@ def test_on_a_terminal_it_asks_until_the_answers_can_be_used(tmp_path, monkeypat
 def test_a_robots_names_stay_text(tmp_path):
     names = ["yes", "1.5", "a: b", "#c", "d\nversion: 2", "[e"]
     pose = dict(zip([*names, KNUCKLE], UR_POSE.values(), strict=True))
-    profile, _ = drafted(tmp_path, pose=pose)
+    profile, _ = initialized(tmp_path, pose=pose)
     assert sorted(profile.joint_names) == sorted(pose)
     assert yaml.safe_load((tmp_path / "robot.yaml").read_text())["version"] == 1
 
@@ -215,6 +218,22 @@ def test_a_checkpoint_for_another_robot_is_refused(state, words, tmp_path, capsy
     assert init(tmp_path, ur_bag(tmp_path / "bag"), fine_tune(tmp_path / "model", state)) is None
     assert words in capsys.readouterr().err
     assert not (tmp_path / "robot.yaml").exists()
+
+
+def test_a_fault_that_no_value_could_mend_leaves_no_profile(tmp_path, capsys):
+    bag = ur_bag(tmp_path / "bag", more=[("instruction", array([1]))])
+    assert init(tmp_path, bag, fine_tune(tmp_path / "model")) is None
+    assert "would not work. instruction: its type is" in capsys.readouterr().err
+    assert not (tmp_path / "robot.yaml").exists()
+
+
+def test_a_limit_that_is_typed_in_degrees_is_not_written(tmp_path, monkeypatch):
+    answers = iter(["none", "300", "6000"])
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", lambda _: next(answers))
+    _, written = initialized(tmp_path, more=[urdf(UR_JOINTS), controlled(UR_JOINTS)])
+    assert "limits: {range: TODO, acceleration: TODO, jerk: 6000.0}" in written
+    assert "What was checked is `acceleration: 300.0`" in written
 
 
 def test_a_profile_is_never_overwritten(tmp_path):

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from dreamzero_ros.bringup.doctor import Finding, Level
-from dreamzero_ros.data.survey import Survey
+from dreamzero_ros.bringup.findings import Finding, Level, place_of
+from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.motion.arming import unguarded, unseen_steps
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.robot.profile import Gripper, Joint
+from dreamzero_ros.robot.profile import Gripper, Joint, Profile
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import ProfileError
 from dreamzero_ros.schema.errors import listing
@@ -28,45 +28,75 @@ _GRIPPER_SLACK = 0.25
 """The share of a gripper's stroke by which training's range may differ from the profile's."""
 
 
-def check_limits(survey: Survey) -> Iterator[Finding]:
+def check_ranges(survey: Survey, profile: Profile) -> Iterator[Finding]:
+    """Whether each joint was where the profile says that it can be."""
+    for arm in profile.arms:
+        for name, joint in arm.joints.items():
+            if (ends := survey.joints.get(name)) and (problem := _range_problem(joint, ends)):
+                text = f"it reads {ends[0]:.3g} to {ends[1]:.3g}, {problem}"
+                yield Finding("fault", name, text, place_of(profile, arm, "joints", name, "range"))
+    for gripper in profile.grippers:
+        ends = survey.joints.get(gripper.joint)
+        if ends and not all(-0.1 <= gripper.closure(end) <= 1.1 for end in ends):
+            text = (
+                f"it reads {ends[0]:.3g} to {ends[1]:.3g}, outside the gripper's range; correct "
+                "`open` and `closed` in the profile"
+            )
+            yield Finding("fault", gripper.joint, text, place_of(profile, gripper, "closed"))
+
+
+def _range_problem(joint: Joint, ends: tuple[float, float]) -> str:
+    # Without a range, only a joint that the profile takes for radians can be judged.
+    most = 2 * math.pi if joint.scale == 1 else math.inf
+    low, high = np.add(joint.range or (-most, most), (-joint.tolerance, joint.tolerance))
+    if all(low <= end <= high for end in ends):
+        return ""
+    if max(map(abs, ends)) > 2 * math.pi and all(low <= math.radians(end) <= high for end in ends):
+        fix = "publish radians, or give the joint's scale and limits in degrees"
+        return f"which looks like degrees; {fix}"
+    fix = "check its units and zero, or the profile's range"
+    return f"outside its range; {fix}" if joint.range else ""
+
+
+def check_limits(survey: Survey, profile: Profile) -> Iterator[Finding]:
     """Judge the limits by their size, and as the motion node will with the robot's URDF."""
-    profile = survey.profile
-    yield from (Finding("fault", "controller", str(problem)) for problem in unseen_steps(profile))
+    yield from (Finding("fault", "controller", problem) for problem in unseen_steps(profile))
+    urdf = survey.texts.get(profile.description_topic)
     description = None
     try:
-        description = Description(survey.urdf) if survey.urdf else None
+        description = Description(urdf) if urdf else None
         if profile.driven_arms:
-            yield from _check_collisions(survey, description)
+            yield from _check_collisions(survey, profile, description)
     except ProfileError as error:
-        yield Finding("fault" if profile.driven_arms else "note", "robot_description", str(error))
+        level: Level = "fault" if profile.driven_arms else "note"
+        yield Finding(level, "robot_description", str(error), ("description_topic",))
     stated = description.joints if description else {}
+    endless = {name for name in stated if stated[name].kind == "continuous"}
     for arm in profile.arms:
-        readings = [survey.joints[name] for name in arm.joints if name in survey.joints]
-        largest = max((max(-track.lowest, track.highest) for track in readings), default=0)
-        if largest > statistics.MOST_RADIANS and not description:  # Its driver speaks degrees.
-            continue
-        endless = {name for name in stated if stated[name].kind == "continuous"}
-        names = [name for name, j in arm.joints.items() if _in_degrees(j, name in endless)]
-        if names:
-            text = (
-                "its limits look like degrees, and so would limit nothing; give them in the "
-                f"driver's units, which for radians means dividing by {_DEGREES}"
-            )
-            yield Finding("fault", listing(names), text)
+        ends = (abs(end) for name in arm.joints for end in survey.joints.get(name, ()))
+        if max(ends, default=0) > statistics.MOST_RADIANS and not description:
+            continue  # Its driver speaks degrees.
+        for name, joint in arm.joints.items():
+            for key in _limits_in_degrees(joint, name in endless):
+                text = (
+                    "its limits look like degrees, and so would limit nothing; give them in the "
+                    f"driver's units, which for radians means dividing by {_DEGREES}"
+                )
+                yield Finding("fault", name, text, place_of(profile, arm, "joints", name, key))
 
 
-def _check_collisions(survey: Survey, description: Description | None) -> Iterator[Finding]:
+def _check_collisions(
+    survey: Survey, profile: Profile, description: Description | None
+) -> Iterator[Finding]:
     """Whatever would keep a real robot from arming is a fault."""
-    profile = survey.profile
     limits = None
     if description or not survey.recorded:
-        measured = {
-            name: track.lowest for name, track in survey.joints.items()
-        } | survey.other_joints
-        known = {name: position for name, position in measured.items() if math.isfinite(position)}
-        limits = Limits.of(profile, description, survey.srdf, measured=known)
+        measured = {name: lowest for name, (lowest, _) in survey.joints.items()}
+        srdf = survey.texts.get(f"{profile.description_topic}_semantic", "")
+        limits = Limits.of(profile, description, srdf, measured=measured)
     problems = unguarded(profile, limits)
-    yield from (Finding("fault", "collisions", str(problem)) for problem in problems)
+    for problem in problems:
+        yield Finding("fault", "collisions", problem, ("collisions", "check"))
     if limits and not problems:
         yield Finding("ok", "collisions", f"checking is {limits.collision_checking.summary}")
     elif not limits and profile.collisions.check != "off":
@@ -74,15 +104,17 @@ def _check_collisions(survey: Survey, description: Description | None) -> Iterat
         yield Finding("note", "collisions", text)
 
 
-def _in_degrees(joint: Joint, endless: bool) -> bool:
+def _limits_in_degrees(joint: Joint, endless: bool) -> list[str]:
+    """The keys of the limits that are too large for radians."""
     if abs(joint.scale) < 0.1:  # The profile says that the driver's unit is a small one.
-        return False
+        return []
     least, most = _RANGE_IN_DEGREES
-    return (
-        (not endless and any(least < abs(end) <= most for end in joint.range or ()))
-        or (joint.velocity or 0) >= _VELOCITY_IN_DEGREES
-        or (joint.acceleration or 0) >= _ACCELERATION_IN_DEGREES
-    )
+    too_large = {
+        "range": not endless and any(least < abs(end) <= most for end in joint.range or ()),
+        "velocity": (joint.velocity or 0) >= _VELOCITY_IN_DEGREES,
+        "acceleration": (joint.acceleration or 0) >= _ACCELERATION_IN_DEGREES,
+    }
+    return [key for key in too_large if too_large[key]]
 
 
 def check_statistics(survey: Survey, binding: Binding, training: TrainingData) -> Iterator[Finding]:
@@ -95,9 +127,8 @@ def check_statistics(survey: Survey, binding: Binding, training: TrainingData) -
             continue
         places = dict(zip(joints, trained.T, strict=True))
         for name in [name for name in joints if name in grippers]:
-            yield from _check_gripper(grippers[name], places.pop(name))
-        tracks = [survey.joints.get(name) for name in places]
-        if places and all(track and track.lowest <= track.highest for track in tracks):
+            yield from _check_gripper(profile, grippers[name], places.pop(name))
+        if places and places.keys() <= survey.joints.keys():
             yield from _check_arm(survey, key, {name: joints[name] for name in places}, places)
     yield from _check_actions(binding, training)
 
@@ -107,7 +138,7 @@ def _check_arm(
 ) -> Iterator[Finding]:
     names = list(joints)
     trained = np.transpose([places[name] for name in names])
-    read = np.transpose([(survey.joints[n].lowest, survey.joints[n].highest) for n in names])
+    read = np.transpose([survey.joints[name] for name in names])
     scales = np.array([joint.scale for joint in joints.values()])
     seen = np.sort(read * scales + [joint.offset for joint in joints.values()], axis=0)
     outside = statistics.gaps(seen, trained).diagonal() > 0
@@ -144,7 +175,7 @@ def _check_arm(
         yield Finding("ok", key, "its joints are within the training range")
 
 
-def _check_gripper(gripper: Gripper, trained: np.ndarray) -> Iterator[Finding]:
+def _check_gripper(profile: Profile, gripper: Gripper, trained: np.ndarray) -> Iterator[Finding]:
     low, high = sorted((gripper.model_open, gripper.model_closed))
     slack = _GRIPPER_SLACK * (high - low)
     text = (
@@ -152,7 +183,7 @@ def _check_gripper(gripper: Gripper, trained: np.ndarray) -> Iterator[Finding]:
         f"{trained[1]:.3g}; check `model_open` and `model_closed`"
     )
     if trained[1] - trained[0] > 4 * (high - low):
-        yield Finding("fault", gripper.joint, text)
+        yield Finding("fault", gripper.joint, text, place_of(profile, gripper, "model_closed"))
     elif abs(trained - (low, high)).max() > slack:
         yield Finding("note", gripper.joint, text)
 

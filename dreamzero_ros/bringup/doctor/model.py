@@ -1,85 +1,25 @@
-"""Whether the checkpoint is whole, fits the profile and fits the device."""
+"""Whether the checkpoint is whole, and fits the device."""
 
-from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from dreamzero_ros.bringup.doctor import Finding
+from dreamzero_ros.bringup.findings import Finding
 from dreamzero_ros.engine.factory import LocalModel
 from dreamzero_ros.engine.remote import RemoteModel
-from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import DreamZeroError, Embodiment, ProfileError
+from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.errors import NotDownloadedError
-from dreamzero_ros.schema.training import TrainingData
 
 
-class ModelCheck(NamedTuple):
-    """The findings about a model, and what is known of it for the checks that follow."""
-
-    findings: list[Finding]
-    embodiment: Embodiment | None = None
-    binding: Binding | None = None
-    """None if the profile does not fit."""
-    training: TrainingData = TrainingData()
-
-
-def check_model(model: LocalModel | RemoteModel, profile: Profile | None) -> ModelCheck:
-    """Check all that can be checked. `profile` is None if it could not be read."""
-    try:
-        embodiment = model.describe()
-        training = model.training_data()
-    except DreamZeroError as error:
-        return ModelCheck([Finding("fault", model.source, str(error))])
-    findings: list[Finding] = []
+def check_model(model: LocalModel | RemoteModel) -> Iterator[Finding]:
     if isinstance(model, LocalModel):
         try:
             # A missing prompt must not hide what else is wrong with the checkpoint.
             prompted = model.with_prompt("{instruction}") if model.lacks_prompt() else model
-            findings += _check_weights(prompted)
+            yield from _check_weights(prompted)
         except DreamZeroError as error:
-            findings.append(Finding("fault", model.source, str(error)))
-    if not embodiment.hardware_allowed:
+            yield Finding("fault", model.source, str(error))
+    if not model.describe().hardware_allowed:
         text = "it was made for tests or the demo; use another to move hardware"
-        findings.append(Finding("note", model.source, text))
-    if profile is None:
-        return ModelCheck(findings, embodiment)
-    binding = None
-    try:
-        binding = Binding(profile, embodiment, training.rotations)
-        findings += _check_fit(binding, model.source)
-    except ProfileError as error:
-        findings.append(Finding("fault", "profile", str(error)))
-    return ModelCheck(findings, embodiment, binding, training)
-
-
-def check_prompt(model: LocalModel | RemoteModel) -> Iterator[Finding]:
-    """Say so if the profile lacks a prompt that it needs. The model must have been described."""
-    if model.lacks_prompt():
-        text = (
-            f"no prompt is known for {model.describe().tag}, and no checkpoint stores it; copy the "
-            'sentence from your training code, as in `prompt: "A video shows that a robot '
-            '{instruction}"`'
-        )
-        yield Finding("fault", "profile", text)
-
-
-def _check_fit(binding: Binding, source: str) -> Iterator[Finding]:
-    profile = binding.profile
-    if binding.problem:
-        yield Finding("fault", "profile", binding.problem)
-        return
-    yield Finding("ok", "profile", f"it fits {source}, for {binding.embodiment.tag}")
-    if binding.remark:
-        yield Finding("note", "profile", binding.remark)
-    arms = Counter(arm.key for arm in profile.arms)
-    for key in sorted({gripper.key for gripper in profile.grippers} - set(profile.order or ())):
-        if arms[key] > 1:
-            text = (
-                f"`{key}` is taken as all arms and then all grippers; if the data has each gripper "
-                "after its arm, as ALOHA's does, give that as `order`"
-            )
-            yield Finding("note", "profile", text)
+        yield Finding("note", model.source, text)
 
 
 def _check_weights(model: LocalModel) -> Iterator[Finding]:

@@ -1,19 +1,19 @@
 """Checking that the cameras and joints are what the profile says, and are good enough."""
 
-import math
 from collections.abc import Iterator
 from itertools import chain
 
-from dreamzero_ros.bringup.doctor import Finding, Level
-from dreamzero_ros.data.survey import Survey, Track
-from dreamzero_ros.robot.profile import Gripper, Joint
+from dreamzero_ros.bringup.findings import Finding, Level
+from dreamzero_ros.bringup.survey import Survey
+from dreamzero_ros.data.stats import InputStats
+from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import Embodiment
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.sensing import images
-from dreamzero_ros.sensing.colour import why_grey
-from dreamzero_ros.sensing.topics import absolute_name, input_topics
+from dreamzero_ros.sensing.topics import input_topics
 from dreamzero_ros.utils.images import same_aspect
+from dreamzero_ros.utils.validation import Place
 
 _USUAL_HORIZON = 24
 """The rows in a chunk, for when no checkpoint is given."""
@@ -23,162 +23,118 @@ _MAX_STAMP_LEAD = 0.1
 """Seconds by which stamps may lie in the future."""
 _SHARED_MEMORY_BYTES = 512 << 10
 """The default size of Fast DDS's shared memory segment."""
+_LEVELS: dict[str, Level] = {
+    "bad_image": "fault",
+    "bad_position": "fault",
+    "frozen_or_black": "fault",
+    "clock_jump": "note",
+}
+"""For the problems that every reader of the inputs finds."""
+
+_Problems = Iterator[tuple[Level, str]]
 
 
-def check_topics(survey: Survey, embodiment: Embodiment | None, namespace: str) -> list[Finding]:
-    """Judge every input of the survey's profile. Those with the same finding are named together."""
-    findings = [
-        *_check_types(survey, namespace),
-        *_check_cameras(survey, embodiment),
-        *_check_joints(survey),
-    ]
-    subjects: dict[tuple[Level, str], list[str]] = {}
-    for level, subject, text in findings:
-        subjects.setdefault((level, text), []).append(subject)
-    return [Finding(level, listing(names), text) for (level, text), names in subjects.items()]
-
-
-def _check_types(survey: Survey, namespace: str) -> Iterator[Finding]:
-    def kind_of(topic: str) -> str | None:
-        return survey.types.get(absolute_name(topic, namespace))
-
-    for topic, kind in input_topics(survey.profile, kind_of).items():
-        found = kind_of(topic) or kind
+def check_types(survey: Survey, profile: Profile) -> Iterator[Finding]:
+    places = {topic: ("cameras", view) for view, topic in profile.camera_topics.items()}
+    for topic, kind in input_topics(profile, survey.kind).items():
+        found = survey.kind(topic) or kind
         if found != kind:
             text = images.video_refusal(found) or f"its type is {found}; publish {kind}"
-            yield Finding("fault", topic, text)
+            yield Finding("fault", topic, text, places.get(topic.removesuffix("/compressed"), ()))
 
 
-def _check_cameras(survey: Survey, embodiment: Embodiment | None) -> Iterator[Finding]:
-    for view, topic in survey.profile.camera_topics.items():
-        heard = [name for name in (topic, f"{topic}/compressed") if name in survey.cameras]
-        for name in heard:
-            findings = chain(
-                _check_camera(survey, name, view, embodiment),
-                () if survey.profile.is_grey(view) else _check_colour(survey, name, heard),
+def check_cameras(
+    survey: Survey, profile: Profile, embodiment: Embodiment | None
+) -> Iterator[Finding]:
+    horizon = embodiment.horizon if embodiment else _USUAL_HORIZON
+    rate = (FRAMES_PER_OBSERVATION - 1) * profile.control_rate / horizon
+    cameras = survey.inputs.cameras
+    for view, topic in profile.camera_topics.items():
+        heard = {name: cameras[name] for name in (topic, f"{topic}/compressed") if name in cameras}
+        for name, stats in heard.items():
+            problems = chain(
+                _check_stream(stats, survey, profile, rate, profile.timeouts.sensing),
+                _check_transport(stats) if name in survey.best_effort else (),
+                _check_aspect(stats, profile, view, embodiment) if embodiment else (),
+                _check_colour(name, heard),
             )
-            yield from _or_ok(name, survey.cameras[name], findings)
+            yield from _or_ok(name, stats, problems, ("cameras", view))
         if not heard:
             others = listing(name for name, kind in survey.types.items() if kind.endswith("Image"))
             text = f"no image came; start the driver, or name one of these in the profile: {others}"
-            yield Finding("fault", topic, text)
+            yield Finding("fault", topic, text, ("cameras", view))
 
 
-def _check_joints(survey: Survey) -> Iterator[Finding]:
-    profile = survey.profile
-    parts: dict[str, Joint | Gripper] = {
-        name: joint for arm in profile.arms for name, joint in arm.joints.items()
-    }
-    parts |= {gripper.joint: gripper for gripper in profile.grippers}
-    for name, part in parts.items():
-        if track := survey.joints.get(name):
-            yield from _or_ok(name, track, _check_joint(survey, name, part))
+def check_joints(survey: Survey, profile: Profile) -> Iterator[Finding]:
+    timeout = profile.timeouts.joint_states if profile.driven_arms else profile.timeouts.sensing
+    for name in profile.joint_names:
+        if stats := survey.inputs.joints.get(name):
+            problems = _check_stream(stats, survey, profile, 1 / timeout, timeout)
+            yield from _or_ok(name, stats, problems, ("joint_state_topics",))
         else:
             topics = listing(profile.joint_state_topics)
-            others = listing(sorted(survey.other_joints))
+            others = listing(sorted(survey.joints.keys() - profile.joint_names))
             text = f"not among the joints on {topics}; start the driver, or use its names: {others}"
-            yield Finding("fault", name, text)
+            yield Finding("fault", name, text, ("joint_state_topics",))
 
 
-def _or_ok(subject: str, track: Track, findings: Iterator[Finding]) -> list[Finding]:
+def _or_ok(subject: str, stats: InputStats, problems: _Problems, place: Place) -> list[Finding]:
     """Return the findings, or if there are none, an "ok" with the input's size and rate."""
-    size = "{}×{} at ".format(*track.size) if track.size else ""
-    return list(findings) or [Finding("ok", subject, f"{size}{track.rate:.0f} Hz")]
+    size = "{}×{} at ".format(*stats.size) if stats.size else ""
+    findings = [Finding(level, subject, text, place) for level, text in problems]
+    return findings or [Finding("ok", subject, f"{size}{stats.rate:.0f} Hz")]
 
 
-def _check_camera(
-    survey: Survey, topic: str, view: str, embodiment: Embodiment | None
-) -> Iterator[Finding]:
-    track = survey.cameras[topic]
-    profile = survey.profile
-    horizon = embodiment.horizon if embodiment else _USUAL_HORIZON
-    needed_rate = (FRAMES_PER_OBSERVATION - 1) * profile.control_rate / horizon
-    yield from _check_stream(survey, topic, track, needed_rate, profile.timeouts.sensing)
-    if track.problem:
-        yield Finding("fault", topic, track.problem)
-    if topic in survey.best_effort and track.raw_bytes > _SHARED_MEMORY_BYTES:
+def _check_transport(stats: InputStats) -> _Problems:
+    if stats.raw_bytes > _SHARED_MEMORY_BYTES:
         fix = "publish reliably, or use config/fastdds_large_images.xml (docs/install.md)"
-        yield Finding("note", topic, f"it is best-effort, which loses large images; {fix}")
-    size = embodiment.resolutions.get(view) if embodiment else None
-    if size and track.size:
-        seen = profile.orientation(view).size_of(track.size)
+        yield "note", f"it is best-effort, which loses large images; {fix}"
+
+
+def _check_aspect(stats: InputStats, profile: Profile, view: str, model: Embodiment) -> _Problems:
+    size = model.resolutions.get(view)
+    if size and stats.size:
+        seen = profile.orientation(view).size_of(stats.size)
         if not same_aspect(seen, size):
             fix = "give the camera that shape"
             if same_aspect(seen[::-1], size):
                 fix = "it would fit if turned by a quarter, with `rotate` in the profile"
-            text = f"it will be cropped to the shape of training's {size[0]}×{size[1]}; {fix}"
-            yield Finding("note", topic, text)
-
-
-def _check_colour(survey: Survey, topic: str, twins: list[str]) -> Iterator[Finding]:
-    """Judge a camera's colour. `twins` are its raw and its compressed topic, as far as heard."""
-    tracks = survey.cameras
-    if not tracks[topic].colour.was_grey:
-        return
-    if coloured := [n for n in twins if tracks[n].size and not tracks[n].colour.was_grey]:
-        yield Finding("note", topic, f"its image is grey, so {coloured[0]} is used")
-    else:
-        yield Finding("fault", topic, why_grey(topic))
-
-
-def _check_joint(survey: Survey, name: str, part: Joint | Gripper) -> Iterator[Finding]:
-    track = survey.joints[name]
-    profile = survey.profile
-    timeout = profile.timeouts.joint_states if profile.driven_arms else profile.timeouts.sensing
-    yield from _check_stream(survey, name, track, 1 / timeout, timeout)
-    if track.lowest > track.highest:  # No valid position came.
-        return
-    extremes = (track.lowest, track.highest)
-    seen = f"it reads {track.lowest:.3g} to {track.highest:.3g}"
-    if isinstance(part, Gripper):
-        if not all(-0.1 <= part.closure(position) <= 1.1 for position in extremes):
-            text = (
-                f"{seen}, outside the gripper's range; correct `open` and `closed` in the profile"
+            yield (
+                "note",
+                f"it will be cropped to the shape of training's {size[0]}×{size[1]}; {fix}",
             )
-            yield Finding("fault", name, text)
-        return
-    low, high = _plausible_range(part)
-    if not all(low <= position <= high for position in extremes):
-        beyond_a_turn = max(map(abs, extremes)) > 2 * math.pi
-        if beyond_a_turn and all(low <= math.radians(position) <= high for position in extremes):
-            fix = "publish radians, or give the joint's scale and limits in degrees"
-            yield Finding("fault", name, f"{seen}, which looks like degrees; {fix}")
-        elif part.range:
-            text = f"{seen}, outside its range; check its units and zero, or the profile's range"
-            yield Finding("fault", name, text)
 
 
-def _plausible_range(joint: Joint) -> tuple[float, float]:
-    """Return the lowest and highest position that a joint can report, with its tolerance."""
-    if joint.range:
-        low, high = joint.range
-    elif joint.scale == 1:
-        # Without a range, only a joint that the profile takes for radians can be judged.
-        low, high = -2 * math.pi, 2 * math.pi
-    else:
-        low, high = -math.inf, math.inf
-    return low - joint.tolerance, high + joint.tolerance
+def _check_colour(topic: str, twins: dict[str, InputStats]) -> _Problems:
+    """`twins` are a camera's raw and its compressed topic, as far as they were heard."""
+    if grey := twins[topic].problems.get("grey"):
+        coloured = [name for name, each in twins.items() if each.size and not each.colour.was_grey]
+        if coloured:
+            yield "note", f"its image is grey, so {coloured[0]} is used"
+        else:
+            yield "fault", grey.text
 
 
 def _check_stream(
-    survey: Survey, name: str, track: Track, rate: float, timeout: float
-) -> Iterator[Finding]:
+    stats: InputStats, survey: Survey, profile: Profile, rate: float, timeout: float
+) -> _Problems:
     """Judge any input's messages and stamps, given the `rate` (Hz) and `timeout` (s) it needs."""
-    if track.refusal:
-        yield Finding("fault", name, track.refusal)
-    if track.rate < 0.9 * rate:
-        yield Finding("fault", name, f"its rate is {track.rate:.1f} Hz; raise it to {rate:.3g} Hz")
-    elif (gap := track.longest_gap(survey.end)) > timeout:
+    for code, problem in stats.problems.items():
+        if code in _LEVELS:
+            yield _LEVELS[code], problem.text
+    if stats.rate < 0.9 * rate:
+        yield "fault", f"its rate is {stats.rate:.1f} Hz; raise it to {rate:.3g} Hz"
+    elif (gap := stats.longest_gap(survey.inputs.end)) > timeout:
         fix = f"check its driver and link, since {timeout:g} s stop the arm"
-        yield Finding("fault", name, f"it was silent for {gap:.1f} s; {fix}")
-    if survey.profile.stamps == "arrival":
+        yield "fault", f"it was silent for {gap:.1f} s; {fix}"
+    if profile.stamps == "arrival":
         return
     fix = "or set `stamps: arrival` in the profile"
-    delay = track.delay
+    delay = stats.delay
     if delay is None:
-        yield Finding("note", name, f"its stamps are zero; have the driver stamp them, {fix}")
-    elif len(track.stamps) > 1 and len(set(track.stamps)) == 1:
-        yield Finding("fault", name, f"its stamps stand still; restart the driver, {fix}")
+        yield "note", f"its stamps are zero; have the driver stamp them, {fix}"
+    elif len(stats.stamps) > 1 and len(set(stats.stamps)) == 1:
+        yield "fault", f"its stamps stand still; restart the driver, {fix}"
     elif not -_MAX_STAMP_LEAD <= delay <= min(timeout, _MAX_STAMP_AGE):
         text = f"its clock is {abs(delay):.1f} s {'behind' if delay > 0 else 'ahead'}"
-        yield Finding("fault", name, f"{text}; synchronize the clocks, check use_sim_time, {fix}")
+        yield "fault", f"{text}; synchronize the clocks, check use_sim_time, {fix}"

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from dreamzero_ros.bringup.init.anatomy import Limb, known_gripper
-from dreamzero_ros.bringup.init.inventory import Inventory
-from dreamzero_ros.bringup.init.sheet import Ask, Sheet, ask_number
+from dreamzero_ros.bringup.init.document import Commented, Section, todo, unsure
+from dreamzero_ros.bringup.init.joint_groups import JointGroup, known_gripper
+from dreamzero_ros.bringup.init.questions import Ask, ask_for, number
+from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.robot.actions import side_of
-from dreamzero_ros.robot.profile.errors import TODO
 from dreamzero_ros.robot.urdf.description import Description
 
 _ALIKE = 0.06
@@ -18,28 +18,24 @@ _Ends = tuple[float, float]
 """A gripper's values when it is open, and when it is closed."""
 
 
-def write_ends(
-    sheet: Sheet,
-    joint: str,
-    trained: np.ndarray | None,
-    description: Description | None,
-    ask: Ask,
-) -> None:
+def gripper_ends(
+    joint: str, trained: np.ndarray | None, description: Description | None, ask: Ask
+) -> Section:
     """`trained` is the range in training, or None where 0 is known to be open and 1 closed."""
     ends, doubt = _own_ends(joint, description)
     if ends is None:
-        opened = ask_number(ask, f"The position of {joint} when the gripper is open")
-        closed = None if opened is None else ask_number(ask, "And when it is closed")
+        opened = ask_for(ask, f"The position of {joint} when the gripper is open", number)
+        closed = None if opened is None else ask_for(ask, "And when it is closed", number)
         if opened is not None and closed is not None and opened != closed:
             ends = opened, closed
-    if ends is None:
-        sheet.entry("open", TODO, 4, "this joint's position when the gripper is open")
-        sheet.entry("closed", TODO, 4, "and when it is closed")
-    else:
-        sheet.entry("open", ends[0], 4, doubt)
-        sheet.entry("closed", ends[1], 4)
+    section: Section = {
+        "open": todo(0, "this joint's position when the gripper is open"),
+        "closed": todo(1, "and when it is closed"),
+    }
+    if ends:
+        section = {"open": unsure(ends[0], doubt), "closed": ends[1]}
     if trained is None:
-        return
+        return section
     if ends and _are_alike(trained, ends) and not _are_alike(trained, (0, 1)):
         model = ends
         doubt = "the statistics suggest that training had the joint's own position"
@@ -50,28 +46,25 @@ def write_ends(
             f"training had {low:g} to {high:g}. No statistic tells which end was open; if it was "
             "the higher, swap these two"
         )
-    sheet.entry("model_open", model[0], 4, doubt)
-    sheet.entry("model_closed", model[1], 4)
+    return section | {"model_open": unsure(model[0], doubt), "model_closed": model[1]}
 
 
-def write_output(sheet: Sheet, limb: Limb, inventory: Inventory, grippers: int) -> None:
+def gripper_output(group: JointGroup, survey: Survey, grippers: int) -> Section:
     """Name what commands this joint, of which the robot has `grippers`."""
-    named = [each for each in inventory.controllers if each.joints == limb.joints]
-    unnamed = [each for each in inventory.controllers if not each.joints]
+    named = [each for each in survey.controllers if each.joints == group.joints]
+    unnamed = [each for each in survey.controllers if not each.joints]
     if grippers > 1:
-        unnamed = [each for each in unnamed if limb.side and side_of(each.name) == limb.side]
+        unnamed = [each for each in unnamed if group.side and side_of(each.name) == group.side]
     usable = [each for each in named or unnamed if each.output != "trajectory"]
     usable = [each for each in usable if each.active] or usable
     if len(usable) != 1:
-        sheet.comment("It is only observed, since no one action or topic was found for it.", 4)
-        return
+        why = "It is only observed, since no one action or topic was found for it."
+        return {"output": Commented("none", why)}
     (controller,) = usable
-    name = inventory.relative(controller.name)
-    streamed = controller.output == "positions"
-    sheet.entry("output", "topic" if streamed else controller.output, 4)
-    sheet.entry("name", f"{name}/commands" if streamed else name, 4)
-    if not streamed:
-        sheet.comment("Add `max_effort` if its driver takes a force; `doctor` tells if not.", 4)
+    if controller.output == "positions":
+        return {"output": "topic", "name": f"{controller.name}/commands"}
+    hint = "Add `max_effort` if its driver takes a force; `doctor` tells if not."
+    return {"output": Commented(controller.output, hint), "name": controller.name}
 
 
 def _own_ends(joint: str, description: Description | None) -> tuple[_Ends | None, str]:

@@ -79,12 +79,6 @@ class ArmOutput:
             alternatives=() if listening else self._other_controllers(),
         )
 
-    def problem(self) -> Any:  # FOLLOW-UP
-        return self.driver().problem()
-
-    def silence(self) -> Any:  # FOLLOW-UP
-        return self.driver().silence()
-
     def _other_controllers(self) -> list[str]:
         topics = (topic for topic, _ in self._node.get_topic_names_and_types())
         return sorted(

@@ -40,12 +40,6 @@ class GripperOutput(Protocol):
     def driver(self) -> GripperDriver:
         """Follow the driver that there is now, and describe it. Call it a few times a second."""
 
-    def refresh(self) -> None:  # FOLLOW-UP
-        self.driver()
-
-    def problem(self) -> Any:  # FOLLOW-UP
-        return self.driver().problem()
-
     def send(self, position: float) -> None: ...
 
     def forget_goals(self) -> None:

@@ -109,6 +109,3 @@ class ControllerActivity:
             if controller.name == self._name:
                 return ListedController(self._name, controller.state, self._manager)
         return None
-
-    def problem(self) -> bool:  # FOLLOW-UP
-        return bool((listed := self.listed()) and listed.state != "active")

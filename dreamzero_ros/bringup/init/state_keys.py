@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dreamzero_ros.bringup.init.anatomy import Limb
-from dreamzero_ros.bringup.init.inventory import Inventory
+from dreamzero_ros.bringup.init.joint_groups import JointGroup
+from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity, names_a_gripper, quantity_of, side_of
 from dreamzero_ros.schema import Embodiment, ProfileError
@@ -16,15 +16,15 @@ from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.training import TrainingData
 
 _DEGREES = round(math.degrees(1), 5)
-_MAX_LIMBS_A_KEY = 4
-_MAX_LIMBS = 16
+_MAX_GROUPS_A_KEY = 4
+_MAX_GROUPS = 16
 
 
-class Fit(NamedTuple):
-    """The limbs under one state key."""
+class StateKey(NamedTuple):
+    """One of the checkpoint's state keys, and the arms and grippers under it."""
 
-    key: str
-    limbs: tuple[Limb, ...]
+    name: str
+    groups: tuple[JointGroup, ...]
     order: tuple[str, ...]
     """All their joints, as the model takes them."""
     scale: float = 1.0
@@ -33,15 +33,17 @@ class Fit(NamedTuple):
     """What the user should check about the order."""
 
 
-def fit_keys(
-    embodiment: Embodiment, training: TrainingData, inventory: Inventory, limbs: Sequence[Limb]
-) -> list[Fit]:
+def assign_joints(
+    embodiment: Embodiment, training: TrainingData, survey: Survey, groups: Sequence[JointGroup]
+) -> list[StateKey]:
     """Raises ProfileError if the robot's joints cannot fill a key."""
     keys = embodiment.state_keys
-    free = sorted(limbs, key=lambda limb: (not limb.is_gripper, -len(limb.joints)))[:_MAX_LIMBS]
-    free = [limb for limb in limbs if limb in free]
+    free = sorted(groups, key=lambda group: (not group.is_gripper, -len(group.joints)))[
+        :_MAX_GROUPS
+    ]
+    free = [group for group in groups if group in free]
     grippers_apart = any(map(names_a_gripper, keys))
-    fits = []
+    assigned = []
     for key, size in keys.items():
         quantity = Quantity.POSE if key in training.rotations else quantity_of(key, size, True)
         if quantity is not Quantity.POSITION:
@@ -49,35 +51,35 @@ def fit_keys(
                 f"the checkpoint's state `{key}` is {quantity.value}, and only joint positions can "
                 "be read and driven; judge it with `dreamzero evaluate` on its data set"
             )
-        pool = [limb for limb in free if {limb.side, side_of(key)} != {"left", "right"}]
+        pool = [group for group in free if {group.side, side_of(key)} != {"left", "right"}]
         if grippers_apart:
-            pool = [limb for limb in pool if limb.is_gripper == names_a_gripper(key)]
+            pool = [group for group in pool if group.is_gripper == names_a_gripper(key)]
         trained = training.state.get(key)
-        candidates = [_fit(key, layout, trained, inventory) for layout in _layouts(pool, size, key)]
+        candidates = [_rated(key, layout, trained, survey) for layout in _layouts(pool, size, key)]
         if not candidates:
-            found = "; ".join(listing(limb.joints) for limb in limbs) or "none"
+            found = "; ".join(listing(group.joints) for group in groups) or "none"
             raise ProfileError(
                 f"the checkpoint's state `{key}` has {size} values, and no arms and grippers of "
                 f"this robot have as many joints. Its joints: {found}. Start all its drivers, or "
                 "write the profile by hand (docs/profiles.md)"
             )
         best, *others = sorted(candidates, key=lambda candidate: candidate[0])
-        fit = best[1]
+        chosen = best[1]
         if rival := next((each for cost, each in others if cost == best[0]), None):
             doubt = f"the statistics would also allow {listing(rival.order, 64)}"
-            fit = fit._replace(doubt=fit.doubt or doubt)
-        fits.append(fit)
-        free = [limb for limb in free if limb not in fit.limbs]
-    return fits
+            chosen = chosen._replace(doubt=chosen.doubt or doubt)
+        assigned.append(chosen)
+        free = [group for group in free if group not in chosen.groups]
+    return assigned
 
 
-def _layouts(pool: Sequence[Limb], size: int, key: str) -> Iterator[tuple[Limb, ...]]:
-    """The sequences of limbs that have `size` joints, with the usual ones first."""
-    for count in range(1, _MAX_LIMBS_A_KEY + 1):
-        for limbs in combinations(pool, count):
-            arms = [limb for limb in limbs if not limb.is_gripper]
-            grippers = [limb for limb in limbs if limb.is_gripper]
-            if sum(len(limb.joints) for limb in limbs) != size:
+def _layouts(pool: Sequence[JointGroup], size: int, key: str) -> Iterator[tuple[JointGroup, ...]]:
+    """The sequences of groups that have `size` joints, with the usual ones first."""
+    for count in range(1, _MAX_GROUPS_A_KEY + 1):
+        for groups in combinations(pool, count):
+            arms = [group for group in groups if not group.is_gripper]
+            grippers = [group for group in groups if group.is_gripper]
+            if sum(len(group.joints) for group in groups) != size:
                 continue
             if not names_a_gripper(key) and len(grippers) not in (0, len(arms)):
                 continue
@@ -85,20 +87,20 @@ def _layouts(pool: Sequence[Limb], size: int, key: str) -> Iterator[tuple[Limb, 
             yield from dict.fromkeys([alternating, (*arms, *grippers)])
 
 
-def _fit(
-    key: str, limbs: tuple[Limb, ...], trained: np.ndarray | None, inventory: Inventory
-) -> tuple[int, Fit]:
+def _rated(
+    key: str, groups: tuple[JointGroup, ...], trained: np.ndarray | None, survey: Survey
+) -> tuple[int, StateKey]:
     """Return how many values of this layout the statistics speak against, and the layout."""
-    order = [name for limb in limbs for name in limb.joints]
-    grippers = {limb.joints[0] for limb in limbs if limb.is_gripper}
+    order = [name for group in groups for name in group.joints]
+    grippers = {group.joints[0] for group in groups if group.is_gripper}
     places = [place for place, name in enumerate(order) if name not in grippers]
     doubt = ""
-    if not all(limb.order_is_known for limb in limbs):
+    if not all(group.order_is_known for group in groups):
         doubt = "no URDF tells the order of these joints; it must be that of training"
     if trained is None or not places:
-        return 0, Fit(key, limbs, tuple(order), doubt=doubt)
+        return 0, StateKey(key, groups, tuple(order), doubt=doubt)
     names = [order[place] for place in places]
-    read = np.transpose([(inventory.joints[n].lowest, inventory.joints[n].highest) for n in names])
+    read = np.transpose([survey.joints[name] for name in names])
     ranges = trained[:, places]
     scale = 1.0
     if statistics.exceeds_radians(ranges) != statistics.exceeds_radians(read):
@@ -115,4 +117,4 @@ def _fit(
             "only in this order are the joints within the training range; if the arm was not "
             "where it was in training, move it there and run `dreamzero init` again"
         )
-    return against, Fit(key, limbs, tuple(order), scale, doubt)
+    return against, StateKey(key, groups, tuple(order), scale, doubt)

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
-from dreamzero_ros.bringup.init.inventory import Inventory
+from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.robot.actions import names_a_gripper, side_of
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.robot.profile.loading import load_profile, shipped_names
@@ -19,7 +19,7 @@ _FINGER = re.compile(r"(left|right)_((inner|outer)_)?(knuckle|finger).*")
 """In `robotiq_85_left_knuckle_joint`, the side is a finger's, and not the robot's."""
 
 
-class Limb(NamedTuple):
+class JointGroup(NamedTuple):
     """An arm's joints from its base to its hand, or a gripper's one joint."""
 
     joints: tuple[str, ...]
@@ -31,35 +31,35 @@ class Limb(NamedTuple):
         return side_of(_FINGER.sub("", self.joints[0]))
 
 
-def limbs_of(inventory: Inventory, description: Description | None) -> list[Limb]:
+def joint_groups(survey: Survey, description: Description | None) -> list[JointGroup]:
     """The arms and then the grippers, each with the left one first."""
     stated = description.joints if description else {}
     moving = [
         name
-        for name in inventory.joints
+        for name in survey.joints
         if name not in stated or not (stated[name].mimic or stated[name].kind == "fixed")
     ]
     commanded = {
         name
-        for controller in inventory.controllers
+        for controller in survey.controllers
         if len(controller.joints) == 1 and names_a_gripper(controller.name)
         for name in controller.joints
     }
     fingers = [name for name in moving if names_a_gripper(name) or name in commanded]
     others = [name for name in moving if name not in fingers]
     arms = _chains([name for name in others if name in stated], description) if description else []
-    arms = [part for arm in arms for part in _by_controllers(arm, inventory)]
-    arms += _by_names([name for name in others if name not in stated], inventory)
+    arms = [part for arm in arms for part in _by_controllers(arm, survey)]
+    arms += _by_names([name for name in others if name not in stated], survey)
     # A gripper reports each of its fingers' joints, and one of them stands for all.
-    grippers: dict[tuple[str, tuple[str, ...]], Limb] = {}
+    grippers: dict[tuple[str, tuple[str, ...]], JointGroup] = {}
     for name in sorted(fingers, key=lambda n: (n not in commanded, not known_gripper(n), n)):
-        limb = Limb((name,), is_gripper=True)
+        group = JointGroup((name,), is_gripper=True)
         carriers = (
             description.joints_to(stated[name].child) if description and name in stated else []
         )
         carrier = tuple(joint.name for joint in carriers if joint.name in others)
-        grippers.setdefault((limb.side, carrier), limb)
-    return sorted([*arms, *grippers.values()], key=lambda limb: (limb.is_gripper, limb.side))
+        grippers.setdefault((group.side, carrier), group)
+    return sorted([*arms, *grippers.values()], key=lambda group: (group.is_gripper, group.side))
 
 
 def known_gripper(joint: str) -> Gripper | None:
@@ -69,7 +69,7 @@ def known_gripper(joint: str) -> Gripper | None:
     return next((each for each in telling if joint.endswith(each.joint)), None)
 
 
-def _chains(names: Sequence[str], description: Description) -> list[Limb]:
+def _chains(names: Sequence[str], description: Description) -> list[JointGroup]:
     """Cut the URDF's tree of these joints wherever it branches."""
     children = defaultdict[str | None, list[str]](list)
     for name in names:
@@ -82,35 +82,35 @@ def _chains(names: Sequence[str], description: Description) -> list[Limb]:
         while len(children[chain[-1]]) == 1:
             chain += children[chain[-1]]
         starts += children[chain[-1]]
-        chains.append(Limb(tuple(chain)))
+        chains.append(JointGroup(tuple(chain)))
     return chains
 
 
-def _by_controllers(arm: Limb, inventory: Inventory) -> list[Limb]:
+def _by_controllers(arm: JointGroup, survey: Survey) -> list[JointGroup]:
     """Cut a chain where its controller changes, as it does between a rail and the arm on it."""
 
     def controllers_of(joint: str) -> list[str]:
-        return [each.name for each in inventory.controllers if joint in each.joints]
+        return [each.name for each in survey.controllers if joint in each.joints]
 
-    return [Limb(tuple(joints)) for _, joints in groupby(arm.joints, controllers_of)]
+    return [JointGroup(tuple(joints)) for _, joints in groupby(arm.joints, controllers_of)]
 
 
-def _by_names(names: Sequence[str], inventory: Inventory) -> list[Limb]:
+def _by_names(names: Sequence[str], survey: Survey) -> list[JointGroup]:
     """Group joints that no URDF describes: as a known arm, by controller, or by their side."""
     left = list(names)
-    limbs = []
-    groups = [*_known_arms(left), *(controller.joints for controller in inventory.controllers)]
-    for joints in groups:
+    groups = []
+    known = [*_known_arms(left), *(controller.joints for controller in survey.controllers)]
+    for joints in known:
         if len(joints) > 1 and set(joints) <= set(left):
-            limbs.append(Limb(joints))
+            groups.append(JointGroup(joints))
             left = [name for name in left if name not in joints]
     for side in sorted({side_of(name) for name in left}):
         own = [name for name in left if side_of(name) == side]
         numbered = len({re.sub(r"\d+", "", name) for name in own}) == 1
         if numbered:
             own.sort(key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
-        limbs.append(Limb(tuple(own), order_is_known=numbered))
-    return limbs
+        groups.append(JointGroup(tuple(own), order_is_known=numbered))
+    return groups
 
 
 def _known_arms(names: Sequence[str]) -> list[tuple[str, ...]]:
