@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from support.checkpoints import DROID, write_checkpoint
-from support.data_sets import H264, drawn_take, write_data_set
+from support.data_sets import H264, drawn_episode, write_data_set
 
 EPISODES = 200
 ROWS = 30
@@ -54,9 +54,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         checkpoint = write_checkpoint(folder / "checkpoint")
-        takes = [drawn_take(DROID, ROWS)] * EPISODES
+        episodes = [drawn_episode(DROID, ROWS)] * EPISODES
         for version in ("v2.1", "v3.0"):
-            data_set = write_data_set(folder / version / "data", takes, version, H264)
+            data_set = write_data_set(folder / version / "data", episodes, version, H264)
             first, *readings, last = evaluate(data_set, checkpoint)
             tenth = next(reading for reading in readings if reading.share_done >= 0.1)
             times = (last.seconds - first.seconds) / (tenth.seconds - first.seconds)

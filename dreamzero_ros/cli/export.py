@@ -40,25 +40,28 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.data.export import Exporter
+    from dreamzero_ros.data.export import export
 
-    exporter = Exporter(_size(arguments.size), arguments.max_gap, arguments.successes)
+    size = _size(arguments.size)
     if not 0 < arguments.max_gap <= 10:
         raise DreamZeroError(f"--max-gap is {arguments.max_gap:g}; give above 0, and at most 10")
     _check_sources(arguments)
-    print(exporter.write(_episodes(arguments), arguments.out))
+    print(export(_episodes(arguments), arguments.out, size, arguments.max_gap, arguments.successes))
     return 0
 
 
 def _check_sources(arguments: argparse.Namespace) -> None:
     """Refuse a source that is given twice, and flags that cannot take effect."""
     from dreamzero_ros.data.bag import Bag
+    from dreamzero_ros.data.lerobot.data_set import is_data_set
     from dreamzero_ros.data.recording import SETTINGS
 
     check_namespace(arguments.namespace)
     files: list[Path] = []
     bags = []
     for path in arguments.sources:
+        if is_data_set(path):
+            raise DreamZeroError(f"{path} is a data set already; give a bag or a recording")
         with Bag(path) as bag:
             if any(file.path.samefile(other) for file in bag.files for other in files):
                 raise DreamZeroError(f"{path} is given twice; its episodes would count double")

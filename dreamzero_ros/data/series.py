@@ -31,23 +31,12 @@ class Samples:
 
 def nearest(known: np.ndarray, times: np.ndarray) -> np.ndarray:
     """For each of `times`, the index of the nearest in `known`, which is sorted and not empty."""
-    before, after = _neighbours(known, times)
-    return np.where(times <= (known[before] + known[after]) / 2, before, after)
-
-
-def is_covered(known: np.ndarray, times: np.ndarray, longest_gap: float) -> np.ndarray:
-    """Whether each of `times` lies between two in `known` that have no gap between them."""
-    before, after = _neighbours(known, times)
-    inside = (known[0] <= times) & (times <= known[-1])
-    return inside & (known[after] - known[before] <= longest_gap)
+    return np.searchsorted((known[1:] + known[:-1]) / 2, times)
 
 
 def interpolate(series: np.ndarray, times: np.ndarray, longest_gap: float) -> np.ndarray:
     """A series' values at these times. They are NaN in its gaps and beyond its ends."""
     known, values = series
-    return np.where(is_covered(known, times, longest_gap), np.interp(times, known, values), np.nan)
-
-
-def _neighbours(known: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     after = np.searchsorted(known, times).clip(1, len(known) - 1)
-    return (after - 1).clip(0), after
+    result = np.interp(times, known, values, left=np.nan, right=np.nan)
+    return np.where(known[after] - known[after - 1] > longest_gap, np.nan, result)

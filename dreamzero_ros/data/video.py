@@ -29,8 +29,3 @@ def write_video(
             frame.pts = index
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
-
-
-def even(size: tuple[int, int]) -> tuple[int, int]:
-    """The nearest smaller size that a video can have, since its colours are kept at half size."""
-    return size[0] // 2 * 2, size[1] // 2 * 2

@@ -26,7 +26,7 @@ It is stored because that encoder gives its caller real-time priority when it ru
 
 
 @dataclass
-class Take:
+class EpisodeRows:
     """One episode's rows."""
 
     images: dict
@@ -36,27 +36,27 @@ class Take:
     tasks: list
 
 
-def drawn_take(robot, rows=30, first=0):
+def drawn_episode(robot, rows=30, first=0):
     """Return the observations of `drawn_observation`. Each action is the state of the next row."""
     steps = range(first, first + rows + 1)
     state = np.array([np.hstack(list(drawn_state(robot, step).values())) for step in steps])
     images = {view: [drawn_image(view, step) for step in steps[:-1]] for view in robot.views}
-    return Take(images, state[:-1], state[1:], [INSTRUCTION] * rows)
+    return EpisodeRows(images, state[:-1], state[1:], [INSTRUCTION] * rows)
 
 
-def write_data_set(folder, takes, version="v2.1", codec=LOSSLESS, fps=15, names=None):
+def write_data_set(folder, episodes, version="v2.1", codec=LOSSLESS, fps=15, names=None):
     """`names` are those of the state's values."""
-    tasks = list(dict.fromkeys(task for take in takes for task in take.tasks))
-    tables = [_table(take, index, tasks, fps, codec) for index, take in enumerate(takes)]
+    tasks = list(dict.fromkeys(task for episode in episodes for task in episode.tasks))
+    tables = [_table(episode, index, tasks, fps, codec) for index, episode in enumerate(episodes)]
     videos = {
-        f"observation.images.{view}": [take.images[view] for take in takes]
-        for view in takes[0].images
+        f"observation.images.{view}": [episode.images[view] for episode in episodes]
+        for view in episodes[0].images
     }
     features = {
         name: {"dtype": "video" if codec else "image", "shape": clips[0][0].shape}
         for name, clips in videos.items()
     }
-    for name, values in (("observation.state", takes[0].state), ("action", takes[0].action)):
+    for name, values in (("observation.state", episodes[0].state), ("action", episodes[0].action)):
         features[name] = {"dtype": "float32", "shape": values.shape[1:], "names": names}
     write = _write_shared_files if version == "v3.0" else _write_own_files
     paths = write(folder, tables, videos if codec else {}, tasks, codec, fps)
@@ -74,17 +74,17 @@ def _place(path):
     return path
 
 
-def _table(take, index, tasks, fps, codec):
-    rows = np.arange(len(take.state))
+def _table(episode, index, tasks, fps, codec):
+    rows = np.arange(len(episode.state))
     columns = {
-        "observation.state": list(take.state.astype(np.float32)),
-        "action": list(take.action.astype(np.float32)),
+        "observation.state": list(episode.state.astype(np.float32)),
+        "action": list(episode.action.astype(np.float32)),
         "timestamp": (rows / fps).astype(np.float32),
         "frame_index": rows,
         "episode_index": np.full(len(rows), index),
-        "task_index": [tasks.index(task) for task in take.tasks],
+        "task_index": [tasks.index(task) for task in episode.tasks],
     }
-    for view, images in take.images.items() if codec is PNG else ():
+    for view, images in episode.images.items() if codec is PNG else ():
         entries = [{"bytes": bytes(encoded(each)), "path": "frame.png"} for each in images]
         columns[f"observation.images.{view}"] = entries
     return pa.table(columns)

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 import numpy as np
-from dreamzero_ros.msg import PolicyStatus
+from dreamzero_ros.msg import Event, MotionStatus, PolicyStatus
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
@@ -57,6 +57,14 @@ class HandRecording(ExitStack):
 
     def notice(self, text):
         self._recorder.add(recording.TRIAL, String(data=text), self.time)
+
+    def event(self, kind, code, text):
+        message = stamped(Event(kind=kind, code=code, text=text), self.time)
+        self._recorder.add(recording.EVENTS, message, self.time)
+
+    def status(self, **fields):
+        message = stamped(MotionStatus(**fields), self.time)
+        self._recorder.add(recording.MOTION_STATUS, message, self.time)
 
     def call(self, observation, chunk, latents):
         """Record a call of the model, with one frame of each view."""

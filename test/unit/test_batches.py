@@ -10,7 +10,7 @@ from dreamzero_ros.cli import main
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.sensing import images
 from support.checkpoints import DROID, write_checkpoint
-from support.data_sets import Take, drawn_take, write_data_set
+from support.data_sets import EpisodeRows, drawn_episode, write_data_set
 from support.recordings import generated, read, write
 from support.reference import BAGS, CHECKPOINTS, assert_close, needs_shared
 from support.robots import profile, profile_text
@@ -35,7 +35,7 @@ def evaluate(folder, *arguments, status=0):
     return json.loads((folder / "r.json").read_text())
 
 
-def take_of(bag):
+def episode_of(bag):
     """Return a real bag's rows, each with the newest image of each camera."""
     robot = profile()
     views = {f"{topic}/compressed": view for view, topic in robot.camera_topics.items()}
@@ -54,13 +54,13 @@ def take_of(bag):
         for view, own in decoded.items()
     }
     state = np.array(list(states.values())) / [*[1] * 7, robot.grippers[0].closed]
-    return Take(rows, state, state, [task] * len(state))
+    return EpisodeRows(rows, state, state, [task] * len(state))
 
 
 @needs_shared
 @pytest.mark.parametrize(("name", "version"), [("green_towel", "v2.1"), ("blue_block", "v3.0")])
 def test_a_real_bag_as_a_data_set_gives_the_expected_actions(name, version, tmp_path):
-    data_set = write_data_set(tmp_path / "data", [take_of(BAGS / name)], version)
+    data_set = write_data_set(tmp_path / "data", [episode_of(BAGS / name)], version)
     out = tmp_path / "out.npz"
     model = CHECKPOINTS / "droid-tiny-lowres"
     assert run("replay", data_set, "--checkpoint", model, "--out", out) == 0
@@ -80,16 +80,16 @@ def test_a_real_bag_as_a_data_set_gives_the_expected_actions(name, version, tmp_
 def test_a_data_set_is_evaluated_without_a_profile(state, action, holding, words, tmp_path, capsys):
     robot = replace(OWN, state_keys=state, action_keys=action)
     model = write_checkpoint(tmp_path / "model", robot)
-    take = drawn_take(robot, 24)
-    data_set = write_data_set(tmp_path / "data", [drawn_take(robot, 5, first=50), take])
+    episode = drawn_episode(robot, 24)
+    data_set = write_data_set(tmp_path / "data", [drawn_episode(robot, 5, first=50), episode])
     options = [data_set, "--episodes", 1, "--checkpoint", model]
     (variant,) = evaluate(tmp_path, *options)["variants"]
     said = capsys.readouterr().err
     assert run("replay", *options, *QUICK, "--out", tmp_path / "out.npz") == 0
 
     (predicted,) = np.load(tmp_path / "out.npz")["actions"]
-    still = {"state": take.state[0], "zero": 0, "action": take.action[0]}[holding]
-    ratio = np.linalg.norm(predicted - take.action) / np.linalg.norm(still - take.action)
+    still = {"state": episode.state[0], "zero": 0, "action": episode.action[0]}[holding]
+    ratio = np.linalg.norm(predicted - episode.action) / np.linalg.norm(still - episode.action)
     assert variant["error_ratio"] == pytest.approx(ratio, rel=1e-3)
     for text in (said, (tmp_path / "r.html").read_text()):
         assert words in text
@@ -134,9 +134,9 @@ def test_all_bad_inputs_are_named_before_the_model_is_loaded(
 @pytest.fixture
 def spoilt(tmp_path):
     """A data set whose second episode of three fails only after its first chunk."""
-    takes = [drawn_take(DROID, 25) for _ in range(3)]
-    takes[1].state[24] = np.nan
-    return write_data_set(tmp_path / "data", takes)
+    episodes = [drawn_episode(DROID, 25) for _ in range(3)]
+    episodes[1].state[24] = np.nan
+    return write_data_set(tmp_path / "data", episodes)
 
 
 def test_a_late_failure_costs_only_its_own_source(spoilt, checkpoint, tmp_path):

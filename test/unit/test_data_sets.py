@@ -23,7 +23,7 @@ from support.data_sets import (
     H264,
     LOSSLESS,
     PNG,
-    drawn_take,
+    drawn_episode,
     write_data_set,
     write_json,
 )
@@ -59,8 +59,8 @@ def edit_info(folder, **changes):
 @pytest.mark.parametrize("version", ["v2.0", "v2.1", "v3.0"])
 @pytest.mark.parametrize("codec", [LOSSLESS, PNG], ids=["video", "images"])
 def test_each_call_has_the_frames_and_the_state_of_training(version, codec, tmp_path):
-    takes = [drawn_take(ROBOT, 37, first=100), drawn_take(ROBOT, 49)]
-    found = calls(write_data_set(tmp_path, takes, version, codec))
+    episodes = [drawn_episode(ROBOT, 37, first=100), drawn_episode(ROBOT, 49)]
+    found = calls(write_data_set(tmp_path, episodes, version, codec))
     assert [capture.restart for capture, _ in found] == [True, False, False]
     for call, (_, observation) in enumerate(found):
         expected = drawn_observation(ROBOT, call)
@@ -73,10 +73,10 @@ def test_each_call_has_the_frames_and_the_state_of_training(version, codec, tmp_
 
 @pytest.mark.parametrize("codec", ["h264", "av1"])
 def test_lossy_video_gives_the_right_frames_in_the_right_colours(codec, tmp_path):
-    take = drawn_take(ROBOT)
+    episode = drawn_episode(ROBOT)
     colours = [(8 * row, 240 - 8 * row, 30) for row in range(30)]
-    take.images["top"] = [np.full((*CAMERA_SIZE, 3), colour, np.uint8) for colour in colours]
-    folder = write_data_set(tmp_path, [drawn_take(ROBOT, 13), take], "v3.0", H264)
+    episode.images["top"] = [np.full((*CAMERA_SIZE, 3), colour, np.uint8) for colour in colours]
+    folder = write_data_set(tmp_path, [drawn_episode(ROBOT, 13), episode], "v3.0", H264)
     if codec == "av1":
         (path,) = folder.glob("videos/*.top/*/*.mp4")
         shutil.copy(COLOURS_IN_AV1, path)
@@ -85,23 +85,23 @@ def test_lossy_video_gives_the_right_frames_in_the_right_colours(codec, tmp_path
 
 
 def test_rows_are_chosen_by_time_when_the_rate_is_not_that_of_training(tmp_path):
-    take = drawn_take(ROBOT, 50)
+    episode = drawn_episode(ROBOT, 50)
     notices = []
-    _, (_, second) = calls(write_data_set(tmp_path, [take], fps=30), notify=notices.append)
-    assert np.array_equal(second.images["top"], take.images["top"][:49:6])
+    _, (_, second) = calls(write_data_set(tmp_path, [episode], fps=30), notify=notices.append)
+    assert np.array_equal(second.images["top"], episode.images["top"][:49:6])
     assert "30 rows a second, and a chunk 15" in notices[0]
 
 
 def test_another_task_restarts_the_model_and_no_task_pauses_it(tmp_path):
-    take = drawn_take(ROBOT, 100)
-    take.tasks = ["open"] * 30 + [""] * 30 + ["close"] * 40
-    found = [(c.instruction, c.restart) for c, _ in calls(write_data_set(tmp_path, [take]))]
+    episode = drawn_episode(ROBOT, 100)
+    episode.tasks = ["open"] * 30 + [""] * 30 + ["close"] * 40
+    found = [(c.instruction, c.restart) for c, _ in calls(write_data_set(tmp_path, [episode]))]
     assert found == [("open", True), ("open", False), ("close", True), ("close", False)]
 
 
 def test_modality_json_places_keys_views_and_the_instruction(tmp_path):
-    take = drawn_take(ROBOT, 5)
-    write_data_set(tmp_path, [take])
+    episode = drawn_episode(ROBOT, 5)
+    write_data_set(tmp_path, [episode])
     (path,) = tmp_path.glob("data/*/*.parquet")
     table = pq.read_table(path).append_column("annotation.task", pa.array(["fold it"] * 5))
     pq.write_table(table, path)
@@ -111,13 +111,13 @@ def test_modality_json_places_keys_views_and_the_instruction(tmp_path):
     modality = {"state": spans, "action": spans, "video": views, "annotation": annotation}
     write_json(tmp_path / "meta/modality.json", modality)
     ((_, observation),) = calls(tmp_path)
-    assert_close(observation.state["arm"], take.state[0, 1:], 1e-7)
-    assert np.array_equal(observation.images["top"][0], take.images["wrist"][0])
+    assert_close(observation.state["arm"], episode.state[0, 1:], 1e-7)
+    assert np.array_equal(observation.images["top"][0], episode.images["wrist"][0])
     assert observation.instruction == "fold it"
     (source,), binding = opened(tmp_path)
-    episode = source.read(ReadOptions(binding.profile, binding, commands=()))
-    told = interpolate(episode.commanded["gripper_0"], np.arange(5) / 15, episode.longest_gap)
-    assert_close(told, take.action[:, 0], 1e-6)
+    read = source.read(ReadOptions(binding.profile, binding, commands=()))
+    told = interpolate(read.commanded["gripper_0"], np.arange(5) / 15, read.longest_gap)
+    assert_close(told, episode.action[:, 0], 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_modality_json_places_keys_views_and_the_instruction(tmp_path):
 )
 def test_the_order_of_packed_keys_is_never_guessed(names, plain, tmp_path):
     robot = replace(ROBOT, state_keys=TWO_ARMS, action_keys=TWO_ARMS, relative_keys=())
-    write_data_set(tmp_path, [drawn_take(robot, 2)], names=names and {"motors": names})
+    write_data_set(tmp_path, [drawn_episode(robot, 2)], names=names and {"motors": names})
     if plain:
         assert list(opened(tmp_path, robot)[1].columns) == names
     else:
@@ -142,14 +142,14 @@ def test_the_order_of_packed_keys_is_never_guessed(names, plain, tmp_path):
 def test_the_converters_default_keys_belong_together_and_grippers_are_known_by_name(tmp_path):
     robot = replace(ROBOT, state_keys={"state": 4}, action_keys={"action": 4}, relative_keys=())
     names = ["left_waist", "left_gripper", "right_waist", "right_gripper"]
-    _, binding = opened(write_data_set(tmp_path, [drawn_take(robot, 2)], names=names), robot)
+    _, binding = opened(write_data_set(tmp_path, [drawn_episode(robot, 2)], names=names), robot)
     assert list(binding.columns) == names
     assert [gripper.joint for gripper in binding.profile.grippers] == names[1::2]
 
 
 @pytest.fixture
 def data_set(tmp_path):
-    return write_data_set(tmp_path, [drawn_take(ROBOT, 2)] * 5)
+    return write_data_set(tmp_path, [drawn_episode(ROBOT, 2)] * 5)
 
 
 @pytest.mark.parametrize("text", ["0,2-3", "0, 2 - 3", "3 2 0", "[0, 2, 3]", "0,2–3,2"])
@@ -211,10 +211,10 @@ def test_a_view_that_the_data_set_lacks_is_refused_with_an_example(data_set):
 
 
 def test_a_short_video_and_a_nan_are_never_papered_over(tmp_path):
-    take = drawn_take(ROBOT)
-    short = replace(take, images={view: each[:20] for view, each in take.images.items()})
+    episode = drawn_episode(ROBOT)
+    short = replace(episode, images={view: each[:20] for view, each in episode.images.items()})
     with pytest.raises(DreamZeroError, match=r"it ends before 1\.40 s"):
         calls(write_data_set(tmp_path / "short", [short]))
-    take.state[24, 1] = np.nan
+    episode.state[24, 1] = np.nan
     with pytest.raises(DreamZeroError, match="not finite, in row 24"):
-        calls(write_data_set(tmp_path / "nan", [take]))
+        calls(write_data_set(tmp_path / "nan", [episode]))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from mcap.reader import make_reader
 from rosbags.rosbag2 import Reader
+from scipy.spatial.transform import Rotation
 
 from dreamzero_ros import DreamZeroError, demo
 from dreamzero_ros.cli import main
@@ -171,12 +172,12 @@ def test_transforms_follow_origins_axes_and_mimic_rules_and_guess_nothing():
     ]
     robot = Description(f'<robot name="r">{"".join(joints)}</robot>')
     (mount,) = fixed_transforms(robot)
-    assert (mount.parent, mount.child, mount.translation) == ("base", "mount", [1, 0, 0])
-    assert_close(mount.rotation, [0, 0, 0.5**0.5, 0.5**0.5], 1e-12)
+    assert (mount.parent, mount.child) == ("base", "mount")
     wrist, finger, tip = moving_transforms(robot, {"wrist": np.pi / 2})
-    assert_close(wrist.rotation, [0.5] * 4, 1e-12)
-    assert_close(finger.translation, [1, np.pi + 0.5, 0], 1e-12)
-    assert_close(tip.translation, [1, 0.5 - np.pi, 0], 1e-12)
+    turns = Rotation.from_matrix([mount.origin[:3, :3], wrist.origin[:3, :3]]).as_quat()
+    assert_close(turns, [[0, 0, 0.5**0.5, 0.5**0.5], [0.5] * 4], 1e-12)
+    places = [joint.origin[:3, 3] for joint in (mount, finger, tip)]
+    assert_close(places, [[1, 0, 0], [1, np.pi + 0.5, 0], [1, 0.5 - np.pi, 0]], 1e-12)
 
 
 @pytest.mark.parametrize("sound", [True, False])

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import shutil
 import subprocess
 import sys
 
@@ -50,6 +51,7 @@ def frames_of(video):
 def test_a_recording_of_format_3_gives_its_plan_its_latency_and_the_age_of_its_images(tmp_path):
     with open_recording(FORMATS / "recording-3.mcap") as episode:
         chunks = episode.trials[0].chunks
+        assert {"armed", "going_home"} <= {mark.code for mark in episode.marks}
     worst = max(chunk.latency for chunk in chunks if chunk.latency)
     text = reviewed(FORMATS / "recording-3.mcap", tmp_path).text
     assert "Plan: resident, exact. Latency: " in text
@@ -144,6 +146,57 @@ def test_text_stays_text_and_grips_are_marked(by_hand, tmp_path):
     page = reviewed(tmp_path / "recordings", tmp_path)
     assert (page.text.count(HOSTILE), len(page.all("script")), page.fetches()) == (5, 1, [])
     assert all(words in page.text for words in ("Trial 7", "0.5 s grasp", "1.0 s release"))
+
+
+@pytest.mark.heavy
+def test_a_verdict_in_a_later_file_joins_its_trial_for_review_and_export(by_hand, tmp_path):
+    with open_recording(RECORDING) as episode:
+        second = episode.trials[1].notice.model_copy(update={"verdict": "success", "note": "late"})
+    with by_hand("demo") as made:
+        made.notice(second.model_dump_json())
+    shutil.copy(RECORDING, made.path.with_name("dreamzero_20200101_000000_0000.mcap"))
+    page = reviewed(made.path.parent, tmp_path)
+    assert ("late" in page.text, "failure" in page.text.split()) == (True, False)
+    out = tmp_path / "set"
+    assert main(["export", str(made.path.parent), "--successes", "--out", str(out)]) == 0
+    origins = json.loads((out / "meta/dreamzero_ros.json").read_text())["episodes"]
+    assert [(origin["verdict"], origin["source"][-9:]) for origin in origins] == [
+        ("success", "0000.mcap")
+    ] * 2
+
+
+def test_the_runs_in_a_folder_follow_each_other_although_their_clocks_began_alike(by_hand):
+    for number, instruction in enumerate(("one", "two")):
+        with by_hand("demo") as made:
+            made.instruct(instruction)
+            made.wait(3 - number)
+        last = made.path.rename(made.path.with_name(f"dreamzero_20200101_00000{number}_0.mcap"))
+    with open_recording(last.parent) as episode:
+        one, two = episode.trials
+        assert (one.instruction, two.instruction, one.end < two.start) == ("one", "two", True)
+        assert episode.locate(two.end) == (str(last), pytest.approx(1.9))
+        camera = episode.cameras["wrist"]
+        assert len(camera.times) == 25
+        assert [camera.image(index).shape for index in (24, 0)] == [(18, 32, 3)] * 2
+
+
+@pytest.mark.parametrize("has_codes", [True, False])
+def test_sentences_are_read_only_where_a_recording_has_no_codes(has_codes, by_hand):
+    with by_hand("demo") as made:
+        made.status(reason="holding")
+        made.instruct("one")
+        made.wait(1)
+        made.instruct("")
+        made.wait(0.5)
+        made.status(reason="going home")
+        made.wait(0.5)
+        if has_codes:
+            made.event("notice", "going_home", "in other words")
+            made.event("of a later release", "unknown", "")
+        made.wait(2)
+    with open_recording(made.path) as episode:
+        assert episode.trials[0].aftermath == pytest.approx(1 if has_codes else 0.5)
+        assert sections.marks_of(episode) == []
 
 
 def test_trials_follow_each_other_when_a_simulators_time_starts_over(by_hand):

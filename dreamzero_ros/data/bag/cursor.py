@@ -1,5 +1,6 @@
 """Finding a bag's messages again, so that no image need be kept in memory or copied."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,28 +14,28 @@ from dreamzero_ros.utils.images import Orientation
 
 
 class Cursor:
-    """Gives messages by their place in order. Going back starts the reading over."""
+    """Gives messages by their place in order. Going far back starts the reading over."""
 
     def __init__(self, topics: Sequence[tuple[Bag, str]], frame_id: str | None = None) -> None:
         """The bags are read in turn. With a `frame_id`, only the messages that have it count."""
         self._topics = topics
         self._frame_id = frame_id
         self._unread = enumerate(self._read())
-        self._place = -1
-        self._message: Any = None
+        self._recent = deque[tuple[int, Any]](maxlen=8)
 
     def message(self, place: int) -> Any:
-        if place < self._place:
+        if self._recent and place < self._recent[0][0]:
             self._unread = enumerate(self._read())
-            self._place = -1
-        while self._place < place:
-            self._place, self._message = next(self._unread)
-        return self._message
+            self._recent.clear()
+        while not self._recent or self._recent[-1][0] < place:
+            self._recent.append(next(self._unread))
+        return dict(self._recent)[place]
 
     def image(self, place: int) -> np.ndarray:
         """Raises InputError if the image is corrupt."""
-        images.check(self.message(place))
-        return images.decode(self._message)
+        message = self.message(place)
+        images.check(message)
+        return images.decode(message)
 
     def _read(self) -> Iterator[Any]:
         for bag, topic in self._topics:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +15,18 @@ _VERSION = 5
 _FIRST_LINE = b"# By dreamzero_ros, for the newest recording in this folder.\n"
 """The comment by which we recognize a metadata file as ours."""
 
-# The values of rmw's QoS enumerations.
-_KEEP_LAST = 1
-_RELIABLE = 1
-_AUTOMATIC = 1
-_TRANSIENT_LOCAL = 1
-_VOLATILE = 2
+# Keep the last 10, reliably. The durability is 1 for transient local and 2 for volatile.
+_QOS = """\
+- history: 1
+  depth: 10
+  reliability: 1
+  durability: %d
+  liveliness: 1
+  avoid_ros_namespace_conventions: false
+  deadline: {sec: 0, nsec: 0}
+  lifespan: {sec: 0, nsec: 0}
+  liveliness_lease_duration: {sec: 0, nsec: 0}
+"""
 
 
 class Topic(NamedTuple):
@@ -34,31 +41,14 @@ class Topic(NamedTuple):
     @property
     def qos(self) -> str:
         """The QoS that a player is to publish with, as rosbag2's `offered_qos_profiles`."""
-        profile: dict[str, object] = {
-            "history": _KEEP_LAST,
-            "depth": 10,
-            "reliability": _RELIABLE,
-            "durability": _TRANSIENT_LOCAL if self.latched else _VOLATILE,
-            "liveliness": _AUTOMATIC,
-            "avoid_ros_namespace_conventions": False,
-        }
-        for name in ("deadline", "lifespan", "liveliness_lease_duration"):
-            profile[name] = {"sec": 0, "nsec": 0}  # rmw's "unspecified".
-        return yaml.safe_dump([profile], sort_keys=False)
-
-
-def is_ours(folder: Path) -> bool:
-    """Whether the folder's metadata was written here, and so names only one of its recordings."""
-    try:
-        with (folder / FILE_NAME).open("rb") as file:
-            return file.read(len(_FIRST_LINE)) == _FIRST_LINE
-    except OSError:
-        return False
+        return _QOS % (1 if self.latched else 2)
 
 
 def is_foreign(folder: Path) -> bool:
     """Whether the folder is a bag that another program wrote."""
-    return (folder / FILE_NAME).exists() and not is_ours(folder)
+    with suppress(OSError), (folder / FILE_NAME).open("rb") as file:
+        return file.read(len(_FIRST_LINE)) != _FIRST_LINE
+    return (folder / FILE_NAME).exists()
 
 
 def write(

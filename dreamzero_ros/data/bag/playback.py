@@ -1,7 +1,6 @@
 """A bag's messages at the pace of the robot's own time, which in a simulator is not ours."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -22,7 +21,7 @@ _AGREEMENT = 0.25
 
 
 class Playback:
-    """Reads a bag as if it had been recorded in real time.
+    """Times a bag as if it had been recorded in real time.
 
     A simulator that is recorded without `--use-sim-time` stamps its messages with its own clock,
     which may be slow, fast or paused. The times of recording are then put on that clock.
@@ -36,16 +35,7 @@ class Playback:
         """Times of recording and the robot's times, both since the start of the bag."""
         if profile.stamps == "header":
             self._find_pace(profile)
-
-    @property
-    def span(self) -> tuple[int, int]:
-        start, end = self.bag.span
-        return self.retimed(start), self.retimed(end)
-
-    def messages(self, types: Mapping[str, str]) -> Iterator[tuple[str, Any, int]]:
-        """Do as `Bag.messages`, with the times that the messages would have had in real time."""
-        for topic, message, time in self.bag.messages(types):
-            yield topic, message, self.retimed(time)
+        self.span = self.retimed(bag.span[0]), self.retimed(bag.span[1])
 
     def retimed(self, time: int) -> int:
         """Put a time of recording on the robot's clock."""
@@ -57,11 +47,7 @@ class Playback:
     def _find_pace(self, profile: Profile) -> None:
         bag = self.bag
         start, end = bag.span
-        topics = {
-            topic: kind
-            for topic, kind in input_topics(profile, bag.kind).items()
-            if bag.kind(topic) == kind
-        }
+        topics = {t: k for t, k in input_topics(profile, bag.kind).items() if bag.kind(t) == k}
         joints = [topic for topic, kind in topics.items() if kind == JOINT_STATE]
         pace = self._pace_of(dict.fromkeys(joints[:1], JOINT_STATE), profile.joint_names)
         if pace is None:

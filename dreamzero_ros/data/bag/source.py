@@ -1,6 +1,7 @@
 """A bag of a robot's drivers as a source. Its calls come from the live node's sensing code."""
 
 import math
+from itertools import islice
 
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.data.bag.commands import CommandReader
@@ -16,7 +17,7 @@ from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
-from dreamzero_ros.sensing.topics import INSTRUCTION, input_topics
+from dreamzero_ros.sensing.topics import INSTRUCTION, JOINT_STATE, input_topics
 
 
 class BagSource(Source):
@@ -37,6 +38,10 @@ class BagSource(Source):
         inputs = input_topics(profile, bag.kind)
         if not options.decode_all:
             inputs = {topic: kind for topic, kind in inputs.items() if bag.kind(topic) == kind}
+        # The joints come with the least delay, so the first of them sets a foreign clock's offset.
+        joints = {topic: kind for topic, kind in inputs.items() if kind == JOINT_STATE}
+        for topic, message, arrival in islice(bag.messages(joints), 1):
+            checks.localize(topic, message, playback.retimed(arrival))
         trials = [Trial(options.instruction or "", 0, math.inf)]
         for topic, message, arrival in bag.messages(inputs | commands.topics):
             now = playback.retimed(arrival)
@@ -89,7 +94,8 @@ class BagSource(Source):
         count = 0
         trouble = ""
         reported: set[str] = set()
-        for topic, message, now in playback.messages(topics):
+        for topic, message, arrival in bag.messages(topics):
+            now = playback.retimed(arrival)
             seconds = (now - start) / SECOND
             if stop and stop.time <= seconds and binding.profile.driven_arms:
                 raise InputError(f"{self.name}, at {stop.time:.1f} s, {stop.subject}: {stop.text}")

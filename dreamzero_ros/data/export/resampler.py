@@ -1,15 +1,14 @@
 """Giving each row its joint state and images, and cutting wherever an input has a gap."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dreamzero_ros.data.episode import Episode, Trial
-from dreamzero_ros.data.export.rows import Rows, input_times
-from dreamzero_ros.data.series import ROUNDING, is_covered, nearest
+from dreamzero_ros.data.export.rows import demonstrated_rows, executed_rows, input_times
+from dreamzero_ros.data.series import ROUNDING, interpolate, nearest
 from dreamzero_ros.data.source import Notify
-from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import listing
 
 _LEAST_ROWS = 2
@@ -17,96 +16,78 @@ _REPEATS_IGNORED = 0.2
 """Jitter alone makes up to this share of the rows repeat a sample."""
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     """Rows without a gap, which become one episode of a data set. Units are the robot's."""
 
-    profile: Profile
-    instruction: str
-    verdict: str
-    source: str
+    episode: Episode
+    trial: Trial
     start: float
-    """The second of its source at which it begins."""
     positions: Mapping[str, np.ndarray]
     actions: Mapping[str, np.ndarray]
     images: Mapping[str, Iterator[np.ndarray]]
     """Each view's image for every row. Use them up before asking for the next segment."""
 
 
-class Resampler:
-    """Finds the samples of an episode's joints and cameras that are nearest to given rows."""
-
-    def __init__(self, episode: Episode, max_gap: float) -> None:
-        self._episode = episode
-        self._max_gap = max_gap
-        self._period = 1 / episode.profile.control_rate
-        self._stamps = input_times(episode)
-        self._usual_distances = {
-            name: max(min(float(np.median(np.diff(stamps))), max_gap / 2), self._period / 2)
-            for name, stamps in self._stamps.items()
-        }
-
-    def segments(self, trial: Trial, rows: Rows, notify: Notify) -> Iterator[Segment]:
-        """Yield each stretch of a trial's rows in which no input has a gap."""
-        episode = self._episode
-        for first, end in _runs(self._sound_rows(rows.times, notify)):
+def segments(episode: Episode, trial: Trial, max_gap: float, notify: Notify) -> Iterator[Segment]:
+    """Yield each stretch of a trial's rows in which no input is silent for over `max_gap` s."""
+    if episode.is_recording:
+        stretches = executed_rows(episode, trial, notify)
+    else:
+        stretches = demonstrated_rows(episode, trial, max_gap, notify)
+    for rows in stretches:
+        for first, end in _runs(_sound_rows(episode, rows.times, max_gap, notify)):
             if end - first < _LEAST_ROWS:
                 continue
             times = rows.times[first:end]
-            source, start = episode.locate(float(times[0]))
-            positions = {
-                name: episode.measured[name][1, self._nearest(name, times, notify)]
-                for name in episode.profile.joint_names
-            }
+            positions = {}
+            for name in episode.profile.joint_names:
+                stamps, values = episode.measured[name]
+                positions[name] = values[
+                    _nearest(episode, "the joint states", stamps, times, notify)
+                ]
             images = {
-                view: map(camera.image, self._nearest(view, times, notify).tolist())
+                view: map(camera.image, _nearest(episode, view, camera.times, times, notify))
                 for view, camera in episode.cameras.items()
             }
-            yield Segment(
-                profile=episode.profile,
-                instruction=trial.instruction,
-                verdict=trial.verdict,
-                source=source,
-                start=start,
-                positions=positions,
-                actions={name: values[first:end] for name, values in rows.actions.items()},
-                images=images,
-            )
+            actions = {name: values[first:end] for name, values in rows.actions.items()}
+            yield Segment(episode, trial, float(times[0]), positions, actions, images)
 
-    def _sound_rows(self, times: np.ndarray, notify: Notify) -> np.ndarray:
-        """Whether each input has a sample as near as is usual, or two around without a gap."""
-        sound = np.ones(len(times), bool)
-        gaps: dict[tuple[int, int], list[str]] = {}
-        for name, stamps in self._stamps.items():
-            near = abs(stamps[nearest(stamps, times)] - times) <= self._usual_distances[name]
-            covered = near | is_covered(stamps, times, self._max_gap + ROUNDING)
-            sound &= covered
-            for run in _runs(~covered):
-                gaps.setdefault(run, []).append(name)
-        for (first, end), names in sorted(gaps.items()):
-            notify(
-                f"{listing(names)}: a gap from {self._second(times[first])} to "
-                f"{self._second(times[end - 1])} s. Its {end - first} rows are left out, and the "
-                "episode is cut there"
-            )
-        return sound
 
-    def _nearest(self, name: str, times: np.ndarray, notify: Notify) -> np.ndarray:
-        """Also tells of an input that is slower than the rows, or that missed several of them."""
-        stamps = self._stamps[name]
-        indices = nearest(stamps, times)
-        repeats = int((np.diff(indices) == 0).sum())
-        furthest = abs(stamps[indices] - times).max()
-        if repeats > _REPEATS_IGNORED * len(times) or furthest > self._period:
-            subject = name if name in self._episode.cameras else "the joint states"
-            notify(
-                f"{subject}: from {self._second(times[0])} s on, {repeats} of {len(times)} rows "
-                f"repeat a sample, and one is {furthest:.2f} s from its own"
-            )
-        return indices
+def _sound_rows(episode: Episode, times: np.ndarray, max_gap: float, notify: Notify) -> np.ndarray:
+    """Whether each input has a sample as near as is usual, or two around without a gap."""
+    sound = np.ones(len(times), bool)
+    gaps: dict[tuple[int, int], list[str]] = {}
+    for name, stamps in input_times(episode).items():
+        spacing = min(np.median(np.diff(stamps)), max_gap / 2)
+        usual = max(spacing, 0.5 / episode.profile.control_rate)
+        near = abs(stamps[nearest(stamps, times)] - times) <= usual
+        between = interpolate(np.array([stamps, stamps]), times, max_gap + ROUNDING)
+        covered = near | np.isfinite(between)
+        sound &= covered
+        for run in _runs(~covered):
+            gaps.setdefault(run, []).append(name)
+    for (first, end), names in sorted(gaps.items()):
+        since, until = (episode.locate(times[row])[1] for row in (first, end - 1))
+        notify(
+            f"{listing(names)}: a gap from {since:.1f} to {until:.1f} s. "
+            f"Its {end - first} rows are left out, and the episode is cut there"
+        )
+    return sound
 
-    def _second(self, time: float) -> str:
-        return f"{self._episode.locate(time)[1]:.1f}"
+
+def _nearest(
+    episode: Episode, name: str, stamps: np.ndarray, times: np.ndarray, notify: Notify
+) -> list[int]:
+    """Also tells of an input that is slower than the rows, or that missed several of them."""
+    indices = nearest(stamps, times)
+    repeats = int((np.diff(indices) == 0).sum())
+    furthest = abs(stamps[indices] - times).max()
+    if repeats > _REPEATS_IGNORED * len(times) or furthest > 1 / episode.profile.control_rate:
+        notify(
+            f"{name}: from {episode.locate(times[0])[1]:.1f} s on, {repeats} of {len(times)} rows "
+            f"repeat a sample, and one is {furthest:.2f} s from its own"
+        )
+    return indices.tolist()
 
 
 def _runs(flags: np.ndarray) -> list[tuple[int, int]]:

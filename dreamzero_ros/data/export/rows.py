@@ -22,9 +22,6 @@ class Rows(NamedTuple):
 
 def input_times(episode: Episode) -> dict[str, np.ndarray]:
     """The times of each view's and joint's samples. Raises InputError if one has too few."""
-    for view, topic in episode.profile.camera_topics.items():
-        if view not in episode.cameras:
-            raise InputError(f"it has no {topic}; check --robot and --namespace")
     times = {view: camera.times for view, camera in episode.cameras.items()}
     for name in episode.profile.joint_names:
         times[name] = episode.measured.get(name, np.empty((2, 0)))[0]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from dreamzero_ros.data.export.resampler import Segment
 from dreamzero_ros.data.source import Notify
-from dreamzero_ros.data.video import even, write_video
+from dreamzero_ros.data.video import write_video
 from dreamzero_ros.robot.profile import Joint, Profile
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.utils.images import fit, same_aspect
@@ -57,14 +57,16 @@ class DataSetWriter:
         self.rows = 0
 
     def add(self, segment: Segment, notify: Notify) -> None:
-        self._profile = self._profile or segment.profile
-        if _layout(segment.profile) != _layout(self._profile):
+        profile = segment.episode.profile
+        trial = segment.trial
+        self._profile = self._profile or profile
+        if _layout(profile) != _layout(self._profile):
             raise InputError("its joints, cameras or rate differ from the first source's")
         index = len(self.episodes)
         columns = self._columns(segment, index)
         length = len(columns[_STATE])
         table = {name: _arrow(values) for name, values in columns.items()}
-        table[_TASK] = pa.array([segment.instruction] * length)
+        table[_TASK] = pa.array([trial.instruction] * length)
         pq.write_table(pa.table(table), self._path(_DATA_PATH, index))
         statistics = {
             name: _summary(values.reshape(length, -1)) for name, values in columns.items()
@@ -73,18 +75,15 @@ class DataSetWriter:
             pixels: list[np.ndarray] = []
             path = self._path(_VIDEO_PATH, index, video_key=_camera_key(view))
             fitted = self._fitted(view, images, pixels, notify)
-            write_video(str(path), "mp4", "libx264", _H264, segment.profile.control_rate, fitted)
+            write_video(str(path), "mp4", "libx264", _H264, profile.control_rate, fitted)
             colours = np.concatenate(pixels)[..., None, None] / 255
             statistics[_camera_key(view)] = _summary(colours) | {"count": [length]}
         self.episodes.append(
-            {"episode_index": index, "tasks": [segment.instruction], "length": length}
+            {"episode_index": index, "tasks": [trial.instruction], "length": length}
         )
         self._statistics.append({"episode_index": index, "stats": statistics})
-        origin = {
-            "source": segment.source,
-            "start": round(segment.start, 3),
-            "verdict": segment.verdict or None,
-        }
+        source, start = segment.episode.locate(segment.start)
+        origin = {"source": source, "start": round(start, 3), "verdict": trial.verdict or None}
         self._origins.append({"episode_index": index} | origin)
         self.rows += length
 
@@ -102,13 +101,14 @@ class DataSetWriter:
         self._write(REPORT_FILE, [report | {"notices": notices}], indent=2)
 
     def _columns(self, segment: Segment, index: int) -> dict[str, np.ndarray]:
-        state = _in_model_units(segment.positions, segment.profile.keys)
+        profile = segment.episode.profile
+        state = _in_model_units(segment.positions, profile.keys)
         rows = np.arange(len(state))
-        task_index = self._tasks.setdefault(segment.instruction, len(self._tasks))
+        task_index = self._tasks.setdefault(segment.trial.instruction, len(self._tasks))
         return {
             _STATE: state,
-            _ACTION: _in_model_units(segment.actions, segment.profile.action_keys),
-            "timestamp": (rows / segment.profile.control_rate).astype(np.float32),
+            _ACTION: _in_model_units(segment.actions, profile.action_keys),
+            "timestamp": (rows / profile.control_rate).astype(np.float32),
             "frame_index": rows,
             "episode_index": np.full_like(rows, index),
             "index": self.rows + rows,
@@ -121,7 +121,8 @@ class DataSetWriter:
         """Bring images to their view's size, and add some colours of each to `pixels`."""
         for image in images:
             own = image.shape[1], image.shape[0]
-            size = self._sizes.setdefault(view, self._size or even(own))
+            even = own[0] // 2 * 2, own[1] // 2 * 2  # A video keeps its colours at half size.
+            size = self._sizes.setdefault(view, self._size or even)
             if not same_aspect(own, size):
                 notify(f"{view} is {own[0]}×{own[1]}, and is cropped to fit {size[0]}×{size[1]}")
             fitted = fit(image, size)

@@ -40,8 +40,8 @@ class DataSetSource(Source):
     def read(self, options: ReadOptions) -> Episode:
         """The commands are the data set's actions, which the model was trained to predict."""
         data_set = self._data_set
-        if (binding := options.binding) is None:
-            raise InputError(f"{data_set.path} is a data set already; give a bag or a recording")
+        binding = options.binding
+        assert binding, "only a checkpoint tells what the columns mean"
         cameras = find_cameras(data_set, options.profile.camera_topics)
         states = find_spans(data_set, "state", binding.embodiment.state_keys)
         actions = Spans({})

@@ -158,7 +158,7 @@ class RecordingReader:
             message.episode_id, observed, message.step_period, targets, message.restarted
         )
         self._chunks[chunk_name(message)] = chunk
-        self._tracker.follow(message, observed, ends_now=self._file.settings.version > 1)
+        self._tracker.follow(message, observed)
         self._tracker.add_chunk(chunk, self._call_settings)
         self._tracker.extend(max(self._now, observed))
 
@@ -197,7 +197,8 @@ class RecordingReader:
 
     def _on_policy(self, status: Any) -> None:
         time = self._advance(status)
-        self._tracker.follow(status, time, ends_now=True)
+        self._tracker.extend(time)
+        self._tracker.follow(status, time)
         if not self._file.bag.has(recording.EVENTS):
             before = self._previous.get(recording.POLICY_STATUS, status)
             self._tracker.marks += legacy.policy_marks(before, status, time)

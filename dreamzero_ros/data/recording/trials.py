@@ -23,15 +23,10 @@ class TrialTracker:
         self._ended = 0
         """How many of the trials are of earlier runs."""
 
-    def follow(self, message: Any, time: float, ends_now: bool) -> None:
-        """Begin and end trials by a status or a chunk, which both name their instruction.
-
-        Unless another instruction `ends_now` the trial, it keeps the end that `extend` gave it.
-        """
+    def follow(self, message: Any, time: float) -> None:
+        """Begin trials by a status or a chunk, which both name their instruction."""
         if message.instruction_id != self._instruction_id:
             self._instruction_id = message.instruction_id
-            if self._current and ends_now:
-                self._current.end = time
             self._current = Trial(message.instruction, time, time) if message.instruction else None
             self.trials += filter(None, [self._current])
         if self._current:

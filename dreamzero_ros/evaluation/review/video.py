@@ -24,7 +24,6 @@ _RATES = (5, 15)
 """The least and the most frames a second."""
 # VP8 needs no licence, so a browser does not depend on the system for it, as it may for H.264.
 _VP8 = {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "700k", "g": "30"}
-_RECENT = 8
 
 _Image = Callable[[], np.ndarray]
 
@@ -39,8 +38,7 @@ class VideoComposer:
         self._columns = math.ceil(math.sqrt(len(cameras)))
         self._rows = math.ceil(len(cameras) / self._columns)
         self._size = (self._columns * _CELL[0], self._rows * _CELL[1])
-        # They spare the decoding of an image that is shown again, and the way back to it.
-        self._camera = lru_cache(_RECENT * len(cameras))(self._fitted_camera)
+        self._camera = lru_cache(2 * len(cameras))(self._fitted_camera)
         self._prediction = lru_cache(2)(self._fitted_prediction)
 
     @property

@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 from rclpy.serialization import serialize_message
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import Float32MultiArray, MultiArrayDimension
 
 from dreamzero_ros.data.bag.metadata import Topic
-from dreamzero_ros.data.recording.transforms import LinkPose
 from dreamzero_ros.nodes.common.messages import stamped, time_message
+from dreamzero_ros.robot.urdf.kinematics import UrdfJoint
 from dreamzero_ros.sensing.topics import JOINT_STATE
 
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
@@ -48,22 +49,23 @@ class Serializer:
         state = self._store.types[JOINT_STATE](header, list(positions), *arrays)
         return bytes(self._store.serialize_cdr(state, JOINT_STATE))
 
-    def transforms(self, transforms: Sequence[LinkPose], stamp: int) -> bytes:
-        """By rosbags, which knows the type whether or not tf2_msgs is installed."""
+    def transforms(self, joints: Sequence[UrdfJoint], stamp: int) -> bytes:
+        """Those of fixed joints. By rosbags, which knows the type even without tf2_msgs."""
 
         def make(kind: str, *values: Any) -> Any:
             return self._store.types[kind.replace("/", "/msg/")](*values)
 
         moment = time_message(stamp)
         stamped_ones = []
-        for parent, child, translation, rotation in transforms:
+        rotations = Rotation.from_matrix([joint.origin[:3, :3] for joint in joints]).as_quat()
+        for joint, rotation in zip(joints, rotations, strict=True):
             pose = make(
                 "geometry_msgs/Transform",
-                make("geometry_msgs/Vector3", *translation),
+                make("geometry_msgs/Vector3", *joint.origin[:3, 3]),
                 make("geometry_msgs/Quaternion", *rotation),
             )
-            header = make("std_msgs/Header", moment, parent)
-            stamped_ones.append(make("geometry_msgs/TransformStamped", header, child, pose))
+            header = make("std_msgs/Header", moment, joint.parent)
+            stamped_ones.append(make("geometry_msgs/TransformStamped", header, joint.child, pose))
         message = self._store.types[TF_MESSAGE](stamped_ones)
         return bytes(self._store.serialize_cdr(message, TF_MESSAGE))
 

@@ -10,6 +10,7 @@ from typing import Any
 from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 
+from dreamzero_ros.data import recording
 from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus
 from dreamzero_ros.nodes.common import messages, names
 from dreamzero_ros.nodes.common.diagnostics import WARN
@@ -199,13 +200,13 @@ class PolicyNode(ManagedNode):
         self._announce()
         self._observe()
         self._look_ahead()
-        self._telemetry.on_motion(message)
+        self._telemetry.record(recording.MOTION_STATUS, message)
 
     def _on_receipt(self, message: ChunkReceipt) -> None:
         self._observer.forecast.head_start = self._settings.head_start
         self._observer.expect(messages.receipt_from(message))
         self._status.add_latency(message.latency, requested=True)
-        self._telemetry.on_receipt(message)
+        self._telemetry.record(recording.CHUNK_RECEIPT, message)
 
     def _observe(self) -> None:
         """Start the next chunk, if one is due and the worker is free."""
@@ -274,7 +275,7 @@ class PolicyNode(ManagedNode):
         options = self._settings.options
         self._telemetry.on_images(capture, chunk.canvas, engine)
         self._telemetry.on_chunk(capture, observation, joint_chunk, message, options, engine)
-        self._telemetry.on_info(info)
+        self._telemetry.record(recording.CHUNK_INFO, info)
         if outside := joint_chunk.outside_training:
             self.diagnostics.warn(f"outside the training range: {', '.join(outside)}")
 
@@ -322,7 +323,7 @@ class PolicyNode(ManagedNode):
     def _announce(self, always: bool = False) -> None:
         """Publish the status if it has changed, or `always` as a heartbeat."""
         if news := self._status.announce(self._report(), always):
-            self._telemetry.on_status(news)
+            self._telemetry.record(recording.POLICY_STATUS, news)
 
     def _motion_is_silent(self) -> bool:
         silent_for = time.monotonic() - self._motion_heard

@@ -105,18 +105,10 @@ class Telemetry:
             keep = partial(self._keep_prediction, self._recorder, chunk_name(capture))
         self._images.show(canvas, capture.stamp, engine.video_decoder(), keep)
 
-    def on_info(self, message: Any) -> None:
-        self._record(recording.CHUNK_INFO, message)
-
-    def on_receipt(self, message: Any) -> None:
-        self._record(recording.CHUNK_RECEIPT, message)
-
-    def on_motion(self, message: Any) -> None:
-        self._record(recording.MOTION_STATUS, message)
-
-    def on_status(self, message: Any) -> None:
-        """Take a status of the policy node that differs from the one before."""
-        self._record(recording.POLICY_STATUS, message)
+    def record(self, topic: str, message: Any) -> None:
+        """Record a message as it was published, under its topic in `recording`."""
+        if self._recorder and (now := self._node.now()):  # Simulated time may not have begun.
+            self._recorder.add(topic, message, now)
 
     def on_sensors(self, observer: Observer) -> None:
         """Record the newest joints, and the cameras until just after a task."""
@@ -153,7 +145,7 @@ class Telemetry:
             stack.callback(self._commands[-1].close)
         node.subscribe(String, names.TRIAL, self._on_trial, stack)
         # Not latched, since what happened before this run is no part of it.
-        node.subscribe(Event, names.EVENTS, partial(self._record, recording.EVENTS), stack)
+        node.subscribe(Event, names.EVENTS, partial(self.record, recording.EVENTS), stack)
         path = recorder.writer.path
         node.get_logger().info(f"recording to {path}")
         if metadata.is_foreign(path.parent):
@@ -162,16 +154,12 @@ class Telemetry:
                 "To play or replay this recording, give its file and not the folder"
             )
 
-    def _record(self, topic: str, message: Any) -> None:
-        if self._recorder and (now := self._node.now()):  # Simulated time may not have begun.
-            self._recorder.add(topic, message, now)
-
     def _on_command(self, recorder: Recorder, topic: str, message: JointState) -> None:
         recorder.add_command(topic, message, self._node.now())
 
     def _on_trial(self, message: String) -> None:
         if len(message.data) <= MAX_NOTICE_LENGTH:
-            self._record(recording.TRIAL, message)
+            self.record(recording.TRIAL, message)
 
     def _keep_prediction(
         self, recorder: Recorder, name: str, images: np.ndarray, stamps: list[int]

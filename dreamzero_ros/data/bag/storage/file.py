@@ -1,8 +1,10 @@
 """What all kinds of storage file have in common."""
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from functools import cache
+from contextlib import ExitStack
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,15 +42,10 @@ class StorageFile(ABC):
         """What could not be read. Reading may add to it."""
         self._definitions: dict[str, str] = {}
         """The .msg text of each type for which the file has one."""
-        self._stores: dict[str, Typestore] = {}
 
     @abstractmethod
     def read(self, topics: Collection[str]) -> Iterator[Serialized]:
         """Yield the messages of these topics, in the order of their times."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Release the file."""
 
     def decode(self, stored: Serialized) -> Any:
         """Deserialize a message. One that is malformed may raise any error."""
@@ -58,26 +55,18 @@ class StorageFile(ABC):
                 data = reader.read(_MAX_MESSAGE_BYTES)
         if data[:2] not in (_BIG_ENDIAN_CDR, _LITTLE_ENDIAN_CDR):
             raise ValueError("it is not serialized as plain CDR")
-        store = self._store_for(stored.kind)
+        # The standard types are preferred, since a recorder's definitions are patchy.
+        store = _standard_types()
+        if stored.kind not in store.types:
+            if stored.kind not in self._definitions:
+                raise ValueError(f"the bag has no definition of {stored.kind}")
+            store = _types_with(stored.kind, self._definitions[stored.kind])
         layout = store.get_msgdef(stored.kind)
         little = data[:2] == _LITTLE_ENDIAN_CDR
         deserialize = layout.deserialize_cdr_le if little else layout.deserialize_cdr_be
         # The store's own method refuses the padding that Fast DDS leaves after some messages.
         message, _ = deserialize(data[4:], 0, layout.cls, store)
         return message
-
-    def _store_for(self, kind: str) -> Typestore:
-        """Return the standard types if `kind` is one, since a recorder's definitions are patchy."""
-        if kind in _standard_types().types:
-            return _standard_types()
-        if kind not in self._stores:
-            if kind not in self._definitions:
-                raise ValueError(f"the bag has no definition of {kind}")
-            store = get_typestore(Stores.EMPTY)
-            types = get_types_from_msg(self._definitions[kind], kind)
-            store.register(_standard_types().fielddefs | types)
-            self._stores[kind] = store
-        return self._stores[kind]
 
     def _warn(self, text: str) -> None:
         warning = f"{self.path} {text}"
@@ -90,6 +79,18 @@ def full_type_name(kind: str) -> str:
     return kind.replace("/", "/msg/") if kind.count("/") == 1 else kind
 
 
+def scratch_folder(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dreamzero-")))
+
+
 @cache
 def _standard_types() -> Typestore:
     return get_typestore(Stores.ROS2_JAZZY)
+
+
+@lru_cache(64)
+def _types_with(kind: str, definition: str) -> Typestore:
+    """The files of a folder share them, since making one takes long."""
+    store = get_typestore(Stores.EMPTY)
+    store.register(_standard_types().fielddefs | get_types_from_msg(definition, kind))
+    return store

@@ -1,14 +1,13 @@
 """Finding and opening the storage files of a bag. `metadata.yaml` gives only hints."""
 
 import shutil
-import tempfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import zstandard
 
 from dreamzero_ros.data.bag import metadata
-from dreamzero_ros.data.bag.storage.file import StorageFile
+from dreamzero_ros.data.bag.storage.file import StorageFile, scratch_folder
 from dreamzero_ros.data.bag.storage.mcap_file import McapFile
 from dreamzero_ros.data.bag.storage.ros1_file import Ros1File
 from dreamzero_ros.data.bag.storage.sqlite_file import SqliteFile
@@ -33,7 +32,7 @@ def open_files(path: Path, stack: ExitStack) -> tuple[list[StorageFile], list[st
     warnings = []
     for each in paths:
         try:
-            files.append(stack.enter_context(closing(_open(each, stack))))
+            files.append(_open(each, stack))
         except Exception as error:  # Damage surfaces as any error of the storage's library.
             warnings.append(f"{each} cannot be read ({error})")
     problems = warnings + [warning for file in files for warning in file.warnings]
@@ -71,20 +70,17 @@ def _paths_in(folder: Path) -> list[Path]:
 
 
 def _open(path: Path, stack: ExitStack) -> StorageFile:
-    def scratch() -> Path:
-        return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dreamzero-")))
-
     suffix = Path(_plain_name(path)).suffix
     if path.suffix == ".bag":
-        return Ros1File(path)
+        return Ros1File(path, stack)
     if suffix not in _ROS2_SUFFIXES:
         raise ValueError("give an .mcap or .db3 file, or the bag's folder")
     content = path
     if path.suffix == _ZSTD:
-        content = scratch() / _plain_name(path)
+        content = scratch_folder(stack) / _plain_name(path)
         with zstandard.open(path) as packed, content.open("wb") as plain:
             shutil.copyfileobj(packed, plain)
-    return McapFile(path, content) if suffix == ".mcap" else SqliteFile(path, content, scratch)
+    return (McapFile if suffix == ".mcap" else SqliteFile)(path, content, stack)
 
 
 def _listed_names(folder: Path) -> set[str]:

@@ -5,6 +5,7 @@ import os
 import struct
 from collections import deque
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
@@ -49,20 +50,13 @@ class _Piece:
 class McapFile(StorageFile):
     """An MCAP file. Its records are found by their headers, so that it needs no summary."""
 
-    def __init__(self, path: Path, content: Path) -> None:
+    def __init__(self, path: Path, content: Path, stack: ExitStack) -> None:
         super().__init__(path)
-        self._file = content.open("rb")
+        self._file = stack.enter_context(content.open("rb"))
         self._pieces: list[_Piece] = []
         self._schemas: dict[int, str] = {}
         self._channels: dict[int, Channel] = {}
-        try:
-            self._index()
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._file.close()
+        self._index()
 
     def read(self, topics: Collection[str]) -> Iterator[Serialized]:
         wanted = {number for number, channel in self._channels.items() if channel.topic in topics}

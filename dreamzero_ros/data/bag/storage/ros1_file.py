@@ -1,6 +1,7 @@
 """Reading a ROS 1 bag."""
 
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,12 @@ from dreamzero_ros.data.bag.storage.file import Serialized, StorageFile
 class Ros1File(StorageFile):
     """A whole, indexed .bag file. Its types are named as in ROS 2."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stack: ExitStack) -> None:
         super().__init__(path)
-        self._reader = AnyReader([path])
-        self._reader.open()
+        self._reader = stack.enter_context(AnyReader([path]))
         self.topics = {each.topic: each.msgtype for each in self._reader.connections}
         if self._reader.message_count:
             self.span = self._reader.start_time, self._reader.end_time
-
-    def close(self) -> None:
-        self._reader.close()
 
     def read(self, topics: Collection[str]) -> Iterator[Serialized]:
         connections = [each for each in self._reader.connections if each.topic in topics]

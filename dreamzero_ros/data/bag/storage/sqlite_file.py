@@ -3,13 +3,18 @@
 import shutil
 import sqlite3
 from array import array
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
 
-from dreamzero_ros.data.bag.storage.file import Serialized, StorageFile, full_type_name
+from dreamzero_ros.data.bag.storage.file import (
+    Serialized,
+    StorageFile,
+    full_type_name,
+    scratch_folder,
+)
 
 _LOGS = ("-wal", "-journal")
 _LONGEST_LEAP = 1 << 32
@@ -19,19 +24,12 @@ _LONGEST_LEAP = 1 << 32
 class SqliteFile(StorageFile):
     """A .db3 file, which is never changed."""
 
-    def __init__(self, path: Path, content: Path, scratch: Callable[[], Path]) -> None:
-        """`scratch` gives an empty folder, if a copy must be made."""
+    def __init__(self, path: Path, content: Path, stack: ExitStack) -> None:
         super().__init__(path)
-        self._database = _connect(content, scratch)
-        try:
-            rows = self._database.execute("SELECT id, name, type FROM topics").fetchall()
-            self._topics = {
-                number: (str(name), full_type_name(str(kind))) for number, name, kind in rows
-            }
-            self._ids, self._topic_ids, self._times = self._list_messages()
-        except BaseException:
-            self.close()
-            raise
+        self._database = _connect(content, stack)
+        rows = self._database.execute("SELECT id, name, type FROM topics").fetchall()
+        self._topics = {key: (str(name), full_type_name(str(kind))) for key, name, kind in rows}
+        self._ids, self._topic_ids, self._times = self._list_messages()
         for name, kind in self._topics.values():
             self.topics.setdefault(name, kind)
         if len(self._times):
@@ -43,9 +41,6 @@ class SqliteFile(StorageFile):
                     "WHERE encoding = 'ros2msg'"
                 )
             )
-
-    def close(self) -> None:
-        self._database.close()
 
     def read(self, topics: Collection[str]) -> Iterator[Serialized]:
         wanted = [number for number, (name, _) in self._topics.items() if name in topics]
@@ -92,17 +87,18 @@ class SqliteFile(StorageFile):
         return f"of its {count} messages"
 
 
-def _connect(file: Path, scratch: Callable[[], Path]) -> sqlite3.Connection:
+def _connect(file: Path, stack: ExitStack) -> sqlite3.Connection:
     logs = [file.with_name(file.name + suffix) for suffix in _LOGS]
     logs = [log for log in logs if log.is_file() and log.stat().st_size]
     if logs:
         # SQLite must write in order to apply a log, so it is given copies.
-        folder = scratch()
+        folder = scratch_folder(stack)
         for part in (file, *logs):
             shutil.copyfile(part, folder / part.name)
         database = sqlite3.connect(folder / file.name)
     else:
         database = sqlite3.connect(f"{file.absolute().as_uri()}?immutable=1", uri=True)
+    stack.callback(database.close)
     # Without this, SQLite refuses all of a file that is shorter than its header says.
     database.execute("PRAGMA writable_schema = ON")
     return database
