@@ -102,7 +102,7 @@ def test_a_looped_bag_in_simulated_time_starts_a_new_episode_after_a_manual_star
 
 def test_inputs_are_called_missing_only_once_discovery_has_had_time():
     with World() as world:
-        world.start("policy-node", checkpoint=RANDOM_CHECKPOINT)
+        world.start_unforked("policy-node", checkpoint=RANDOM_CHECKPOINT)
         world.wait(lambda: "missing" in world.log, 120)
         lines = re.findall(r"\[(\w+)\] \[([\d.]+)\] \[[\w.]+\]: (.*)", world.log)
         assert len(lines) == len(world.log.splitlines()), "a library wrote to the log"

@@ -1,8 +1,6 @@
 """A test's own place on DDS: a node to talk to our processes, confined to this machine."""
 
 import os
-import subprocess
-import sys
 import tempfile
 import time
 import uuid
@@ -25,6 +23,7 @@ from std_srvs.srv import Trigger
 from dreamzero_ros.nodes.common.processes import node_arguments, node_process
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.utils.heap import frozen_heap
+from support.fork_server import WITH_MODEL, WITHOUT_MODEL, ForkedProcess
 from support.recordings import STORE, read, stamp
 from support.reference import BAGS, CHECKPOINTS
 from support.rig import START
@@ -36,6 +35,14 @@ MOTION_NODE = "dreamzero_motion"
 _MOTION_SERVICES = ("dreamzero/arm", "dreamzero/stop", "dreamzero/home")
 _START_SECONDS = 120
 """The time-out for whatever has to wait until a node has started and loaded its model."""
+
+
+def _environment():
+    """Return the environment of a world's processes."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    environment.pop("RCUTILS_CONSOLE_OUTPUT_FORMAT", None)  # Tests read the default format.
+    environment.pop("PYTEST_CURRENT_TEST", None)  # Or each test would get its own fork server.
+    return environment
 
 
 class World(ExitStack):
@@ -53,6 +60,8 @@ class World(ExitStack):
         self.executor = SingleThreadedExecutor()
         self.node = self.add(rclpy.create_node("tester", namespace=self.namespace))
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._log = self.folder / "log"
+        self._log.touch()
         self._listeners = []
         self._diagnostics = self.listen(DiagnosticArray, "diagnostics")
         self._clients = {}
@@ -66,38 +75,42 @@ class World(ExitStack):
         return node
 
     def start(self, command, **settings):
-        """Run `dreamzero COMMAND` as a process until the world ends. Its output goes to `log`."""
-        namespace = "-r", f"__ns:={self.namespace}"
-        return self.enter_context(
-            node_process(command, settings, *namespace, **self._process_options())
-        )
+        """Run a node as a process until the world ends. Its output goes to `log`."""
+        return self.start_patched("", command, **settings)
 
     def start_patched(self, patch, command, **settings):
         """Like `start`, but the process first runs the Python code in `patch`, to plant a fault."""
-        script = f"{patch}\nfrom dreamzero_ros.cli import main\nraise SystemExit(main())"
         arguments = node_arguments(settings, "-r", f"__ns:={self.namespace}")
-        line = [sys.executable, "-c", script, command, *arguments]
-        process = self.enter_context(subprocess.Popen(line, **self._process_options()))
-        self.callback(process.kill)
-        return process
+        return self.start_command(command, *arguments, model="checkpoint" in settings, patch=patch)
+
+    def start_unforked(self, command, **settings):
+        """Like `start`, but in a new interpreter, for a test of what the imports do."""
+        log = self.enter_context(self._log.open("a"))
+        options = {"stdout": log, "stderr": log, "env": _environment()}
+        return self.enter_context(
+            node_process(command, settings, "-r", f"__ns:={self.namespace}", **options)
+        )
 
     def start_simulator(self, robot):
         """Run `dreamzero sim` until the world ends."""
-        arguments = ["sim", "--robot", robot, "--namespace", self.namespace]
-        line = [sys.executable, "-m", "dreamzero_ros", *arguments]
-        process = self.enter_context(subprocess.Popen(line, **self._process_options()))
-        self.callback(process.terminate)
-        return process
+        return self.start_command("sim", "--robot", robot, "--namespace", self.namespace)
 
-    def _process_options(self):
-        log = self.enter_context((self.folder / "log").open("a"))
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
-        environment.pop("RCUTILS_CONSOLE_OUTPUT_FORMAT", None)  # Tests read the default format.
-        return {"stdout": log, "stderr": log, "env": environment}
+    def start_command(self, *arguments, model=False, patch="", log=None):
+        """Run `dreamzero ARGUMENTS` until the world ends. With `model`, torch is imported ahead."""
+        modules = WITH_MODEL if model else WITHOUT_MODEL
+        process = ForkedProcess(arguments, modules, _environment(), log or self._log, patch)
+        return self.enter_context(process)
+
+    def run(self, *arguments, model=False, seconds=180):
+        """Run `dreamzero ARGUMENTS` while callbacks go on. Return its exit status and output."""
+        output = self.folder / f"output_{uuid.uuid4().hex}"
+        process = self.start_command(*arguments, model=model, log=output)
+        self.wait(lambda: process.poll() is not None, seconds, every=0.1)
+        return process.returncode, output.read_text()
 
     @property
     def log(self):
-        return (self.folder / "log").read_text() if (self.folder / "log").exists() else ""
+        return self._log.read_text()
 
     def now(self):
         """Return the ROS time in nanoseconds."""
