@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from diffusers import AutoencoderKLWan
-from diffusers.models.autoencoders.autoencoder_kl_wan import patchify
+from diffusers.models.autoencoders.autoencoder_kl_wan import WanCausalConv3d, patchify
 from torch import Tensor, nn
 
 from dreamzero_ros.model.device import constant
@@ -85,7 +85,9 @@ class Vae(nn.Module):
             decoder_base_dim=sizes.decoder_width, scale_factor_spatial=sizes.stride, **options
         )
         for layer in self.autoencoder.modules():
-            _pad_sides_implicitly(layer)
+            if isinstance(layer, WanCausalConv3d):
+                layer.__class__ = _CausalConv3d
+                _pad_sides_implicitly(layer)
         self._names = (*_NAMES, *(_WAN22_NAMES if sizes.wan22 else _WAN21_NAMES))
         statistics = _STATISTICS["wan2.2" if sizes.wan22 else "wan2.1"]
         self._mean = tuple(statistics["mean"])
@@ -140,12 +142,22 @@ class VideoEncoder:
         return latent
 
 
+class _CausalConv3d(WanCausalConv3d):
+    """Uses oneDNN on a CPU. For one small video torch chooses a kernel that is far slower."""
+
+    def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        eager_on_cpu = not torch.compiler.is_compiling() and x.is_cpu
+        if eager_on_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+            geometry = self.padding, self.stride, self.dilation, self.groups
+            return torch.mkldnn_convolution(x, weight, bias, *geometry)
+        return super()._conv_forward(x, weight, bias)
+
+
 def _pad_sides_implicitly(layer: Any) -> None:
     """Let a convolution pad rows and columns, which is free. diffusers pads a copy."""
-    if hasattr(layer, "_padding"):
-        columns, _, rows, _, before, after = layer._padding
-        layer.padding = (0, rows, columns)
-        layer._padding = (0, 0, 0, 0, before, after)
+    columns, _, rows, _, before, after = layer._padding
+    layer.padding = (0, rows, columns)
+    layer._padding = (0, 0, 0, 0, before, after)
 
 
 def _with_two_frames(past: Tensor) -> Tensor:

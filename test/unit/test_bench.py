@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils.flop_counter import FlopCounterMode, conv_flop_count
 
 from dreamzero_ros import Sampling
 from dreamzero_ros.bench.sizes import load_random, skeleton
@@ -85,7 +85,13 @@ def test_the_count_is_torchs_own_for_a_real_run(tmp_path):
     engine = LocalEngine(load_pipeline(), Sampling("mask4"))
     engine.infer(blank_observation(engine.embodiment), False)
     engine.session.new_episode()
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+
+    def convolution(x, weight, *_, out_shape):
+        return conv_flop_count(x, weight, out_shape)
+
+    formulas = {torch.ops.aten.mkldnn_convolution: convolution}  # torch lists only its other names.
+    counter = FlopCounterMode(display=False, custom_mapping=formulas)
+    with sdpa_kernel(SDPBackend.MATH), counter:
         for _ in range(4):
             engine.infer(blank_observation(engine.embodiment), False)
     report = bench(
