@@ -72,7 +72,7 @@ def test_hardware_is_not_driven_where_its_controller_cannot_be_watched(tmp_path,
     (tmp_path / "control_msgs.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with Scripted() as cell:
-        cell.start_motion(simulated=False)
+        cell.start_motion(fresh=True, simulated=False)
         assert cell.motion.wait(120) == 1
         assert "control_msgs is not installed" in cell.log
 

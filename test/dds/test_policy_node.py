@@ -102,7 +102,7 @@ def test_a_looped_bag_in_simulated_time_starts_a_new_episode_after_a_manual_star
 
 def test_inputs_are_called_missing_only_once_discovery_has_had_time():
     with World() as world:
-        world.start_unforked("policy-node", checkpoint=RANDOM_CHECKPOINT)
+        world.start("policy-node", fresh=True, checkpoint=RANDOM_CHECKPOINT)
         world.wait(lambda: "missing" in world.log, 120)
         lines = re.findall(r"\[(\w+)\] \[([\d.]+)\] \[[\w.]+\]: (.*)", world.log)
         assert len(lines) == len(world.log.splitlines()), "a library wrote to the log"
@@ -124,10 +124,8 @@ def test_inputs_are_called_missing_only_once_discovery_has_had_time():
 )
 def test_a_bad_setting_ends_the_node_with_the_fix_and_no_traceback(settings, words):
     with World() as world:
-        assert (
-            world.start("policy-node", **{"checkpoint": RANDOM_CHECKPOINT} | settings).wait(120)
-            == 1
-        )
+        settings = {"checkpoint": RANDOM_CHECKPOINT} | settings
+        assert world.start("policy-node", fresh=True, **settings).wait(120) == 1
         assert words in world.log
         assert "Traceback" not in world.log
 
@@ -179,7 +177,7 @@ class Live(World):
 
 @contextmanager
 def running_node():
-    with Live() as world:
+    with Live(fresh=True) as world:
         yield world
         assert "Traceback" not in world.log
 

@@ -21,7 +21,7 @@ OPTIONS = ("--checkpoint", demo.CHECKPOINT, "--quality", "fast")
 def test_a_frozen_or_killed_server_stops_the_arm_and_a_new_one_finishes_the_task():
     with Cell(timeouts={"chunk": 15, "joint_states": 1, "policy": 2}) as cell:
         server = cell.enter_context(serve_process(*OPTIONS))
-        node = cell.start("policy-node", robot=cell.robot, server=server.url)
+        node = cell.start("policy-node", fresh=True, robot=cell.robot, server=server.url)
         cell.start_motion()
         for number, words in ((signal.SIGSTOP, "did not answer"), (signal.SIGKILL, "lost")):
             server.send_signal(signal.SIGCONT)
@@ -34,7 +34,8 @@ def test_a_frozen_or_killed_server_stops_the_arm_and_a_new_one_finishes_the_task
         assert cell.scene.touched(cell.arm.position) is None
 
         count = len(cell.chunks)
-        cell.enter_context(serve_process(*OPTIONS, "--port", server.url.rpartition(":")[2]))
+        cell.start_command("serve", *OPTIONS, "--port", server.url.rpartition(":")[2], model=True)
+        cell.wait(lambda: "Serving up to" in cell.log, 120)
         assert (cell.heartbeats[-1].instruction, len(cell.chunks)) == ("", count)
         cell.instruction.publish(String(data=cell.chunks[-1].instruction))
         cell.wait(lambda: len(cell.chunks) > count)

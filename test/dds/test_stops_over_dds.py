@@ -23,8 +23,8 @@ from support.ros import MOTION_NODE, SharedWorld
 def running_cell():
     with Cell(check_cameras=True) as cell:
         cell.instruction.publish(String(data="touch the red block"))
-        cell.start_motion()
-        cell.start_policy()
+        cell.start_motion(fresh=True)
+        cell.start_policy(fresh=True)
         yield cell
         assert "Traceback" not in cell.log
 
@@ -214,7 +214,7 @@ def test_an_ended_motion_node_comes_back_disarmed(cell, number, status):
     cell.motion.send_signal(number)
     assert_stopped(cell, "the motion node is dead or silent", "dreamzero")
     assert cell.motion.wait(10) == status
-    cell.start_motion()
+    cell.start_motion(fresh=True)
     cell.wait(lambda: cell.diagnostic("dreamzero_motion") == "disarmed: not armed yet")
     cell.wait_until_discovered_by(MOTION_NODE)
 

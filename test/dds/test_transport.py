@@ -28,6 +28,6 @@ def test_shared_memory_is_used_only_on_request(monkeypatch, variable, value, sha
         monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "OFF")
         monkeypatch.delenv("FASTDDS_BUILTIN_TRANSPORTS", raising=False)
         monkeypatch.setenv(variable, value.format(installed))
-        motion = world.start("motion-node", robot="demo", simulated=True)
+        motion = world.start("motion-node", fresh=True, robot="demo", simulated=True)
         world.wait(lambda: "active and disarmed" in world.log, 120)
         assert ("/dev/shm/fast" in Path(f"/proc/{motion.pid}/maps").read_text()) == shares

@@ -74,9 +74,9 @@ class Cell(MotionWorld):
             "motion-node", **{"robot": self.robot, "simulated": True} | settings
         )
 
-    def start_policy(self):
+    def start_policy(self, **settings):
         self.policy = self.start(
-            "policy-node", robot=self.robot, checkpoint=demo.CHECKPOINT, steps="mask5"
+            "policy-node", robot=self.robot, checkpoint=demo.CHECKPOINT, steps="mask5", **settings
         )
         self.wait(lambda: self.chunks, 120)
 

@@ -74,22 +74,24 @@ class World(ExitStack):
         self.callback(self.executor.remove_node, node)
         return node
 
-    def start(self, command, **settings):
-        """Run a node as a process until the world ends. Its output goes to `log`."""
-        return self.start_patched("", command, **settings)
+    def start(self, command, fresh=False, **settings):
+        """Run a node as a process until the world ends. Its output goes to `log`.
 
-    def start_patched(self, patch, command, **settings):
-        """Like `start`, but the process first runs the Python code in `patch`, to plant a fault."""
-        arguments = node_arguments(settings, "-r", f"__ns:={self.namespace}")
-        return self.start_command(command, *arguments, model="checkpoint" in settings, patch=patch)
-
-    def start_unforked(self, command, **settings):
-        """Like `start`, but in a new interpreter, for a test of what the imports do."""
+        It is forked from one that has done the slow imports. A test of start-up, of signals or of
+        what a node imports asks for a `fresh` interpreter.
+        """
+        if not fresh:
+            return self.start_patched("", command, **settings)
         log = self.enter_context(self._log.open("a"))
         options = {"stdout": log, "stderr": log, "env": _environment()}
         return self.enter_context(
             node_process(command, settings, "-r", f"__ns:={self.namespace}", **options)
         )
+
+    def start_patched(self, patch, command, **settings):
+        """Like `start`, but the process first runs the Python code in `patch`, to plant a fault."""
+        arguments = node_arguments(settings, "-r", f"__ns:={self.namespace}")
+        return self.start_command(command, *arguments, model="checkpoint" in settings, patch=patch)
 
     def start_simulator(self, robot):
         """Run `dreamzero sim` until the world ends."""
