@@ -1,23 +1,26 @@
 PYTHON ?= python3
 PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
+# test/conftest.py says in which order the two workers take the files.
+PYTEST = CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest \
+  -n 2 --dist loadfile --no-loadscope-reorder
 INTERFACES = $(wildcard msg/* action/* cmake/* launch/*.py config/*) CMakeLists.txt package.xml
 
 GPU_PYTHON ?= .venv-gpu/bin/python
 # The environment is made only if it is the one that is used.
 GPU_SETUP = $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/.installed)
 
-.PHONY: demo test test-quick test-gpu test-gpu-on-host test-null-gpu setup setup-controllers lint clean
+.PHONY: demo test test-quick test-gpu test-gpu-on-host test-null-gpu setup setup-controllers
+.PHONY: setup-tests bytecode lint clean
 
 demo: setup
 	.venv/bin/dreamzero demo
 
-test: setup-controllers .venv/openpi/.installed
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile
+test: setup-tests
+	$(PYTEST)
 
 # The unit tests, without those that take seconds each.
 test-quick: setup-controllers
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile \
-	  -m 'not heavy and not slow' test/unit
+	$(PYTEST) -m 'not heavy and not slow' test/unit
 
 # For a computer with a card. With `ON="test/support/null_gpu/run h100"` it is rehearsed without.
 test-gpu: $(GPU_SETUP)
@@ -37,6 +40,13 @@ setup: .venv/.installed
 
 # With the types that are needed to talk to ros2_control's controllers.
 setup-controllers: setup .venv/.test-interfaces
+
+setup-tests: setup-controllers .venv/openpi/.installed
+
+# Compiles what the tests import. Otherwise both workers do so, each for itself.
+bytecode: setup-tests $(GPU_SETUP)
+	.venv/bin/python -m pytest --collect-only -qq > /dev/null
+	$(GPU_PYTHON) -c 'import dreamzero_ros.engine.local, torch._inductor.compile_fx' 2> /dev/null
 
 lint: setup
 	.venv/bin/ruff check .
@@ -70,7 +80,8 @@ unexport PYTHONDONTWRITEBYTECODE
 	$(PIP) install --no-build-isolation --no-deps --editable .
 	@touch $@
 
-.venv/.test-interfaces: .venv/.dependencies $(shell find test/support/interfaces -type f)
+# After `setup`, because CMake reads the folders that the other build writes.
+.venv/.test-interfaces: .venv/.dependencies $(shell find test/support/interfaces -type f) | setup
 	@echo "Generating the types of ros2_control that we use."
 	test/support/interfaces/install .venv
 	@touch $@
