@@ -13,15 +13,14 @@ from support.recordings import assert_replays, open_recording
 
 HELD = 1.0
 """Seconds for which one step of the look-ahead outlasts each request."""
-BUSY = f"""
-import time
+BUSY = """
+import os, time
 from dreamzero_ros.engine.local import LocalEngine
 
 def prepare(self, expected, wanted):
-    deadline = time.monotonic() + 30
-    while wanted() and time.monotonic() < deadline:
+    while wanted() and not os.path.exists("{released}"):
         time.sleep(0.01)
-    time.sleep({HELD})
+    time.sleep({held})
 
 LocalEngine.prepare = prepare
 """
@@ -33,7 +32,9 @@ def test_the_latency_is_the_arms_wait_while_the_look_ahead_and_the_recorder_are_
         infos = cell.listen(ChunkInfo, "dreamzero/chunk_info")
         recording = {"record": tmp_path, "record_cameras": True, "record_video": "pictures"}
         model = {"checkpoint": demo.CHECKPOINT, "quality": "fast", "memory": "cache8"}
-        cell.start_patched(BUSY, "policy-node", robot=cell.robot, **model, **recording)
+        released = cell.folder / "released"
+        busy = BUSY.format(released=released, held=HELD)
+        cell.start_patched(busy, "policy-node", robot=cell.robot, **model, **recording)
         cell.start_motion()
         cell.wait(lambda: cell.diagnostic("dreamzero") == "waiting for an instruction", 120)
         cell.set_moving()
@@ -42,6 +43,7 @@ def test_the_latency_is_the_arms_wait_while_the_look_ahead_and_the_recorder_are_
         worst = f"{max(receipt.latency for receipt in receipts):.3f}"
         cell.wait(lambda: cell.diagnostic_values("dreamzero")["worst latency (s)"] == worst)
         assert cell.diagnostic_values("dreamzero")["plan"] == "cache8, quantized"
+        released.touch()  # No request will come to end the last look-ahead.
         assert cell.change_state("dreamzero", "deactivate")
         assert cell.change_state("dreamzero", "cleanup")
         cell.drain()

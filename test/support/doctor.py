@@ -1,8 +1,6 @@
 """Running `dreamzero doctor` on a live robot, and reading what it prints."""
 
 import re
-import subprocess
-import sys
 
 _OWN = {"range": [-999, 999], "velocity": 0.5, "acceleration": 3, "jerk": 75, "floor": 0.0}
 """What only a user knows."""
@@ -15,12 +13,9 @@ def faults(output):
 
 def examine(world, *options):
     """Return all that the doctor prints about a `World`, whose drivers run on meanwhile."""
-    command = [sys.executable, "-m", "dreamzero_ros", "doctor", "--namespace", world.namespace]
-    command += ["--seconds", "2", "--robot", world.robot, *options]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, **pipes) as process:
-        world.wait(lambda: process.poll() is not None, 120)
-        return process.stdout.read()
+    command = ["doctor", "--namespace", world.namespace, "--seconds", "2", "--robot", world.robot]
+    _, output = world.run(*command, *options, model="--checkpoint" in options)
+    return output
 
 
 def filled_in(profile, points):
