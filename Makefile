@@ -1,8 +1,8 @@
 PYTHON ?= python3
 PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
-# test/conftest.py says in which order the two workers take the files.
-PYTEST = CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 .venv/bin/python -m pytest \
-  -n 2 --dist loadfile --no-loadscope-reorder
+# Each of the two workers keeps to one thread. test/conftest.py orders their files.
+PYTEST = CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 \
+  .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 INTERFACES = $(wildcard msg/* action/* cmake/* launch/*.py config/*) CMakeLists.txt package.xml
 
 GPU_PYTHON ?= .venv-gpu/bin/python
