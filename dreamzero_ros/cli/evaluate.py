@@ -113,15 +113,12 @@ def _flags_of_variants(arguments: argparse.Namespace) -> list[tuple[str, argpars
     variants = [(arguments.checkpoint or arguments.server or "", arguments)]
     for text in arguments.compare:
         settings = re.split(r",(?=[a-z_-]+=)", text)
-        values = {
-            o.replace("_", "-"): value for o, _, value in (s.partition("=") for s in settings)
-        }
+        pairs = (setting.partition("=") for setting in settings)
+        values = {option.replace("_", "-"): value for option, _, value in pairs}
         if "server" in values:
             values.setdefault("token-file", "")  # That token is for the first server.
         elif "token-file" in values:
-            raise DreamZeroError(
-                "give a token with its server: --compare server=URL,token_file=FILE"
-            )
+            raise DreamZeroError("give a token with its server, as in server=URL,token_file=FILE")
         changes = [f"--{option}={value}" for option, value in values.items()]
         name = f"with {', '.join(settings)}"
         variants.append((name, parser.parse_args(changes, copy.copy(arguments))))

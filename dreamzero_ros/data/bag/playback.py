@@ -1,4 +1,4 @@
-"""A bag's messages at the pace of the robot's own time, which in a simulator is not ours."""
+"""A bag's times at the pace of the robot's own time, which in a simulator is not ours."""
 
 from collections.abc import Iterable, Mapping
 
@@ -28,7 +28,7 @@ class Playback:
     """
 
     def __init__(self, bag: Bag, profile: Profile) -> None:
-        self.bag = bag
+        self._bag = bag
         self.speed = 1.0
         """How many of the robot's seconds passed in one second of recording."""
         self._pace: np.ndarray | None = None
@@ -41,11 +41,11 @@ class Playback:
         """Put a time of recording on the robot's clock."""
         if self._pace is None:
             return time
-        start = self.bag.span[0]
+        start = self._bag.span[0]
         return start + round(float(np.interp(time - start, *self._pace)))
 
     def _find_pace(self, profile: Profile) -> None:
-        bag = self.bag
+        bag = self._bag
         start, end = bag.span
         topics = {t: k for t, k in input_topics(profile, bag.kind).items() if bag.kind(t) == k}
         joints = [topic for topic, kind in topics.items() if kind == JOINT_STATE]
@@ -73,8 +73,8 @@ class Playback:
         """Return a topic's times of recording, and how far its stamps had advanced at each."""
         ours = set(joints)
         pairs = [
-            (time - self.bag.span[0], stamp_of(message.header.stamp))
-            for _, message, time in self.bag.messages(types, _SPACING)
+            (time - self._bag.span[0], stamp_of(message.header.stamp))
+            for _, message, time in self._bag.messages(types, _SPACING)
             if not ours or not ours.isdisjoint(message.name)
         ]
         pairs = [pair for pair in pairs if pair[1]]
