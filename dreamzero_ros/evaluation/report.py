@@ -12,7 +12,7 @@ from dreamzero_ros.evaluation.html import render
 from dreamzero_ros.evaluation.plots import LineStyle, Panel
 from dreamzero_ros.evaluation.scores import Score, Variant, error_ratio
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 
 _STYLES = (
     LineStyle("#0969da", 2.2),
@@ -62,11 +62,11 @@ def summarize(variants: Sequence[Variant]) -> dict[str, Any]:
                 "distance_from_lossless": exact and _distance(variant, exact),
                 "error_ratio": error_ratio(squares),
                 "notices": variant.batch.remarks,
-                "sources": sources,
+                "bags": sources,
             }
         )
     failures = [
-        {"variant": variant.name, "source": replay.source.name, "why": replay.failure or ENDED}
+        {"variant": variant.name, "bag": replay.source.name, "why": replay.failure or ENDED}
         for variant in variants
         for replay in variant.batch.replays
         if replay.source not in variant.scores
@@ -110,7 +110,7 @@ def page(variants: Sequence[Variant], summary: Mapping[str, Any]) -> str:
     sections = {replay.source: list[_Shown]() for replay in variants[0].batch.replays}
     finished = [variant for variant in variants if variant.scores]
     for style, variant, own in zip(_STYLES, finished, summary["variants"], strict=False):
-        for (source, score), result in zip(variant.scores.items(), own["sources"], strict=True):
+        for (source, score), result in zip(variant.scores.items(), own["bags"], strict=True):
             sections[source].append(_Shown(style, variant.name, score, result))
     return render(
         "report.html",

@@ -105,7 +105,7 @@ class Score:
         }
         inputs = self.episode.inputs
         return {
-            "source": self.episode.name,
+            "bag": self.episode.name,
             "error_ratio": error_ratio(self.squares()),
             "refused_chunks": sum(bool(o.verdict.refused) for o in outcomes),
             "limited_chunks": sum(bool(o.verdict.limits) for o in outcomes),

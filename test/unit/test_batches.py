@@ -113,7 +113,7 @@ def test_several_variants_may_differ_in_options_and_in_the_profile(checkpoint, t
     variants = evaluate(tmp_path, bag, "--checkpoint", checkpoint, *options)["variants"]
     names = ["with seed=1", "with seed=2", f"with seed=1140, robot={tmp_path / 'turned.yaml'}"]
     assert [variant["name"] for variant in variants[1:]] == names
-    distances = [variant["sources"][0]["distance_from_first"] for variant in variants]
+    distances = [variant["bags"][0]["distance_from_first"] for variant in variants]
     assert len(set(distances)) == 4
 
 
@@ -141,7 +141,7 @@ def spoilt(tmp_path):
 
 def test_a_late_failure_costs_only_its_own_source(spoilt, checkpoint, tmp_path):
     summary = evaluate(tmp_path, spoilt, "--checkpoint", checkpoint, status=1)
-    assert [each["source"][-1] for each in summary["variants"][0]["sources"]] == ["0", "2"]
+    assert [each["bag"][-1] for each in summary["variants"][0]["bags"]] == ["0", "2"]
     assert "not finite, in row 24" in summary["failures"][0]["why"]
     assert "This report is incomplete" in (tmp_path / "r.html").read_text()
     out = tmp_path / "out.npz"
@@ -163,7 +163,7 @@ def test_an_interruption_keeps_what_is_finished(spoilt, checkpoint, tmp_path, mo
     monkeypatch.setattr(LocalEngine, "infer", interrupted)
     options = ["--episodes", "0,2", "--checkpoint", checkpoint, "--compare", "seed=1"]
     summary = evaluate(tmp_path, spoilt, *options, status=130)
-    assert [len(variant["sources"]) for variant in summary["variants"]] == [2, 1]
+    assert [len(variant["bags"]) for variant in summary["variants"]] == [2, 1]
     assert [failure["variant"] for failure in summary["failures"]] == ["with seed=1"]
 
 

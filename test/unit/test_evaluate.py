@@ -32,10 +32,10 @@ def test_on_a_demo_recording_the_trained_model_beats_holding_still(tmp_path):
     options = ["--compare", "quality=fast", "--max-error-ratio", 0.25]
     summary, page = evaluate(tmp_path, RECORDING, "--checkpoint", demo.CHECKPOINT, *options)
     usual, fast = summary["variants"]
-    assert (summary["version"], fast["name"]) == (2, "with quality=fast")
+    assert (summary["version"], fast["name"]) == (1, "with quality=fast")
     assert 0 < usual["error_ratio"] < 0.25
     assert (
-        usual["sources"][0]["distance_from_first"] == 0 < fast["sources"][0]["distance_from_first"]
+        usual["bags"][0]["distance_from_first"] == 0 < fast["bags"][0]["distance_from_first"]
     )
     assert "recording of the policy itself" in page.text
     kinds = {attributes["alt"] for tag, attributes in page.tags if tag == "img"}
@@ -70,7 +70,7 @@ def test_a_comparison_leads_with_the_distance_from_lossless_and_says_why(tmp_pat
     summary, page = evaluate(tmp_path, RECORDING, *options, "--compare", "quality=lossless")
     realtime, lossless = summary["variants"]
     distance = realtime["distance_from_lossless"]
-    assert distance == pytest.approx(lossless["sources"][0]["distance_from_first"])
+    assert distance == pytest.approx(lossless["bags"][0]["distance_from_first"])
     assert (distance > 0, lossless["distance_from_lossless"]) == (True, None)
     first, second, *_ = capsys.readouterr().out.splitlines()
     assert f"{distance:.3g} from lossless" in first
@@ -93,7 +93,7 @@ def test_commands_gaps_and_ranges_are_reported_and_text_stays_text(tmp_path):
     options = ["--checkpoint", RANDOM_CHECKPOINT, "--quality", "fast", "--instruction", HOSTILE]
     summary, page = evaluate(tmp_path, bag, *options, "--max-error-ratio", 1, status=3)
 
-    (result,) = summary["variants"][0]["sources"]
+    (result,) = summary["variants"][0]["bags"]
     first, last, gripper = (result["joints"][name] for name in (ARM[0], ARM[6], KNUCKLE))
     assert (first["compared_with"], gripper["compared_with"]) == ("commands", "measurements")
     assert last["error_holding_still"] == pytest.approx(0.1)
@@ -122,7 +122,7 @@ def test_the_errors_on_a_real_bag_are_those_of_the_references_actions(tmp_path):
         commands = np.array([message.position[:7] for _, message, _ in recorded])
     actions = np.load(BAGS / "green_towel.expected.npz")["actions"][..., :7]
     errors = actions.reshape(-1, 7)[: len(commands)] - commands
-    joints = [summary["variants"][0]["sources"][0]["joints"][name] for name in ARM]
+    joints = [summary["variants"][0]["bags"][0]["joints"][name] for name in ARM]
     assert_close([joint["error"] for joint in joints], np.sqrt((errors**2).mean(axis=0)), 1e-3)
     jumps = abs(actions[1:, 0] - actions[:-1, -1]).max(axis=0)
     assert_close([joint["largest_jump"] for joint in joints], jumps, 1e-3)

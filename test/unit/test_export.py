@@ -200,7 +200,7 @@ def test_a_real_bag_evaluates_as_its_data_set_does(tmp_path):
         options = ["--checkpoint", CHECKPOINTS / "droid-tiny-lowres", "--quality", "fast"]
         command = ["evaluate", source, "--robot", "droid", *options, "--out", tmp_path / "r.html"]
         assert main(list(map(str, command))) == 0
-        results += json.loads((tmp_path / "r.json").read_text())["variants"][0]["sources"]
+        results += json.loads((tmp_path / "r.json").read_text())["variants"][0]["bags"]
     original, copy = results
     assert [c["time"] for c in copy["chunks"]] == pytest.approx(
         [c["time"] for c in original["chunks"]]
