@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     named = named_colours(instruction)
     if len(named) != 1:
         print(f"The model was taught to go to exactly one of {listing(COLOURS)}. Expect a guess.")
-    film = DemoGif(instruction, CAMERA_RATE)
+    gif = DemoGif(instruction, CAMERA_RATE)
     with replacing(arguments.out) as draft, ExitStack() as stack:
         nodes = {} if arguments.launched else _start_nodes(stack, arguments.record)
 
@@ -68,8 +68,8 @@ def run(arguments: argparse.Namespace) -> int:
                 if process.poll() is not None:
                     raise DreamZeroError(f"the {name} ended with status {process.returncode}")
 
-        touched = run_episode(scene, instruction, arguments.deadline, film, check)
-        film.save(draft)
+        touched = run_episode(scene, instruction, arguments.deadline, gif, check)
+        gif.save(draft)
     success = touched is not None and (len(named) != 1 or touched in named)
     outcome = f"The arm touched {f'the {touched}' if touched else 'no'} block."
     print(f"{'Success. ' if success and len(named) == 1 else ''}{outcome} See {arguments.out}")

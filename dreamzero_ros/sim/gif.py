@@ -60,7 +60,7 @@ class DemoGif:
         """Write the GIF.
 
         It starts at the first frame that has a prediction, since many viewers show that frame as
-        a still. If no frame has one, the film has all the frames beside an empty canvas.
+        a still. If no frame has one, the GIF has all the frames beside an empty canvas.
         """
         predicted = [time for time in self._cameras if self._prediction_at(time) is not None]
         frames = [self._frame(time) for time in predicted or self._cameras]

@@ -34,9 +34,7 @@ def test_on_a_demo_recording_the_trained_model_beats_holding_still(tmp_path):
     usual, fast = summary["variants"]
     assert (summary["version"], fast["name"]) == (1, "with quality=fast")
     assert 0 < usual["error_ratio"] < 0.25
-    assert (
-        usual["bags"][0]["distance_from_first"] == 0 < fast["bags"][0]["distance_from_first"]
-    )
+    assert usual["bags"][0]["distance_from_first"] == 0 < fast["bags"][0]["distance_from_first"]
     assert "recording of the policy itself" in page.text
     kinds = {attributes["alt"] for tag, attributes in page.tags if tag == "img"}
     assert kinds == {

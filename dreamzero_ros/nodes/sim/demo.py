@@ -7,7 +7,6 @@ import numpy as np
 import rclpy
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from std_msgs.msg import String
@@ -15,6 +14,7 @@ from std_srvs.srv import Trigger
 
 from dreamzero_ros import demo
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
+from dreamzero_ros.nodes.clients.calling import Caller
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.nodes.sim.simulator import CAMERA_RATE, Simulator
@@ -41,19 +41,17 @@ _LEAD = SECOND // 5
 
 
 class _DemoRun:
-    """Plays the robot and its operator for one episode, and films it."""
+    """Plays the robot and its operator for one episode, and makes its GIF."""
 
-    def __init__(self, scene: Scene, film: DemoGif, check: Callable[[], None]) -> None:
+    def __init__(self, scene: Scene, gif: DemoGif, check: Callable[[], None]) -> None:
         self._scene = scene
-        self._film = film
-        self._check = check
+        self._gif = gif
         urdf = demo.DESCRIPTION.read_text()
         self._began: float | None = None
         """When the instruction was given, from which moment on the blocks may move."""
         node = Simulator(load_profile("demo"), scene.start, self._photograph, urdf, demo.NAMESPACE)
         self._node = node
-        self._executor = SingleThreadedExecutor()
-        self._executor.add_node(node)
+        self._wait = Caller(node, check).wait
         self._instruction = node.create_publisher(String, INSTRUCTION, LATCHED)
         self._arming = node.create_client(Trigger, names.ARM)
         self._stopping = node.create_client(Trigger, names.STOP)
@@ -77,21 +75,21 @@ class _DemoRun:
         self._instruction.publish(String(data=instruction))
         self._began = time.monotonic()
         camera = self._node.create_timer(1 / CAMERA_RATE, self._on_frame)
-        self._spin(deadline, until=self._is_over)
+        self._wait(self._is_over, deadline)
         touched = self._touched()
         self._instruction.publish(String(data=""))
-        self._spin(0.6)  # The film goes on while the arm stops.
+        self._wait(lambda: False, 0.6)  # The GIF goes on while the arm stops.
         camera.cancel()
         last = max(self._latencies, default=0) + SECOND
-        self._spin(_DECODING_SECONDS, until=lambda: self._predicted_until >= last)
+        self._wait(lambda: self._predicted_until >= last, _DECODING_SECONDS)
         self._stop_nodes()
         return touched
 
     def _stop_nodes(self) -> None:
         """Disarm and deactivate, or both nodes would report that the simulator has gone."""
-        self._spin(_SERVICE_SECONDS, until=self._stopping.call_async(Trigger.Request()).done)
+        self._wait(self._stopping.call_async(Trigger.Request()).done, _SERVICE_SECONDS)
         deactivate = ChangeState.Request(transition=Transition(id=Transition.TRANSITION_DEACTIVATE))
-        self._spin(_SERVICE_SECONDS, until=self._lifecycle.call_async(deactivate).done)
+        self._wait(self._lifecycle.call_async(deactivate).done, _SERVICE_SECONDS)
 
     def _on_policy(self, status: PolicyStatus) -> None:
         self._policy = status
@@ -100,17 +98,17 @@ class _DemoRun:
         self._motion = status
 
     def _on_frame(self) -> None:
-        self._film.add(self._node.get_clock().now().nanoseconds, self._node.images)
+        self._gif.add(self._node.now(), self._node.images)
 
     def _on_prediction(self, message: Image) -> None:
-        """Put a predicted image in the film, beside the motion that it was made for."""
+        """Put a predicted image in the GIF, beside the motion that it was made for."""
         stamp = stamp_of(message.header.stamp)
         self._predicted_until = stamp
         earlier_chunks = [observed for observed in self._latencies if observed < stamp]
         if earlier_chunks:
             # Its chunk's motion began one latency after the observation.
             latency = self._latencies[max(earlier_chunks)]
-            self._film.predict(stamp + latency - _LEAD, images.decode(message))
+            self._gif.predict(stamp + latency - _LEAD, images.decode(message))
 
     def _scene_now(self) -> Scene:
         return self._scene.after(0 if self._began is None else time.monotonic() - self._began)
@@ -131,23 +129,17 @@ class _DemoRun:
         deadline = time.monotonic() + _START_SECONDS
         reason = "the motion node did not start"
         while time.monotonic() < deadline:
-            self._spin(0.3)
+            self._wait(lambda: False, 0.3)
             if self._policy.problem:  # Asking now would only fill the log with refusals.
                 reason = self._policy.problem
             elif self._arming.service_is_ready():
                 reply = self._arming.call_async(Trigger.Request())
-                self._spin(_SERVICE_SECONDS, until=reply.done)
+                self._wait(reply.done, _SERVICE_SECONDS)
                 if reply.done():
                     if reply.result().success:
                         return
                     reason = reply.result().message
         raise DreamZeroError(f"could not arm: {reason}")
-
-    def _spin(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline and not until():
-            self._check()
-            self._executor.spin_once(timeout_sec=0.05)
 
     def _on_chunk(self, chunk: ActionChunk) -> None:
         self._chunks += 1
@@ -159,15 +151,15 @@ class _DemoRun:
 
 
 def run_episode(
-    scene: Scene, instruction: str, deadline: float, film: DemoGif, check: Callable[[], None]
+    scene: Scene, instruction: str, deadline: float, gif: DemoGif, check: Callable[[], None]
 ) -> str | None:
-    """Run one episode into `film`, and return the colour of the first block touched, or None.
+    """Run one episode into `gif`, and return the colour of the first block touched, or None.
 
     The arm has `deadline` seconds. The policy and motion nodes are started elsewhere.
     `check` is called often, and may raise to give up.
     """
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     try:
-        return _DemoRun(scene, film, check).run(instruction, deadline)
+        return _DemoRun(scene, gif, check).run(instruction, deadline)
     finally:
         rclpy.shutdown()
