@@ -34,7 +34,7 @@ test-gpu-on-host: $(GPU_SETUP)
 	test/support/null_gpu/run --values --cards 2 rtx5090 $(GPU_PYTHON) -m pytest -m gpu -rPs test/gpu $(TESTS)
 
 test-null-gpu: setup $(GPU_SETUP)
-	GPU_PYTHON=$(GPU_PYTHON) OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 -m null_gpu test/null_gpu
+	GPU_PYTHON=$(GPU_PYTHON) OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n 2 --dist loadfile -m null_gpu test/null_gpu
 
 setup: .venv/.installed
 

@@ -28,7 +28,7 @@ from dreamzero_ros.model.cache import BranchCache
 from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.model.loading import choose_device
 from dreamzero_ros.model.transformer import BatchPart
-from dreamzero_ros.model.vae import VideoEncoder
+from dreamzero_ros.model.vae import Vae, VideoEncoder
 from dreamzero_ros.policy.loading import Checkpoint
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.runtime.gpu_info import read_gpu_info
@@ -189,10 +189,15 @@ def run(size: str, options: ModelOptions) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", default="14b")
+    parser.add_argument(
+        "--skip-vae-kernels", action="store_true", help="quicker, but their traffic is not counted"
+    )
     add_model_options(parser)
     logging.basicConfig(format="%(relativeCreated)8d ms  %(message)s")
     logging.getLogger("dreamzero_ros").setLevel(logging.INFO)
     arguments = parser.parse_args()
+    if arguments.skip_vae_kernels:
+        Vae.encode_group = nullgpu.without_triton()(Vae.encode_group)
     print(json.dumps(run(arguments.size, from_values(ModelOptions, vars(arguments)))))
 
 

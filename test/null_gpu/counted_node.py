@@ -7,6 +7,7 @@ from torch._dynamo.utils import counters
 
 from dreamzero_ros.cli import main
 from dreamzero_ros.engine.local import LocalEngine
+from dreamzero_ros.model.vae import Vae
 
 infer, warm_up = LocalEngine.infer, LocalEngine.warm_up
 
@@ -29,5 +30,6 @@ def counted_infer(*arguments):
 
 
 if __name__ == "__main__":
+    Vae.encode_group = nullgpu.without_triton()(Vae.encode_group)
     LocalEngine.infer, LocalEngine.warm_up = counted_infer, counted_warm_up
     sys.exit(main(["policy-node", *sys.argv[1:]]))

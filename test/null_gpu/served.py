@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 import nullgpu
 import torch
 
-from dreamzero_ros import Policy
+from dreamzero_ros.model.vae import Vae
 from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.serving.server import Server
-from support.reference import PORTABLE, RANDOM_CHECKPOINT, Case, load_pipeline
+from support.reference import PORTABLE, Case, load_pipeline
 from support.servers import Client, in_thread, message
 
 OBSERVATION = Case("mask8", PORTABLE).observation(0)
@@ -62,10 +62,13 @@ def serve():
 
 def math_attentions():
     """With the compiled code of another kernel already in the cache."""
+    pipeline = load_pipeline(device=None, attention="math")
+    del pipeline.networks.vae.encoder_step  # The choice is the DiT's, so the VAE runs uncompiled.
     before = nullgpu.counters()
-    Policy.from_pretrained(RANDOM_CHECKPOINT, attention="math")
+    InferenceSession(pipeline).step(OBSERVATION)
     return (nullgpu.counters() - before).math_attentions
 
 
 if __name__ == "__main__":
+    Vae.encode_group = nullgpu.without_triton()(Vae.encode_group)
     print(json.dumps(serve() | {"math_attentions_on_request": math_attentions()}))
