@@ -40,13 +40,14 @@ class Tape(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **kwargs or {})
-        self.operations.append((func, args, kwargs or {}, result))
+        if not func.is_view:  # A view stays where it is, and a graph has no kernel for one either.
+            self.operations.append((func, args, kwargs or {}, tree_leaves(result)))
         return result
 
     def replay(self):
-        for func, args, kwargs, result in self.operations:
+        for func, args, kwargs, results in self.operations:
             again = func(*args, **kwargs)
-            for fixed, value in zip(tree_leaves(result), tree_leaves(again), strict=True):
+            for fixed, value in zip(results, tree_leaves(again), strict=True):
                 if fixed.data_ptr() != value.data_ptr():
                     fixed.copy_(value)
 
@@ -115,6 +116,8 @@ def test_replays_with_an_8_bit_or_a_shared_cache_and_decoupled_noise_equal_plain
         taped_pipeline("cache8"),
     )
     fastest = Sampling.for_quality("fastest")
-    for sampling in (Sampling(2), fastest, Sampling(2, video_final_noise=0.8), fastest):
+    samplings = (Sampling(2), fastest, Sampling(2, video_final_noise=0.8), fastest)
+    expected = {each: actions(InferenceSession(plain, each)) for each in set(samplings)}
+    for sampling in samplings:
         with closing(InferenceSession(taped, sampling)) as session:
-            assert_close(actions(session), actions(InferenceSession(plain, sampling)), 1e-3)
+            assert_close(actions(session), expected[sampling], 1e-3)
