@@ -7,8 +7,8 @@ import numpy as np
 import psutil
 
 from dreamzero_ros import demo
-from dreamzero_ros.engine.local import blank_observation
 from dreamzero_ros.engine.remote import RemoteModel
+from dreamzero_ros.schema.observation import blank_observation
 from support.server_process import serve_process
 
 
