@@ -101,7 +101,7 @@ class _WaitUntilIdle(TorchFunctionMode):
         self._idle = idle
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.conv3d:
+        if func in (torch.conv3d, torch.mkldnn_convolution):
             if args[0].is_cuda:  # Or the whole decoding would be queued ahead of the chunk.
                 torch.cuda.current_stream(args[0].device).synchronize()
             self._idle.wait()
