@@ -65,7 +65,7 @@ class DemoGif:
         predicted = [time for time in self._cameras if self._prediction_at(time) is not None]
         frames = [self._frame(time) for time in predicted or self._cameras]
         # One palette and no dithering, so that only what moves is stored again.
-        sample = np.vstack(frames[:: max(1, len(frames) // 8)])
+        sample = np.vstack(frames[:: max(1, len(frames) // 8)])[::3, ::3]  # k-means is slow.
         palette = Image.fromarray(sample).quantize(255, method=Image.Quantize.MEDIANCUT, kmeans=1)
         first, *rest = (
             Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
