@@ -7,5 +7,3 @@ def quicker_compilation(monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
     # Many kernels differ from another only in their names. Triton then compiles them once.
     monkeypatch.setenv("TORCHINDUCTOR_UNIQUE_KERNEL_NAMES", "0")
-    # Inductor simplifies the same expressions again and again.
-    monkeypatch.setenv("SYMPY_CACHE_SIZE", "None")
