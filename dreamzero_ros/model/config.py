@@ -5,9 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from dreamzero_ros.model.files import parse, read_json
-
-_HEAD = ("action_head_cfg", "config")
+from dreamzero_ros.model.files import parse, read_mapping
 
 # Each bound is many times the released model's size. Beyond it, the file is damaged.
 Width = Annotated[int, Field(gt=0, le=1 << 16)]
@@ -16,7 +14,7 @@ Side = Annotated[int, Field(gt=0, le=4096)]
 
 
 def _head(*path: str) -> AliasPath:
-    return AliasPath(*_HEAD, *path)
+    return AliasPath("action_head_cfg", "config", *path)
 
 
 class Backbone(BaseModel):
@@ -83,7 +81,7 @@ class Config(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> "Config":
         path = folder / "config.json"
-        return parse(cls, read_json(path), str(path))
+        return parse(cls, read_mapping(path), str(path))
 
     @property
     def target_size(self) -> tuple[int, int] | None:

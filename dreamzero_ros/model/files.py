@@ -1,7 +1,7 @@
 """Finding a checkpoint's files, and saying what is wrong with one that cannot be read."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -82,18 +82,12 @@ def check_file(path: Path) -> None:
         raise CheckpointError(f"{path} is a Git LFS pointer; run `git lfs pull` in its folder")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    return _read_mapping(path, load_json)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    return _read_mapping(path, load_yaml)
-
-
-def _read_mapping(path: Path, load: Callable[[str], Any]) -> dict[str, Any]:
+def read_mapping(path: Path) -> dict[str, Any]:
+    """The content of a JSON or a YAML file."""
     check_file(path)
     if path.stat().st_size > _MAX_TEXT_BYTES:
         raise CheckpointError(f"{path} is larger than {_MAX_TEXT_BYTES >> 20} MiB")
+    load = load_json if path.suffix == ".json" else load_yaml
     try:
         content = load(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from dreamzero_ros.model.files import check_file, read_json
+from dreamzero_ros.model.files import check_file, read_mapping
 from dreamzero_ros.schema.errors import CheckpointError, listing
 
 _FLOATS = ("BF16", "F16", "F32", "F64")
@@ -30,7 +30,7 @@ def list_tensors(folder: Path, stem: str = "model") -> dict[str, LazyTensor]:
     index = folder / f"{stem}.safetensors.index.json"
     if not index.exists():
         return _list_shard(folder / f"{stem}.safetensors")
-    weight_map = read_json(index).get("weight_map")
+    weight_map = read_mapping(index).get("weight_map")
     if not isinstance(weight_map, dict):
         raise CheckpointError(f"{index} has no weight_map; download it again")
     tensors: dict[str, LazyTensor] = {}

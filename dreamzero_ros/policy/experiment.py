@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from dreamzero_ros.model.config import Config, Count
-from dreamzero_ros.model.files import is_saved_step, parse, read_json, read_yaml
+from dreamzero_ros.model.files import is_saved_step, parse, read_mapping
 from dreamzero_ros.policy.preprocessing import RLINF_PREPROCESSING, Preprocessing, merge_transforms
 from dreamzero_ros.policy.transforms import Normalizer, Transforms, statistics_pair
 from dreamzero_ros.schema import CheckpointError, Embodiment
@@ -75,10 +75,10 @@ class Experiment:
         self._config_path = folder / "config.json"
         self._conf_path = holder / "experiment_cfg" / "conf.yaml"
         self._metadata_path = holder / "experiment_cfg" / "metadata.json"
-        self._rlinf = parse(_RlinfConfig, read_json(self._config_path), str(self._config_path))
+        self._rlinf = parse(_RlinfConfig, read_mapping(self._config_path), str(self._config_path))
         self._conf = None
         if self._conf_path.exists() or not self._rlinf.embodiment_tag:
-            self._conf = parse(_Conf, read_yaml(self._conf_path), str(self._conf_path))
+            self._conf = parse(_Conf, read_mapping(self._conf_path), str(self._conf_path))
 
     @property
     def trained_from(self) -> str | None:
@@ -181,8 +181,13 @@ class _RobotMetadata:
 
     def __init__(self, path: Path, tag: str | None) -> None:
         self._path = path
-        self._robots = read_json(path)
-        self.tag = _choose_tag(tag, self._robots, path)
+        self._robots = read_mapping(path)
+        if tag is None and len(self._robots) == 1:
+            (tag,) = self._robots
+        if tag is None or tag not in self._robots:
+            asked = "no embodiment was chosen" if tag is None else f"the embodiment is {tag!r}"
+            raise CheckpointError(f"{asked}, but {path} offers: {listing(self._robots)}")
+        self.tag = tag
 
     def video(self, view: str) -> _VideoModality:
         return parse(_VideoModality, self._look_up("modalities", "video", view), str(self._path))
@@ -231,15 +236,6 @@ class _RobotMetadata:
                 raise CheckpointError(f"{self._path} lacks {'.'.join((self.tag, *names))}")
             found = found[name]
         return found
-
-
-def _choose_tag(tag: str | None, robots: Mapping[str, Any], metadata: Path) -> str:
-    if tag is None and len(robots) == 1:
-        return next(iter(robots))
-    if tag is None or tag not in robots:
-        asked = "no embodiment was chosen" if tag is None else f"the embodiment is {tag!r}"
-        raise CheckpointError(f"{asked}, but {metadata} offers: {listing(robots)}")
-    return tag
 
 
 def _check_sizes(embodiment: Embodiment, config: Config) -> None:
