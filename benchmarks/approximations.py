@@ -67,7 +67,8 @@ def open_engine(sampling: Sampling, memory: str, rounded_attention: bool) -> Loc
     pipeline = load_pipeline(demo.CHECKPOINT, memory=memory)
     pipeline = with_batching(pipeline, False)  # As on a GPU, where each branch has its own scales.
     if rounded_attention:
-        pipeline.networks.transformer.use_attention(attention8)
+        for block in pipeline.networks.transformer.layers:
+            block.self_attn.kernel = attention8
     return LocalEngine(pipeline, sampling)
 
 

@@ -13,13 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dreamzero_ros.model.block import (
-    AttentionKernel,
-    Block,
-    ForwardContext,
-    HalfBlock,
-    LayerContext,
-)
+from dreamzero_ros.model.block import Block, ForwardContext, HalfBlock, LayerContext
 from dreamzero_ros.model.cache import BranchCache, Int8KVCache, KeysValues, KVCache
 from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.heads import PATCH, ActionEncoder, ImageEmbedding, RobotMlp, VideoHead
@@ -69,7 +63,6 @@ class Transformer(nn.Module):
         backbone = config.backbone
         dim = backbone.dim
         patch = (1, PATCH, PATCH)
-        self._head_dim = backbone.head_dim
         self.patch_embedding = nn.Conv3d(backbone.in_dim, dim, patch, patch)
         self.action_encoder = ActionEncoder(config.action_dim, dim)
         self.state_encoder = RobotMlp(config.max_state_dim, robot_dim, dim)
@@ -85,24 +78,13 @@ class Transformer(nn.Module):
         self.head = VideoHead(backbone)
         self.action_decoder = RobotMlp(dim, robot_dim, config.action_dim)
         self.always_two_timesteps = False
+        """Whether the actions get a timestep of their own even where it is the video's."""
         # Never evicted, because CUDA graphs hold the tables' addresses. A window has only a few.
         self._rotation = functools.cache(rotation)
 
     @property
     def layers(self) -> list[Block]:
         return cast(list[Block], list(self.blocks))
-
-    def use_attention(self, kernel: AttentionKernel) -> None:
-        """Run every block's self-attention with `kernel`."""
-        for block in self.layers:
-            block.self_attn.kernel = kernel
-
-    def use_two_timesteps(self) -> None:
-        """Give the actions a timestep of their own in every pass, even where it is the video's.
-
-        One compilation then serves passes with and without decoupled noise.
-        """
-        self.always_two_timesteps = True
 
     def cache_tokens(self, frame_tokens: int, int8: bool) -> int:
         """How many tokens a KV cache holds: a window's observed frames, and a denoising pass's.
@@ -229,7 +211,7 @@ class Transformer(nn.Module):
         self, modulation: Tensor, parts: Sequence[BatchPart], grid: Grid, prefill: bool
     ) -> ForwardContext:
         """The modulation and the RoPE tables that all blocks of one pass share."""
-        head_dim = self._head_dim
+        head_dim = self.config.backbone.head_dim
         device = modulation.device
         actions = 0 if prefill else self.config.action_horizon
         tables = [self._rotation(head_dim, p.start_frame, grid, actions, device) for p in parts]

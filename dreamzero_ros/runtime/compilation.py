@@ -67,7 +67,8 @@ def compile_networks(networks: Networks, weight_format: str | None) -> None:
     """Have the blocks and the VAE's encoder compiled at their first call. All blocks share code."""
     for name in _REGIONS:
         _compile_method(networks.transformer.layers, name, **_block_settings(weight_format))
-    networks.transformer.use_two_timesteps()
+    # One compilation then serves passes with and without decoupled noise.
+    networks.transformer.always_two_timesteps = True
     _compile_method([networks.vae], "encoder_step", dynamic=False, options=_LATE_CONCATENATION)
 
 

@@ -32,7 +32,8 @@ def load_networks(
         fingerprint = load_weights(networks, tensors, device, plan.memory, encoders)
         torch.cuda.empty_cache()  # Frees what the largest tensors took on their way.
     if plan.attention == "sage":
-        networks.transformer.use_attention(sage_attention)
+        for block in networks.transformer.layers:
+            block.self_attn.kernel = sage_attention
     if plan.compile != "none":
         compile_networks(networks, plan.memory.weights)
     return fingerprint

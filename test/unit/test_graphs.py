@@ -75,7 +75,7 @@ def taped_pipeline(memory="auto"):
     pipeline = with_batching(load_pipeline(memory=memory), False)
     plan = replace(pipeline.plan, compile="graphs")
     transformer = pipeline.networks.transformer
-    transformer.use_two_timesteps()
+    transformer.always_two_timesteps = True
     checkpoint = read_checkpoint(ModelOptions(checkpoint=RANDOM_CHECKPOINT, device="cpu"))
     return replace(
         pipeline, plan=plan, runners=RunnerPool(transformer, checkpoint.frame_tokens, plan)
