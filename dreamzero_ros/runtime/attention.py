@@ -26,16 +26,15 @@ _SAGE_TOLERANCE = 0.15
 _TIMED_CALLS = 5
 
 
-def kernel_preference(name: str) -> Callable[[], AbstractContextManager[object]]:
-    """Returns what makes a context in which torch tries the attention kernel `name` first.
+def preferring_kernel(name: str) -> AbstractContextManager[object]:
+    """A context in which torch tries the attention kernel `name` first.
 
     The others stay as fallbacks, because flash attention takes no bias and the text has one.
     """
     if name not in _BACKENDS:
-        return nullcontext
+        return nullcontext()
     others = [] if name == "math" else [k for other, k in _BACKENDS.items() if other != name]
-    order = [_BACKENDS[name], *others]
-    return lambda: sdpa_kernel(list(order), set_priority=True)
+    return sdpa_kernel([_BACKENDS[name], *others], set_priority=True)
 
 
 def sage_attention(queries: Tensor, source: KeysValues) -> Tensor:

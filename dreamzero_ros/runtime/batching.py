@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import torch
 
 from dreamzero_ros.model.transformer import BatchPart, Transformer
-from dreamzero_ros.runtime.attention import kernel_preference
+from dreamzero_ros.runtime.attention import preferring_kernel
 from dreamzero_ros.runtime.runners import LocalRunner, PassInput, Runner, Stage, Velocities
 
 MAX_BATCHED_JOBS = 8
@@ -33,7 +33,7 @@ class Batcher:
 
     def __init__(self, transformer: Transformer, attention: str, enabled: bool) -> None:
         self._transformer = transformer
-        self._preferring_kernel = kernel_preference(attention)
+        self._attention = attention
         self.enabled = enabled
 
     @property
@@ -77,7 +77,7 @@ class Batcher:
                 runner.prefill(given.tensors[0], given.start_frame)
             return
         video = torch.cat([given.tensors[0] for _, given in passes])
-        with self._preferring_kernel():
+        with preferring_kernel(self._attention):
             self._transformer.prefill(video, _batch_parts(passes))
 
     def _denoise(self, passes: Sequence[ForwardPass]) -> list[Velocities]:
@@ -89,7 +89,7 @@ class Batcher:
         distinct = max(row.shape[1] for row in timesteps)
         inputs = [torch.cat(rows) for rows in streams]
         inputs.append(torch.cat([row.expand(1, distinct) for row in timesteps]))
-        with self._preferring_kernel():
+        with preferring_kernel(self._attention):
             video, actions = self._transformer(*inputs, _batch_parts(passes))
         return list(zip(video.split(1), actions.split(1), strict=True))
 

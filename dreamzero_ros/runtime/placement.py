@@ -1,21 +1,17 @@
-"""Carrying out a plan: the weights onto their device, the kernels, and a runner for each branch."""
+"""Carrying out a plan: the weights onto their device, and the kernels into the networks."""
 
 from collections.abc import Mapping
 
 import torch
 
-from dreamzero_ros.model.cache import BranchCache
 from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.model.loading import WeightFingerprint, load_weights
 from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.shards import LazyTensor
-from dreamzero_ros.model.transformer import Transformer
 from dreamzero_ros.runtime.attention import sage_attention
 from dreamzero_ros.runtime.compilation import compile_networks
 from dreamzero_ros.runtime.gpu_info import enable_expandable_segments
-from dreamzero_ros.runtime.graphs import GraphPool
 from dreamzero_ros.runtime.planning import RunPlan
-from dreamzero_ros.runtime.runners import GraphRunner, LocalRunner
 
 
 def load_networks(
@@ -37,13 +33,3 @@ def load_networks(
     if plan.compile != "none":
         compile_networks(networks, plan.memory.weights)
     return fingerprint
-
-
-def new_runner(
-    transformer: Transformer, frame_tokens: int, plan: RunPlan, graphs: GraphPool
-) -> LocalRunner:
-    """A runner for one CFG branch, with an empty KV cache."""
-    cache = BranchCache(transformer.new_cache(frame_tokens, plan.memory.cache8))
-    if plan.compile == "graphs":
-        return GraphRunner(transformer, cache, plan.attention, graphs)
-    return LocalRunner(transformer, cache, plan.attention)

@@ -143,7 +143,7 @@ def _choose_attention(
     if not asked and not preferred:
         return runtime.attention, mode
     networks = footprint.networks
-    backbone = footprint.networks.config.backbone
+    backbone = networks.config.backbone
     queries = backbone.num_frame_per_block * footprint.frame_tokens
     keys = backbone.window_frames * footprint.frame_tokens
     heads = (backbone.num_heads, backbone.head_dim)

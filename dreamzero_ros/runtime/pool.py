@@ -4,12 +4,12 @@ import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
+from dreamzero_ros.model.cache import BranchCache
 from dreamzero_ros.model.transformer import Transformer
 from dreamzero_ros.runtime.graphs import GraphPool
 from dreamzero_ros.runtime.peer import Peer
-from dreamzero_ros.runtime.placement import new_runner
 from dreamzero_ros.runtime.planning import RunPlan
-from dreamzero_ros.runtime.runners import Runner
+from dreamzero_ros.runtime.runners import GraphRunner, LocalRunner, Runner
 from dreamzero_ros.schema.errors import RefusedError
 
 MAX_SESSIONS = 64
@@ -18,7 +18,7 @@ MAX_SESSIONS = 64
 class Slots:
     """Counts who holds KV caches. A holder that is garbage-collected frees its slot."""
 
-    def __init__(self, capacity: int = MAX_SESSIONS) -> None:
+    def __init__(self, capacity: int) -> None:
         self.capacity = min(capacity, MAX_SESSIONS)
         self._holders = weakref.WeakSet[object]()
 
@@ -81,11 +81,15 @@ class RunnerPool:
         """A runner for an instruction's branch, or for a negative prompt's."""
         if idle := self._idle[negative]:
             return idle.pop()
-        if negative and self.peer:
-            return PooledRunner(self.peer.runner())
-        return PooledRunner(
-            new_runner(self._transformer, self._frame_tokens, self._plan, self._graphs)
-        )
+        return PooledRunner(self.peer.runner() if negative and self.peer else self.new_runner())
+
+    def new_runner(self) -> LocalRunner:
+        """A runner in this process, with an empty KV cache."""
+        plan = self._plan
+        cache = BranchCache(self._transformer.new_cache(self._frame_tokens, plan.memory.cache8))
+        if plan.compile == "graphs":
+            return GraphRunner(self._transformer, cache, plan.attention, self._graphs)
+        return LocalRunner(self._transformer, cache, plan.attention)
 
     def release(self, pooled: PooledRunner, negative: bool) -> None:
         if self._plan.compile == "graphs":

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dreamzero_ros.model.cache import BranchCache, KeysValues
 from dreamzero_ros.model.transformer import TEXT_ROWS, BatchPart, Transformer, token_grid
-from dreamzero_ros.runtime.attention import kernel_preference
+from dreamzero_ros.runtime.attention import preferring_kernel
 from dreamzero_ros.runtime.graphs import CapturedGraph, GraphPool
 
 TEXT_LENGTHS = (128, 192, TEXT_ROWS)
@@ -78,7 +78,6 @@ class LocalRunner:
     ) -> None:
         self._transformer = transformer
         self._attention = attention
-        self._preferring_kernel = kernel_preference(attention)
         self.cache = cache
         self.shares_cache = False
         """Whether its KV cache is another runner's, so that the two cannot be in one batch."""
@@ -128,7 +127,7 @@ class LocalRunner:
     def _run(
         self, name: str, part: Callable[..., Any], start_frame: int, inputs: Sequence[Tensor]
     ) -> Any:
-        with self._preferring_kernel():
+        with preferring_kernel(self._attention):
             return part(*inputs, [BatchPart(self.cache, start_frame)])
 
 

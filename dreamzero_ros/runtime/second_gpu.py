@@ -1,7 +1,6 @@
 """The program that `Peer` starts. It holds the transformer alone, under the first GPU's plan."""
 
 import sys
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,9 +10,9 @@ from dreamzero_ros.model.config import Config
 from dreamzero_ros.model.device import device_guard
 from dreamzero_ros.model.loading import checked_skeleton, choose_dtype, list_shapes
 from dreamzero_ros.model.lora import complete_tensors
-from dreamzero_ros.runtime.graphs import GraphPool
 from dreamzero_ros.runtime.peer import PeerConfig, serve
-from dreamzero_ros.runtime.placement import load_networks, new_runner
+from dreamzero_ros.runtime.placement import load_networks
+from dreamzero_ros.runtime.pool import RunnerPool
 
 
 def main(store: str, peer_config: PeerConfig) -> None:
@@ -28,9 +27,9 @@ def main(store: str, peer_config: PeerConfig) -> None:
     )
     load_networks(networks, tensors, device, plan, encoders=False)
     transformer = networks.transformer
-    make_runner = partial(new_runner, transformer, peer_config.frame_tokens, plan, GraphPool())
+    pool = RunnerPool(transformer, peer_config.frame_tokens, plan)
     with device_guard(device):
-        serve(store, transformer, make_runner, device)
+        serve(store, transformer, pool.new_runner, device)
 
 
 if __name__ == "__main__":
