@@ -1,6 +1,6 @@
 """From an observation's frames to latents: checking, choosing, stitching and encoding them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -57,28 +57,6 @@ def same_pixels(one: Views, other: Views) -> bool:
     return all(np.array_equal(one[view], image) for view, image in other.items())
 
 
-def choose_canvases(
-    stitch: Callable[[Views], np.ndarray],
-    buffered: Sequence[np.ndarray],
-    frames: Sequence[Views],
-    restarting: bool,
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Returns the newest canvases, to be `buffered` for the next call, and the nine to encode.
-
-    Nine frames are encoded as they are. Any other number joins the buffered ones, as in NVIDIA's
-    code, and the newest four of them all are repeated to make nine.
-    """
-    as_given = len(frames) == FRAMES_PER_OBSERVATION and not restarting
-    if not as_given:
-        frames = frames[-BUFFERED_FRAMES:] if buffered else frames[-1:]
-    canvases = [stitch(frame) for frame in frames]
-    newest = [*buffered, *canvases][-BUFFERED_FRAMES:]
-    if as_given:
-        return newest, canvases
-    four = [newest[0]] * (BUFFERED_FRAMES - len(newest)) + newest
-    return newest, [four[index] for index in _NINE_FROM_FOUR]
-
-
 class FrameEncoder:
     """Stitches frames and encodes them with the VAE, ahead of time if it is told what to expect.
 
@@ -112,6 +90,24 @@ class FrameEncoder:
                 return canvas
         with self._pipeline.stage("pictures"):
             return self._pipeline.stitcher.stitch(frame)
+
+    def choose_canvases(
+        self, buffered: Sequence[np.ndarray], frames: Sequence[Views], restarting: bool
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The newest canvases, to be `buffered` for the next call, and the nine to encode.
+
+        Nine frames are encoded as they are. Any other number joins the buffered ones, as in
+        NVIDIA's code, and the newest four of them all are repeated to make nine.
+        """
+        as_given = len(frames) == FRAMES_PER_OBSERVATION and not restarting
+        if not as_given:
+            frames = frames[-BUFFERED_FRAMES:] if buffered else frames[-1:]
+        canvases = [self.stitch(frame) for frame in frames]
+        newest = [*buffered, *canvases][-BUFFERED_FRAMES:]
+        if as_given:
+            return newest, canvases
+        four = [newest[0]] * (BUFFERED_FRAMES - len(newest)) + newest
+        return newest, [four[index] for index in _NINE_FROM_FOUR]
 
     def latents(self, canvases: Sequence[np.ndarray]) -> Tensor:
         """The two latent frames that follow the first of these nine canvases."""

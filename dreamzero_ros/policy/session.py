@@ -12,13 +12,7 @@ from torch import Tensor
 from dreamzero_ros.model.device import device_guard, synchronize, to_device
 from dreamzero_ros.policy import export
 from dreamzero_ros.policy.caches import WindowCaches, velocities
-from dreamzero_ros.policy.frames import (
-    FrameEncoder,
-    Views,
-    checked_frames,
-    choose_canvases,
-    same_pixels,
-)
+from dreamzero_ros.policy.frames import FrameEncoder, Views, checked_frames, same_pixels
 from dreamzero_ros.policy.history import History, Instructions
 from dreamzero_ros.policy.job import ChunkCoroutine, Job, advance
 from dreamzero_ros.policy.noise import Noise, checked_noise, drawn_noise
@@ -214,9 +208,7 @@ class InferenceSession:
         window = self._open_window()
         followed = self.history.instructions.current
         restarting = window is None or followed is None or followed.prompt != prompt
-        newest, nine = choose_canvases(
-            self._encoder.stitch, self.history.canvases, frames, restarting
-        )
+        newest, nine = self._encoder.choose_canvases(self.history.canvases, frames, restarting)
         if window is None or restarting:
             # The VAE's state for the old window is freed before that of the new one is made.
             window = None

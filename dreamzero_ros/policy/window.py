@@ -5,7 +5,6 @@ frames, until the window is full and the next restart is due.
 """
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 
@@ -13,10 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dreamzero_ros.model.networks import Networks
 from dreamzero_ros.model.vae import IMAGES_PER_LATENT, VideoEncoder
 from dreamzero_ros.policy.pipeline import Pipeline
-from dreamzero_ros.runtime.runners import Stage
 
 _MASK_CHANNELS = 4
 
@@ -54,18 +51,16 @@ class Conditioning:
         return torch.cat([latents, self.frames(start_frame, latents.shape[2])], dim=1)
 
 
-def encode_first_frame(
-    networks: Networks, image: Tensor, stage: Stage = nullcontext
-) -> tuple[Tensor, Conditioning | None]:
+def encode_first_frame(pipeline: Pipeline, image: Tensor) -> tuple[Tensor, Conditioning | None]:
     """The latent of a window's first frame, and its conditioning, which the 5B model lacks."""
-    encoder = VideoEncoder(networks.vae)
+    encoder = VideoEncoder(pipeline.networks.vae)
 
     def encode(images: Tensor) -> Tensor:
-        with stage("video encoder"):
+        with pipeline.stage("video encoder"):
             return encoder.push(images)
 
     first = encode(image)
-    config = networks.config
+    config = pipeline.networks.config
     if not config.backbone.concat_first_frame_latent:
         return first, None
     grey = image.new_zeros(*image.shape[:2], IMAGES_PER_LATENT, *image.shape[3:])
@@ -94,7 +89,7 @@ class Window:
         video = pipeline.stitcher.network_input([canvas], pipeline.device, pipeline.dtype)
         with pipeline.stage("image"):
             clip_features = networks.image_encoder(video[:, :, 0])
-        latent, conditioning = encode_first_frame(networks, video, pipeline.stage)
+        latent, conditioning = encode_first_frame(pipeline, video)
         max_chunks = networks.config.backbone.window_chunks
         return cls(canvas, clip_features, conditioning, (latent,), max_chunks)
 

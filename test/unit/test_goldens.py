@@ -85,7 +85,7 @@ def test_intermediates_match():
         golden["call0.stitched"], pipeline.device, pipeline.dtype
     )
     assert_close(networks.image_encoder(video[:, :, 0])[0], golden["call0.clip"], LATENTS)
-    first_latent, conditioning = encode_first_frame(networks, video)
+    first_latent, conditioning = encode_first_frame(pipeline, video)
     assert_close(first_latent[0], golden["call0.first_latent"], LATENTS)
     assert_close(conditioning.frames(0, 9)[0], golden["call0.y"], LATENTS)
     state = {key: np.array(values) for key, values in observation.state.items()}
