@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,26 +14,51 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from dreamzero_ros.bench.shapes import ShapeCache
-from dreamzero_ros.bench.stages import Costs, StageMeter, mean, window_costs
+from dreamzero_ros.bench.stages import StageMeter, mean, window_costs
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.model.block import HalfBlock
-from dreamzero_ros.model.memory import Footprint
+from dreamzero_ros.model.memory import GIB, Footprint
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.schema import DreamZeroError, Sampling
 from dreamzero_ros.schema.observation import blank_observation
 
 
-@dataclass(frozen=True)
-class Count:
-    """The operations and the bytes of device memory that chunks take."""
+class _ShapeCache:
+    """Runs operations on the meta device, where torch is slow to derive the shape of a result.
 
-    flop: Costs
-    """The mean chunk of a window, with an unchanged instruction."""
-    new_instruction_flop: float
-    weight_bytes: int
-    peak_bytes: int
-    """Weights, caches and activations, without the kernels' own scratch space."""
+    One that makes one new tensor is run once for each form of its arguments.
+    """
+
+    def __init__(self) -> None:
+        self._layouts: dict[object, tuple[torch.Size, tuple[int, ...], torch.dtype]] = {}
+
+    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        leaves = tree_leaves((args, kwargs))
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        all_meta = tensors and all(map(_is_meta, tensors))
+        if func.is_view or func._schema.is_mutable or not all_meta:
+            return func(*args, **kwargs)
+        key = (func, _signature(args), _signature(list(kwargs.items())))
+        if layout := self._layouts.get(key):
+            return torch.empty_strided(*layout[:2], dtype=layout[2], device="meta")
+        result = func(*args, **kwargs)
+        if _is_meta(result) and all(
+            result.untyped_storage() is not x.untyped_storage() for x in tensors
+        ):
+            self._layouts[key] = (result.shape, result.stride(), result.dtype)
+        return result
+
+
+def _is_meta(value: Any) -> bool:
+    return type(value) in (Tensor, torch.nn.Parameter) and value.is_meta
+
+
+def _signature(value: Any) -> object:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, list | tuple):
+        return tuple(map(_signature, value))
+    return type(value), value  # 1 equals 1.0, but gives another dtype.
 
 
 class _CostCounter(TorchDispatchMode):
@@ -42,7 +68,7 @@ class _CostCounter(TorchDispatchMode):
         super().__init__()
         self.flop = self.alive = self.peak = 0
         self._seen: set[int] = set()
-        self._shapes = ShapeCache()
+        self._shapes = _ShapeCache()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = self._shapes.run(func, args, kwargs or {})
@@ -85,27 +111,27 @@ def _memoize_blocks(pipeline: Pipeline, counter: _CostCounter) -> None:
     """All blocks are alike, so one with known shapes is charged without being run again."""
     known: dict[object, int] = {}
 
-    def counting_once(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def counted(x: Tensor | HalfBlock, context: Any, layers: Any) -> Tensor:
-            if isinstance(x, HalfBlock):
-                return forward(x, context, layers)
-            key = (x.shape, *((layer.start, layer.text.keys.shape) for layer in layers))
-            if key in known:
-                counter.flop += known[key]
-                return torch.empty_like(x)
-            before = counter.flop
-            result = forward(x, context, layers)
-            known[key] = counter.flop - before
-            return result
-
-        return counted
+    def counted(
+        forward: Callable[..., Tensor], x: Tensor | HalfBlock, context: Any, layers: Any
+    ) -> Tensor:
+        if isinstance(x, HalfBlock):
+            return forward(x, context, layers)
+        key = (x.shape, *((layer.start, layer.text.keys.shape) for layer in layers))
+        if key in known:
+            counter.flop += known[key]
+            return torch.empty_like(x)
+        before = counter.flop
+        result = forward(x, context, layers)
+        known[key] = counter.flop - before
+        return result
 
     for block in pipeline.networks.transformer.layers:
-        block.forward = counting_once(block.forward)  # type: ignore[method-assign]
+        block.forward = partial(counted, block.forward)  # type: ignore[method-assign]
 
 
-def count(pipeline: Pipeline, sampling: Sampling) -> Count:
-    """Count the work of a pipeline on the meta device. It is of no other use afterwards."""
+def count(pipeline: Pipeline, sampling: Sampling) -> dict[str, Any]:
+    """The report's counted figures for a pipeline on the meta device, which this uses up."""
+    sampling = replace(sampling, noise_source="portable")
     if sampling.steps == "dynamic":
         raise DreamZeroError("dynamic skipping depends on values, so it cannot be counted")
     counter = _CostCounter()
@@ -117,4 +143,12 @@ def count(pipeline: Pipeline, sampling: Sampling) -> Count:
         engine = LocalEngine(replace(pipeline, stage=meter.stage), sampling)
         engine.infer(blank_observation(engine.embodiment), restart=True)
         window, new_instruction = window_costs(engine, meter)
-    return Count(mean(window), sum(new_instruction.values()), weights, weights + counter.peak)
+    chunk = mean(window)  # With an unchanged instruction.
+    return {
+        "tflop_per_chunk": sum(chunk.values()) / 1e12,
+        "tflop_new_instruction": sum(new_instruction.values()) / 1e12,
+        "tflop_by_stage": {stage: flop / 1e12 for stage, flop in chunk.items()},
+        "counted_weights_gib": weights / GIB,
+        # Weights, caches and activations, without the kernels' own scratch space.
+        "counted_peak_gib": (weights + counter.peak) / GIB,
+    }

@@ -3,7 +3,6 @@
 import gc
 import platform
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from itertools import groupby
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -64,7 +63,7 @@ def measure(load: Loader, device: torch.device, levels: Mapping[str, Level]) -> 
         figures |= {"memory": str(plan.memory), "compile": plan.compile}
         figures |= {"attention": plan.attention}
         if sampling.steps != "dynamic" or not times:
-            figures |= _counted(load(_META, Runtime(memory=str(plan.memory))), sampling)
+            figures |= count(load(_META, Runtime(memory=str(plan.memory))), sampling)
         if times:
             chunk_seconds = (embodiment.horizon - 1) / embodiment.rate
             figures |= _timed(times[name], figures, machine, chunk_seconds, head_start)
@@ -87,17 +86,6 @@ def _machine(skeleton: Pipeline, device: torch.device) -> dict[str, Any]:
             "matrix_tflop_per_second": timing.matrix_rate(skeleton, device) / 1e12,
             "baseline_seconds": timing.baseline_seconds(skeleton, device),
         }
-
-
-def _counted(skeleton: Pipeline, sampling: Sampling) -> dict[str, Any]:
-    counted = count(skeleton, replace(sampling, noise_source="portable"))
-    return {
-        "tflop_per_chunk": sum(counted.flop.values()) / 1e12,
-        "tflop_new_instruction": counted.new_instruction_flop / 1e12,
-        "tflop_by_stage": {stage: flop / 1e12 for stage, flop in counted.flop.items()},
-        "counted_weights_gib": counted.weight_bytes / GIB,
-        "counted_peak_gib": counted.peak_bytes / GIB,
-    }
 
 
 def _timed(

@@ -81,7 +81,7 @@ def matrix_rate(skeleton: Pipeline, device: torch.device) -> float:
 def baseline_seconds(skeleton: Pipeline, device: torch.device) -> float:
     """The seconds of `REFERENCE_PASSES` through diffusers' Wan transformer at the same sizes."""
     networks = skeleton.networks
-    backbone = skeleton.networks.config.backbone
+    backbone = networks.config.backbone
     options: dict[str, Any] = {"device": device, "dtype": networks.dtype}
     # Its blocks are alike, so a few are timed against one. All would not fit a small GPU.
     seconds = []
