@@ -10,7 +10,6 @@ from dreamzero_ros.motion.execution import Commands, Execution
 from dreamzero_ros.motion.graph import Graph
 from dreamzero_ros.motion.gripper import GoalResult, GripperLogic
 from dreamzero_ros.motion.homing import GOING_HOME, Homing
-from dreamzero_ros.motion.limits import Constraint
 from dreamzero_ros.motion.limits_loader import Described, LimitsLoader
 from dreamzero_ros.motion.reporting import LateTicks, LimitNotices, armed_state
 from dreamzero_ros.motion.ticks import LATE_TICK, Interval, Now
@@ -74,23 +73,9 @@ class Supervisor:
         self._last_tick: Now | None = None
         self._stall_ended = 0
         """The steady time at which this node last ran again after a stall."""
-        self._limit_notices = LimitNotices()
-        self._late_ticks = LateTicks(notify)
-        self.refused_chunks = 0
-
-    @property
-    def avoided(self) -> dict[str, Constraint]:
-        """The constraints that the last chunk would have met, by name."""
-        return self._limit_notices.avoided
-
-    @property
-    def withheld_grips(self) -> int:
-        """How many chunks ended because a hand could not reach the place of a grip."""
-        return self._limit_notices.withheld_grips
-
-    @property
-    def late_ticks(self) -> int:
-        return self._late_ticks.count
+        self.limit_notices = LimitNotices()
+        self.late_ticks = LateTicks(notify)
+        self._refused_chunks = 0
 
     @property
     def collision_checking(self) -> str:
@@ -261,7 +246,7 @@ class Supervisor:
         if self.armed and self._policy.instruction:
             execution.ask_if_due(now)
         commands = execution.commands(now)
-        for event in self._limit_notices.take_news():
+        for event in self.limit_notices.take_news():
             self._warn(event)
         return commands
 
@@ -269,15 +254,12 @@ class Supervisor:
         """Note that the last tick took so long that its trajectories were not sent."""
         if self.execution and self._last_tick:
             self.execution.unsent()
-            self._late_ticks.add(self._last_tick)
+            self.late_ticks.add(self._last_tick)
 
     def left_late(self, now: Now) -> None:
         """Note that the last tick's trajectories were held up until `now` as they were sent."""
         if self.execution:
             self.execution.link.left_late(now.ros)
-
-    def was_late_lately(self, now: Now) -> bool:
-        return self._late_ticks.any_recent(now)
 
     def report(self, now: Now) -> MotionReport:
         execution = self.execution
@@ -303,8 +285,8 @@ class Supervisor:
             progress=execution.progress(now) if execution else 0.0,
             wanted_since=execution.pacing.wanted_since if execution else 0,
             continuous=execution.pacing.continuous if execution else False,
-            limited_chunks=self._limit_notices.limited_chunks,
-            refused_chunks=self.refused_chunks,
+            limited_chunks=self.limit_notices.limited_chunks,
+            refused_chunks=self._refused_chunks,
         )
 
     @property
@@ -357,7 +339,7 @@ class Supervisor:
 
     def _refuse_chunk(self, why: Reason) -> Reason:
         reason = why.saying(f"refused a chunk: {why}")
-        self.refused_chunks += 1
+        self._refused_chunks += 1
         self._warn(Event("refusal", reason))
         return reason
 
@@ -378,7 +360,7 @@ class Supervisor:
     def _check_clocks(self, interval: Interval, now: Now) -> None:
         """Note a late tick, and a step of the ROS clock. A large step is a fault."""
         if self.armed and interval.elapsed > LATE_TICK:
-            self._late_ticks.add(now)
+            self.late_ticks.add(now)
         if interval.jumped:
             self.watchdog.forget_stamps()
             self.fault(Reason("clock", f"the clock jumped by {interval.step / SECOND:+.2f} s"))
@@ -409,7 +391,7 @@ class Supervisor:
         check_plausible(rows, first_row, readings.measured_near(setpoint), limits)
         receipt = execution.follow(chunk, rows, grips, now)
         self._sequence = chunk.sequence
-        self._limit_notices.watch(execution.plan)
+        self.limit_notices.watch(execution.plan)
         return receipt
 
     def _check_motion(self, execution: Execution, now: Now) -> None:

@@ -84,7 +84,7 @@ def test_a_hand_that_would_fold_into_the_base_is_kept_out_and_that_is_told():
     assert rig.report.limited_chunks == 1
     assert any(notice.startswith("kept apart: panda_link") for notice in rig.notices)
     pairs = [reason.subjects for reason in rig.reasons("limit") if reason.code == "collision"]
-    assert [" and ".join(pair) for pair in pairs] == list(rig.supervisor.avoided)
+    assert [" and ".join(pair) for pair in pairs] == list(rig.supervisor.limit_notices.avoided)
     assert rig.supervisor.armed
     check(rig)
 
@@ -95,7 +95,9 @@ def test_the_wrist_stays_above_a_table_that_the_fingertips_never_reach():
     start = upturned - np.eye(7)[1] * 0.6
     rig = Rig(PANDA.profile(), start, ExecutionOptions(), PANDA.urdf).start()
     towards(rig, upturned + np.eye(7)[1] * 0.1)
-    assert {name.rpartition(" and ")[2] for name in rig.supervisor.avoided} >= {"the floor"}
+    assert {name.rpartition(" and ")[2] for name in rig.supervisor.limit_notices.avoided} >= {
+        "the floor"
+    }
     assert not any(judge.contacts(position) for position in np.vstack(rig.references)[::5])
 
 
@@ -163,7 +165,7 @@ def test_the_recorded_motion_is_neither_stopped_nor_changed(name, table, control
         ).start()
         policy = ScriptedPolicy(rig, demonstration.chunk, 0.3)
         run_until(rig, lambda rig=rig: rig.report.progress >= demonstration.rows, policy)
-        assert rig.supervisor.withheld_grips == 0
+        assert rig.supervisor.limit_notices.withheld_grips == 0
         paths.append(np.vstack(rig.references))
     assert_close(*paths, 0)
 

@@ -228,7 +228,7 @@ def test_the_arm_slides_along_a_wall_and_lets_go_in_the_right_place(slow):
 @pytest.mark.parametrize("slow", [False, True])
 def test_a_grip_that_a_wall_keeps_from_its_place_is_withheld_and_reported(slow):
     rig, _ = carry(0.06, slow)
-    assert (rig.grips, rig.supervisor.withheld_grips) == ([], 1)
+    assert (rig.grips, rig.supervisor.limit_notices.withheld_grips) == ([], 1)
     assert "a grip was withheld" in rig.notices[-1]
     assert "fingertip stays 6." in rig.notices[-1]
     assert rig.report.state == MotionState.HOLDING

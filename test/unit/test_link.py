@@ -250,11 +250,11 @@ def test_late_ticks_are_counted_and_told():
     for _ in range(2):
         rig.freeze(0.05)
         rig.run(0.1)
-    assert rig.supervisor.late_ticks == 2
-    assert rig.supervisor.was_late_lately(rig.now)
+    assert rig.supervisor.late_ticks.count == 2
+    assert rig.supervisor.late_ticks.any_recent(rig.now)
     assert rig.notices == ["the motion node's ticks are late; keep a core free for it"]
     rig.run(2)
-    assert not rig.supervisor.was_late_lately(rig.now)
+    assert not rig.supervisor.late_ticks.any_recent(rig.now)
 
 
 @pytest.mark.parametrize("other", [PolicyReport(7, 1, "a task"), PolicyReport(0, 0, "")])

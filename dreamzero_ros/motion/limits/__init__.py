@@ -13,12 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dreamzero_ros.motion.limits.collision import CollisionLimit, exempt_pairs, load_collision_limit
-from dreamzero_ros.motion.limits.joints import (
-    AccelerationLimit,
-    PositionLimit,
-    VelocityLimit,
-    stoppable_speed,
-)
+from dreamzero_ros.motion.limits.joints import AccelerationLimit, PositionLimit, VelocityLimit
 from dreamzero_ros.motion.limits.limit import STEP, Bounds, Constraint, Limit
 from dreamzero_ros.motion.limits.soft_arm import SoftArm
 from dreamzero_ros.motion.limits.workspace import WorkspaceLimit
@@ -27,16 +22,6 @@ from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.robot.urdf.kinematics import Chain
 from dreamzero_ros.robot.urdf.undriven import held_at
 from dreamzero_ros.schema import ProfileError
-
-__all__ = [
-    "STEP",
-    "Bounds",
-    "CollisionChecking",
-    "Constraint",
-    "Limit",
-    "Limits",
-    "stoppable_speed",
-]
 
 
 class CollisionChecking(NamedTuple):

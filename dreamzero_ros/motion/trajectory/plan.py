@@ -6,7 +6,8 @@ import numpy as np
 
 from dreamzero_ros.motion.gripper import GripperLogic
 from dreamzero_ros.motion.grips import JUST_BEFORE, Grip, find_grips, misplacement
-from dreamzero_ros.motion.limits import STEP, Constraint, Limits, stoppable_speed
+from dreamzero_ros.motion.limits import STEP, Constraint, Limits
+from dreamzero_ros.motion.limits.joints import stoppable_speed
 from dreamzero_ros.motion.trajectory.path import JointPath
 from dreamzero_ros.motion.trajectory.timeline import Step
 from dreamzero_ros.motion.trajectory.velocity_filter import VelocityFilter

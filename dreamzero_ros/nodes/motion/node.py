@@ -216,7 +216,7 @@ class MotionNode(ManagedNode):
         self._supervisor.watch_graph()
         described = self._supervisor.loader.usable()
         if described and described.description:
-            self._obstacles.show(described.description.root, self._supervisor.avoided)
+            self._obstacles.show(described.description.root, self._supervisor.limit_notices.avoided)
 
     def _tick(self) -> None:
         for subscription in self._polled:

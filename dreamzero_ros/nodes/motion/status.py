@@ -70,7 +70,7 @@ class StatusReporter:
     def _diagnose(self, report: MotionReport, now: Now) -> None:
         supervisor = self._supervisor
         level = {MotionState.FAULT: ERROR, MotionState.DISARMED: WARN}.get(report.state, OK)
-        if level == OK and supervisor.was_late_lately(now):
+        if level == OK and supervisor.late_ticks.any_recent(now):
             level = WARN
         mode = supervisor.options.mode
         fell_back = report.state.armed and mode == "continuous" and not report.continuous
@@ -78,10 +78,10 @@ class StatusReporter:
             "mode": "stop_and_go, because of latency" if fell_back else mode,
             "limited chunks": report.limited_chunks,
             "refused chunks": report.refused_chunks,
-            "withheld grips": supervisor.withheld_grips,
-            "late ticks": supervisor.late_ticks,
+            "withheld grips": supervisor.limit_notices.withheld_grips,
+            "late ticks": supervisor.late_ticks.count,
             "collision checking": supervisor.collision_checking,
-            "kept apart": "; ".join(supervisor.avoided),
+            "kept apart": "; ".join(supervisor.limit_notices.avoided),
         }
         message = f"{report.state.name.lower()}: {report.reason}"
         self._node.diagnostics.update(level, message, values)
