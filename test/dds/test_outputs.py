@@ -135,11 +135,13 @@ def test_a_pause_of_the_controller_leaves_nothing_to_run():
         cell.send_chunk()
         cell.wait(lambda: cell.statuses[-1].row > 2)
         cell.arm.scale_speed(0, cell.now())
+        # If a trajectory crosses the news of the pause, that is also a fault. It holds either way.
         cell.wait(lambda: "paused" in cell.diagnostic("dreamzero_motion"))
         cell.wait(lambda: not cell.arm.setpoint(cell.now(), 1).any())
         paused_at = cell.arm.setpoint(cell.now())
         cell.arm.scale_speed(1, cell.now())
-        cell.wait(lambda: cell.statuses[-1].wanted_since.sec)
+        cell.wait(lambda: (last := cell.statuses[-1]).wanted_since.sec or last.state == last.FAULT)
+        cell.wait_for_rest()
         assert_close(cell.arm.setpoint(cell.now() + SECOND), paused_at, 1e-9)
 
 

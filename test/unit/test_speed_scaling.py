@@ -73,6 +73,20 @@ def test_a_pause_holds_and_leaves_nothing_to_run(disarmed, release):
     assert bool(rig.report.wanted_since) == (disarmed == "never")
 
 
+def test_a_trajectory_that_crosses_the_news_of_a_pause_is_a_fault_that_names_the_pause():
+    rig, policy = reporting("ur_jazzy")
+    rig.feedback_delay = 2 * TICK
+    rig.run(0.8, policy)
+    rig.arm.scale_speed(0, rig.time)
+    rig.run(1)
+    paused_at = rig.arm.setpoint(rig.time)
+    rig.arm.scale_speed(1, rig.time)
+    rig.run(1)
+    assert [reason.code for reason in rig.reasons("fault")] == ["speed_scaling"]
+    assert "slowed or paused just before a trajectory reached it" in rig.report.reason
+    assert_close(rig.arm.setpoint(rig.time), paused_at, 1e-12)
+
+
 def test_a_lost_hold_is_sent_again():
     rig, _ = moving(script=line(1.0), **EXACT)
     rig.commands_lost = True

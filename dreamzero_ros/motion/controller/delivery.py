@@ -158,12 +158,20 @@ class ControllerTracker:
         if shares.max() <= _JUMP:
             return None
         worst = shares.argmax()
+        joint = self._joints[worst]
+        step = f"which steps {joint} by {jump[self.columns][worst]:.3f}"
+        delay = arrival - message.sent_at
+        if delay < _ARRIVAL_JITTER and new_time > time:
+            text = (
+                f"{self.name} slowed or paused just before a trajectory reached it, {step}; arm "
+                "again, and next time stop the arm first"
+            )
+            return Reason("speed_scaling", text, self.name, joint)
         text = (
-            f"a trajectory for {self.name} was {(arrival - message.sent_at) / 1e6:.0f} ms on its "
-            f"way, which steps {self._joints[worst]} by {jump[self.columns][worst]:.3f}; use a "
+            f"a trajectory for {self.name} was {delay / 1e6:.0f} ms on its way, {step}; use a "
             "wired network, synchronize the clocks, and keep a core free for the motion node"
         )
-        return Reason("link", text, self.name, self._joints[worst])
+        return Reason("link", text, self.name, joint)
 
     def setpoint_problem(self) -> Reason | None:
         """Describe a setpoint that is on none of the curves that were sent."""
