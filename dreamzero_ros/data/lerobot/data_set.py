@@ -11,14 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dreamzero_ros.data.lerobot.meta import (
-    EpisodeLine,
-    Info,
-    Modality,
-    TaskLine,
-    read_json,
-    read_lines,
-)
+from dreamzero_ros.data.lerobot import meta
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import listing
 
@@ -45,32 +38,29 @@ class DataSet:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.info = read_json(path / "meta" / "info.json", Info)
+        self.info = meta.read_json(path / "meta" / "info.json", meta.Info)
         if self.info.codebase_version not in _VERSIONS:
             raise InputError(
                 f"{path} has LeRobot's format {self.info.codebase_version}; "
                 f"convert it to one of {listing(_VERSIONS)}"
             )
         self._shares_files = self.info.codebase_version == "v3.0"
-        modality = path / "meta" / "modality.json"
-        self.modality = read_json(modality, Modality) if modality.exists() else Modality()
+        file = path / "meta" / "modality.json"
+        self.modality = meta.read_json(file, meta.Modality) if file.exists() else meta.Modality()
         self._episodes = {entry["episode_index"]: entry for entry in self._read_episodes()}
         if not self._episodes:
             raise InputError(f"{path} lists no episode in meta/; was its recording finished?")
+        self.lengths = {index: entry["length"] for index, entry in sorted(self._episodes.items())}
+        """The number of rows of each episode, by the episode's index."""
         self._held_group: tuple[Path, int] | None = None
         self._held: dict[str, pa.ChunkedArray] = {}
         """Columns of the row group that was read last, in which the next episode may be too."""
-
-    @property
-    def lengths(self) -> dict[int, int]:
-        """The number of rows of each episode, by the episode's index."""
-        return {index: entry["length"] for index, entry in sorted(self._episodes.items())}
 
     @cached_property
     def tasks(self) -> dict[int, str]:
         """The text of each task, by its index."""
         if not self._shares_files:
-            lines = read_lines(self.path / "meta" / "tasks.jsonl", TaskLine)
+            lines = meta.read_lines(self.path / "meta" / "tasks.jsonl", meta.TaskLine)
             return {line.task_index: line.task for line in lines}
         with _parquet(self.path / "meta" / "tasks.parquet") as file:
             table = file.read()
@@ -108,11 +98,11 @@ class DataSet:
         return pa.table({name: self._held[name] for name in (_EPISODE, *columns)})
 
     def _read_episodes(self) -> Iterator[dict[str, Any]]:
-        meta = self.path / "meta"
         if not self._shares_files:
-            yield from map(EpisodeLine.model_dump, read_lines(meta / "episodes.jsonl", EpisodeLine))
+            lines = meta.read_lines(self.path / "meta" / "episodes.jsonl", meta.EpisodeLine)
+            yield from (line.model_dump() for line in lines)
             return
-        for path in sorted(meta.glob("episodes/*/[!.]*.parquet")):
+        for path in sorted(self.path.glob("meta/episodes/*/[!.]*.parquet")):
             with _parquet(path) as file:
                 names = file.schema_arrow.names
                 places = [name for name in names if name.startswith(("data/", "videos/"))]

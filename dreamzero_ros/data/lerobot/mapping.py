@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from dreamzero_ros.data.lerobot.data_set import DataSet
@@ -70,7 +71,8 @@ def find_spans(data_set: DataSet, kind: Kind, sizes: Mapping[str, int]) -> Spans
     width = _width(data_set, column)
     if width != sum(sizes.values()):
         raise _unfound(data_set, kind, sizes, f"its {column} has {width} values")
-    packed = _packed(column, sizes)
+    ends = zip(sizes, accumulate(sizes.values()), strict=True)
+    packed = {key: Span(column, end - sizes[key], end) for key, end in ends}
     if len(sizes) == 1:
         return Spans(packed)
     if not _order_is_plain(data_set, packed):
@@ -98,15 +100,6 @@ def _own_span(data_set: DataSet, kind: Kind, key: str, size: int) -> Span | None
 def _width(data_set: DataSet, column: str) -> int:
     feature = data_set.info.features.get(column)
     return math.prod(feature.shape) if feature else 0
-
-
-def _packed(column: str, sizes: Mapping[str, int]) -> dict[str, Span]:
-    spans = {}
-    start = 0
-    for key, size in sizes.items():
-        spans[key] = Span(column, start, start + size)
-        start += size
-    return spans
 
 
 def _order_is_plain(data_set: DataSet, packed: Mapping[str, Span]) -> bool:
