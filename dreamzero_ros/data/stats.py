@@ -41,12 +41,6 @@ class InputStats:
     colour: ColourCheck = field(default_factory=ColourCheck)
 
     @property
-    def range(self) -> tuple[float, float] | None:
-        """A joint's lowest and highest position."""
-        positions = self.samples.values
-        return (min(positions), max(positions)) if positions else None
-
-    @property
     def rate(self) -> float:
         """The mean rate at which messages arrived, in Hz."""
         span = self.arrivals[-1] - self.arrivals[0]

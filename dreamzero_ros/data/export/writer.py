@@ -78,13 +78,12 @@ class DataSetWriter:
             write_video(str(path), "mp4", "libx264", _H264, profile.control_rate, fitted)
             colours = np.concatenate(pixels)[..., None, None] / 255
             statistics[_camera_key(view)] = _summary(colours) | {"count": [length]}
-        self.episodes.append(
-            {"episode_index": index, "tasks": [trial.instruction], "length": length}
-        )
-        self._statistics.append({"episode_index": index, "stats": statistics})
+        entry = {"episode_index": index}
+        self.episodes.append(entry | {"tasks": [trial.instruction], "length": length})
+        self._statistics.append(entry | {"stats": statistics})
         source, start = segment.episode.locate(segment.start)
         origin = {"source": source, "start": round(start, 3), "verdict": trial.verdict or None}
-        self._origins.append({"episode_index": index} | origin)
+        self._origins.append(entry | origin)
         self.rows += length
 
     def finish(self, notices: list[str]) -> None:
@@ -92,13 +91,13 @@ class DataSetWriter:
         profile = self._profile
         assert profile is not None
         tasks = [{"task_index": index, "task": task} for task, index in self._tasks.items()]
-        report = {"version": 1, "episodes": self._origins}
+        report = {"version": 1, "episodes": self._origins, "notices": notices}
         self._write("meta/info.json", [self._info(profile)], indent=2)
         self._write("meta/modality.json", [_modality(profile)], indent=2)
         self._write("meta/tasks.jsonl", tasks)
         self._write("meta/episodes.jsonl", self.episodes)
         self._write("meta/episodes_stats.jsonl", self._statistics)
-        self._write(REPORT_FILE, [report | {"notices": notices}], indent=2)
+        self._write(REPORT_FILE, [report], indent=2)
 
     def _columns(self, segment: Segment, index: int) -> dict[str, np.ndarray]:
         profile = segment.episode.profile
