@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,20 @@ from dreamzero_ros import __version__
 
 TEMPLATES = Path(__file__).with_name("templates")
 
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(TEMPLATES),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters["number"] = lambda value: "–" if value is None else f"{value:.3g}"
+_ENVIRONMENT.globals["release"] = __version__
+
 
 def render(template: str, **values: Any) -> str:
     """Fill in one of `TEMPLATES`. All text is escaped."""
-    return _environment().get_template(template).render(values)
+    return _ENVIRONMENT.get_template(template).render(values)
 
 
 def data_url(kind: str, content: bytes) -> str:
@@ -33,17 +42,3 @@ def jpeg_url(images: Iterable[np.ndarray | None], width: int) -> str:
     if not row:
         return ""
     return data_url("image/jpeg", cv2.imencode(".jpg", np.hstack(row)[..., ::-1])[1].tobytes())
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = lambda value: "–" if value is None else f"{value:.3g}"
-    environment.globals["release"] = __version__
-    return environment

@@ -1,6 +1,6 @@
 """What the motion node would have made of a chunk, beginning at rest where it was observed."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from dreamzero_ros.motion.chunks import check_plausible, checked_rows
 from dreamzero_ros.motion.gripper import GripperLogic
@@ -18,8 +18,7 @@ _LONGEST = 60.0
 """The most seconds of motion that are simulated for one chunk."""
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     """Why the motion node would refuse a chunk, or else which limits would act on it."""
 
     refused: str = ""
@@ -34,26 +33,25 @@ class Limiter:
     """Runs chunks through the motion node's checks and limits, without a robot."""
 
     def __init__(self, profile: Profile, urdf: str) -> None:
-        self.caveat = (
-            "" if profile.driven_arms else "the profile drives no arm, so it has no limits"
-        )
-        description = Description(urdf) if urdf and profile.driven_arms else None
+        self.caveat = ""
+        self._limits: Limits | None = None
+        if not profile.driven_arms:
+            self.caveat = "the profile drives no arm, so it has no limits"
+            return
+        description = Description(urdf) if urdf else None
         if description and (undriven := undriven_joints(profile, description)):
             self.caveat = f"{listing(undriven)} are not driven, so no wall or collision is checked"
             description = None
         if not description and any(arm.is_bounded for arm in profile.arms):
-            self.caveat = (
-                self.caveat or "there is no robot_description, so the workspace is not checked"
-            )
+            if not urdf:
+                self.caveat = "there is no robot_description, so the workspace is not checked"
             arms = tuple(arm.model_copy(update={"workspace": None}) for arm in profile.arms)
             profile = profile.model_copy(update={"arms": arms})
         self._profile = profile
-        self._limits = None
-        if profile.driven_arms:
-            # Nothing moves here, so a computer without the robot's meshes may still judge the rest.
-            self._limits = Limits.of(profile, description, collisions_optional=True)
-            warning = self._limits.collision_checking.warning if urdf else ""
-            self.caveat = self.caveat or warning
+        # Nothing moves here, so a computer without the robot's meshes may still judge the rest.
+        self._limits = Limits.of(profile, description, collisions_optional=True)
+        if urdf and not self.caveat:
+            self.caveat = self._limits.collision_checking.warning
 
     def judge(self, chunk: JointChunk) -> Verdict:
         if (limits := self._limits) is None:

@@ -59,10 +59,9 @@ class Panel(NamedTuple):
 def plot(
     panels: Mapping[str, Panel],
     span: tuple[float, float] | None = None,
-    moments: Iterable[tuple[float, str]] = (),
+    moments: Sequence[tuple[float, str]] = (),
 ) -> str:
     """An SVG's data URL, with one panel under another. `moments` are times, each with a colour."""
-    moments = list(moments)
     height = _PANEL_HEIGHT * len(panels) + 0.3
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser has fonts that we lack.

@@ -128,7 +128,7 @@ class Score:
             "jump": jump,
             "skew": outcome.skew,
             "outside_training": outcome.chunk.outside_training,
-            **vars(outcome.verdict),
+            **outcome.verdict._asdict(),
         }
 
     def _judge(self, call: Call) -> Outcome:

@@ -95,9 +95,8 @@ class Setup(NamedTuple):
         given = {name: flags[name] for name in ("embodiment", "prompt") if flags[name]}
         profile = profile.model_copy(update=given)
         sampling = _or_recorded(_sampling_flags(flags), recorded.sampling if recorded else {})
-        return cls(
-            profile, choose_model(from_values(EngineOptions, {**flags, **sampling}), profile)
-        )
+        options = from_values(EngineOptions, {**flags, **sampling})
+        return cls(profile, choose_model(options, profile))
 
     @classmethod
     def _of_data_set(cls, source: Source, flags: Mapping[str, Any]) -> "Setup":

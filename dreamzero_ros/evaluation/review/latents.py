@@ -1,6 +1,6 @@
 """Turning a recording's latents into predicted images, with a checkpoint's VAE alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from functools import lru_cache, partial
 
 import numpy as np
@@ -24,7 +24,7 @@ def decode_latents(episode: Episode, options: ModelOptions) -> None:
     device = choose_devices(options.device)[0]
     load_vae(networks, checkpoint.tensors, device)
     count = IMAGES_PER_LATENT * networks.config.backbone.num_frame_per_block
-    windows = list(_windows(list(episode.chunks.values())))
+    windows = _windows(episode.chunks.values())
 
     @lru_cache(1)
     def video(window: int) -> np.ndarray:
@@ -43,14 +43,12 @@ def decode_latents(episode: Episode, options: ModelOptions) -> None:
             chunks[index // count].predicted.append(partial(image, window, index))
 
 
-def _windows(chunks: Sequence[RecordedChunk]) -> Iterator[list[RecordedChunk]]:
+def _windows(chunks: Iterable[RecordedChunk]) -> list[list[RecordedChunk]]:
     """The VAE is causal, so a chunk is decoded with all since the last restart."""
-    window: list[RecordedChunk] = []
+    windows: list[list[RecordedChunk]] = [[]]
     for chunk in chunks:
-        if window and (chunk.restarted or chunk.latents is None):
-            yield window
-            window = []
-        if chunk.latents and (window or chunk.restarted):
-            window.append(chunk)
-    if window:
-        yield window
+        if chunk.restarted or chunk.latents is None:
+            windows.append([])
+        if chunk.latents and (windows[-1] or chunk.restarted):
+            windows[-1].append(chunk)
+    return [window for window in windows if window]

@@ -34,16 +34,13 @@ class VideoComposer:
     def __init__(self, cameras: Mapping[str, Camera], chunks: Sequence[RecordedChunk]) -> None:
         self._cameras = cameras
         self._predictions = _schedule(chunks)
+        self.has_predictions = bool(self._predictions)
         self._times = [time for time, _ in self._predictions]
         self._columns = math.ceil(math.sqrt(len(cameras)))
         self._rows = math.ceil(len(cameras) / self._columns)
         self._size = (self._columns * _CELL[0], self._rows * _CELL[1])
         self._camera = lru_cache(2 * len(cameras))(self._fitted_camera)
         self._prediction = lru_cache(2)(self._fitted_prediction)
-
-    @property
-    def has_predictions(self) -> bool:
-        return bool(self._predictions)
 
     def cameras(self, time: float) -> np.ndarray:
         """The newest image of each camera at this time, in a grid."""
@@ -64,7 +61,7 @@ class VideoComposer:
         for index in range(max(1, math.ceil((end - start) * rate))):
             time = start + (index + 1) / rate  # A frame has all that comes while it is shown.
             frame = self.cameras(time)
-            if self._predictions:
+            if self.has_predictions:
                 frame = np.hstack([frame, self._prediction(bisect(self._times, time) - 1)])
             yield frame
 
@@ -93,10 +90,8 @@ def _schedule(chunks: Sequence[RecordedChunk]) -> list[tuple[float, _Image | Non
     schedule: list[tuple[float, _Image | None]] = []
     for chunk in chunks:
         images: list[_Image | None] = [*chunk.predicted] or [None]
-        rows = (
-            (np.arange(len(images)) + 0.5) * chunk.rows / len(images) if chunk.predicted else [0.0]
-        )
-        times = chunk.times_of(np.array(rows)).tolist()
+        middles = (np.arange(len(images)) + 0.5) * chunk.rows / len(images)
+        times = chunk.times_of(middles if chunk.predicted else np.zeros(1)).tolist()
         while schedule and schedule[-1][0] >= times[0]:  # This chunk took over before that.
             schedule.pop()
         schedule += zip(times, images, strict=True)
