@@ -118,8 +118,7 @@ def survey_bag(path: Path, namespace: str, profile: Profile | None) -> Survey:
             is_command = kind == topics.JOINT_TRAJECTORY and topic.endswith(TRAJECTORY_SUFFIX)
             if is_command and (name := survey.relative(topic.removesuffix(TRAJECTORY_SUFFIX))):
                 for _, message, _ in islice(bag.messages({topic: kind}), 1):
-                    survey.controllers.append(
-                        Controller(name, "trajectory", (*message.joint_names,))
-                    )
+                    joints = tuple(message.joint_names)
+                    survey.controllers.append(Controller(name, "trajectory", joints))
         survey.findings = [Finding("note", "bag", warning) for warning in bag.warnings]
     return survey

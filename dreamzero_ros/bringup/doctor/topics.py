@@ -99,10 +99,8 @@ def _check_aspect(stats: InputStats, profile: Profile, view: str, model: Embodim
             fix = "give the camera that shape"
             if same_aspect(seen[::-1], size):
                 fix = "it would fit if turned by a quarter, with `rotate` in the profile"
-            yield (
-                "note",
-                f"it will be cropped to the shape of training's {size[0]}×{size[1]}; {fix}",
-            )
+            text = f"it will be cropped to the shape of training's {size[0]}×{size[1]}"
+            yield "note", f"{text}; {fix}"
 
 
 def _check_colour(topic: str, twins: dict[str, InputStats]) -> _Problems:

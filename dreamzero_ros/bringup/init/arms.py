@@ -44,11 +44,10 @@ def arm_section(
     key: StateKey,
     arm: JointGroup,
     controller: Controller | None,
-    description: Description | None,
+    description: Description,
     ask: Ask,
 ) -> Section:
     """All of an arm but its keys. Without a `controller`, it is only observed."""
-    stated = description.joints if description else {}
     why = (
         "It is only observed, since no position controller of these joints was found. To drive "
         "it, run `dreamzero init` on the live robot, or see docs/profiles.md."
@@ -56,13 +55,12 @@ def arm_section(
     section: Section = {"output": Commented("none", why)}
     if controller:
         section = {"output": controller.output, "controller_name": controller.name}
-    if description and arm.joints[-1] in stated:
-        section["tip_link"] = stated[arm.joints[-1]].child
+    if last := description.joints.get(arm.joints[-1]):
+        section["tip_link"] = last.child
         if controller:
             section["workspace"] = Inline(floor=_asked_floor(controller, description, ask))
     # A URDF is in radians and metres, so it says nothing of a driver that is not.
-    if key.scale < 1:
-        stated = {}
+    stated = {} if key.scale < 1 else description.joints
     joints = {name: _urdf_limits(stated.get(name)) for name in listed_order(key, arm, controller)}
     shared = Inline()
     if key.scale != 1:

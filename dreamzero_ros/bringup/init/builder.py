@@ -152,9 +152,9 @@ def _asked_prompt(ask: Ask) -> object:
     return ask_for(ask, f"Give {what}", prompt_template) or todo("{instruction}", comment)
 
 
-def _description_of(survey: Survey) -> tuple[str, Description | None]:
-    """The URDF that has most of the joints that were heard, with its topic."""
+def _description_of(survey: Survey) -> tuple[str, Description]:
+    """The URDF that has most of the joints that were heard, with its topic, or an empty one."""
     descriptions = {topic: Description(urdf) for topic, urdf in survey.texts.items()}
     counts = {t: len(each.joints.keys() & survey.joints) for t, each in descriptions.items()}
     topic = max(sorted(counts, key=len), key=counts.__getitem__, default="")
-    return (topic, descriptions[topic]) if counts.get(topic) else ("", None)
+    return (topic, descriptions[topic]) if counts.get(topic) else ("", Description("<robot/>"))

@@ -60,8 +60,6 @@ def _best_cameras(cameras: Mapping[str, Camera]) -> dict[str, Camera]:
 
 def _matches(embodiment: Embodiment, cameras: Mapping[str, Camera]) -> dict[str, tuple[str, bool]]:
     """The topic that suits each view best, and whether that is clear."""
-    if not cameras:
-        return {}
     views = embodiment.views
     topics = list(cameras)
     scores = np.array(

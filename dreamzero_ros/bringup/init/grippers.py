@@ -19,7 +19,7 @@ _Ends = tuple[float, float]
 
 
 def gripper_ends(
-    joint: str, trained: np.ndarray | None, description: Description | None, ask: Ask
+    joint: str, trained: np.ndarray | None, description: Description, ask: Ask
 ) -> Section:
     """`trained` is the range in training, or None where 0 is known to be open and 1 closed."""
     ends, doubt = _own_ends(joint, description)
@@ -67,11 +67,11 @@ def gripper_output(group: JointGroup, survey: Survey, grippers: int) -> Section:
     return {"output": Commented(controller.output, hint), "name": controller.name}
 
 
-def _own_ends(joint: str, description: Description | None) -> tuple[_Ends | None, str]:
+def _own_ends(joint: str, description: Description) -> tuple[_Ends | None, str]:
     """Return a gripper's ends, if anything states them, and what is unsure about them."""
     if known := known_gripper(joint):
         return (known.open, known.closed), ""
-    stated = description.joints.get(joint) if description else None
+    stated = description.joints.get(joint)
     if not stated or not math.isfinite(stated.upper - stated.lower) or stated.lower >= stated.upper:
         return None, ""
     doubt = "these are the URDF's ends, and it does not tell which is open"

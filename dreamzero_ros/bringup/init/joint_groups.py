@@ -31,9 +31,9 @@ class JointGroup(NamedTuple):
         return side_of(_FINGER.sub("", self.joints[0]))
 
 
-def joint_groups(survey: Survey, description: Description | None) -> list[JointGroup]:
+def joint_groups(survey: Survey, description: Description) -> list[JointGroup]:
     """The arms and then the grippers, each with the left one first."""
-    stated = description.joints if description else {}
+    stated = description.joints
     moving = [
         name
         for name in survey.joints
@@ -47,16 +47,14 @@ def joint_groups(survey: Survey, description: Description | None) -> list[JointG
     }
     fingers = [name for name in moving if names_a_gripper(name) or name in commanded]
     others = [name for name in moving if name not in fingers]
-    arms = _chains([name for name in others if name in stated], description) if description else []
-    arms = [part for arm in arms for part in _by_controllers(arm, survey)]
+    chains = _chains([name for name in others if name in stated], description)
+    arms = [part for arm in chains for part in _by_controllers(arm, survey)]
     arms += _by_names([name for name in others if name not in stated], survey)
     # A gripper reports each of its fingers' joints, and one of them stands for all.
     grippers: dict[tuple[str, tuple[str, ...]], JointGroup] = {}
     for name in sorted(fingers, key=lambda n: (n not in commanded, not known_gripper(n), n)):
         group = JointGroup((name,), is_gripper=True)
-        carriers = (
-            description.joints_to(stated[name].child) if description and name in stated else []
-        )
+        carriers = description.joints_to(stated[name].child) if name in stated else []
         carrier = tuple(joint.name for joint in carriers if joint.name in others)
         grippers.setdefault((group.side, carrier), group)
     return sorted([*arms, *grippers.values()], key=lambda group: (group.is_gripper, group.side))

@@ -38,10 +38,8 @@ def assign_joints(
 ) -> list[StateKey]:
     """Raises ProfileError if the robot's joints cannot fill a key."""
     keys = embodiment.state_keys
-    free = sorted(groups, key=lambda group: (not group.is_gripper, -len(group.joints)))[
-        :_MAX_GROUPS
-    ]
-    free = [group for group in groups if group in free]
+    ranked = sorted(groups, key=lambda group: (not group.is_gripper, -len(group.joints)))
+    free = [group for group in groups if group in ranked[:_MAX_GROUPS]]
     grippers_apart = any(map(names_a_gripper, keys))
     assigned = []
     for key, size in keys.items():
