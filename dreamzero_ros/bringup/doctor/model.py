@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dreamzero_ros.bringup.findings import Finding
 from dreamzero_ros.engine.factory import LocalModel
 from dreamzero_ros.engine.remote import RemoteModel
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.errors import NotDownloadedError
+from dreamzero_ros.schema.errors import DreamZeroError, NotDownloadedError
 
 
 def check_model(model: LocalModel | RemoteModel) -> Iterator[Finding]:

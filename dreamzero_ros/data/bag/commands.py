@@ -11,8 +11,7 @@ from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.data.checks import Checks
 from dreamzero_ros.data.episode import ReadOptions
 from dreamzero_ros.data.series import Samples, interpolate
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, listing
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.topics import JOINT_STATE, JOINT_TRAJECTORY, NUMBERS
 

@@ -12,8 +12,7 @@ from dreamzero_ros.data.episode import Episode, ReadOptions, Trial
 from dreamzero_ros.data.series import ROUNDING
 from dreamzero_ros.data.source import Calls, Notify, Source
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, listing
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer

@@ -8,8 +8,7 @@ import numpy as np
 from dreamzero_ros.data.episode import Episode, Trial
 from dreamzero_ros.data.series import ROUNDING, interpolate, nearest
 from dreamzero_ros.data.source import Notify
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, listing
 
 
 class Rows(NamedTuple):

@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dreamzero_ros.data.lerobot import meta
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, listing
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")

@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 
 from dreamzero_ros.data.lerobot.data_set import DataSet
 from dreamzero_ros.robot.actions import names_a_gripper, side_of
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, listing
 
 Kind = Literal["state", "action"]
 

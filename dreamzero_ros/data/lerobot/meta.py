@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.utils.documents import load_json
-
-Model = TypeVar("Model", bound=BaseModel)
+from dreamzero_ros.utils.validation import Model
 
 
 class Feature(BaseModel):

@@ -1,7 +1,7 @@
 """The format of `record:=DIR`, which docs/recordings.md describes."""
 
 from dataclasses import fields
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -13,6 +13,7 @@ from dreamzero_ros.schema.parameters import changed
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.topics import COMPRESSED_IMAGE, JOINT_STATE, TEXT
+from dreamzero_ros.utils.validation import Model
 
 FORMAT_VERSION = 3
 """Version 2 lacks the events, and each chunk's info and receipt. Version 1 lacks more."""
@@ -52,8 +53,6 @@ TYPES = {
     POLICY_STATUS: "dreamzero_ros/msg/PolicyStatus",
     EVENTS: "dreamzero_ros/msg/Event",
 }
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class _Versioned(BaseModel):

@@ -11,8 +11,7 @@ from dreamzero_ros.data.bag.storage.file import StorageFile, scratch_folder
 from dreamzero_ros.data.bag.storage.mcap_file import McapFile
 from dreamzero_ros.data.bag.storage.ros1_file import Ros1File
 from dreamzero_ros.data.bag.storage.sqlite_file import SqliteFile
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, listing
 from dreamzero_ros.utils.documents import load_yaml
 
 _ZSTD = ".zstd"
