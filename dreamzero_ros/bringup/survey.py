@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from dreamzero_ros.bringup.discovery import TRAJECTORY_SUFFIX, Controller, is_input
 from dreamzero_ros.bringup.findings import Finding
+from dreamzero_ros.data.bag.source import BagSource
 from dreamzero_ros.data.episode import ReadOptions
-from dreamzero_ros.data.formats import open_driver_bag
+from dreamzero_ros.data.formats import open_sources
 from dreamzero_ros.data.stats import Inputs
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import InputError
@@ -105,7 +106,12 @@ Surveyor = Callable[[Profile | None], Survey]
 
 
 def survey_bag(path: Path, namespace: str, profile: Profile | None) -> Survey:
-    with open_driver_bag(path, namespace) as source:
+    """Survey a bag of a robot's drivers, and refuse anything else."""
+    with open_sources(path, namespace) as sources:
+        source = sources[0]
+        if not isinstance(source, BagSource):
+            what = "a recording of the policy" if source.settings else "a data set"
+            raise InputError(f"{path} is {what}; give a bag of the robot's drivers")
         bag = source.bag
         survey = Survey(namespace, recorded=True, types=bag.topics)
         for topic, kind in survey.topics_to_hear(profile).items():

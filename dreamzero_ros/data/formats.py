@@ -29,16 +29,6 @@ def open_sources(
             yield recording_sources(bag) if bag.has(recording.SETTINGS) else [BagSource(bag)]
 
 
-@contextmanager
-def open_driver_bag(path: Path, namespace: str = "") -> Iterator[BagSource]:
-    """Give a bag of a robot's drivers, and refuse anything else."""
-    with open_sources(path, namespace) as (source, *_):
-        if not isinstance(source, BagSource):
-            kind = "a recording of the policy" if source.settings else "a data set"
-            raise InputError(f"{path} is {kind}; give a bag of the robot's drivers")
-        yield source
-
-
 def open_all(
     paths: Sequence[Path], namespace: str, episodes: str | None, stack: ExitStack
 ) -> tuple[list[Source], list[str]]:

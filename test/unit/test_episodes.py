@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from dreamzero_ros import DreamZeroError
+from dreamzero_ros.bringup.survey import survey_bag
 from dreamzero_ros.cli import main
 from dreamzero_ros.data.checks import Checks
 from dreamzero_ros.data.chunks import RecordedChunk
 from dreamzero_ros.data.episode import ReadOptions
-from dreamzero_ros.data.formats import open_driver_bag
+from dreamzero_ros.data.formats import open_sources
 from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND
 from support.recordings import generated, stamp, write
@@ -77,7 +78,7 @@ def test_a_late_camera_that_is_heard_first_does_not_shift_the_joints(tmp_path):
         message.header.stamp.sec -= 1000
         if topic != "joint_states" or arrival > START + SECOND // 10:
             messages.append((topic, message, arrival))
-    with open_driver_bag(write(tmp_path / "bag", messages)) as source:
+    with open_sources(write(tmp_path / "bag", messages)) as (source,):
         episode = source.read(ReadOptions(profile()))
     assert episode.measured[ARM[0]][0, 0] == pytest.approx(2 / 15 - 0.1)
     assert [camera.times[0] for camera in episode.cameras.values()] == pytest.approx([-0.1] * 3)
@@ -85,5 +86,5 @@ def test_a_late_camera_that_is_heard_first_does_not_shift_the_joints(tmp_path):
 
 def test_a_recording_is_no_bag_of_the_drivers():
     path = ROOT / "test" / "formats" / "recording-1.mcap"
-    with pytest.raises(DreamZeroError, match="a recording of the policy"), open_driver_bag(path):
-        pass
+    with pytest.raises(DreamZeroError, match="a recording of the policy"):
+        survey_bag(path, "", None)

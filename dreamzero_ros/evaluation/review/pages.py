@@ -39,8 +39,6 @@ class ReviewPages:
         self.notices: list[str] = []
         self._runs: dict[str, dict[str, object]] = {}
         self._pages = [scratch / "0"]
-        self._bytes = 0
-        """How much the last page holds."""
 
     def add(self, episode: Episode, files: Sequence[File]) -> None:
         for bag, settings in files:
@@ -87,9 +85,9 @@ class ReviewPages:
 
     def _place(self, html: str) -> int:
         content = html.encode(errors="replace")
-        if self._bytes and self._bytes + len(content) > PAGE_BYTES:
-            self._pages.append(self._pages[0].with_name(str(len(self._pages))))
-            self._bytes = 0
+        last = self._pages[-1]
+        if last.exists() and last.stat().st_size + len(content) > PAGE_BYTES:
+            self._pages.append(last.with_name(str(len(self._pages))))
         with self._pages[-1].open("ab") as file:
-            self._bytes += file.write(content)
+            file.write(content)
         return len(self._pages) - 1
