@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.schema.sampling import QUALITIES
-from dreamzero_ros.utils.files import replacing
+from dreamzero_ros.utils.files import check_writable, replacing
 
 SIZES = ("tiny", "small", "5b", "14b")
 
@@ -97,11 +96,12 @@ def run(arguments: argparse.Namespace) -> int:
         checkpoint = LocalModel.of(reading, embodiment=arguments.embodiment).read()
         return Pipeline.from_checkpoint(checkpoint, devices, checkpoint.plan(runtime, devices))
 
-    with ExitStack() as stack:
-        draft = arguments.json and stack.enter_context(replacing(arguments.json))
-        report = {"model": arguments.size or arguments.checkpoint} | measure(make, device, levels)
-        _print(report)
-        if draft:
+    if arguments.json:
+        check_writable(arguments.json)
+    report = {"model": arguments.size or arguments.checkpoint} | measure(make, device, levels)
+    _print(report)
+    if arguments.json:
+        with replacing(arguments.json) as draft:
             draft.write_text(json.dumps(report, indent=1) + "\n")
     return 0
 

@@ -7,25 +7,20 @@ from typing import Any, TypeAlias
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import EngineOptions, ModelOptions, NodeOptions
-from dreamzero_ros.schema.parameters import Parameter, parameters_of
+from dreamzero_ros.schema.parameters import parameters_of
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    """Add a flag for each of `ModelOptions`."""
-    _add_flags(parser, parameters_of(ModelOptions))
+def add_model_options(
+    parser: argparse.ArgumentParser, kind: type[ModelOptions] = ModelOptions
+) -> None:
+    """Add a flag for each option of `kind`. `EngineOptions` has those of a server too.
 
-
-def add_engine_options(parser: argparse.ArgumentParser) -> None:
-    """Add a flag for each of `EngineOptions`: those of a model, and those of a server."""
-    _add_flags(parser, parameters_of(EngineOptions))
-
-
-def _add_flags(parser: argparse.ArgumentParser, table: dict[str, Parameter]) -> None:
-    """A flag that is left out is None, so that a recording's own setting can take its place."""
+    A flag that is left out is None, so that a recording's own setting can take its place.
+    """
     group = parser.add_argument_group("model")
-    for name, parameter in table.items():
+    for name, parameter in parameters_of(kind).items():
         default = parameter.default
         group.add_argument(
             f"--{name.replace('_', '-')}",
@@ -48,7 +43,7 @@ def add_replay_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--instruction", help="in place of the source's")
     add_robot_options(parser)
     add_framing_options(parser)
-    add_engine_options(parser)
+    add_model_options(parser, EngineOptions)
 
 
 def add_commands_option(parser: Any) -> None:
@@ -71,7 +66,7 @@ def add_framing_options(parser: argparse.ArgumentParser) -> None:
 def model_parser(name: str | None = None) -> argparse.ArgumentParser:
     """A parser of the flags that choose a model, local or remote, and of no others."""
     parser = argparse.ArgumentParser(name, add_help=False)
-    add_engine_options(parser)
+    add_model_options(parser, EngineOptions)
     return parser
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import (
     Commands,
-    add_engine_options,
     add_listening_options,
+    add_model_options,
     add_robot_options,
     check_listening_options,
     node_arguments,
@@ -28,7 +28,7 @@ def add_to(commands: Commands) -> None:
     )
     add_listening_options(parser)
     add_robot_options(parser)
-    add_engine_options(parser)
+    add_model_options(parser, EngineOptions)
     parser.set_defaults(run=run, takes_ros_arguments=True)
 
 

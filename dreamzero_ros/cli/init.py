@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_writable(out)
     if arguments.prompt is not None and "{instruction}" not in arguments.prompt:
         raise DreamZeroError("--prompt must have {instruction} where the instruction goes")
-    flags = dict.fromkeys(parameters_of(EngineOptions)) | vars(arguments)
+    flags = vars(arguments)
     model = choose_model(from_values(EngineOptions, flags), None, arguments.embodiment)
     embodiment = model.describe()
     prompt = arguments.prompt or ("" if model.lacks_prompt() else None)
