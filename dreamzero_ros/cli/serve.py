@@ -6,20 +6,14 @@ import gc
 import ipaddress
 import signal
 import socket
-from dataclasses import replace
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import Commands, add_model_options
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import ModelOptions
 from dreamzero_ros.schema.parameters import from_values
 from dreamzero_ros.utils.heap import frozen_heap
-
-if TYPE_CHECKING:
-    from dreamzero_ros.engine.factory import LocalModel
-    from dreamzero_ros.policy.pipeline import Pipeline
-    from dreamzero_ros.serving.server import Server
 
 _WARM_SESSIONS = 4
 """Without --max-sessions, any further session records its CUDA graphs as it goes."""
@@ -55,35 +49,18 @@ def run(arguments: argparse.Namespace) -> int:
     profile = load_profile(arguments.robot) if arguments.robot else None
     model = LocalModel.of(from_values(ModelOptions, vars(arguments)), profile, arguments.embodiment)
 
-    from dreamzero_ros.serving.server import Server
+    from dreamzero_ros.serving.server import Server, load_pipeline
 
-    pipeline = _load(model, arguments.max_sessions)
+    pipeline = load_pipeline(model, arguments.max_sessions)
     capacity = pipeline.slots.capacity
     server = Server(pipeline, token, arguments.wrap_actions)
     warm_sessions = arguments.max_sessions or min(capacity, _WARM_SESSIONS)
     server.warm_up(profile.instructions if profile else (), warm_sessions)
     gc.collect()
     with frozen_heap():
-        asyncio.run(_serve(server, arguments, capacity))
+        listening = server.listening(arguments.host, arguments.port)
+        asyncio.run(_serve(listening, arguments.host, capacity))
     return 0
-
-
-def _load(model: "LocalModel", max_sessions: int | None) -> "Pipeline":
-    """Load the model with room for so many sessions, or by default for as many as is wise."""
-    from dreamzero_ros.model.loading import choose_devices
-    from dreamzero_ros.policy.pipeline import Pipeline
-    from dreamzero_ros.runtime.pool import MAX_SESSIONS
-
-    checkpoint = model.read()
-    devices = choose_devices(model.options.device)
-    plan = checkpoint.plan(model.options.runtime, devices)
-    fitting = min(plan.sessions, MAX_SESSIONS)
-    if max_sessions is not None and not 1 <= max_sessions <= fitting:
-        raise DreamZeroError(f"--max-sessions is {max_sessions}; 1 to {fitting} fit")
-    # Room is left for decoding video, unless that would leave a single robot.
-    sessions = max_sessions or min(fitting, max(2, plan.sessions_beside_decoding))
-    plan = replace(plan, sessions=sessions)
-    return Pipeline.from_checkpoint(checkpoint, devices, plan, model.options.sampling)
 
 
 def _check_address(host: str, port: int, guarded: bool) -> None:
@@ -105,12 +82,11 @@ def _check_address(host: str, port: int, guarded: bool) -> None:
         ) from error
 
 
-async def _serve(server: "Server", arguments: argparse.Namespace, capacity: int) -> None:
+async def _serve(listening: AbstractAsyncContextManager[int], host: str, capacity: int) -> None:
     ended = asyncio.Event()
-    host = arguments.host
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, ended.set)
-    async with server.listening(host, arguments.port) as port:
+    async with listening as port:
         shown = f"[{host}]" if ":" in host else host
         print(f"Serving up to {capacity} sessions on ws://{shown}:{port}", flush=True)
         await ended.wait()

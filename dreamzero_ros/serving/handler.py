@@ -132,7 +132,7 @@ class ClientHandler:
             case "export":
                 self._sessions.require(message.get("session_id"))
                 session = await self._select(message)
-                return _ready({"session": await self._between_steps(session.export)})
+                return _ready({"session": await self._sessions.run(session.export)})
             case "import":
                 await self._import(message)
                 return _ready({"imported": True})
@@ -202,7 +202,7 @@ class ClientHandler:
         session = await self._select(message)
         if type(after) is int and after == 0:
             self._abort([session])
-        return await self._between_steps(partial(session.instruct, prompt, after))
+        return await self._sessions.run(partial(session.instruct, prompt, after))
 
     async def _import(self, message: dict[str, Any]) -> None:
         name = message.get("session_id")
@@ -223,9 +223,6 @@ class ClientHandler:
         """Cancel the jobs of these sessions, and return how many there were."""
         chunks = [chunk for chunk, owner in self._chunks.items() if owner in sessions]
         return sum(chunk.cancel() for chunk in chunks if not chunk.cancelled())
-
-    def _between_steps(self, task: Callable[[], Any]) -> Awaitable[Any]:
-        return asyncio.wrap_future(self._context.scheduler.between_steps(task))
 
 
 def _error_text(error: BaseException, lost: bool = False) -> str:

@@ -1,4 +1,4 @@
-"""The websocket server: who may connect, and its HTTP routes."""
+"""The websocket server: how many sessions it has room for, who may connect, and its HTTP routes."""
 
 import asyncio
 import json
@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -17,11 +17,14 @@ from websockets.http11 import Request, Response
 
 from dreamzero_ros import __version__
 from dreamzero_ros.engine import wire
+from dreamzero_ros.engine.factory import LocalModel
 from dreamzero_ros.engine.tokens import authorizes
+from dreamzero_ros.model.loading import choose_devices
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.session import InferenceSession
 from dreamzero_ros.policy.warmup import warm_up, warm_up_shapes
-from dreamzero_ros.schema import Sampling
+from dreamzero_ros.runtime.pool import MAX_SESSIONS
+from dreamzero_ros.schema import DreamZeroError, Sampling
 from dreamzero_ros.schema.fingerprints import digest
 from dreamzero_ros.schema.parameters import changed
 from dreamzero_ros.serving.connection import Connection
@@ -30,6 +33,20 @@ from dreamzero_ros.serving.health import STUCK_AFTER, Health
 from dreamzero_ros.serving.scheduler import Scheduler
 
 MAX_CONNECTIONS = 128
+
+
+def load_pipeline(model: LocalModel, max_sessions: int | None) -> Pipeline:
+    """Load the model with room for so many sessions, or by default for as many as is wise."""
+    checkpoint = model.read()
+    devices = choose_devices(model.options.device)
+    plan = checkpoint.plan(model.options.runtime, devices)
+    fitting = min(plan.sessions, MAX_SESSIONS)
+    if max_sessions is not None and not 1 <= max_sessions <= fitting:
+        raise DreamZeroError(f"--max-sessions is {max_sessions}; 1 to {fitting} fit")
+    # Room is left for decoding video, unless that would leave a single robot.
+    sessions = max_sessions or min(fitting, max(2, plan.sessions_beside_decoding))
+    plan = replace(plan, sessions=sessions)
+    return Pipeline.from_checkpoint(checkpoint, devices, plan, model.options.sampling)
 
 
 class Server:

@@ -129,18 +129,25 @@ class SessionTable:
         if current in ended:
             self._live[None] = current
         tasks = [session.reset if session is current else session.close for session in ended]
-        await asyncio.gather(*map(self._run, tasks))
+        await asyncio.gather(*map(self.run, tasks))
 
     async def import_(self, name: SessionId | None, export: bytes) -> None:
         """Import into the current session. Without an id it replaces all the others."""
         current = self.current
-        await self._run(partial(current.restore, export))
+        await self.run(partial(current.restore, export))
         if name is None:
-            self._close_all(but=current)
+            self.close(but=current)
             self._live = {None: current}
 
-    def close(self) -> None:
-        self._close_all(but=None)
+    def close(self, but: InferenceSession | None = None) -> None:
+        self._swap.clear()
+        for session in self._live.values():
+            if session is not but:
+                self._between_steps(session.close)
+
+    def run(self, task: Callable[[], T]) -> Awaitable[T]:
+        """Run a task that touches a session in the model's thread."""
+        return asyncio.wrap_future(self._between_steps(task))
 
     def _among(self, names: Collection[SessionId] | None) -> list[SessionId | None]:
         return [name for name in self._live if names is None or name is None or name in names]
@@ -159,11 +166,11 @@ class SessionTable:
         else:
             # It is listed first, so that a connection which drops meanwhile closes it.
             self._live[name] = session = InferenceSession(self._pipeline)
-            if not await self._run(partial(self._pipeline.slots.try_acquire, session.caches)):
+            if not await self.run(partial(self._pipeline.slots.try_acquire, session.caches)):
                 del self._live[name]
                 await self._evict_oldest(name)
         try:
-            await self._run(partial(_replace_history, self.current, export))
+            await self.run(partial(_replace_history, self.current, export))
         except Exception:
             self._live[None] = self._live.pop(name)
             self._swap.put(name, export)  # So that a second try does not silently restart.
@@ -173,18 +180,9 @@ class SessionTable:
         """Swap out the least recently used session's history, and give the session to `name`."""
         oldest, session = next(iter(self._live.items()))
         assert oldest is not None
-        self._swap.put(oldest, await self._run(session.export))
+        self._swap.put(oldest, await self.run(session.export))
         self._live[name] = self._live.pop(oldest)
-        await self._run(session.new_episode)
-
-    def _close_all(self, but: InferenceSession | None) -> None:
-        self._swap.clear()
-        for session in self._live.values():
-            if session is not but:
-                self._between_steps(session.close)
-
-    def _run(self, task: Callable[[], T]) -> Awaitable[T]:
-        return asyncio.wrap_future(self._between_steps(task))
+        await self.run(session.new_episode)
 
 
 def _replace_history(session: InferenceSession, export: bytes) -> None:
