@@ -13,16 +13,10 @@ from dreamzero_ros.schema.runtime import PlanSummary
 class Engine(Protocol):
     """One robot's connection to a model. One thread uses it at a time."""
 
-    @property
-    def embodiment(self) -> Embodiment: ...
-
-    @property
-    def plan(self) -> PlanSummary: ...
-
-    @property
-    def fingerprint(self) -> str:
-        """It differs between any two models. It is "" for a server that does not tell."""
-        ...
+    embodiment: Embodiment
+    plan: PlanSummary
+    fingerprint: str
+    """It differs between any two models. It is "" for a server that does not tell."""
 
     def warm_up(self, instructions: Sequence[str] = ()) -> float:
         """Run every shape of a window, and read these texts, so that no chunk pays for that.
@@ -43,6 +37,7 @@ class Engine(Protocol):
 
         It never changes that chunk, and returns within one step of `wanted` turning false.
         """
+        return
 
     def infer(
         self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
@@ -55,14 +50,14 @@ class Engine(Protocol):
 
     def video_decoder(self) -> Callable[[], np.ndarray] | None:
         """A function that decodes the last chunk's predicted video in any thread, or None."""
-        ...
+        return None
 
     def video_latents(self) -> Callable[[], np.ndarray] | None:
         """A function that gives the latent frames which the last chunk added, or None."""
-        ...
+        return None
 
     def stitch(self, images: Mapping[str, np.ndarray]) -> np.ndarray | None:
         """The canvas for one image of each view, or None if only a server knows the layout."""
-        ...
+        return None
 
     def close(self) -> None: ...

@@ -16,7 +16,6 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.protocol import State
 
 from dreamzero_ros.engine import wire
-from dreamzero_ros.engine.tokens import authorization
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.errors import ServerError, UnreachableError
 
@@ -150,7 +149,7 @@ class WebsocketClient:
         await self._abort()
         self._socket = socket = await _Connector(
             self.url,
-            additional_headers={"Authorization": authorization(self._token)} if self._token else {},
+            additional_headers={"Authorization": f"Api-Key {self._token}"} if self._token else {},
             compression=None,
             max_size=wire.MAX_MESSAGE_BYTES,
             open_timeout=None,

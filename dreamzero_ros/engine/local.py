@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from dreamzero_ros.engine import Engine
 from dreamzero_ros.policy.frames import split_frames
 from dreamzero_ros.policy.job import advance
 from dreamzero_ros.policy.pipeline import Pipeline
@@ -21,7 +22,7 @@ from dreamzero_ros.schema.errors import RefusedError
 from dreamzero_ros.schema.options import SamplingOptions
 
 
-class LocalEngine:
+class LocalEngine(Engine):
     """An `Engine` that computes one session's chunks in the calling thread."""
 
     def __init__(self, pipeline: Pipeline, sampling: Sampling | None = None) -> None:

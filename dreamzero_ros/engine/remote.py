@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from dreamzero_ros.engine import wire
+from dreamzero_ros.engine import Engine, wire
 from dreamzero_ros.engine.client import CallCancelled, WebsocketClient
 from dreamzero_ros.robot.profile import MAX_CHUNK_TIMEOUT, timeout_for
 from dreamzero_ros.schema import Chunk, Embodiment, Observation
@@ -83,8 +83,12 @@ class _Metadata(BaseModel):
     fingerprint: str = ""
 
 
-class RemoteEngine:
-    """An `Engine` whose chunks a server computes. It reconnects after a failure."""
+class RemoteEngine(Engine):
+    """An `Engine` whose chunks a server computes. It reconnects after a failure.
+
+    Preparing is up to the server, and only the server knows how to make a canvas. There is no
+    predicted video, because asking for it would delay the chunk.
+    """
 
     def __init__(self, model: RemoteModel) -> None:
         self._model = model
@@ -131,40 +135,18 @@ class RemoteEngine:
             raise ServerError(f"{self._client.url} cannot be told {listing(sampling)}")
         self._model = replace(self._model, sampling=sampling)
 
-    def prepare(
-        self,
-        expected: Mapping[str, np.ndarray] | None = None,
-        wanted: Callable[[], bool] = lambda: True,
-    ) -> None:
-        """Do nothing, because preparing is up to the server."""
-
-    def video_decoder(self) -> None:
-        """There is none, because asking for the video would delay the chunk."""
-
-    def video_latents(self) -> None:
-        """There are none, for the same reason."""
-
-    def stitch(self, images: Mapping[str, np.ndarray]) -> None:
-        """There is no canvas, because only the server knows how to make one."""
-
     def close(self) -> None:
         self._client.close()
 
     def infer(
-        self, observation: Observation, restart: bool, wanted: Callable[[], bool] = lambda: True
-    ) -> Chunk | None:
-        """Ask for a chunk. Giving up drops the connection, the only abort that all servers know."""
-        return self._infer(
-            observation, restart, wanted, allow_cold_start=self._model.timeout_follows
-        )
-
-    def _infer(
         self,
         observation: Observation,
         restart: bool,
-        wanted: Callable[[], bool],
-        allow_cold_start: bool,
+        wanted: Callable[[], bool] = lambda: True,
+        warming_up: bool = False,
     ) -> Chunk | None:
+        """Ask for a chunk. Giving up drops the connection, the only abort that all servers know."""
+        allow_cold_start = warming_up or self._model.timeout_follows
         client = self._client
         restart = restart or not self._session_id
         try:
@@ -192,7 +174,7 @@ class RemoteEngine:
         observation = blank_observation(self.embodiment)
         times = [time.monotonic()]
         for index in range(_WINDOW_CHUNKS):
-            self._infer(observation, index == 0, lambda: True, allow_cold_start=True)
+            self.infer(observation, index == 0, warming_up=True)
             times.append(time.monotonic())
         return np.diff(times)
 

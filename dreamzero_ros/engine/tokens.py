@@ -41,11 +41,6 @@ def check_pairing(before: Mapping[str, object], changes: Mapping[str, object]) -
         )
 
 
-def authorization(token: str) -> str:
-    """The value of the Authorization header for a token."""
-    return f"Api-Key {token}"
-
-
 def authorizes(header: str, token: str) -> bool:
     """Whether an Authorization header holds the token.
 
