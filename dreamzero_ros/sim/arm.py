@@ -28,15 +28,11 @@ class SimulatedArm:
     """
 
     def __init__(
-        self,
-        names: Sequence[str],
-        position: ArrayLike,
-        now: int,
-        controller: str = "stiff",
-        from_desired_state: bool = True,
+        self, names: Sequence[str], position: ArrayLike, now: int, controller: str = "stiff"
     ) -> None:
         self.names = list(names)
-        self._from_desired_state = from_desired_state
+        self.from_desired_state = True
+        """Whether a new trajectory starts at the setpoint, or at the measured state."""
         self.position = np.array(position, float)
         self.velocity = np.zeros_like(self.position)
         self.blocked = False
@@ -47,10 +43,6 @@ class SimulatedArm:
         self._lag = LAGS[controller]
         self._time = now
         self.hold(self.position, now)
-
-    def interpolate_from_desired_state(self, enabled: bool) -> None:
-        """Choose whether a new trajectory starts at the setpoint, or at the measured state."""
-        self._from_desired_state = enabled
 
     def hold(self, position: ArrayLike, now: int) -> None:
         """Put the setpoint at `position` at once, as a forward position controller does."""
@@ -129,7 +121,7 @@ class SimulatedArm:
 
     def _starting_state(self, now: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions and velocities from which a new trajectory sets out."""
-        if self._from_desired_state:
+        if self.from_desired_state:
             return self.setpoint(now), self.setpoint(now, 1)
         return self.position, self.velocity
 

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 
 from dreamzero_ros.sim import scene as world
-from dreamzero_ros.sim.scene import Scene
 
 CAMERAS = ("overhead", "front", "wrist")
 WIDTH, HEIGHT = 192, 128
@@ -38,7 +37,7 @@ class _SceneBox(NamedTuple):
     rgb: tuple[int, ...]
 
 
-def photograph(scene: Scene, joints: np.ndarray) -> dict[str, np.ndarray]:
+def photograph(scene: world.Scene, joints: np.ndarray) -> dict[str, np.ndarray]:
     """Return each camera's image, as HEIGHT × WIDTH × 3 uint8 RGB, with the arm at `joints`."""
     boxes = _boxes(scene, joints)
     corners = _corners(boxes)
@@ -55,7 +54,7 @@ def photograph(scene: Scene, joints: np.ndarray) -> dict[str, np.ndarray]:
     return images
 
 
-def _boxes(scene: Scene, joints: np.ndarray) -> list[_SceneBox]:
+def _boxes(scene: world.Scene, joints: np.ndarray) -> list[_SceneBox]:
     """List the blocks and the arm, in an order that paints correctly from above and the front."""
     block_size = (world.BLOCK_WIDTH, world.BLOCK_WIDTH, world.BLOCK_HEIGHT)
     blocks = [

@@ -7,8 +7,8 @@ import signal
 import sys
 import termios
 import tty
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.utils.text import printable
@@ -88,23 +88,18 @@ class Console:
 
     def line(self, prompt: str, idle: Callable[[], object]) -> str:
         """Read a line, with the terminal's own echo and editing."""
-        with self._usual_editing():
+        self._editing = True
+        self._restore()
+        try:
             self.say(prompt, end="")
             text = ""
             while "\n" not in text:
                 idle()
                 text += self.typed()
-        return printable(text.partition("\n")[0]).strip()
-
-    @contextmanager
-    def _usual_editing(self) -> Iterator[None]:
-        self._editing = True
-        self._restore()
-        try:
-            yield
         finally:
             self._editing = False
             self._take_single_keys()
+        return printable(text.partition("\n")[0]).strip()
 
     def _take_single_keys(self, *_: object) -> None:
         assert self._descriptor is not None

@@ -1,7 +1,7 @@
 """What the trials say of each variant, and whether two variants differ by more than chance."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import binomtest
@@ -11,8 +11,7 @@ from dreamzero_ros.trials.results import Attempt, Results
 SIGNIFICANCE = 0.05
 
 
-@dataclass(frozen=True)
-class Tally:
+class Tally(NamedTuple):
     """One variant's figures, for one instruction or for all. None stands for an unknown."""
 
     variant: str
@@ -35,8 +34,7 @@ class Tally:
     model_plan: str
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     """A variant against the plan's first, over the scenes in which both have a result."""
 
     scenes: int

@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
 from pathlib import Path
 from statistics import median
 
@@ -40,10 +39,10 @@ def write_csv_files(results: Results, folder: Path) -> None:
     summary = []
     for instruction in _groups(results):
         for variant in results.plan.variants:
-            row = asdict(tally(results, variant, instruction))
-            row |= dict.fromkeys([*(field.name for field in fields(Comparison)), "beyond_chance"])
+            row = tally(results, variant, instruction)._asdict()
+            row |= dict.fromkeys([*Comparison._fields, "beyond_chance"])
             if not instruction and (comparison := compared.get(variant)):
-                row |= asdict(comparison) | {"beyond_chance": comparison.beyond_chance}
+                row |= comparison._asdict() | {"beyond_chance": comparison.beyond_chance}
             summary.append(row)
     _write(folder / SUMMARY_FILE, summary)
     _write(folder / TRIALS_FILE, [_attempt_row(results, attempt) for attempt in results.attempts])

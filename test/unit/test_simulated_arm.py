@@ -56,7 +56,8 @@ def test_a_first_point_that_is_not_in_the_future_makes_it_jump():
 def test_a_new_trajectory_starts_from_the_measured_state_unless_told_otherwise(
     from_desired_state, start
 ):
-    robot = arm(from_desired_state=from_desired_state)
+    robot = arm()
+    robot.from_desired_state = from_desired_state
     later = NOW + SECOND // 2
     robot.blocked = True
     robot.receive(**SOUND, now=NOW)

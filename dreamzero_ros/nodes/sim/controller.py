@@ -76,8 +76,7 @@ class SimulatedController(Node):
     def _on_trajectory(self, message: JointTrajectory, sent: int) -> None:
         points = message.points
         self.arm.advance(sent)
-        from_desired_state = self.get_parameter("interpolate_from_desired_state").value
-        self.arm.interpolate_from_desired_state(from_desired_state)
+        self.arm.from_desired_state = self.get_parameter("interpolate_from_desired_state").value
         stamp = stamp_of(message.header.stamp)
         offsets = [stamp_of(point.time_from_start) / SECOND for point in points]
         positions: Any = [point.positions for point in points]
