@@ -1,6 +1,6 @@
 """Errors that a user can act on. Each message names the cause and the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class DreamZeroError(ValueError):
@@ -40,3 +40,8 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return (", ".join(texts[:most]) or "none") + rest
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise DreamZeroError(f"{name} is {value!r}; choose one of {listing(choices)}")

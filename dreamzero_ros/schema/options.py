@@ -9,7 +9,7 @@ config/dreamzero.yaml to them.
 from dataclasses import dataclass
 from pathlib import Path
 
-from dreamzero_ros.schema.errors import DreamZeroError, listing
+from dreamzero_ros.schema.errors import DreamZeroError, check_choice
 from dreamzero_ros.schema.parameters import changed, option, optional, parameters_of
 from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES, Runtime
 from dreamzero_ros.schema.sampling import (
@@ -152,8 +152,7 @@ class ExecutionOptions:
     """rclpy declares this parameter itself."""
 
     def __post_init__(self) -> None:
-        if self.mode not in MODES:
-            raise DreamZeroError(f"mode is {self.mode!r}; choose one of {listing(MODES)}")
+        check_choice("mode", self.mode, MODES)
         if not MIN_SPEED_SCALE <= self.speed_scale <= 1:
             raise DreamZeroError(f"speed_scale is {self.speed_scale}; give {MIN_SPEED_SCALE} to 1")
 

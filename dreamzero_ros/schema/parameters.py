@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import field, fields
 from typing import Any, NamedTuple, TypeVar
 
-from dreamzero_ros.schema.errors import DreamZeroError, listing
+from dreamzero_ros.schema.errors import DreamZeroError, check_choice, listing
 
 Value = str | int | float | bool
 Options = TypeVar("Options")
@@ -38,8 +38,8 @@ class Parameter(NamedTuple):
                 raise DreamZeroError(f"{name} is {text!r}; give true or false")
             return _TRUTHS[text.lower()]
         if isinstance(self.default, str):
-            if self.choices and text not in self.choices:
-                raise DreamZeroError(f"{name} is {text!r}; choose one of {listing(self.choices)}")
+            if self.choices:
+                check_choice(name, text, self.choices)
             return text
         assert self.range, "each number is declared with a range"
         lowest, highest = self.range

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dreamzero_ros.schema.errors import DreamZeroError, listing
+from dreamzero_ros.schema.errors import DreamZeroError, check_choice, listing
 
 COMPILE_MODES = ("auto", "none", "blocks", "graphs")
 ATTENTION_KERNELS = ("auto", "flash", "cudnn", "efficient", "math", "sage")
@@ -88,6 +88,5 @@ class Runtime:
             raise not_lossless(f"memory: {self.memory} quantizes")
         if self.lossless and self.attention == "sage":
             raise not_lossless("attention: sage has 8 bits")
-        for name, choices in (("compile", COMPILE_MODES), ("attention", ATTENTION_KERNELS)):
-            if (value := getattr(self, name)) not in choices:
-                raise DreamZeroError(f"{name} is {value!r}; choose one of {listing(choices)}")
+        check_choice("compile", self.compile, COMPILE_MODES)
+        check_choice("attention", self.attention, ATTENTION_KERNELS)

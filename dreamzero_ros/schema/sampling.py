@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from dreamzero_ros.schema.errors import DreamZeroError, listing
+from dreamzero_ros.schema.errors import DreamZeroError, check_choice, listing
 
 SOLVER_STEPS = 16
 STEP_MASKS = {
@@ -73,8 +73,7 @@ class Sampling:
     @classmethod
     def for_quality(cls, quality: str, **settings: Any) -> "Sampling":
         """The steps and guidance of one of the `QUALITIES`, plus `settings`."""
-        if not isinstance(quality, str) or quality not in QUALITIES:
-            raise DreamZeroError(f"quality is {quality!r}; choose one of {listing(QUALITIES)}")
+        check_choice("quality", quality, QUALITIES)
         if QUALITIES[quality] != cls.steps and settings.keys() & {"steps", "sigmas"}:
             raise DreamZeroError(
                 f"quality: {quality} chooses the steps itself; give only one of the two"
@@ -114,10 +113,7 @@ class Sampling:
                 raise DreamZeroError(f"{name} is {value!r}; give true or false")
         if self.shared_cache and self.guidance == 1:
             raise DreamZeroError("shared_cache has no effect at guidance 1; leave it out")
-        if not isinstance(self.noise_source, str) or self.noise_source not in NOISE_SOURCES:
-            raise DreamZeroError(
-                f"noise_source is {self.noise_source!r}; choose one of {listing(NOISE_SOURCES)}"
-            )
+        check_choice("noise_source", self.noise_source, NOISE_SOURCES)
 
 
 def _checked_sigmas(given: Any) -> tuple[float, ...]:
