@@ -9,8 +9,7 @@ from pathlib import Path
 
 from dreamzero_ros import demo
 from dreamzero_ros.cli.common import Commands, add_block_speed_option
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
 from dreamzero_ros.utils.files import replacing
 

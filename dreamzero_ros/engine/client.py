@@ -16,8 +16,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.protocol import State
 
 from dreamzero_ros.engine import wire
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import ServerError, UnreachableError
+from dreamzero_ros.schema.errors import InputError, ServerError, UnreachableError
 
 VLLM_ROUTE = "/v1/realtime/robot/openpi"
 

@@ -13,8 +13,7 @@ from typing import TypeVar
 
 from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.session import InferenceSession
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import RefusedError
+from dreamzero_ros.schema.errors import InputError, RefusedError
 from dreamzero_ros.serving.messages import SessionId
 from dreamzero_ros.serving.scheduler import Scheduler
 

@@ -9,8 +9,7 @@ import yaml
 from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from dreamzero_ros.robot.profile.fields import Section
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
 from dreamzero_ros.schema.options import (
     MOTION_SETTINGS,

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError, model_validator
 
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.fingerprints import WEIGHTS
 from dreamzero_ros.schema.options import LoadingOptions
 from dreamzero_ros.schema.parameters import Value, parameters_of

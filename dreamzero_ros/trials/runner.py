@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, Protocol
 
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.parameters import Value
 from dreamzero_ros.schema.trial import GRADES, MAX_NOTE_LENGTH, Grade, TrialNotice
 from dreamzero_ros.trials.console import Console, Leaving
