@@ -7,8 +7,7 @@ from dreamzero_ros.data.episode import Episode, ReadOptions
 from dreamzero_ros.data.recording import RecordedSettings
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import Embodiment, Observation
-from dreamzero_ros.schema.training import TrainingData
+from dreamzero_ros.schema import Embodiment, Observation, TrainingData
 from dreamzero_ros.sensing.capture import Capture
 
 Notify = Callable[[str], None]

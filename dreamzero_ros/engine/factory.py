@@ -10,7 +10,7 @@ from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.engine.tokens import read_token
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.profile.timeouts import Timeouts
-from dreamzero_ros.schema import DreamZeroError, Embodiment
+from dreamzero_ros.schema import DreamZeroError, Embodiment, TrainingData
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.options import (
@@ -20,7 +20,6 @@ from dreamzero_ros.schema.options import (
     SamplingOptions,
 )
 from dreamzero_ros.schema.parameters import changed
-from dreamzero_ros.schema.training import TrainingData
 
 if TYPE_CHECKING:
     from dreamzero_ros.policy.loading import Checkpoint

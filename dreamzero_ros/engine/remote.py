@@ -14,14 +14,13 @@ from pydantic import BaseModel, Field, ValidationError
 from dreamzero_ros.engine import Engine, wire
 from dreamzero_ros.engine.client import CallCancelled, WebsocketClient
 from dreamzero_ros.robot.profile import MAX_CHUNK_TIMEOUT, timeout_for
-from dreamzero_ros.schema import Chunk, Embodiment, Observation
+from dreamzero_ros.schema import Chunk, Embodiment, Observation, TrainingData
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import ServerError, UnreachableError, listing
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION, blank_observation
 from dreamzero_ros.schema.options import SamplingOptions
 from dreamzero_ros.schema.parameters import changed
 from dreamzero_ros.schema.runtime import PlanSummary, not_lossless
-from dreamzero_ros.schema.training import TrainingData
 
 _FOUR_OF_NINE = [0, 3, 5, 8]
 """Other servers take four frames. These are the nearest to those that NVIDIA's client sends."""

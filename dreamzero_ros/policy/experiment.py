@@ -13,10 +13,9 @@ from dreamzero_ros.model.config import Config, Count
 from dreamzero_ros.model.files import is_saved_step, parse, read_mapping
 from dreamzero_ros.policy.preprocessing import RLINF_PREPROCESSING, Preprocessing, merge_transforms
 from dreamzero_ros.policy.transforms import Normalizer, Transforms, statistics_pair
-from dreamzero_ros.schema import CheckpointError, Embodiment
+from dreamzero_ros.schema import CheckpointError, Embodiment, TrainingData
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
-from dreamzero_ros.schema.training import TrainingData
 
 _ImageSide = Annotated[int, Field(gt=0, le=MAX_IMAGE_SIDE)]
 

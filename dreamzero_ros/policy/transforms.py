@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dreamzero_ros.schema import Embodiment
+from dreamzero_ros.schema import Embodiment, TrainingData
 from dreamzero_ros.schema.errors import CheckpointError, InputError, listing
-from dreamzero_ros.schema.training import TrainingData
 
 _STATISTICS = {
     "q99": ("q01", "q99"),

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from dreamzero_ros.robot.actions import Quantity, quantity_of, side_of
-from dreamzero_ros.schema import Embodiment
-from dreamzero_ros.schema.training import TrainingData
+from dreamzero_ros.schema import Embodiment, TrainingData
 
 MOST_RADIANS = 2 * math.pi + 0.1
 """No joint with end stops reports more than this, if it reports radians."""

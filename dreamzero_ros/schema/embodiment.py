@@ -1,7 +1,7 @@
-"""What a checkpoint needs from a robot."""
+"""What a checkpoint needs from a robot, and what it was trained on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,3 +48,17 @@ class Framing:
     """A template with `{instruction}` in it."""
     layout: Sequence[Sequence[str]] | None = None
     """Rows of views. One that is repeated within a row is stretched over those cells."""
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The usual values under each key, in the model's units. A server tells none of this.
+
+    Each range is 2 × the key's size: the 1st percentiles, and the 99th. Keys without statistics
+    are left out. The range of a relative action is that of its offsets from the state.
+    """
+
+    state: Mapping[str, np.ndarray] = field(default_factory=dict)
+    action: Mapping[str, np.ndarray] = field(default_factory=dict)
+    rotations: frozenset[str] = frozenset()
+    """The keys that metadata.json marks as holding a rotation."""

@@ -15,8 +15,7 @@ from dreamzero_ros.data.episode import ReadOptions
 from dreamzero_ros.data.formats import open_all
 from dreamzero_ros.data.series import interpolate
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import Embodiment
-from dreamzero_ros.schema.training import TrainingData
+from dreamzero_ros.schema import Embodiment, TrainingData
 from support.checkpoints import CAMERA_SIZE, INSTRUCTION, Robot, drawn_observation
 from support.data_sets import (
     COLOURS_IN_AV1,

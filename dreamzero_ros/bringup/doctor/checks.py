@@ -8,8 +8,7 @@ from dreamzero_ros.bringup.findings import Finding
 from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import Embodiment, ProfileError
-from dreamzero_ros.schema.training import TrainingData
+from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 
 
 def check_profile(

@@ -14,8 +14,8 @@ from dreamzero_ros.robot.actions import Quantity
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Gripper, Joint, Profile
 from dreamzero_ros.robot.urdf.description import Description
-from dreamzero_ros.schema.errors import ProfileError, listing
-from dreamzero_ros.schema.training import TrainingData
+from dreamzero_ros.schema import ProfileError, TrainingData
+from dreamzero_ros.schema.errors import listing
 
 _RANGE_IN_DEGREES = (4 * math.pi, 720.0)
 """An end of a range between these is in degrees. A larger one means a joint without end stops."""

@@ -9,9 +9,8 @@ from dreamzero_ros.bringup.survey import Surveyor
 from dreamzero_ros.engine.factory import choose_model
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.profile.loading import load_profile
-from dreamzero_ros.schema import DreamZeroError, ProfileError
+from dreamzero_ros.schema import DreamZeroError, ProfileError, TrainingData
 from dreamzero_ros.schema.options import EngineOptions
-from dreamzero_ros.schema.training import TrainingData
 
 _NO_PROMPT = (
     "no prompt is known for {tag}, and no checkpoint stores it; copy the sentence from your "

@@ -14,9 +14,8 @@ from dreamzero_ros.robot.profile import FORMAT_VERSION
 from dreamzero_ros.robot.profile.errors import TODO
 from dreamzero_ros.robot.statistics import are_unlike, pair_actions
 from dreamzero_ros.robot.urdf.description import Description
-from dreamzero_ros.schema import Embodiment, InputError
+from dreamzero_ros.schema import Embodiment, InputError, TrainingData
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.training import TrainingData
 
 _DROID = "oxe_droid"
 _HEADER = (

@@ -14,8 +14,7 @@ from dreamzero_ros.bringup.init.document import Commented, Inline, Section, plai
 from dreamzero_ros.bringup.survey import Surveyor
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.profile.errors import TODO, explain
-from dreamzero_ros.schema import Embodiment, ProfileError
-from dreamzero_ros.schema.training import TrainingData
+from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 from dreamzero_ros.utils.validation import Place
 
 _REFUSAL = "no profile was written, since it would not work"

@@ -11,9 +11,8 @@ from dreamzero_ros.bringup.init.joint_groups import JointGroup
 from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity, names_a_gripper, quantity_of, side_of
-from dreamzero_ros.schema import Embodiment, ProfileError
+from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.schema.training import TrainingData
 
 _DEGREES = round(math.degrees(1), 5)
 _MAX_GROUPS_A_KEY = 4

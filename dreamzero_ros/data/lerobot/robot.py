@@ -7,8 +7,7 @@ from dreamzero_ros.data.lerobot.mapping import find_spans
 from dreamzero_ros.robot.actions import names_a_gripper
 from dreamzero_ros.robot.profile import FORMAT_VERSION, Profile
 from dreamzero_ros.robot.statistics import pair_actions
-from dreamzero_ros.schema import Embodiment
-from dreamzero_ros.schema.training import TrainingData
+from dreamzero_ros.schema import Embodiment, TrainingData
 
 _MAX_JOINTS_AN_ARM = 64
 
