@@ -71,6 +71,18 @@ def test_a_real_bags_profile_replays_it_to_the_expected_actions(name, tmp_path):
     assert_close(np.load(out)["actions"], np.load(BAGS / f"{name}.expected.npz")["actions"], 1e-4)
 
 
+@pytest.mark.parametrize(("stroke", "checks"), [(0.15, (0.05, 0.015)), (3, (0.16667, 0.05))])
+def test_a_sliding_joint_is_checked_in_metres_and_not_by_the_defaults(stroke, checks, tmp_path):
+    topic, robot = urdf(UR_JOINTS)
+    rail = robot.data.replace('pan_joint" type="revolute"', 'pan_joint" type="prismatic"')
+    rail = rail.replace('lower="-3" upper="3"', f'lower="0" upper="{stroke}"')
+    bag = ur_bag(tmp_path / "bag", more=[(topic, text(rail))])
+    out = init(tmp_path, bag, fine_tune(tmp_path / "model", STATE), "--prompt", PROMPT)
+    sliding, turning, *_ = yaml.safe_load(out.read_text())["arms"][0]["joints"].values()
+    assert (sliding["max_jump"], sliding["tracking_error"]) == checks
+    assert "max_jump" not in turning
+
+
 @pytest.mark.parametrize("prefix", ["", "my_"])
 def test_a_known_arm_gets_its_order_and_its_grippers_ends_from_its_names(prefix, tmp_path):
     pose = {prefix + name: value for name, value in UR_POSE.items()}

@@ -17,6 +17,8 @@ _RANGE_SHARE = 0.01
 _MOST_INSET = 0.015
 """Each end of a URDF's range is moved in by that share of the range, and by at most this."""
 _VELOCITY_SHARE = 0.5
+_LONGEST_STROKE = 0.5
+"""A joint that slides further than so many metres gets no looser checks for that."""
 _LEAST_ACCELERATION = 0.001
 _PLACEHOLDERS = {"range": (-1000, 1000), "velocity": 1, "acceleration": 1, "floor": -10}
 """For the checks, in the place of what the user has yet to give. None of them is ever written."""
@@ -90,6 +92,9 @@ def _urdf_limits(joint: UrdfJoint | None) -> Inline:
     if joint and math.isfinite(joint.upper - joint.lower) and joint.lower < joint.upper:
         inset = min(_RANGE_SHARE * (joint.upper - joint.lower), _MOST_INSET)
         limits["range"] = round(joint.lower + inset, 4), round(joint.upper - inset, 4)
+        if joint.kind == "prismatic":  # The defaults suit radians, and may exceed its whole range.
+            stroke = min(joint.upper - joint.lower, _LONGEST_STROKE)
+            limits |= {"max_jump": round(stroke / 3, 5), "tracking_error": round(stroke / 10, 5)}
     if joint and math.isfinite(joint.velocity):
         limits["velocity"] = float(f"{_VELOCITY_SHARE * abs(joint.velocity):.3g}")
     return limits
