@@ -31,17 +31,17 @@ class HandRecording(ExitStack):
         self._profile = load_profile(robot)
         values = {name: p.default for name, p in parameters_of(PolicyNodeOptions).items()}
         values |= {"record": str(folder), "record_video": video}
-        self._recorder = Recorder(values, self._profile, self)
+        self._recorder = Recorder(values, self._profile, lambda: self.time, self)
         self.path = self._recorder.writer.path
         self._positions = dict.fromkeys(self._profile.joint_names, 0.0)
         self._positions |= {gripper.joint: gripper.open for gripper in self._profile.grippers}
 
     def wait(self, seconds):
         for _ in range(round(10 * seconds)):
-            self._recorder.add_joints(self.time, self._positions, self.time)
+            self._recorder.add_joints(self.time, self._positions)
             frame = Frame("", self.time, image(self.time, np.full((18, 32, 3), 99, np.uint8)))
             for view in self._profile.camera_topics:
-                self._recorder.add_camera(view, frame, (32, 18), self.time)
+                self._recorder.add_camera(view, frame, (32, 18))
             self.time += SECOND // 10
 
     def instruct(self, text):
@@ -49,22 +49,22 @@ class HandRecording(ExitStack):
         self._instruction = text
         ids = {"episode_id": self.episode_id, "instruction_id": self.episode_id}
         status = stamped(PolicyStatus(instruction=text, **ids), self.time)
-        self._recorder.add(recording.POLICY_STATUS, status, self.time)
+        self._recorder.add(recording.POLICY_STATUS, status)
 
     def grip(self, joint, position):
         goal = stamped(JointState(name=[joint], position=[position]), self.time)
-        self._recorder.add_command(recording.GRIPPER_GOALS, goal, self.time)
+        self._recorder.add_command(recording.GRIPPER_GOALS, goal)
 
     def notice(self, text):
-        self._recorder.add(recording.TRIAL, String(data=text), self.time)
+        self._recorder.add(recording.TRIAL, String(data=text))
 
     def event(self, kind, code, text):
         message = stamped(Event(kind=kind, code=code, text=text), self.time)
-        self._recorder.add(recording.EVENTS, message, self.time)
+        self._recorder.add(recording.EVENTS, message)
 
     def status(self, **fields):
         message = stamped(MotionStatus(**fields), self.time)
-        self._recorder.add(recording.MOTION_STATUS, message, self.time)
+        self._recorder.add(recording.MOTION_STATUS, message)
 
     def call(self, observation, chunk, latents):
         """Record a call of the model, with one frame of each view."""
@@ -83,6 +83,6 @@ class HandRecording(ExitStack):
             hardware_allowed=False,
             restarted=chunk.restarted,
         )
-        self._recorder.add_call(observed, observation, chunk_message(answer), latents, self.time)
+        self._recorder.add_call(observed, observation, chunk_message(answer), latents)
         self._sequence += 1
         self.wait(1)

@@ -191,9 +191,9 @@ def test_fixed_joints_are_latched_and_a_bad_description_does_not_end_a_recording
     settings["record"] = str(tmp_path)
     profile = load_profile("demo")
     with ExitStack() as stack:
-        recorder = Recorder(settings, profile, stack)
+        recorder = Recorder(settings, profile, lambda: SECOND, stack)
         recorder.describe(demo.DESCRIPTION.read_text().replace("</robot>", mount * sound))
-        recorder.add_joints(SECOND, dict.fromkeys(profile.joint_names, 0.1), SECOND)
+        recorder.add_joints(SECOND, dict.fromkeys(profile.joint_names, 0.1))
     assert not recorder.writer.problem
     with Reader(tmp_path) as reader:
         offers = {c.topic: c.ext.offered_qos_profiles[0].durability for c in reader.connections}

@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import Float32MultiArray, MultiArrayDimension
 
+from dreamzero_ros import msg
 from dreamzero_ros.data.bag.metadata import Topic
 from dreamzero_ros.nodes.common.messages import stamped, time_message
 from dreamzero_ros.robot.urdf.kinematics import UrdfJoint
@@ -29,17 +30,11 @@ class Serializer:
     def __init__(self) -> None:
         self._store: Any = get_typestore(Stores.ROS2_JAZZY)
 
-    def topics(self, kinds: Mapping[str, Any], latched: Collection[str]) -> dict[str, Topic]:
-        """Describe topics, given for each its message's class or a standard type's name."""
-        names = {
-            topic: kind if isinstance(kind, str) else self._register(kind)
-            for topic, kind in kinds.items()
-        }
+    def topics(self, kinds: Mapping[str, str], latched: Collection[str]) -> dict[str, Topic]:
+        """Describe topics, given for each the name of a standard type or of one of ours."""
         return {
-            topic: Topic(
-                name, self._store.generate_msgdef(name, ros_version=2)[0], topic in latched
-            )
-            for topic, name in names.items()
+            topic: Topic(kind, self._definition(kind), topic in latched)
+            for topic, kind in kinds.items()
         }
 
     def joint_state(self, stamp: int, positions: Mapping[str, float]) -> bytes:
@@ -69,15 +64,15 @@ class Serializer:
         message = self._store.types[TF_MESSAGE](stamped_ones)
         return bytes(self._store.serialize_cdr(message, TF_MESSAGE))
 
-    def _register(self, kind: Any) -> str:
+    def _definition(self, name: str) -> str:
         """Ours are spelt out from their classes, since the .msg files may not be installed."""
-        name = f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
         if name not in self._store.types:
+            kind = getattr(msg, name.removeprefix("dreamzero_ros/msg/"))
             lines = "\n".join(f"{t} {n}" for n, t in kind.get_fields_and_field_types().items())
             lines = re.sub(r"sequence<(\w+)>", r"\1[]", lines)
             lines = re.sub(r"(?m)^boolean", "bool", re.sub(r"(?m)^double", "float64", lines))
             self._store.register(get_types_from_msg(lines, name))
-        return name
+        return self._store.generate_msgdef(name, ros_version=2)[0]
 
 
 def image_bytes(image: np.ndarray, encoding: str, stamp: int, frame_id: str) -> bytes:

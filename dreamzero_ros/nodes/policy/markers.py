@@ -50,8 +50,8 @@ class Markers:
         self._poses = deque[Mapping[str, float]](maxlen=_TRAIL_POINTS)
         """Joint positions that have not yet been turned into points of the trail."""
         self._lines: list[str] = []
-        self._chunk: JointChunk | None = None
-        """The chunk whose path is to be drawn."""
+        self.chunk: JointChunk | None = None
+        """The chunk that is drawn as the planned path, from the next `show` on."""
         self._drawn_chunk: JointChunk | None = None
         self._plan: list[Marker] = []
         """The markers of `_drawn_chunk`."""
@@ -65,15 +65,11 @@ class Markers:
         self._urdf = urdf
         self._hands: Future[Hands] | None = None
 
-    def set_chunk(self, chunk: JointChunk) -> None:
-        """Draw this chunk as the planned path, from the next `show` on."""
-        self._chunk = chunk
-
     def drop_stale_chunk(self, episode_id: int, instruction_id: int) -> None:
         """Stop drawing the planned path if it belongs to another episode or instruction."""
-        chunk = self._chunk
+        chunk = self.chunk
         if chunk and (chunk.episode_id, chunk.instruction_id) != (episode_id, instruction_id):
-            self._chunk = None
+            self.chunk = None
 
     def show(self, positions: Mapping[str, float] | None, lines: list[str], busy: bool) -> None:
         """Publish the markers for these joint positions, with `lines` as the status text.
@@ -85,7 +81,7 @@ class Markers:
         self._first_shown = self._first_shown or time.monotonic()
         if not self._urdf and time.monotonic() - self._first_shown < DISCOVERY_SECONDS:
             return
-        if busy and lines == self._lines and self._chunk is self._drawn_chunk:
+        if busy and lines == self._lines and self.chunk is self._drawn_chunk:
             return
         self._hands = self._hands or self._reader.submit(_hands_of, self._profile, self._urdf)
         if not self._hands.done():
@@ -96,9 +92,9 @@ class Markers:
             return
         hands = self._hands.result()
         self._extend_trail(hands)
-        if self._chunk is not self._drawn_chunk:
-            self._plan = _plan(hands, self._chunk, positions) if self._chunk and positions else []
-            self._drawn_chunk = self._chunk
+        if self.chunk is not self._drawn_chunk:
+            self._plan = _plan(hands, self.chunk, positions) if self.chunk and positions else []
+            self._drawn_chunk = self.chunk
         markers = [*self._plan, _text(lines), *self._trail_markers()]
         for marker in markers:
             marker.header.frame_id = hands.frame

@@ -18,14 +18,7 @@ from dreamzero_ros import __version__
 from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag.writer import BagWriter, Entry
 from dreamzero_ros.data.recording.transforms import fixed_transforms, moving_transforms
-from dreamzero_ros.msg import (
-    ActionChunk,
-    ChunkInfo,
-    ChunkReceipt,
-    Event,
-    MotionStatus,
-    PolicyStatus,
-)
+from dreamzero_ros.msg import ActionChunk
 from dreamzero_ros.nodes.common.serializing import Serializer, image_bytes, latents_bytes
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
@@ -43,23 +36,25 @@ _CAMERA_RATE = 5.0
 _JITTER = 0.25
 """An image may come early by this share of the period, and still be the one that is due."""
 _LATCHED = (recording.SETTINGS, recording.DESCRIPTION, recording.TF_STATIC)
-_OUR_TYPES = {
-    f"dreamzero_ros/msg/{kind.__name__}": kind
-    for kind in (ActionChunk, ChunkInfo, ChunkReceipt, Event, MotionStatus, PolicyStatus)
-}
 
 
 class Recorder:
     """Writes the policy node's recording. Encoding and writing happen in another thread."""
 
-    def __init__(self, parameters: Mapping[str, Value], profile: Profile, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        parameters: Mapping[str, Value],
+        profile: Profile,
+        now: Callable[[], int],
+        stack: ExitStack,
+    ) -> None:
         """`parameters` are the policy node's as ROS has them, which the recording keeps."""
         options = from_values(PolicyNodeOptions, parameters)
+        self._now = now
         self._serializer = Serializer()
         folder = Path(str(options.record)).expanduser()
         path = folder / f"dreamzero_{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(2).hex()}.mcap"
-        kinds = {topic: _OUR_TYPES.get(kind, kind) for topic, kind in recording.TYPES.items()}
-        topics = self._serializer.topics(kinds, _LATCHED)
+        topics = self._serializer.topics(recording.TYPES, _LATCHED)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self.writer = BagWriter(path, topics, options.record_limit << 20)
@@ -89,27 +84,27 @@ class Recorder:
     def describe(self, urdf: str) -> None:
         self._opening[recording.DESCRIPTION] = urdf
 
-    def add(self, topic: str, message: Any, now: int) -> None:
-        self._write(now, lambda: [(topic, serialize_message(message))])
+    def add(self, topic: str, message: Any) -> None:
+        self._write(lambda: [(topic, serialize_message(message))])
 
-    def add_joints(self, stamp: int, positions: Mapping[str, float], now: int) -> None:
+    def add_joints(self, stamp: int, positions: Mapping[str, float]) -> None:
         """Record the joints and their transforms, at most twice in a control step."""
         if abs(stamp - self._joints_at) >= self._joint_spacing:
             self._joints_at = stamp
-            self._write(now, partial(self._joint_entries, stamp, positions))
+            self._write(partial(self._joint_entries, stamp, positions))
 
-    def add_command(self, topic: str, message: JointState, now: int) -> None:
+    def add_command(self, topic: str, message: JointState) -> None:
         """Record the motion node's setpoints, or one of its goals for a gripper."""
         stamp = stamp_of(message.header.stamp)
         positions = dict(zip(message.name, message.position, strict=False))
-        self._write(now, lambda: [(topic, self._serializer.joint_state(stamp, positions))])
+        self._write(lambda: [(topic, self._serializer.joint_state(stamp, positions))])
 
-    def add_camera(self, view: str, frame: Frame, size: tuple[int, int], now: int) -> None:
+    def add_camera(self, view: str, frame: Frame, size: tuple[int, int]) -> None:
         """Record a camera's newest frame at the size of training, if one is due."""
         if abs(frame.stamp - self._cameras_at.get(view, 0)) >= self._camera_spacing:
             self._cameras_at[view] = frame.stamp
             entries = partial(_camera_entries, view, frame, size)
-            self._write(now, entries, len(frame.message.data))
+            self._write(entries, len(frame.message.data))
 
     def add_call(
         self,
@@ -117,7 +112,6 @@ class Recorder:
         observation: Observation,
         chunk: ActionChunk,
         latents: Callable[[], np.ndarray] | None,
-        now: int,
     ) -> None:
         """Record what the model was given, and what came of it."""
         videos = dict[str, Any](observation.images)
@@ -136,11 +130,9 @@ class Recorder:
                 call.append((recording.LATENTS, latents_bytes(latents())))
             return images + call
 
-        self._write(now, entries, sum(video.nbytes for video in videos.values()), flush=True)
+        self._write(entries, sum(video.nbytes for video in videos.values()), flush=True)
 
-    def add_prediction(
-        self, chunk_name: str, images: np.ndarray, stamps: list[int], now: int
-    ) -> None:
+    def add_prediction(self, chunk_name: str, images: np.ndarray, stamps: list[int]) -> None:
         """Record a chunk's predicted images, each with the time that it predicts."""
 
         def entries() -> list[Entry]:
@@ -149,22 +141,20 @@ class Recorder:
                 for image, stamp in zip(images, stamps, strict=True)
             ]
 
-        self._write(now, entries, images.nbytes)
+        self._write(entries, images.nbytes)
 
-    def _write(
-        self, now: int, make: Callable[[], list[Entry]], size: int = 0, flush: bool = False
-    ) -> None:
-        self._open(now)
-        self.writer.add(now, make, size, flush)
+    def _write(self, make: Callable[[], list[Entry]], size: int = 0, flush: bool = False) -> None:
+        self._open()
+        self.writer.add(self._now(), make, size, flush)
 
-    def _open(self, now: int) -> None:
+    def _open(self) -> None:
         """With the first message, because simulated time may not have begun before."""
         texts = self._opening
         self._opening = {}
         for topic, text in texts.items():
-            self.add(topic, String(data=text), now)
+            self.add(topic, String(data=text))
             if topic == recording.DESCRIPTION:
-                self.writer.add(now, partial(self._fixed_entries, text, now))
+                self._write(partial(self._fixed_entries, text, self._now()))
 
     def _fixed_entries(self, urdf: str, stamp: int) -> list[Entry]:
         """In the writer's thread, because a large URDF would silence the node's heartbeat."""

@@ -45,7 +45,7 @@ def start_recorder(
         return None
     if options.server and options.record_video != "none":
         raise DreamZeroError("a server is not asked for its video, so record_video has no effect")
-    return Recorder(node.parameter_values(), profile, stack)
+    return Recorder(node.parameter_values(), profile, node.now, stack)
 
 
 class Telemetry:
@@ -92,23 +92,23 @@ class Telemetry:
         engine: Engine,
     ) -> None:
         """Draw and record `engine`'s newest chunk, which has been published as `message`."""
-        self._markers.set_chunk(chunk)
+        self._markers.chunk = chunk
         if self._recorder:
             observed = recording.Observed.of(capture, options)
             latents = engine.video_latents()
-            self._recorder.add_call(observed, observation, message, latents, self._node.now())
+            self._recorder.add_call(observed, observation, message, latents)
 
     def on_images(self, capture: Capture, canvas: np.ndarray | None, engine: Engine) -> None:
         """Show what the model saw for its newest chunk, and the video that it predicted."""
         keep = None
         if self._recorder and self._recorder.video == "pictures":
-            keep = partial(self._keep_prediction, self._recorder, chunk_name(capture))
+            keep = partial(self._recorder.add_prediction, chunk_name(capture))
         self._images.show(canvas, capture.stamp, engine.video_decoder(), keep)
 
     def record(self, topic: str, message: Any) -> None:
         """Record a message as it was published, under its topic in `recording`."""
-        if self._recorder and (now := self._node.now()):  # Simulated time may not have begun.
-            self._recorder.add(topic, message, now)
+        if self._recorder and self._node.now():  # Simulated time may not have begun.
+            self._recorder.add(topic, message)
 
     def on_sensors(self, observer: Observer) -> None:
         """Record the newest joints, and the cameras until just after a task."""
@@ -117,12 +117,12 @@ class Telemetry:
             return
         now = self._node.now()
         if latest := observer.inputs.joints.latest(now):
-            recorder.add_joints(*latest, now)
+            recorder.add_joints(*latest)
         if observer.instruction:
             self._cameras_until = now + recording.AFTERMATH
         if 0 < self._cameras_until - now <= recording.AFTERMATH:
             for view, frame in observer.newest_frames().items():
-                recorder.add_camera(view, frame, self._binding.embodiment.resolutions[view], now)
+                recorder.add_camera(view, frame, self._binding.embodiment.resolutions[view])
 
     def take_commands(self) -> None:
         """Record what the motion node has commanded. Call it a few times a second."""
@@ -140,7 +140,7 @@ class Telemetry:
     def _listen_for(self, recorder: Recorder, stack: ExitStack) -> None:
         node = self._node
         for topic, recorded_as in _COMMANDS.items():
-            on_command = partial(self._on_command, recorder, recorded_as)
+            on_command = partial(recorder.add_command, recorded_as)
             self._commands.append(PolledSubscription(node, JointState, topic, on_command, 50))
             stack.callback(self._commands[-1].close)
         node.subscribe(String, names.TRIAL, self._on_trial, stack)
@@ -154,17 +154,9 @@ class Telemetry:
                 "To play or replay this recording, give its file and not the folder"
             )
 
-    def _on_command(self, recorder: Recorder, topic: str, message: JointState) -> None:
-        recorder.add_command(topic, message, self._node.now())
-
     def _on_trial(self, message: String) -> None:
         if len(message.data) <= MAX_NOTICE_LENGTH:
             self.record(recording.TRIAL, message)
-
-    def _keep_prediction(
-        self, recorder: Recorder, name: str, images: np.ndarray, stamps: list[int]
-    ) -> None:
-        recorder.add_prediction(name, images, stamps, self._node.now())
 
     def _describe(self, message: String) -> None:
         self._markers.describe(message.data)
