@@ -30,8 +30,8 @@ def _policy(arguments: argparse.Namespace) -> int:
 
 
 def _motion(arguments: argparse.Namespace) -> int:
+    from dreamzero_ros.nodes.common.isolation import avoid_shared_memory
     from dreamzero_ros.nodes.common.managed import run
-    from dreamzero_ros.nodes.common.transport import avoid_shared_memory
     from dreamzero_ros.nodes.motion.node import MotionNode
 
     avoid_shared_memory()

@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _run_trials(results: "Results", folder: Path, arguments: argparse.Namespace) -> None:
     from dreamzero_ros.nodes.clients.trials import connected
-    from dreamzero_ros.nodes.common.transport import avoid_shared_memory
+    from dreamzero_ros.nodes.common.isolation import avoid_shared_memory
     from dreamzero_ros.trials.console import Console, Leaving
     from dreamzero_ros.trials.runner import TrialRunner
 

@@ -6,8 +6,7 @@ import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
-from dreamzero_ros.nodes.common.isolation import isolate
-from dreamzero_ros.nodes.common.transport import avoid_shared_memory
+from dreamzero_ros.nodes.common.isolation import avoid_shared_memory, isolate
 
 
 @pytest.mark.parametrize(

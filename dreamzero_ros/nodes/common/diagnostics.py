@@ -4,13 +4,11 @@ import logging
 import re
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
 from dreamzero_ros.nodes.common import names
-from dreamzero_ros.utils.log import logging_to
 
 OK = DiagnosticStatus.OK
 WARN = DiagnosticStatus.WARN
@@ -25,7 +23,7 @@ _LOG_EVERY = 5.0
 """Seconds after which the same warning may be logged again."""
 
 
-class _RosLogHandler(logging.Handler):
+class RosLogHandler(logging.Handler):
     """Passes the records of Python's `logging` to a node's logger."""
 
     def __init__(self, node: Node) -> None:
@@ -57,10 +55,6 @@ class Diagnostics:
         if kind not in self._logged:
             self._logged[kind] = now
             self._node.get_logger().warning(text)
-
-    def python_log(self) -> AbstractContextManager[None]:
-        """Return a context in which what the package logs through Python goes to the ROS log."""
-        return logging_to(_RosLogHandler(self._node))
 
     def update(
         self, level: bytes, message: str, values: Mapping[str, object] | None = None

@@ -1,10 +1,12 @@
-"""Keeping DDS on this machine, and away from any robot that runs on it."""
+"""Keeping DDS on this machine and away from any robot on it, or out of shared memory."""
 
 import os
 import secrets
 
-from dreamzero_ros.nodes.common.transport import PROFILE_VARIABLES
-
+_PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+"""The variables that name Fast DDS's XML profiles. Kilted deprecates the first for the second."""
+_FOR_CAMERAS = "share/dreamzero_ros/config/fastdds_large_images.xml"
+"""How the path of our own Fast DDS profile ends, which enlarges the shared memory for images."""
 _FAST_DDS = "rmw_fastrtps_cpp"
 _OBEY_DISCOVERY_RANGE = (_FAST_DDS, "rmw_fastrtps_dynamic_cpp", "rmw_cyclonedds_cpp")
 """The middlewares that keep to `ROS_AUTOMATIC_DISCOVERY_RANGE`."""
@@ -14,7 +16,7 @@ _NAME_OTHER_HOSTS = (
     "ROS_SUPER_CLIENT",
     "ROS2_EASY_MODE",
     "FASTDDS_ENVIRONMENT_FILE",
-    *PROFILE_VARIABLES,
+    *_PROFILE_VARIABLES,
     "CYCLONEDDS_URI",
     "ZENOH_SESSION_CONFIG_URI",
     "ZENOH_CONFIG_OVERRIDE",
@@ -46,3 +48,15 @@ def isolate() -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+def avoid_shared_memory() -> None:
+    """Make Fast DDS use only UDP, unless the user chose otherwise. Call it before `rclpy.init`.
+
+    A subscriber that is killed while it holds a lock in shared memory blocks its publishers for
+    a second, which the motion node cannot afford.
+    """
+    os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
+    for name in _PROFILE_VARIABLES:
+        if os.environ.get(name, "").endswith(_FOR_CAMERAS):  # One launch gives it to both nodes.
+            del os.environ[name]

@@ -27,8 +27,7 @@ from dreamzero_ros.nodes.common import names, parameters
 from dreamzero_ros.nodes.common.diagnostics import WARN, Diagnostics
 from dreamzero_ros.nodes.common.lease import Lease
 from dreamzero_ros.nodes.common.subscriptions import QUIET_PUBLISHER
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.fingerprints import NodeSetUp
 from dreamzero_ros.schema.parameters import Value, parameters_of

@@ -19,10 +19,7 @@ from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.msg import ActionChunk, ChunkReceipt, PolicyStatus
 from dreamzero_ros.nodes.common import messages, names
 from dreamzero_ros.nodes.common.managed import ManagedNode
-from dreamzero_ros.nodes.common.subscriptions import (
-    AdaptiveQosSubscription,
-    PolledSubscription,
-)
+from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription, PolledSubscription
 from dreamzero_ros.nodes.drivers.arm import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
 from dreamzero_ros.nodes.drivers.grippers import open_gripper
 from dreamzero_ros.nodes.motion.graph import GraphReader
@@ -227,7 +224,7 @@ class MotionNode(ManagedNode):
         self._command_arms(commands)
         for gripper, position in commands.grips:
             self._grippers[gripper.joint].send(position)
-            self._status.echo.gripper_goal(gripper.joint, position, now)
+            self._status.echo_gripper_goal(gripper.joint, position, now)
         self._status.update(now)
         self._home.update()
 

@@ -1,11 +1,17 @@
-"""What the motion node says of itself: its status, its events, its log and its diagnostics."""
+"""What the motion node says of itself: its status, its events, its log and its diagnostics.
+
+It also echoes its commands, for recordings and plots. Nobody should have to subscribe to a
+controller's topic for that, because a subscriber there is taken for the controller.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
+from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
+from dreamzero_ros.motion.execution import Execution
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.msg import Event, MotionStatus
@@ -13,7 +19,6 @@ from dreamzero_ros.nodes.common import messages, names
 from dreamzero_ros.nodes.common.diagnostics import ERROR, OK, WARN
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.subscriptions import EVENTS_QOS, LATCHED
-from dreamzero_ros.nodes.motion.echo import CommandEcho
 from dreamzero_ros.schema.reports import MotionReport, MotionState
 from dreamzero_ros.schema.time import SECOND
 
@@ -37,7 +42,8 @@ class StatusReporter:
         self._status = node.publisher(MotionStatus, names.MOTION_STATUS, stack)
         self._events = node.publisher(Event, names.EVENTS, stack, EVENTS_QOS)
         self._stops = node.publisher(String, names.STOPPED, stack, LATCHED)
-        self.echo = CommandEcho(node, stack)
+        self._setpoints = node.publisher(JointState, names.SETPOINTS, stack)
+        self._goals = node.publisher(JointState, names.GRIPPER_GOALS, stack)
         self.last: MotionReport | None = None
         self._last_at = 0
 
@@ -51,7 +57,7 @@ class StatusReporter:
             self._before_status(report.stamp)
             self._status.publish(messages.motion_message(report))
             if supervisor.execution and (supervisor.armed or not supervisor.at_rest(now)):
-                self.echo.setpoints(supervisor.execution, now)
+                self._echo_setpoints(supervisor.execution, now)
             self._diagnose(report, now)
         for kind, reason in supervisor.take_events():
             self._events.publish(messages.event_message(kind, reason, now.ros))
@@ -60,6 +66,16 @@ class StatusReporter:
                 self._node.get_logger().warning(f"stopped: {reason}")
             elif kind == "notice":
                 self._node.get_logger().warning(reason.text)
+
+    def echo_gripper_goal(self, joint: str, position: float, now: Now) -> None:
+        goal = JointState(name=[joint], position=[position])
+        self._goals.publish(messages.stamped(goal, now.ros))
+
+    def _echo_setpoints(self, execution: Execution, now: Now) -> None:
+        if self._setpoints.get_subscription_count():
+            positions = messages.doubles(execution.setpoint(now))
+            message = JointState(name=execution.limits.names, position=positions)
+            self._setpoints.publish(messages.stamped(message, now.ros))
 
     def _is_news(self, report: MotionReport) -> bool:
         last = self.last

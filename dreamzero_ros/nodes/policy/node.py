@@ -13,7 +13,7 @@ from std_msgs.msg import String
 from dreamzero_ros.data import recording
 from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus
 from dreamzero_ros.nodes.common import messages, names
-from dreamzero_ros.nodes.common.diagnostics import WARN
+from dreamzero_ros.nodes.common.diagnostics import WARN, RosLogHandler
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.subscriptions import PolledSubscription, TimedSubscription
 from dreamzero_ros.nodes.policy.goals import GoalServer
@@ -35,6 +35,7 @@ from dreamzero_ros.sensing.instructions import InstructionLog
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.pauses import PauseDetector
 from dreamzero_ros.sensing.topics import INSTRUCTION
+from dreamzero_ros.utils.log import logging_to
 
 # All of these are seconds.
 _TICK = 0.1
@@ -63,7 +64,7 @@ class PolicyNode(ManagedNode):
         profile = load_profile(options.robot)
         self._profile_fingerprint = fingerprint_of(profile)
         recorder = start_recorder(self, options, profile, stack)
-        stack.enter_context(self.diagnostics.python_log())
+        stack.enter_context(logging_to(RosLogHandler(self)))
         self._settings = LiveSettings(self, options, profile, stack)
         self._worker = self._settings.worker
         self._binding = self._settings.binding

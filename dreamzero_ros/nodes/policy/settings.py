@@ -18,8 +18,7 @@ from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.nodes.common.worker import Worker
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.schema.errors import UnreachableError
+from dreamzero_ros.schema.errors import DreamZeroError, UnreachableError
 from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.sensing.decoding import FrameDecoder, black_views
