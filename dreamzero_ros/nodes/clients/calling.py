@@ -2,13 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import rclpy
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
 
 from dreamzero_ros.schema import DreamZeroError
 
@@ -16,6 +18,16 @@ from dreamzero_ros.schema import DreamZeroError
 _PAUSE = 0.01
 _ASK_AGAIN_AFTER = 1.0
 _SILENT_AFTER = 10.0
+
+
+@contextmanager
+def ros_running(arguments: Sequence[str] = ()) -> Iterator[None]:
+    """Initialize rclpy for this context. Ctrl-C is left to the program, which may yet need ROS."""
+    rclpy.init(args=list(arguments), signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        yield
+    finally:
+        rclpy.shutdown()
 
 
 class Caller:

@@ -12,13 +12,12 @@ from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.action import ActionClient
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.msg import ChunkInfo, ChunkReceipt, Event, MotionStatus, PolicyStatus
-from dreamzero_ros.nodes.clients.calling import Caller, Heartbeat
+from dreamzero_ros.nodes.clients.calling import Caller, Heartbeat, ros_running
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.lease import LEASE_SECONDS
 from dreamzero_ros.nodes.common.subscriptions import EVENTS_QOS, AdaptiveQosSubscription
@@ -330,12 +329,9 @@ def connected(
     arguments: Sequence[str], check: Callable[[], None], attended: bool
 ) -> Iterator[RosRobot]:
     """Connect to the nodes. `check` is called in every wait, and may raise to give up."""
-    rclpy.init(args=["dreamzero", *arguments], signal_handler_options=SignalHandlerOptions.NO)
-    try:
+    with ros_running(["dreamzero", *arguments]):
         caller = Caller(rclpy.create_node("dreamzero_trials"), check)
         robot = RosRobot(caller, _ARMING if attended else _SETTLING)
         robot.connect()
         with robot.renewing_leases():
             yield robot
-    finally:
-        rclpy.shutdown()

@@ -49,11 +49,17 @@ def _from_message(kind: type, message: Any, **converted: Any) -> Any:
     return kind(**{name: getattr(message, name) for name in names}, **converted)
 
 
-def chunk_message(chunk: JointChunk) -> ActionChunk:
-    values = asdict(chunk) | {"relative": chunk.absolute - chunk.anchor}
-    values |= {name: doubles(values[name]) for name in ("anchor", "relative", "absolute")}
+def _to_message(kind: type, data: Any, **converted: Any) -> Any:
+    """Build the message `kind` from `converted`, and its other fields from a stamped dataclass."""
+    values = asdict(data) | converted
     stamp = values.pop("stamp")
-    return stamped(ActionChunk(**values), stamp)
+    return stamped(kind(**values), stamp)
+
+
+def chunk_message(chunk: JointChunk) -> ActionChunk:
+    anchor, absolute = doubles(chunk.anchor), doubles(chunk.absolute)
+    relative = doubles(chunk.absolute - chunk.anchor)
+    return _to_message(ActionChunk, chunk, anchor=anchor, relative=relative, absolute=absolute)
 
 
 def chunk_from(message: ActionChunk) -> JointChunk:
@@ -74,9 +80,7 @@ def chunk_from(message: ActionChunk) -> JointChunk:
 
 
 def receipt_message(receipt: Receipt) -> ChunkReceipt:
-    values = asdict(receipt)
-    stamp = values.pop("stamp")
-    return stamped(ChunkReceipt(**values), stamp)
+    return _to_message(ChunkReceipt, receipt)
 
 
 def receipt_from(message: ChunkReceipt) -> Receipt:
@@ -92,11 +96,8 @@ def policy_from(message: PolicyStatus) -> PolicyReport:
 
 
 def motion_message(report: MotionReport) -> MotionStatus:
-    values = asdict(report)
-    values["state"] = int(report.state)
-    values["wanted_since"] = time_message(report.wanted_since)
-    stamp = values.pop("stamp")
-    return stamped(MotionStatus(**values), stamp)
+    wanted_since = time_message(report.wanted_since)
+    return _to_message(MotionStatus, report, state=int(report.state), wanted_since=wanted_since)
 
 
 def motion_from(message: MotionStatus) -> MotionReport:
@@ -122,15 +123,14 @@ def image_message(image: np.ndarray, stamp: int) -> Image:
 
 
 def trajectory_message(points: Points, names: Sequence[str]) -> JointTrajectory:
-    rows = []
-    for index, position in enumerate(points.positions):
-        rows.append(
-            JointTrajectoryPoint(
-                positions=doubles(position),
-                velocities=doubles(points.velocities[index]),
-                time_from_start=duration_message(index * STEP_NS),
-            )
+    rows = [
+        JointTrajectoryPoint(
+            positions=doubles(position),
+            velocities=doubles(points.velocities[index]),
+            time_from_start=duration_message(index * STEP_NS),
         )
+        for index, position in enumerate(points.positions)
+    ]
     return stamped(JointTrajectory(joint_names=list(names), points=rows), points.start)
 
 

@@ -4,17 +4,15 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import rclpy
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from dreamzero_ros import demo
 from dreamzero_ros.msg import ActionChunk, MotionStatus, PolicyStatus
-from dreamzero_ros.nodes.clients.calling import Caller
+from dreamzero_ros.nodes.clients.calling import Caller, Heartbeat, ros_running
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.nodes.sim.simulator import CAMERA_RATE, Simulator
@@ -56,15 +54,13 @@ class _DemoRun:
         self._arming = node.create_client(Trigger, names.ARM)
         self._stopping = node.create_client(Trigger, names.STOP)
         self._lifecycle = node.create_client(ChangeState, "dreamzero/change_state")
-        self._policy = PolicyStatus(problem="the policy node did not start")
-        self._motion = MotionStatus()
         self._chunks = 0
         self._latencies: dict[int, int] = {}
         """Each chunk's inference time in nanoseconds, by the chunk's stamp."""
         self._predicted_until = 0
         """The stamp of the last predicted image."""
-        node.create_subscription(PolicyStatus, names.POLICY_STATUS, self._on_policy, 1)
-        node.create_subscription(MotionStatus, names.MOTION_STATUS, self._on_motion, 1)
+        self._policy = Heartbeat(node, PolicyStatus, names.POLICY_STATUS, "the policy node")
+        self._motion = Heartbeat(node, MotionStatus, names.MOTION_STATUS, "the motion node")
         node.create_subscription(ActionChunk, names.ACTION_CHUNK, self._on_chunk, 10)
         node.create_subscription(Image, names.PREDICTED_VIDEO, self._on_prediction, 10)
 
@@ -91,12 +87,6 @@ class _DemoRun:
         deactivate = ChangeState.Request(transition=Transition(id=Transition.TRANSITION_DEACTIVATE))
         self._wait(self._lifecycle.call_async(deactivate).done, _SERVICE_SECONDS)
 
-    def _on_policy(self, status: PolicyStatus) -> None:
-        self._policy = status
-
-    def _on_motion(self, status: MotionStatus) -> None:
-        self._motion = status
-
     def _on_frame(self) -> None:
         self._gif.add(self._node.now(), self._node.images)
 
@@ -120,8 +110,8 @@ class _DemoRun:
         return self._scene_now().touched(self._node.arm.position)
 
     def _is_over(self) -> bool:
-        if self._motion.state == MotionStatus.FAULT:
-            raise DreamZeroError(f"the motion node stopped the arm: {self._motion.reason}")
+        if self._motion.last.state == MotionStatus.FAULT:
+            raise DreamZeroError(f"the motion node stopped the arm: {self._motion.last.reason}")
         return self._touched() is not None or self._chunks > MAX_CHUNKS
 
     def _arm(self) -> None:
@@ -130,8 +120,10 @@ class _DemoRun:
         reason = "the motion node did not start"
         while time.monotonic() < deadline:
             self._wait(lambda: False, 0.3)
-            if self._policy.problem:  # Asking now would only fill the log with refusals.
-                reason = self._policy.problem
+            if not self._policy.count:
+                reason = "the policy node did not start"
+            elif self._policy.last.problem:  # Asking now would only fill the log with refusals.
+                reason = self._policy.last.problem
             elif self._arming.service_is_ready():
                 reply = self._arming.call_async(Trigger.Request())
                 self._wait(reply.done, _SERVICE_SECONDS)
@@ -158,8 +150,5 @@ def run_episode(
     The arm has `deadline` seconds. The policy and motion nodes are started elsewhere.
     `check` is called often, and may raise to give up.
     """
-    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-    try:
+    with ros_running():
         return _DemoRun(scene, gif, check).run(instruction, deadline)
-    finally:
-        rclpy.shutdown()

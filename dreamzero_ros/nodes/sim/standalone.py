@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from rclpy.action import ActionServer
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
-from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import String
 
+from dreamzero_ros.nodes.clients.calling import ros_running
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription
 from dreamzero_ros.nodes.drivers.arm import NO_CONTROL_MSGS
@@ -97,8 +97,7 @@ def simulate(
     profile: Profile, urdf: str, scene: Scene, namespace: str, on_ready: Callable[[], None]
 ) -> None:
     """Run until the process is interrupted. The demo's arm begins in `scene`."""
-    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-    try:
+    with ros_running():
         node = rclpy.create_node("dreamzero_sim", namespace=namespace)
         time.sleep(_DISCOVERY_SECONDS)
         _refuse_company(node, profile, own_publishers=0)
@@ -116,5 +115,3 @@ def simulate(
         on_ready()
         while True:
             executor.spin_once(timeout_sec=0.05)
-    finally:
-        rclpy.shutdown()
