@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from dreamzero_ros.engine import Engine, wire
 from dreamzero_ros.engine.client import CallCancelled, WebsocketClient
-from dreamzero_ros.robot.profile import MAX_CHUNK_TIMEOUT, timeout_for
+from dreamzero_ros.robot.profile.timeouts import MAX_CHUNK_TIMEOUT, timeout_for
 from dreamzero_ros.schema import Chunk, Embodiment, Observation, TrainingData
 from dreamzero_ros.schema.embodiment import Framing
 from dreamzero_ros.schema.errors import ServerError, UnreachableError, listing

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import Observation
-from dreamzero_ros.schema.chunk import Chunk
+from dreamzero_ros.schema import Chunk, Observation
 from dreamzero_ros.schema.parameters import Value
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.sensing.decoding import FrameDecoder, Frames

@@ -27,7 +27,7 @@ class FrameError(InputError):
         self.frame = frame
 
 
-class _Decoded(NamedTuple):
+class Decoded(NamedTuple):
     """One frame's image, with any remark about it for the user."""
 
     message: Any
@@ -46,7 +46,7 @@ class FrameDecoder:
         """The views in `black` are shown to the model as black, whatever their cameras see."""
         self._sizes = embodiment.resolutions
         self._black = black
-        self._known: dict[tuple[str, int], _Decoded] = {}
+        self._known: dict[tuple[str, int], Decoded] = {}
 
     @property
     def notices(self) -> set[str]:
@@ -62,7 +62,7 @@ class FrameDecoder:
         frames = {view: part for view, part in frames.items() if view not in self._black}
         wanted = {(view, id(f.message)): f for view, part in frames.items() for f in part}
         pending = {
-            key: _THREADS.submit(_decode, frame, self._sizes[key[0]])
+            key: _THREADS.submit(decode_frame, frame, self._sizes[key[0]])
             for key, frame in wanted.items()
             if key not in self._known
         }
@@ -85,12 +85,8 @@ def black_views(text: str | None, views: Collection[str]) -> list[str]:
     return named
 
 
-def image_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
+def decode_frame(frame: Frame, size: tuple[int, int]) -> Decoded:
     """One frame as the model would see it, at this width and height. May raise `FrameError`."""
-    return _decode(frame, size).image
-
-
-def _decode(frame: Frame, size: tuple[int, int]) -> _Decoded:
     try:
         image = frame.orientation.apply(images.decode(frame.message))
     except InputError as error:
@@ -102,4 +98,4 @@ def _decode(frame: Frame, size: tuple[int, int]) -> _Decoded:
             f"{frame.topic} is {width}×{height}, another aspect ratio "
             f"than the {size[0]}×{size[1]} of training, so it is cropped to its centre"
         )
-    return _Decoded(frame.message, fit(image, size), notice)
+    return Decoded(frame.message, fit(image, size), notice)

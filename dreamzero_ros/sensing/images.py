@@ -58,6 +58,7 @@ _FILE_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "JPEG2000", "PPM", "SUN",
 _VIDEO_CODEC = re.compile(r"h\.?26[456]|hevc|x26[45]|avc|av1|vp[89]|mpeg|theora")
 _VIDEO_TYPES = ("CompressedVideo", "FFMPEGPacket", "theora_image_transport/msg/Packet")
 _NO_VIDEO = "which is not supported; publish single images, raw or as JPEG or PNG"
+_CORRUPT = "it is corrupt, or no image file; check the camera's driver and link"
 
 _PNG_START = b"\x89PNG"
 _JPEG_START = b"\xff\xd8\xff"
@@ -183,15 +184,6 @@ def _raw_pixels(message: Any) -> np.ndarray:
     return rows.reshape(len(rows), message.width, layout.channels)
 
 
-def _source_encoding(message: Any) -> str:
-    """image_transport writes "rgb8; jpeg compressed bgr8": the camera's, then the file's."""
-    return message.format.lower().partition(";")[0]
-
-
-def _corrupt() -> InputError:
-    return InputError("it is corrupt, or no image file; check the camera's driver and link")
-
-
 def _file_header(message: Any) -> tuple[tuple[int, int], str]:
     """The size and Pillow's mode of a CompressedImage, which is not decoded for that."""
     Image.init()
@@ -200,13 +192,14 @@ def _file_header(message: Any) -> tuple[tuple[int, int], str]:
         with Image.open(io.BytesIO(message.data), formats=formats) as header:
             return header.size, header.mode
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise _corrupt() from error
+        raise InputError(_CORRUPT) from error
 
 
 def _decompress(message: Any) -> tuple[np.ndarray, str]:
     size, mode = _file_header(message)  # First, so that a few bytes cannot ask for gigabytes.
     _check_size(*size)
-    source = _source_encoding(message)
+    # image_transport writes "rgb8; jpeg compressed bgr8": the camera's encoding, then the file's.
+    source = message.format.lower().partition(";")[0]
     wide = mode.startswith(("I", "F"))
     mosaic = source.startswith("bayer") and source in _ENCODINGS and (wide or mode == "L")
     if wide and not mosaic:
@@ -217,7 +210,7 @@ def _decompress(message: Any) -> tuple[np.ndarray, str]:
         np.frombuffer(message.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION
     )
     if pixels is None:
-        raise _corrupt()
+        raise InputError(_CORRUPT)
     if one_channel:
         return pixels, source if mosaic else "mono8"
     return pixels, "rgb8" if "compressed rgb" in message.format.lower() else "bgr8"

@@ -7,8 +7,7 @@ from dreamzero_ros.robot.clocks import Clocks
 from dreamzero_ros.robot.joints import Joints
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.stream import Stream
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, listing
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.colour import ColourCheck, why_grey
@@ -114,7 +113,9 @@ class Inputs:
         return max(stream.stamps[0] for stream in self.streams)
 
     def last_common(self) -> int:
-        """The last time that every input has reached."""
+        """The last time that every input has reached, or 0 while any of them is missing."""
+        if not all(stream.stamps for stream in self.streams):
+            return 0
         return min(stream.stamps[-1] for stream in self.streams)
 
     def have_reached(self, moment: int) -> bool:

@@ -134,7 +134,7 @@ class Observer:
         if self.pending or not self.instruction or not self.inputs.are_fresh(now):
             return None
         if self._interrupted:  # The model cannot be told about a gap, so it starts afresh.
-            not_before = max(self._not_before, self._freshest())
+            not_before = max(self._not_before, self.inputs.last_common())
             self.reset()
             self._not_before = not_before
         if self._motion and not self.request:
@@ -215,23 +215,21 @@ class Observer:
             return False
         self.pending = None
         self._sequence += 1
-        self._not_before = self._freshest()
+        self._not_before = self.inputs.last_common()
         return True
 
     def fail(self, capture: Capture, error: Exception) -> None:
         """End a capture that gave no chunk, and with it the episode. A corrupt frame is dropped."""
         if capture is self.pending:
             self.reset()
-            self._not_before = max(self._freshest(), capture.moment + 1)
+            self._not_before = max(self.inputs.last_common(), capture.moment + 1)
         if isinstance(error, FrameError):
             camera = self.inputs.camera(error.frame.topic)
             camera.retract(error.frame.stamp, str(error.__cause__))
 
     def check_cameras(self, now: int, wait: bool = False) -> None:
         """Look for a frozen or black camera, which `report` then names. Call it often."""
-        if not self._profile.driven_arms:
-            return
-        if not self.inputs.joints.latest(now):
+        if not self._profile.driven_arms or not self.inputs.joints.latest(now):
             return
         for topic, camera in self.inputs.cameras.items():
             if camera.values:
@@ -280,7 +278,8 @@ class Observer:
         self._served = 0
         self._forget_forecast()
         # Inputs on a slow clock of their own would take long to reach ours.
-        self._not_before = min(self._now, (self._freshest() or self._now) + self.inputs.timeout)
+        reached = self.inputs.last_common() or self._now
+        self._not_before = min(self._now, reached + self.inputs.timeout)
 
     def _forget_forecast(self) -> None:
         self.forecast.forget()
@@ -312,14 +311,10 @@ class Observer:
         elif camera.stamps:
             camera.forget(camera.stamps[-1] - self.inputs.timeout)
 
-    def _freshest(self) -> int:
-        """The last time that every input has reached, or 0 while any of them is missing."""
-        return self.inputs.last_common() if all(s.stamps for s in self.inputs.streams) else 0
-
     def _clock_moment(self) -> int | None:
         """The moment to capture without a motion node, or None until the inputs reach it."""
         due = self._planned[-1] if self._planned else self.inputs.first_common()
-        moment = max(due, self._not_before, self._freshest() - self.inputs.timeout)
+        moment = max(due, self._not_before, self.inputs.last_common() - self.inputs.timeout)
         return moment if self.inputs.have_reached(moment) else None
 
     def _head_start_times(self) -> list[int]:
@@ -336,7 +331,7 @@ class Observer:
 
         With `early` frames, only the joints have to be newer than the request.
         """
-        reached = self._freshest()
+        reached = self.inputs.last_common()
         if early:
             joints = self.inputs.joints.latest(self._now)
             reached = joints[0] if joints and self.inputs.have_reached(early[-1]) else 0

@@ -11,8 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from dreamzero_ros import Policy, Sampling, demo
 from dreamzero_ros.engine.remote import RemoteModel
-from dreamzero_ros.robot.profile.fingerprint import fingerprint_of
-from dreamzero_ros.robot.profile.loading import load_profile
+from dreamzero_ros.robot.profile.loading import fingerprint_of, load_profile
 from dreamzero_ros.serving.server import Server
 from support.robots import profile_text
 from support.servers import in_thread

@@ -27,8 +27,7 @@ from dreamzero_ros.nodes.motion.home import HomeService
 from dreamzero_ros.nodes.motion.obstacles import ObstacleMarkers
 from dreamzero_ros.nodes.motion.status import StatusReporter
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.robot.profile.fingerprint import fingerprint_of
-from dreamzero_ros.robot.profile.loading import load_profile
+from dreamzero_ros.robot.profile.loading import fingerprint_of, load_profile
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.fingerprints import PROFILE

@@ -20,8 +20,7 @@ from dreamzero_ros.nodes.policy.goals import GoalServer
 from dreamzero_ros.nodes.policy.settings import RETRY_AFTER, LiveSettings
 from dreamzero_ros.nodes.policy.status import StatusReporter
 from dreamzero_ros.nodes.policy.telemetry import Telemetry, start_recorder
-from dreamzero_ros.robot.profile.fingerprint import fingerprint_of
-from dreamzero_ros.robot.profile.loading import load_profile
+from dreamzero_ros.robot.profile.loading import fingerprint_of, load_profile
 from dreamzero_ros.schema import Chunk, DreamZeroError, InputError, Observation
 from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.fingerprints import PROFILE, WEIGHTS

@@ -26,7 +26,7 @@ from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
 from dreamzero_ros.schema.options import PolicyNodeOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import Value, changed, from_values
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
-from dreamzero_ros.sensing.decoding import FrameError, image_of
+from dreamzero_ros.sensing.decoding import FrameError, decode_frame
 from dreamzero_ros.sensing.inputs import Frame
 
 _log = logging.getLogger("dreamzero_ros")
@@ -182,7 +182,7 @@ class Recorder:
 
 def _camera_entries(view: str, frame: Frame, size: tuple[int, int]) -> list[Entry]:
     try:
-        image = image_of(frame, size)
+        image = decode_frame(frame, size).image
     except FrameError:
         return []  # Its absence shows as a gap in the camera's stamps.
     return [(recording.CAMERAS, image_bytes(image, "jpeg", frame.stamp, view))]

@@ -8,22 +8,13 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 
 from dreamzero_ros.robot.profile.fields import Number, RosName, Section
 from dreamzero_ros.robot.profile.parts import LEAST_JERK, Arm, Camera, Collisions, Gripper, Joint
-from dreamzero_ros.robot.profile.timeouts import MAX_CHUNK_TIMEOUT, Timeouts, timeout_for
+from dreamzero_ros.robot.profile.timeouts import Timeouts
 from dreamzero_ros.schema.embodiment import BLACK, Framing
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH, MAX_KEPT_INSTRUCTIONS
 from dreamzero_ros.utils.images import Orientation
 
-__all__ = [
-    "DROID_LAG",
-    "FORMAT_VERSION",
-    "MAX_CHUNK_TIMEOUT",
-    "Arm",
-    "Gripper",
-    "Joint",
-    "Profile",
-    "timeout_for",
-]
+__all__ = ["DROID_LAG", "FORMAT_VERSION", "Arm", "Gripper", "Joint", "Profile"]
 
 FORMAT_VERSION = 1
 DROID_LAG = 0.3
@@ -137,7 +128,9 @@ class Profile(Section):
 
     def orientation(self, view: str) -> Orientation:
         camera = self.cameras[view]
-        return camera.orientation if isinstance(camera, Camera) else Orientation()
+        if isinstance(camera, Camera):
+            return Orientation(camera.rotate, camera.mirror)
+        return Orientation()
 
     def is_grey(self, view: str) -> bool:
         camera = self.cameras[view]

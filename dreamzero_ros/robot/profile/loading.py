@@ -1,4 +1,4 @@
-"""Reading a profile, with errors that name the line."""
+"""Reading a profile, with errors that name the line, and taking its fingerprint."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +11,7 @@ from dreamzero_ros.robot.profile.errors import explain
 from dreamzero_ros.robot.profile.extending import merged, with_final_names
 from dreamzero_ros.robot.profile.parts import joints_by_name
 from dreamzero_ros.schema.errors import ProfileError, listing
+from dreamzero_ros.schema.fingerprints import digest
 from dreamzero_ros.utils.validation import MAX_BYTES, Form
 
 SHIPPED = Path(__file__).parents[1] / "profiles"
@@ -69,6 +70,16 @@ def parse_profile(text: str | bytes, origin: str, sensing_only: bool = False) ->
         return with_final_names(profile)
     except ProfileError as error:
         raise form.error_at(["joint_prefix"], f"joint_prefix: {error}") from None
+
+
+def fingerprint_of(profile: Profile) -> str:
+    """It tells profiles apart by what they say, whatever the file's place, comments and layout."""
+    # Without the defaults, so that a later release's new keys change nothing.
+    content = profile.model_dump(mode="json", exclude_defaults=True)
+    if srdf := profile.collisions.srdf:
+        with suppress(OSError):  # Arming reports that.
+            content["collisions"]["srdf"] = Path(srdf).read_text("utf-8", "replace")
+    return digest(content)
 
 
 def _extended(content: dict[Any, Any]) -> dict[Any, Any]:

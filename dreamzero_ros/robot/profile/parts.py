@@ -17,7 +17,6 @@ from pydantic import (
 
 from dreamzero_ros.robot.profile.fields import Number, Positive, Range, RosName, Section, no_bool
 from dreamzero_ros.schema.errors import listing
-from dreamzero_ros.utils.images import Orientation
 
 MAX_BOXES = 32
 COLLISION_MARGIN = 0.01
@@ -47,10 +46,6 @@ class Camera(Section):
     rotate: Annotated[int, BeforeValidator(no_bool), AfterValidator(_in_one_turn)] = 0
     mirror: bool = False
     grey: bool = False
-
-    @property
-    def orientation(self) -> Orientation:
-        return Orientation(self.rotate, self.mirror)
 
 
 class Joint(Section):
