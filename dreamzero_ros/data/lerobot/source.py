@@ -19,8 +19,7 @@ from dreamzero_ros.data.series import ROUNDING
 from dreamzero_ros.data.source import Calls, Notify, Source
 from dreamzero_ros.robot.actions import words_of
 from dreamzero_ros.robot.binding import Binding
-from dreamzero_ros.schema import InputError
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, listing
 from dreamzero_ros.sensing import images
 
 _TASK_WORDS = {"task", "language", "instruction"}
