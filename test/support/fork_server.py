@@ -32,19 +32,6 @@ class ForkedProcess:
         self._server = _server(modules, frozenset(environment.items()))
         self.pid = self._ask("fork", self.args, log, patch)
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        """Interrupt the process, and kill it if it has not ended after 15 seconds."""
-        self.send_signal(signal.SIGCONT)  # A suspended process would not see the interrupt.
-        self.send_signal(signal.SIGINT)
-        try:
-            self.wait(15)
-        except subprocess.TimeoutExpired:
-            self.kill()
-            self.wait()
-
     def poll(self):
         if self.returncode is None:
             self.returncode = self._ask("poll", self.pid)

@@ -20,7 +20,7 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from dreamzero_ros.nodes.common.processes import node_arguments, node_process
+from dreamzero_ros.nodes.common.processes import end_process, node_arguments, node_process
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.utils.heap import frozen_heap
 from support.fork_server import WITH_MODEL, WITHOUT_MODEL, ForkedProcess
@@ -101,7 +101,8 @@ class World(ExitStack):
         """Run `dreamzero ARGUMENTS` until the world ends. With `model`, torch is imported ahead."""
         modules = WITH_MODEL if model else WITHOUT_MODEL
         process = ForkedProcess(arguments, modules, _environment(), log or self._log, patch)
-        return self.enter_context(process)
+        self.callback(end_process, process)
+        return process
 
     def run(self, *arguments, model=False, seconds=180):
         """Run `dreamzero ARGUMENTS` while callbacks go on. Return its exit status and output."""

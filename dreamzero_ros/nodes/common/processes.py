@@ -23,7 +23,7 @@ def node_process(
 ) -> Iterator["subprocess.Popen[Any]"]:
     """Run `dreamzero COMMAND` with `settings` as its ROS parameters. `options` go to `Popen`.
 
-    Leaving the block interrupts the node, and kills it if it has not ended after 15 seconds.
+    Leaving the block ends the node, with `end_process`.
     """
     arguments = node_arguments(settings, *ros_arguments)
     process = subprocess.Popen(
@@ -32,10 +32,15 @@ def node_process(
     try:
         yield process
     finally:
-        process.send_signal(signal.SIGCONT)  # A suspended process would not see the interrupt.
-        process.send_signal(signal.SIGINT)
-        try:
-            process.wait(15)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        end_process(process)
+
+
+def end_process(process: "subprocess.Popen[Any]") -> None:
+    """Interrupt a process, and kill it if it has not ended after 15 seconds."""
+    process.send_signal(signal.SIGCONT)  # A suspended process would not see the interrupt.
+    process.send_signal(signal.SIGINT)
+    try:
+        process.wait(15)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
