@@ -98,12 +98,8 @@ class PolicyNode(ManagedNode):
         }
 
     def problems(self) -> list[Reason]:
-        problems = self._observer.problems(self.now(), self._own_problems()) if self.active else []
-        if self._binding.problem:
-            problems.append(Reason("profile", self._binding.problem))
-        if self._telemetry.problem:
-            problems.append(Reason("recording_ended", self._telemetry.problem))
-        return problems
+        blocking = self._observer.problems(self.now(), self._own_problems()) if self.active else []
+        return blocking + self._lesser_problems()
 
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
@@ -320,6 +316,15 @@ class PolicyNode(ManagedNode):
             problems.append(Reason("inference", self._engine_problem))
         return problems
 
+    def _lesser_problems(self) -> list[Reason]:
+        """What is wrong, although chunks are still computed."""
+        problems = []
+        if self._binding.problem:
+            problems.append(Reason("profile", self._binding.problem))
+        if self._telemetry.problem:
+            problems.append(Reason("recording_ended", self._telemetry.problem))
+        return problems
+
     def _announce(self, always: bool = False) -> None:
         """Publish the status if it has changed, or `always` as a heartbeat."""
         if news := self._status.announce(self._report(), always):
@@ -351,8 +356,9 @@ class PolicyNode(ManagedNode):
             silence = "the motion node is dead or silent, so nothing is executed"
         self._observe()
         self._look_ahead()
-        self._status.tell(self.problems())
-        problem = "; ".join(map(str, observer.problems(self.now(), self._own_problems())))
+        blocking = observer.problems(self.now(), self._own_problems())
+        self._status.tell(blocking + self._lesser_problems())
+        problem = "; ".join(map(str, blocking))
         motion = None if silence else self._motion
         self._goals.update(problem or observer.activity(), silence or self._engine_problem, motion)
         warning = silence or self._telemetry.problem or self._binding.problem
