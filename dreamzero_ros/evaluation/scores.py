@@ -56,7 +56,9 @@ class Score:
         known = {*binding.profile.joint_names, *self.series}
         self.joints = [name for name in binding.columns if name in known]
         """The columns that are compared: joints, and any others that the source has values for."""
-        self._binding = binding
+        self._columns = [binding.columns.index(name) for name in self.joints]
+        held = _held_columns(binding)
+        self._is_held = [name in held for name in self.joints]
         self._limiter = limiter
         self._weights = _weights(binding, self.joints)
         self.outcomes = list[Outcome]()
@@ -133,10 +135,9 @@ class Score:
 
     def _judge(self, call: Call) -> Outcome:
         chunk = call.chunk
-        columns = [self._binding.columns.index(name) for name in self.joints]
         time = self.episode.time_of(chunk)
         times = self.episode.row_times(chunk)
-        predicted = chunk.absolute[:, columns]
+        predicted = chunk.absolute[:, self._columns]
         jump = None
         if self.outcomes and self.outcomes[-1].chunk.episode_id == chunk.episode_id:
             last = self.outcomes[-1]
@@ -146,8 +147,7 @@ class Score:
             if name in self.series:
                 real[:, index] = interpolate(self.series[name], times, self.episode.longest_gap)
         # A pose or a position that is no part of the state holds still by keeping its first value.
-        held = _held_columns(self._binding)
-        anchor = np.where([name in held for name in self.joints], real[0], chunk.anchor[columns])
+        anchor = np.where(self._is_held, real[0], chunk.anchor[self._columns])
         verdict = self._limiter.judge(chunk)
         return Outcome(chunk, time, times, predicted, anchor, real, jump, call.skew, verdict)
 
