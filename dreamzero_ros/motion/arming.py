@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dreamzero_ros.motion.controller.state import ControllerState
 from dreamzero_ros.motion.execution import Execution
 from dreamzero_ros.motion.graph import Graph
 from dreamzero_ros.motion.gripper import GripperLogic
@@ -54,9 +55,24 @@ def start_execution(
     for gripper, earlier in zip(grippers, earlier_grippers, strict=False):
         gripper.take_over(earlier)
     execution = Execution(profile, options, limits, position, grippers, now, notify)
-    execution.update_controllers(watchdog.controller_states(now), now)
+    states = watchdog.controller_states(now)
+    for logic in grippers:
+        if logic.gripper.output == "arm_controller":
+            state = states.get(str(logic.gripper.name))
+            execution.fingers[logic.gripper.joint] = _last_told(logic, state, measured)
+    execution.update_controllers(states, now)
     refuse_for(execution.link.problem)
     return execution
+
+
+def _last_told(
+    logic: GripperLogic, state: ControllerState | None, measured: Callable[[str], float]
+) -> float:
+    """Fingers that hold something must go on pressing, so they keep the command that they have."""
+    joint = logic.gripper.joint
+    if state and joint in state.reference:
+        return state.reference[joint]
+    return logic.gripper.closed if logic.closure == 1 else measured(joint)
 
 
 def unguarded(profile: Profile, limits: Limits | None) -> list[str]:

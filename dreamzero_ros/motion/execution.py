@@ -1,7 +1,7 @@
 """The arm's motion from one arming until the rest after its stop."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,8 @@ class Commands:
     """The setpoints for forward controllers, in the order of `Limits.names`."""
     grips: list[tuple[Gripper, float]] = field(default_factory=list)
     """Each gripper that gets a command, and the position for its joint."""
+    fingers: Mapping[str, float] = field(default_factory=dict)
+    """The position of each gripper that shares an arm's controller, for every message to that."""
 
 
 class _Headway(NamedTuple):
@@ -67,6 +69,10 @@ class Execution:
     ) -> None:
         self.limits = limits
         self.grippers = grippers
+        self.fingers: dict[str, float] = {}
+        """What each gripper in an arm's controller was last told."""
+        self._is_gripping = False
+        """Whether one of those may not have got its command, so that even a still arm gets one."""
         self._options = options
         self._profile = profile
         self._settling = 0 if profile.controller == "stiff" else nanoseconds(profile.lag)
@@ -206,6 +212,7 @@ class Execution:
         self._retreat = None
         self._ask_at = None
         self._replan = True
+        self._is_gripping = False
         self.pacing.withdraw()
         for gripper in self.grippers:
             gripper.forget_deferred()
@@ -269,6 +276,14 @@ class Execution:
 
     def commands(self, now: Now) -> Commands:
         """Advance the plan and the grippers, and return what to send in this tick."""
+        return replace(self._commands(now), fingers=dict(self.fingers))
+
+    def unsent(self) -> None:
+        """Note that the last trajectories were not sent, so the controllers follow those before."""
+        self.link.unsent()
+        self._replan = True
+
+    def _commands(self, now: Now) -> Commands:
         link = self.link
         if link.paused:
             return Commands(link.holds())
@@ -278,8 +293,10 @@ class Execution:
         planner = self._retreat or (None if waiting else self.plan)
         may_send = link.may_send(now.ros) and not link.in_doubt
         if link.at_rest(now.ros):
-            if planner is None or (self._stream_guard and self._stream_guard.holding):
+            if self._stream_guard and self._stream_guard.holding:
                 return Commands(grips=grips)
+            if planner is None:
+                return self._holding_still(grips, may_send, now)
             if may_send and not link.is_proven(now.ros):
                 self._replan = True
                 return Commands(link.probe(now.ros), grips=grips)
@@ -305,10 +322,16 @@ class Execution:
             return Commands(positions=position, grips=grips)
         return Commands(trajectories, deadline if trajectories else None, grips=grips)
 
-    def unsent(self) -> None:
-        """Note that the last trajectories were not sent, so the controllers follow those before."""
-        self.link.unsent()
-        self._replan = True
+    def _holding_still(
+        self, grips: list[tuple[Gripper, float]], may_send: bool, now: Now
+    ) -> Commands:
+        """An arm at rest is sent nothing, unless a gripper's command must go with it."""
+        if not self._is_gripping:
+            return Commands(grips=grips)
+        if self._stream_guard:
+            self._stream_guard.add(position := self.setpoint(now), now)
+            return Commands(positions=position, grips=grips)
+        return Commands(self.link.repeat(now.ros) if may_send else {}, grips=grips)
 
     def _restart(self, now: Now) -> None:
         """Take the plan up again from where the controllers have come to rest."""
@@ -330,4 +353,9 @@ class Execution:
         waiting_for = [name for name, gripper in logic.items() if gripper.holds_arm(now.steady)]
         self._replan |= waiting_for != self.waiting_for
         self.waiting_for = waiting_for
-        return [(gripper, position) for gripper, position in commands if position is not None]
+        grips = [(gripper, position) for gripper, position in commands if position is not None]
+        shared = {each.joint: position for each, position in grips if each.joint in self.fingers}
+        self.fingers |= shared
+        is_unheard = any(logic[joint].has_yet_to_move for joint in self.fingers)
+        self._is_gripping = bool(shared) or (self._is_gripping and is_unheard)
+        return grips

@@ -56,6 +56,8 @@ class ArmDriver:
     """The other nodes that could publish to it, whether or not they do."""
     goal_clients: Sequence[str] | None = None
     """The clients of its action, while it runs a FollowJointTrajectory goal."""
+    grippers: Sequence[str] = ()
+    """The joints of the grippers that it commands too."""
 
     @property
     def name(self) -> str:
@@ -76,7 +78,7 @@ class ArmDriver:
         if self.parameters is None:
             text = f"{self.name} has not told its parameters; try again, or correct controller_name"
             return Reason("controller_unavailable", text, self.name)
-        text = parameter_problem(self.arm, self.parameters, self.distribution)
+        text = parameter_problem(self.arm, self.parameters, self.distribution, self.grippers)
         return Reason("controller_parameters", text, self.name) if text else None
 
     def silence(self) -> Reason:

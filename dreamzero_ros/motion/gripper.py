@@ -102,6 +102,11 @@ class GripperLogic:
         finished = self._stroke is None and not self.problem
         return self._rested if finished and self.closure == 1 else None
 
+    @property
+    def has_yet_to_move(self) -> bool:
+        """Whether it has been told something, and shows no sign of having heard that."""
+        return self._stroke is not None and self._stroke.moved_at is None
+
     def take_over(self, earlier: "GripperLogic") -> None:
         """Keep a grasp from before this arming. A Franka Hand fails one that is repeated."""
         grasp = earlier.grasp

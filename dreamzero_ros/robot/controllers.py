@@ -1,6 +1,6 @@
 """How ros2_control's controllers must be set up to follow our commands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dreamzero_ros.robot.profile import Arm, Gripper
@@ -23,16 +23,23 @@ def gain_parameter(joint: str) -> str:
     return f"gains.{joint}.p"
 
 
-def parameter_problem(arm: Arm, parameters: Mapping[str, Any], distribution: str) -> str:
-    """Say what is wrong with a controller's `PARAMETERS` and gains, or return ""."""
+def parameter_problem(
+    arm: Arm, parameters: Mapping[str, Any], distribution: str, grippers: Sequence[str] = ()
+) -> str:
+    """Say what is wrong with a controller's `PARAMETERS` and gains, or return "".
+
+    `grippers` are the joints that it commands beside the arm's.
+    """
     name = arm.controller_name
     joints = parameters["joints"] or []
     streamed = arm.output == "positions"
     # A forward controller's commands have no names, so there the order counts.
     arrange = list if streamed else sorted
-    if arrange(joints) != arrange(arm.joints):
-        ours = listing(arm.joints)
-        return f"{name} has the joints {listing(joints)}; make them the profile's: {ours}"
+    ours = [*arm.joints, *grippers]
+    if arrange(joints) != arrange(ours):
+        more = ", or give its gripper `output: arm_controller`" * (set(joints) > set(ours))
+        fix = f"make them the profile's: {listing(ours)}{more}"
+        return f"{name} has the joints {listing(joints)}; {fix}"
     if streamed:
         interface = parameters["interface_name"] or "position"
         if interface == "position":

@@ -155,3 +155,15 @@ def test_a_controller_that_follows_someone_else_is_a_fault():
         )
         cell.wait_for_later(cell.statuses, 10)
         assert cell.sent == []
+
+
+@pytest.mark.parametrize("output", ["trajectory", "positions"])
+def test_a_gripper_in_the_arms_controller(output):
+    gripper = GRIPPER | {"output": "arm_controller", "name": "arm_controller"}
+    with Scripted(arm={"output": output}, grippers=[gripper]) as cell:
+        cell.start_motion()
+        cell.send_chunk()
+        cell.wait(lambda: cell.statuses[-1].row == 23)
+        cell.wait(lambda: abs(cell.simulator.grippers["claw"]) < 1e-3)
+        assert cell.arm.position[0] == pytest.approx(cell.scene.start[0] + 0.46, abs=0.05)
+        assert cell.simulator.rejections == []

@@ -225,8 +225,13 @@ class Rig:
             for name, part in columns_of(self.profile).items():
                 self._in_transit.append((due, name, commands.positions[part]))
             self._deliver_due()
+        for gripper in self.profile.grippers if not self.commands_lost else ():
+            is_sent = gripper.name in commands.trajectories or commands.positions is not None
+            if is_sent and gripper.joint in commands.fingers:
+                self.hands[gripper.joint].goal = commands.fingers[gripper.joint]
         for gripper, position in commands.grips:
-            self.hands[gripper.joint].goal = position
+            if gripper.joint not in commands.fingers:
+                self.hands[gripper.joint].goal = position
             self.grips.append((self.time, position))
 
     def _deliver_due(self) -> None:

@@ -178,7 +178,12 @@ class TrajectoryLink:
         elif now - self._probing_since > _PROBING_TIMEOUT:
             self.fail(_NO_PROMPT_ANSWER)
             return {}
-        return self.send(self.timeline, now) if since_last >= self.renewal else {}
+        return self.repeat(now)
+
+    def repeat(self, now: int) -> dict[str, Points]:
+        """Make messages of the newest timeline again, unless the last ones have only just left."""
+        is_due = now - self._history.newest.sent_at >= self.renewal
+        return self.send(self.timeline, now) if is_due else {}
 
     def send(self, timeline: Timeline, now: int) -> dict[str, Points]:
         """Make the message for each controller. `timeline` must be a renewal of the newest.

@@ -81,7 +81,7 @@ class OutputCheck:
         self._states: dict[str, AdaptiveQosSubscription] = {}
         self._reporting: dict[str, Reason | None] = {}
         """The controllers whose state was heard, each with what is wrong with it."""
-        self._arms = [ArmOutput(node, arm, slice(0), False, stack) for arm in profile.driven_arms]
+        self._arms = [ArmOutput(node, profile, arm, False, stack) for arm in profile.driven_arms]
         for arm in self._arms:
             if arm.reports_state:
                 on_state = partial(self._on_state, arm.name)

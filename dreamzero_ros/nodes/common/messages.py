@@ -1,7 +1,7 @@
 """Converting between our plain data and ROS messages. Our times are in nanoseconds."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -122,16 +122,20 @@ def image_message(image: np.ndarray, stamp: int) -> Image:
     return stamped(message, stamp)
 
 
-def trajectory_message(points: Points, names: Sequence[str]) -> JointTrajectory:
+def trajectory_message(
+    points: Points, names: Sequence[str], fingers: Mapping[str, float] | None = None
+) -> JointTrajectory:
+    """`fingers` are further joints, which have one position throughout."""
+    fingers = fingers or {}
     rows = [
         JointTrajectoryPoint(
-            positions=doubles(position),
-            velocities=doubles(points.velocities[index]),
+            positions=doubles([*position, *fingers.values()]),
+            velocities=doubles([*points.velocities[index], *[0] * len(fingers)]),
             time_from_start=duration_message(index * STEP_NS),
         )
         for index, position in enumerate(points.positions)
     ]
-    return stamped(JointTrajectory(joint_names=list(names), points=rows), points.start)
+    return stamped(JointTrajectory(joint_names=[*names, *fingers], points=rows), points.start)
 
 
 def controller_state_from(message: Any) -> ControllerState:

@@ -9,13 +9,14 @@ from rclpy.qos import QoSProfile
 from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
+from dreamzero_ros.motion.controller.link import columns_of
 from dreamzero_ros.motion.execution import Commands
 from dreamzero_ros.motion.graph import ArmDriver
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.messages import doubles, trajectory_message
 from dreamzero_ros.nodes.drivers.inquiries import ControllerActivity, RemoteParameters
 from dreamzero_ros.robot.controllers import PARAMETERS, gain_parameter
-from dreamzero_ros.robot.profile import Arm
+from dreamzero_ros.robot.profile import Arm, Profile
 
 try:
     from control_msgs.msg import JointTrajectoryControllerState as ControllerStateMessage
@@ -35,17 +36,18 @@ class ArmOutput:
     """Publishes to one arm's trajectory controller or forward controller."""
 
     def __init__(
-        self, node: ManagedNode, arm: Arm, columns: slice, use_sim_time: bool, stack: ExitStack
+        self, node: ManagedNode, profile: Profile, arm: Arm, use_sim_time: bool, stack: ExitStack
     ) -> None:
         self._node = node
         self._arm = arm
-        self._columns = columns
         self.name = str(arm.controller_name)
+        self._columns = columns_of(profile)[self.name]
+        self._grippers = [gripper.joint for gripper in profile.grippers_in(arm)]
         self.streamed = arm.output == "positions"
         self.reports_state = not self.streamed and ControllerStateMessage is not None
         kind = Float64MultiArray if self.streamed else JointTrajectory
-        self._suffix = "/commands" if self.streamed else "/joint_trajectory"
-        self.topic = self.name + self._suffix
+        self.topic = arm.command_topic
+        self._suffix = self.topic.removeprefix(self.name)
         self.state_topic = f"{self.name}/controller_state"
         # After a dropout DDS would send an old command again to a reliable subscriber.
         qos = QoSProfile(depth=1) if use_sim_time else QoSProfile(depth=1, lifespan=_LIFESPAN)
@@ -56,10 +58,12 @@ class ArmOutput:
 
     def message(self, commands: Commands) -> Any:
         """Build this arm's ROS message from a tick's commands, or return None if it gets none."""
+        fingers = {joint: commands.fingers[joint] for joint in self._grippers if commands.fingers}
         if self.streamed and commands.positions is not None:
-            return Float64MultiArray(data=doubles(commands.positions[self._columns]))
+            positions = [*commands.positions[self._columns], *fingers.values()]
+            return Float64MultiArray(data=doubles(positions))
         if points := commands.trajectories.get(self.name):
-            return trajectory_message(points, list(self._arm.joints))
+            return trajectory_message(points, list(self._arm.joints), fingers)
         return None
 
     def publish(self, message: Any) -> None:
@@ -77,6 +81,7 @@ class ArmOutput:
             distribution=os.environ.get("ROS_DISTRO", ""),
             must_report=self.reports_state,
             alternatives=() if listening else self._other_controllers(),
+            grippers=self._grippers,
         )
 
     def _other_controllers(self) -> list[str]:

@@ -55,9 +55,27 @@ def open_gripper(
     """
     if gripper.output == "topic":
         return _TopicGripper(node, gripper, stack)
+    if gripper.output == "arm_controller":
+        return _SharedGripper(gripper)
     if control_actions is None:
         raise DreamZeroError(f"{gripper.joint} is commanded by an action, but {NO_CONTROL_MSGS}")
     return _ActionGripper(node, gripper, on_result, stack)
+
+
+class _SharedGripper(GripperOutput):
+    """A gripper in an arm's controller. The arm's output commands it, and watches that."""
+
+    def __init__(self, gripper: Gripper) -> None:
+        self._gripper = gripper
+
+    def driver(self) -> GripperDriver:
+        return GripperDriver(self._gripper, listening=True)
+
+    def send(self, position: float) -> None:
+        pass
+
+    def forget_goals(self) -> None:
+        pass
 
 
 class _TopicGripper(GripperOutput):

@@ -11,7 +11,6 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Float64, String
 
 from dreamzero_ros.motion.controller.clock_sync import USUAL_DELAY
-from dreamzero_ros.motion.controller.link import columns_of
 from dreamzero_ros.motion.execution import Commands
 from dreamzero_ros.motion.homing import Homing
 from dreamzero_ros.motion.supervisor import Supervisor
@@ -109,8 +108,8 @@ class MotionNode(ManagedNode):
             on_result = partial(self._supervisor.add_goal_result, gripper.joint)
             self._grippers[gripper.joint] = open_gripper(self, gripper, on_result, stack)
         self._arms: list[ArmOutput] = []
-        for arm, columns in zip(profile.driven_arms, columns_of(profile).values(), strict=True):
-            output = ArmOutput(self, arm, columns, options.use_sim_time, stack)
+        for arm in profile.driven_arms:
+            output = ArmOutput(self, profile, arm, options.use_sim_time, stack)
             self._arms.append(output)
             if output.reports_state:
                 topic = output.state_topic

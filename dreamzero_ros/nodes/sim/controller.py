@@ -1,6 +1,7 @@
 """A simulated arm behind the topics and the parameters of its controller."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from trajectory_msgs.msg import JointTrajectory
 from dreamzero_ros.nodes.common.messages import doubles, duration_message, stamped
 from dreamzero_ros.nodes.common.subscriptions import BestEffortSubscription
 from dreamzero_ros.nodes.drivers.arm import ControllerStateMessage
-from dreamzero_ros.robot.profile import Arm
+from dreamzero_ros.robot.profile import Arm, Gripper
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing.topics import absolute_name
 from dreamzero_ros.sim.arm import Rejected, SimulatedArm
@@ -24,10 +25,20 @@ _REJECTIONS_KEPT = 100
 class SimulatedController(Node):
     """One arm's trajectory controller or forward controller. The node has that one's name."""
 
-    def __init__(self, arm: Arm, start: np.ndarray, stiffness: str, namespace: str) -> None:
+    def __init__(
+        self,
+        arm: Arm,
+        start: np.ndarray,
+        stiffness: str,
+        namespace: str,
+        grippers: Sequence[Gripper] = (),
+    ) -> None:
+        """`grippers` are those that it commands too. They begin open."""
         place, _, name = absolute_name(str(arm.controller_name), namespace).rpartition("/")
         super().__init__(name, namespace=place, use_global_arguments=False)
-        self.arm = SimulatedArm(list(arm.joints), start, self.now(), stiffness)
+        names = [*arm.joints, *(gripper.joint for gripper in grippers)]
+        start = np.append(start, [gripper.open for gripper in grippers])
+        self.arm = SimulatedArm(names, start, self.now(), stiffness)
         self.rejections: list[str] = []
         """The reasons for which the latest invalid trajectories were rejected."""
         self.reported_scaling: float | None = None

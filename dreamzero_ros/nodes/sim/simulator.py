@@ -42,9 +42,12 @@ class Simulator(SimulatedController):
         """`start` has a position for each driven joint."""
         stiffness = profile.controller or "stiff"
         starts = [np.array(start)[columns] for columns in columns_of(profile).values()]
-        first, *others = zip(profile.driven_arms, starts, strict=True)
-        super().__init__(*first, stiffness, namespace)
-        self.other_controllers = [SimulatedController(*arm, stiffness, namespace) for arm in others]
+        first, *others = (
+            (arm, own, stiffness, namespace, profile.grippers_in(arm))
+            for arm, own in zip(profile.driven_arms, starts, strict=True)
+        )
+        super().__init__(*first)
+        self.other_controllers = [SimulatedController(*each) for each in others]
         self.grippers = {gripper.joint: gripper.open for gripper in profile.grippers}
         """The position of each gripper's joint."""
         self.images: Mapping[str, np.ndarray] = {}
@@ -85,6 +88,8 @@ class Simulator(SimulatedController):
         for controller in self._controllers:
             controller.catch_up(now)
             positions |= zip(controller.arm.names, controller.arm.position, strict=True)
+        for joint in self.grippers.keys() & positions.keys():
+            self.grippers[joint] = positions.pop(joint)
         return positions
 
     def _publish_joints(self) -> None:

@@ -107,7 +107,7 @@ def simulate(
         rate = min(profile.control_rate, _MAX_CAMERA_RATE)
         simulator = Simulator(profile, start, cameras, urdf, namespace, max(rate, 5))
         for gripper in profile.driven_grippers:
-            if gripper.output != "topic":
+            if gripper.output.endswith("action"):
                 _serve_gripper(node, gripper, simulator.grippers)
         executor = SingleThreadedExecutor()
         for each in (node, simulator, *simulator.other_controllers):

@@ -94,6 +94,10 @@ class Profile(Section):
             raise ValueError(f"with a workspace, {self.cuts_corners}")
         if self.collisions.model_dump() != Collisions().model_dump() and not self.driven_arms:
             raise ValueError("collisions has no effect unless an arm has an output")
+        controllers = [arm.controller_name for arm in self.driven_arms]
+        for gripper in self.grippers:
+            if gripper.output == "arm_controller" and gripper.name not in controllers:
+                raise ValueError(f"the name of {gripper.joint} must be an arm's controller_name")
         if self.controller is None and self.driven_arms:
             raise ValueError(
                 "an arm has an output, so say `controller: soft` or `controller: stiff`"
@@ -174,6 +178,11 @@ class Profile(Section):
         """The arm that carries a gripper. Grippers belong to the arms in the profile's order."""
         index = self.grippers.index(gripper)
         return self.arms[index] if index < len(self.arms) else None
+
+    def grippers_in(self, arm: Arm) -> list[Gripper]:
+        """Those that share an arm's controller, in which they follow its joints."""
+        shared = (gripper for gripper in self.grippers if gripper.output == "arm_controller")
+        return [gripper for gripper in shared if gripper.name == arm.controller_name]
 
     @property
     def keys(self) -> dict[str, dict[str, Joint]]:

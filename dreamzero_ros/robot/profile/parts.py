@@ -224,6 +224,12 @@ class Arm(Section):
         return self
 
     @property
+    def command_topic(self) -> str:
+        """Where its controller takes commands, if it has an output."""
+        suffix = "commands" if self.output == "positions" else "joint_trajectory"
+        return f"{self.controller_name}/{suffix}"
+
+    @property
     def floor(self) -> float | None:
         """The height of its floor, if it has one."""
         floor = self.workspace.floor if self.workspace else None
@@ -246,7 +252,9 @@ class Gripper(Section):
     action_key: str | None = None
     model_open: Number = 0.0
     model_closed: Number = 1.0
-    output: Literal["topic", "gripper_action", "parallel_gripper_action", "none"] = "none"
+    output: Literal[
+        "topic", "gripper_action", "parallel_gripper_action", "arm_controller", "none"
+    ] = "none"
     name: RosName | None = None
     mode: Literal["binary", "proportional"] = "binary"
     open_command: Number | None = None
@@ -262,7 +270,7 @@ class Gripper(Section):
         if self.open == self.closed or self.model_open == self.model_closed:
             raise ValueError("open and closed must differ")
         if (self.output == "none") != (self.name is None):
-            raise ValueError("output and name, the topic or action, go together")
+            raise ValueError("output and name, the topic, action or controller, go together")
         if not min(self.open, self.closed) <= self.widest <= max(self.open, self.closed):
             raise ValueError("open_command must lie between open and closed")
         if self.max_effort and not self.output.endswith("action"):
