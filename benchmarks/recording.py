@@ -21,9 +21,9 @@ from dreamzero_ros.runtime.batching import Batcher
 Batcher.keep_if_faster = lambda *_: None
 """
 RECORDINGS = {
-    "none": {"record": "", "record_cameras": False, "record_video": "none"},
-    "latents": {"record_cameras": True, "record_video": "latents"},
-    "pictures": {"record_cameras": True, "record_video": "pictures"},
+    "none": {"record": "", "record_video": "none"},
+    "latents": {"record_video": "latents"},
+    "pictures": {"record_video": "pictures"},
 }
 
 

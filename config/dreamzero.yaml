@@ -79,11 +79,11 @@
     # A folder in which to record the model's calls and the motion
     record: ""
 
-    # MiB at which a recording ends
-    record_limit: 4096
+    # MiB at which a recording ends, or 0 for none
+    record_limit: 0
 
     # Record the cameras at the control rate, and not at 5 Hz
-    record_cameras: false
+    record_cameras: true
 
     # What to record of the prediction: none, pictures, latents
     record_video: none

@@ -11,6 +11,8 @@ TRAJECTORY_SUFFIX = "/joint_trajectory"
 CONTROLLER_PARAMETERS = ("joints", "joint", "interface_name")
 
 _NOT_SENSORS = {"command", "commands", "cmd", "target", "desired", "goal", "setpoint", "action"}
+_NOT_POSITIONS = {"torque", "torques", "effort", "efforts", "wrench"}
+"""Franka publishes its external torques as a JointState whose positions are all 0."""
 _NOT_OURS = {"leader", "master", "teleop", "gello", "dreamzero"}
 """These publish the joints of an operator's device, or what the policy itself has made."""
 _NOT_COLOUR = {"depth", "disparity", "confidence", "mask", "segmentation"}
@@ -35,7 +37,7 @@ def is_input(topic: str, kind: str) -> bool:
     if kind in IMAGES:
         return words.isdisjoint(_NOT_COLOUR | {"dreamzero"})
     if kind == JOINT_STATE:
-        return words.isdisjoint(_NOT_SENSORS | _NOT_OURS)
+        return words.isdisjoint(_NOT_SENSORS | _NOT_POSITIONS | _NOT_OURS)
     return kind == TEXT and topic.rpartition("/")[2] == "robot_description"
 
 

@@ -29,6 +29,17 @@ class Camera(NamedTuple):
     grey: bool
 
 
+class Heard(NamedTuple):
+    """What one topic said of one joint."""
+
+    lowest: float = math.inf
+    highest: float = -math.inf
+    messages: int = 0
+
+    def widened(self, position: float) -> "Heard":
+        return Heard(min(self.lowest, position), max(self.highest, position), self.messages + 1)
+
+
 @dataclass
 class Survey:
     """What was found in a namespace. Topics are named as in a profile, except in `types`.
@@ -49,7 +60,8 @@ class Survey:
     """Why the first image of each other camera cannot be used."""
     joints: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Each joint's lowest and highest position, in the order in which they were first heard."""
-    joint_topics: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    joint_topics: dict[str, dict[str, Heard]] = field(default_factory=lambda: defaultdict(dict))
+    """For each joint, what each topic said of it."""
     controllers: list[Controller] = field(default_factory=list)
     inputs: Inputs = field(default_factory=Inputs)
     """The statistics and problems of the profile's cameras and joints."""
@@ -98,7 +110,8 @@ class Survey:
             if math.isfinite(position) and (name in self.joints or len(self.joints) < _MAX_JOINTS):
                 lowest, highest = self.joints.get(name, (position, position))
                 self.joints[name] = min(lowest, position), max(highest, position)
-                self.joint_topics[name].add(topic)
+                heard = self.joint_topics[name]
+                heard[topic] = heard.get(topic, Heard()).widened(position)
 
 
 Surveyor = Callable[[Profile | None], Survey]
@@ -119,12 +132,15 @@ def survey_bag(path: Path, namespace: str, profile: Profile | None) -> Survey:
             for _, message, _ in islice(messages, None if kind == topics.JOINT_STATE else 1):
                 survey.add(topic, message)
         if profile:
-            survey.inputs = source.read(ReadOptions(profile)).inputs
+            part = max(source.parts(ReadOptions(profile)), key=lambda part: part.seconds)
+            survey.inputs = part.read(ReadOptions(profile)).inputs
+            for cut in part.cuts[:1]:
+                survey.findings += [Finding("fault", "clock", f"{cut}, which would stop the arm")]
         for topic, kind in bag.topics.items():
             is_command = kind == topics.JOINT_TRAJECTORY and topic.endswith(TRAJECTORY_SUFFIX)
             if is_command and (name := survey.relative(topic.removesuffix(TRAJECTORY_SUFFIX))):
                 for _, message, _ in islice(bag.messages({topic: kind}), 1):
                     joints = tuple(message.joint_names)
                     survey.controllers.append(Controller(name, "trajectory", joints))
-        survey.findings = [Finding("note", "bag", warning) for warning in bag.warnings]
+        survey.findings += [Finding("note", "bag", warning) for warning in bag.warnings]
     return survey

@@ -53,7 +53,8 @@ def add_commands_option(parser: Any) -> None:
         action="append",
         default=[],
         metavar="TOPIC",
-        help="of JointState, JointTrajectory or Float64MultiArray; by default joint_commands",
+        help="of JointState, JointTrajectory or Float64MultiArray; by default those of the "
+        "profile's controllers, and joint_commands",
     )
 
 

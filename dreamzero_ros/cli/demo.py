@@ -11,7 +11,7 @@ from dreamzero_ros import demo
 from dreamzero_ros.cli.common import Commands, add_block_speed_option
 from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
-from dreamzero_ros.utils.files import replacing
+from dreamzero_ros.utils.files import free_names, replacing
 
 _LONGEST_TASK = 120.0
 
@@ -26,7 +26,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument(
         "--deadline", type=float, default=_LONGEST_TASK, help="the seconds allowed for the task"
     )
-    parser.add_argument("--out", type=Path, default=Path("demo.gif"), help="the GIF to write")
+    parser.add_argument("--out", type=Path, help="the GIF to write; by default a new demo.gif")
     parser.add_argument(
         "--record", type=Path, help="a folder for a recording, to replay or evaluate"
     )
@@ -59,7 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
     if len(named) != 1:
         print(f"The model was taught to go to exactly one of {listing(COLOURS)}. Expect a guess.")
     gif = DemoGif(instruction, CAMERA_RATE)
-    with replacing(arguments.out) as draft, ExitStack() as stack:
+    out = arguments.out or next(free_names(Path("demo.gif")))
+    with replacing(out) as draft, ExitStack() as stack:
         nodes = {} if arguments.launched else _start_nodes(stack, arguments.record)
 
         def check() -> None:
@@ -71,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
         gif.save(draft)
     success = touched is not None and (len(named) != 1 or touched in named)
     outcome = f"The arm touched {f'the {touched}' if touched else 'no'} block."
-    print(f"{'Success. ' if success and len(named) == 1 else ''}{outcome} See {arguments.out}")
+    print(f"{'Success. ' if success and len(named) == 1 else ''}{outcome} See {out}")
     return 0 if success else 1
 
 

@@ -17,7 +17,7 @@ from dreamzero_ros.cli.common import (
     model_parser,
 )
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.utils.files import check_writable, replacing
+from dreamzero_ros.utils.files import check_writable, named_or_new, write_results
 
 if TYPE_CHECKING:
     from dreamzero_ros.data.source import Source
@@ -25,11 +25,15 @@ if TYPE_CHECKING:
 
 THRESHOLD_MISSED = 3
 
+_OUT = "report.html"
+_BYTES_A_SOURCE = 16 << 10
+"""The least that a source adds to the report."""
+
 
 def add_to(commands: Commands) -> None:
     parser = commands.add_parser("evaluate", help="judge a checkpoint on bags or a data set")
     parser.add_argument(
-        "--out", type=Path, default=Path("report.html"), help="the summary goes beside it, as .json"
+        "--out", type=Path, help=f"by default {_OUT}; the summary goes beside it, as .json"
     )
     parser.add_argument(
         "--compare",
@@ -52,28 +56,28 @@ def run(arguments: argparse.Namespace) -> int:
     from dreamzero_ros.data.formats import open_all
     from dreamzero_ros.evaluation.batch import refuse
 
-    out = arguments.out
+    out = named_or_new(arguments.out, _OUT)
     limit = arguments.max_error_ratio
     if out.suffix != ".html":
         raise DreamZeroError(f"--out is {out}; give a name that ends in .html")
     if limit is not None and not limit > 0:
         raise DreamZeroError(f"--max-error-ratio is {limit}; give a number above 0")
     check_writable(out)
-    check_writable(out.with_suffix(".json"))
+    _check_summary(out.with_suffix(".json"), may_replace=bool(arguments.out))
     summary = None
     with ExitStack() as stack:
         sources, problems = open_all(
             arguments.sources, arguments.namespace, arguments.episodes, stack
         )
         variants = _variants(sources, arguments)
+        check_writable(out, _BYTES_A_SOURCE * sum(len(each.batch.replays) for each in variants))
         refuse([*problems, *(text for variant in variants for text in variant.problems())])
         try:
             for variant in variants:
                 variant.evaluate()
         finally:  # What is finished is kept, whatever ends the run.
             if any(variant.scores for variant in variants):
-                summary = _write(variants, out)
-                _print(summary, out)
+                summary = _report(variants, out)
     if summary is None or summary["failures"]:
         return 1
     ratios = [variant["error_ratio"] for variant in summary["variants"]]
@@ -125,19 +129,38 @@ def _flags_of_variants(arguments: argparse.Namespace) -> list[tuple[str, argpars
     return variants
 
 
-def _write(variants: Sequence["Variant"], out: Path) -> dict[str, Any]:
-    """Write the summary and the page, and return the summary."""
+def _check_summary(path: Path, may_replace: bool) -> None:
+    """The user has not named this file, so only an earlier summary may be in its place."""
+    check_writable(path)
+    if path.exists():
+        with path.open("rb") as file:
+            is_summary = re.match(rb'{\s*"version": \d+,\s*"dreamzero_ros"', file.read(100))
+        if not (may_replace and is_summary):
+            raise DreamZeroError(
+                f"the summary would replace {path}; move it, or give another --out"
+            )
+
+
+def _report(variants: Sequence["Variant"], out: Path) -> dict[str, Any]:
+    """Print and write the results, and return the summary."""
     from dreamzero_ros.evaluation.report import page, summarize
 
     summary = summarize(variants)
-    with replacing(out.with_suffix(".json")) as draft:
-        draft.write_text(json.dumps(summary, indent=1, allow_nan=False) + "\n")
-    with replacing(out) as draft:
-        draft.write_text(page(variants, summary), "utf-8", "replace")
+    _print(summary)
+    write_results(
+        {
+            out.with_suffix(
+                ".json"
+            ): f"{json.dumps(summary, indent=1, allow_nan=False)}\n".encode(),
+            out: page(variants, summary).encode(errors="replace"),
+        }
+    )
+    lacking = f"; unfinished sources: {len(summary['failures'])}" if summary["failures"] else ""
+    print(f"Wrote {out} and {out.with_suffix('.json')}{lacking}")
     return summary
 
 
-def _print(summary: Mapping[str, Any], out: Path) -> None:
+def _print(summary: Mapping[str, Any]) -> None:
     from dreamzero_ros.evaluation.report import WHY_DISTANCE
 
     variants = summary["variants"]
@@ -156,5 +179,3 @@ def _print(summary: Mapping[str, Any], out: Path) -> None:
         else:
             why = "the arm did not move, or no action is a position of its joints"
             print(f"{variant['name']}: there is nothing to compare with, since {why}")
-    lacking = f"; unfinished sources: {len(summary['failures'])}" if summary["failures"] else ""
-    print(f"Wrote {out} and {out.with_suffix('.json')}{lacking}")

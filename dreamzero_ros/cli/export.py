@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,18 @@ def add_to(commands: Commands) -> None:
         "sources", nargs="+", type=Path, metavar="SOURCE", help="a recording, or any other bag"
     )
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the data set")
-    parser.add_argument("--successes", action="store_true", help="only the trials that succeeded")
+    verdicts = parser.add_mutually_exclusive_group()
+    verdicts.add_argument("--successes", action="store_true", help="only the trials that succeeded")
+    verdicts.add_argument(
+        "--include",
+        action="append",
+        default=[],
+        choices=("failure", "void"),
+        help="also the trials with this verdict",
+    )
+    parser.add_argument(
+        "--pad", action="store_true", help="lengthen a short episode by repeating its last row"
+    )
     parser.add_argument("--size", help="of the videos, as in 320x180; by default each camera's")
     parser.add_argument(
         "--max-gap",
@@ -40,13 +52,16 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dreamzero_ros.data.export import export
+    from dreamzero_ros.data.export import ExportOptions, export
 
     size = _size(arguments.size)
     if not 0 < arguments.max_gap <= 10:
         raise DreamZeroError(f"--max-gap is {arguments.max_gap:g}; give above 0, and at most 10")
     _check_sources(arguments)
-    print(export(_episodes(arguments), arguments.out, size, arguments.max_gap, arguments.successes))
+    options = ExportOptions(
+        size, arguments.max_gap, arguments.successes, arguments.include, arguments.pad
+    )
+    print(export(partial(_episodes, arguments), arguments.out, options))
     return 0
 
 
@@ -71,6 +86,8 @@ def _check_sources(arguments: argparse.Namespace) -> None:
         raise DreamZeroError(f"{bags[0]} is no recording of ours, so give its --robot")
     if bags and arguments.successes:
         raise DreamZeroError(f"{bags[0]} has no verdicts, so --successes cannot choose in it")
+    if arguments.include and len(bags) == len(arguments.sources):
+        raise DreamZeroError(f"{bags[0]} has no verdicts, so --include has no effect")
     if arguments.instruction is not None and not arguments.instruction.strip():
         raise DreamZeroError("--instruction is empty; give the task, or leave it out")
     for flag in _FOR_BAGS:
@@ -85,14 +102,14 @@ def _episodes(arguments: argparse.Namespace) -> Iterator["Episode"]:
     from dreamzero_ros.robot.profile.loading import load_profile
 
     for path in arguments.sources:
-        with open_sources(path, arguments.namespace) as sources:
+        with open_sources(path, arguments.namespace, others=arguments.sources) as sources:
             for source in sources:
                 if source.settings:
                     yield source.read(ReadOptions(source.settings.profile, decode_all=True))
                 else:
                     flags = {"instruction": arguments.instruction, "commands": arguments.commands}
-                    profile = load_profile(arguments.robot)
-                    yield source.read(ReadOptions(profile, decode_all=True, **flags))
+                    options = ReadOptions(load_profile(arguments.robot), decode_all=True, **flags)
+                    yield from (part.read(options) for part in source.parts(options))
 
 
 def _size(text: str | None) -> tuple[int, int] | None:

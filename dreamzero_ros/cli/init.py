@@ -32,6 +32,12 @@ def add_to(commands: Commands) -> None:
     for name in _MODEL_FLAGS:
         described = parameters_of(EngineOptions)[name].description
         parser.add_argument(f"--{name.replace('_', '-')}", help=described)
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="DATASET",
+        help="training's, for the home, lag, units and jumps",
+    )
     add_framing_options(parser)
     add_listening_options(parser)
     parser.add_argument("--namespace", default="", help="in which the robot's topics are")
@@ -42,6 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     from dreamzero_ros.bringup.init.builder import ProfileBuilder
     from dreamzero_ros.bringup.init.document import Document
     from dreamzero_ros.bringup.init.faults import mark_faults
+    from dreamzero_ros.bringup.init.training_set import read_training_set
     from dreamzero_ros.engine.factory import choose_model
 
     out = arguments.out
@@ -56,11 +63,12 @@ def run(arguments: argparse.Namespace) -> int:
     embodiment = model.describe()
     prompt = arguments.prompt or ("" if model.lacks_prompt() else None)
     training = model.training_data()
+    data = arguments.data and read_training_set(arguments.data, embodiment, training)
     survey_of = surveyor(arguments, "dreamzero_init")
     survey = survey_of(None)
     for finding in survey.findings:
         print(f"warning: {finding.text}", file=sys.stderr)
-    content = ProfileBuilder(embodiment, training, survey, _ask).build(prompt)
+    content = ProfileBuilder(embodiment, training, survey, _ask, data).build(prompt)
     mark_faults(content, survey_of, embodiment, training)
     document = Document(content)
     with replacing(out) as file:

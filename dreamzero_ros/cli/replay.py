@@ -1,12 +1,13 @@
 """`dreamzero replay`."""
 
 import argparse
+import io
 from contextlib import ExitStack
 from pathlib import Path
 
 from dreamzero_ros.cli.common import Commands, add_replay_options
 from dreamzero_ros.schema import DreamZeroError
-from dreamzero_ros.utils.files import check_writable, replacing
+from dreamzero_ros.utils.files import check_writable, write_results
 
 
 def add_to(commands: Commands) -> None:
@@ -40,8 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
         finally:  # What is finished is kept, whatever ends the run.
             failures = sum(bool(replay.failure) for replay in batch.replays)
             if chunks := sum(len(replay.calls) for replay in batch.replays):
-                with replacing(out) as draft, draft.open("wb") as file:
-                    save_chunks(batch, file)
+                save_chunks(batch, file := io.BytesIO())
+                write_results({out: file.getvalue()})
                 lacking = f"; unfinished sources: {failures}" if failures else ""
                 print(f"Wrote {chunks} chunks to {out}{lacking}")
     return 1 if failures else 0

@@ -38,7 +38,8 @@ def calls_as_in_training(episode: Episode, rate: float, binding: Binding, notify
         positions = {}
         for name in binding.profile.joint_names:
             known, values = episode.measured.get(name, np.empty((2, 0)))
-            if not len(found := values[abs(known - times[-1]) < ROUNDING]):
+            first, end = np.searchsorted(known, [times[-1] - ROUNDING, times[-1] + ROUNDING])
+            if not len(found := values[first:end]):
                 raise InputError(f"{episode.name}: {name} is not finite, in row {round(moment)}")
             positions[name] = float(found[0])
         videos = {

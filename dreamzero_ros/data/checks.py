@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dreamzero_ros.data.disputes import disputed
 from dreamzero_ros.data.stats import Code, Finding, Inputs, InputStats
 from dreamzero_ros.robot.clocks import Clocks, TimeJump
 from dreamzero_ros.robot.joints import Joints
@@ -49,13 +50,17 @@ class Checks:
             self.inputs.end = max(self.inputs.end, arrival or now)
             stats.arrivals.append(arrival or now)
             stats.stamps.append(stamp_of(message.header.stamp))
+        if not heard:
+            return
+        time = self.localize(topic, message, now)
+        for stats in heard.values():
+            stats.ages.append((now - time) / SECOND)
         if not hasattr(message, "position"):
-            self._add_image(topic, message, self.localize(topic, message, now), now)
-        elif heard:
-            time = self.localize(topic, message, now)
-            self.shift = time - stamp_of(message.header.stamp)
-            for name, _, position in self._joints.add(topic, message, time):
-                self.add_position(name, self.seconds(time), position)
+            self._add_image(topic, message, time, now)
+            return
+        self.shift = time - stamp_of(message.header.stamp)
+        for name, _, position in self._joints.add(topic, message, time):
+            self.add_position(name, self.seconds(time), position)
 
     def add_position(self, joint: str, seconds: float, position: float) -> None:
         stats = self.inputs.joints.setdefault(joint, InputStats())
@@ -64,6 +69,20 @@ class Checks:
         else:
             text = "a position is missing or not finite; check the driver"
             _report(stats, "bad_position", joint, text, seconds)
+
+    def finish(self) -> None:
+        """Leave out the positions on which two publishers disagree. Call it at the end."""
+        for name, stats in self.inputs.joints.items():
+            doubts = disputed(stats.samples, name, self._profile)
+            if doubts.any():
+                text = (
+                    "it leaps there and back, as when two publishers disagree; stop one of them, "
+                    "such as a joint_state_publisher"
+                )
+                first = stats.samples.times[doubts.argmax()]
+                finding = Finding("two_sources", name, text, first, int(doubts.sum()))
+                stats.problems[finding.code] = finding
+                stats.samples.keep(~doubts)
 
     def localize(self, topic: str, message: Any, now: int) -> int:
         """When a message that arrives `now` was measured. After a jump, the clocks start over."""

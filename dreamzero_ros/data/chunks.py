@@ -27,6 +27,9 @@ class RecordedChunk:
     targets: Mapping[str, np.ndarray]
     """Each column's rows, in the robot's units."""
     restarted: bool
+    sequence: int = 0
+    accepted: float | None = None
+    """When the motion node first named it."""
     plan: str = ""
     image_age: float | None = None
     latency: float | None = None
@@ -47,6 +50,7 @@ class RecordedChunk:
         The chunk begins when the arm is first moving. From then on, the arm reached a row when
         that was first reported while armed. So the row at which it came to rest counts too.
         """
+        self.accepted = time if self.accepted is None else self.accepted
         if self._progress:
             advanced = state.armed and row > self._progress[-1][0]
         else:

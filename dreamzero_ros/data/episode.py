@@ -62,6 +62,8 @@ class Trial:
     """The changeable parameters that were not at their defaults."""
     notice: TrialNotice | None = None
     """The last that `dreamzero trials` said about it."""
+    cut: str = ""
+    """Why a part of it is missing, if one is."""
 
     @property
     def verdict(self) -> str:
@@ -96,6 +98,8 @@ class Episode:
     setpoints: Mapping[str, np.ndarray] = field(default_factory=dict)
     """What the motion node sent to each joint and gripper."""
     marks: Sequence[Mark] = ()
+    troubles: Sequence[Mark] = ()
+    """Why the recording has gaps, or ended early."""
     chunks: Mapping[str, RecordedChunk] = field(default_factory=dict)
     """By their `chunk_name`."""
     armed_episodes: Collection[int] = ()
@@ -114,13 +118,18 @@ class Episode:
         """The remarks and the findings, as every command shows them."""
         subjects: dict[str, list[str]] = {}
         for finding in self.findings:
-            things = "positions" if finding.code == "bad_position" else "images"
+            things = "positions" if finding.subject in self.profile.joint_names else "images"
             lost = f"{finding.count} {things} are left out: " if finding.count else ""
-            name, seconds = self.locate(finding.time)
-            file = f" of {name}" if name != self.name else ""
-            text = f"{lost}{finding.text} (first at {seconds:.1f} s{file})"
+            text = f"{lost}{finding.text} (first {self._place(finding.time)})"
             subjects.setdefault(text, []).append(finding.subject)
-        return [*self.remarks, *(f"{listing(names)}: {text}" for text, names in subjects.items())]
+        found = (f"{listing(names)}: {text}" for text, names in subjects.items())
+        firsts = {trouble.text: trouble for trouble in reversed(self.troubles)}.values()
+        troubles = (f"the recording is cut: {t.text} (first {self._place(t.time)})" for t in firsts)
+        return [*self.remarks, *troubles, *found]
+
+    def _place(self, time: float) -> str:
+        name, seconds = self.locate(time)
+        return f"at {seconds:.1f} s" + (f" of {name}" if name != self.name else "")
 
     def locate(self, time: float) -> tuple[str, float]:
         """The file or the source that holds a time, and the seconds since that began."""

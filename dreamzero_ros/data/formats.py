@@ -19,14 +19,21 @@ _RANGE = re.compile(r"(\d{1,9})(?:[-–](\d{1,9}))?", re.ASCII)
 
 @contextmanager
 def open_sources(
-    path: Path, namespace: str = "", episodes: Sequence[range] | None = None
+    path: Path,
+    namespace: str = "",
+    episodes: Sequence[range] | None = None,
+    others: Sequence[Path] = (),
 ) -> Iterator[Sequence[Source]]:
-    """Give what a path holds. `episodes` chooses among those of a data set."""
+    """Give what a path holds.
+
+    `episodes` chooses among those of a data set, and `others` may hold a recording's verdicts.
+    """
     if is_data_set(path):
         yield data_set_sources(DataSet(path), episodes)
     else:
         with Bag(path, namespace) as bag:
-            yield recording_sources(bag) if bag.has(recording.SETTINGS) else [BagSource(bag)]
+            is_ours = bag.has(recording.SETTINGS)
+            yield recording_sources(bag, others) if is_ours else [BagSource(bag)]
 
 
 def open_all(

@@ -23,6 +23,11 @@ class Samples:
         while self.times and self.times[-1] > time:
             del self.times[-1], self.values[-1]
 
+    def keep(self, kept: np.ndarray) -> None:
+        """Drop the samples that are false in `kept`."""
+        self.times = array("d", np.array(self.times)[kept])
+        self.values = array("d", np.array(self.values)[kept])
+
     def series(self) -> np.ndarray:
         """Sort the samples by time. Of two at one time, the later counts."""
         times, places = np.unique(self.times[::-1], return_index=True)
@@ -31,7 +36,15 @@ class Samples:
 
 def nearest(known: np.ndarray, times: np.ndarray) -> np.ndarray:
     """For each of `times`, the index of the nearest in `known`, which is sorted and not empty."""
-    return np.searchsorted((known[1:] + known[:-1]) / 2, times)
+    after = np.searchsorted(known, times).clip(max=len(known) - 1)
+    before = (after - 1).clip(min=0)
+    return np.where(times <= (known[before] + known[after]) / 2, before, after)
+
+
+def around(known: np.ndarray, start: float, end: float) -> slice:
+    """The sorted times from `start` to `end`, and one more on either side."""
+    first, last = np.searchsorted(known, [start, end]).tolist()
+    return slice(max(first - 1, 0), last + 1)
 
 
 def interpolate(series: np.ndarray, times: np.ndarray, longest_gap: float) -> np.ndarray:

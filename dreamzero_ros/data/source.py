@@ -1,7 +1,7 @@
 """What a format must offer, so that every command can use it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 
 from dreamzero_ros.data.episode import Episode, ReadOptions
 from dreamzero_ros.data.recording import RecordedSettings
@@ -21,6 +21,8 @@ class Source(ABC):
 
     name: str
     """What the user knows it by."""
+    collection: str = ""
+    """The data set of which it is an episode, if it is one."""
     seconds: float
     """About how long it is."""
     settings: RecordedSettings | None = None
@@ -31,6 +33,10 @@ class Source(ABC):
     def sampling_varies(self) -> bool:
         """Whether the policy's sampling was changed while it was recorded."""
         return False
+
+    def parts(self, options: ReadOptions) -> Sequence["Source"]:
+        """What is read in its place: one source for each time in which no clock was set."""
+        return [self]
 
     @abstractmethod
     def read(self, options: ReadOptions) -> Episode:

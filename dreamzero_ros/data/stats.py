@@ -10,7 +10,9 @@ from dreamzero_ros.data.series import Samples
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.sensing.colour import ColourCheck
 
-Code = Literal["clock_jump", "bad_position", "bad_image", "old_stamp", "grey", "frozen_or_black"]
+Code = Literal[
+    "clock_jump", "bad_position", "two_sources", "bad_image", "old_stamp", "grey", "frozen_or_black"
+]
 
 
 @dataclass
@@ -31,6 +33,8 @@ class InputStats:
 
     stamps: "array[int]" = field(default_factory=lambda: array("q"))
     arrivals: "array[int]" = field(default_factory=lambda: array("q"))
+    ages: "array[float]" = field(default_factory=lambda: array("f"))
+    """The seconds from each measurement to its arrival, on the robot's clock."""
     samples: Samples = field(default_factory=Samples)
     """A joint's sound positions, or the places of a camera's sound images among its messages."""
     problems: dict[Code, Finding] = field(default_factory=dict)

@@ -56,8 +56,9 @@ class RemoteModel:
             return engine.embodiment
 
     def training_data(self) -> TrainingData:
-        """Nothing, because a server keeps its statistics to itself."""
-        return TrainingData()
+        """What the server tells of it. Only ours do, and not those up to c1722e3."""
+        with closing(self.open()) as engine:
+            return engine.training
 
     def lacks_prompt(self) -> bool:
         """Never, because a server does not start without one."""
@@ -71,10 +72,29 @@ class RemoteModel:
         return RemoteEngine(self)
 
 
+class _Training(BaseModel):
+    """`TrainingData` as a server sends it."""
+
+    state: dict[str, tuple[list[float], list[float]]] = {}
+    action: dict[str, tuple[list[float], list[float]]] = {}
+    rotations: frozenset[str] = frozenset()
+    steps: frozenset[str] = frozenset()
+    language: tuple[str, ...] = ()
+
+    def data(self, embodiment: Embodiment) -> TrainingData:
+        kinds = (self.state, embodiment.state_keys), (self.action, embodiment.action_keys)
+        state, action = (
+            {k: np.array(ends) for k, ends in own.items() if set(map(len, ends)) == {sizes.get(k)}}
+            for own, sizes in kinds
+        )
+        return TrainingData(state, action, self.rotations, self.steps, self.language)
+
+
 class _Metadata(BaseModel):
     """The part of our server's metadata that a client needs."""
 
     embodiment: Embodiment
+    training: _Training = _Training()
     prompt: str
     layout: list[list[str]]
     chunk_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
@@ -93,6 +113,7 @@ class RemoteEngine(Engine):
         self._model = model
         self._client = WebsocketClient(model.url, model.token, model.timeout)
         self.plan = PlanSummary()
+        self.training = TrainingData()
         self.fingerprint = ""
         self._session_id = ""
         self._chunk_seconds = 0.0
@@ -222,6 +243,7 @@ class RemoteEngine(Engine):
             cause = f"the plan of {self._client.url} is {metadata.plan.name}"
             raise ServerError(str(not_lossless(cause)))
         self.plan = metadata.plan
+        self.training = metadata.training.data(metadata.embodiment)
         self.fingerprint = metadata.fingerprint
         self._adapt_timeout(metadata.chunk_seconds)
         return metadata.embodiment

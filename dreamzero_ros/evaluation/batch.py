@@ -2,10 +2,12 @@
 
 import gc
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -59,18 +61,19 @@ class Batch:
         instruction: str | None,
         commands: Sequence[str] | None = None,
     ) -> None:
-        self.replays = [Replay(source) for source in sources]
         self.setup = setup
         self.binding = setup.binding()
-        self.remarks = [text for text in (setup.remark, self.binding.remark) if text]
+        self.remarks = [self.binding.remark] if self.binding.remark else []
         """What the user should know, whatever the source."""
         self.plan = PlanSummary()
         """How the model was held, once it has run."""
         self._options = ReadOptions(setup.profile, self.binding, instruction, commands)
+        self.replays = [Replay(part) for source in sources for part in source.parts(self._options)]
         self._warned: set[str] = set()
 
     def problems(self, check: Callable[[Episode], object] = lambda _: None) -> Iterator[str]:
         """Say why any source gives no first call, or does not pass `check`."""
+        ends = defaultdict[str, dict[str, tuple[float, float]]](dict)
         for replay in tqdm(self.replays, "checking", leave=False, delay=1, unit=" sources"):
             remarks: Sequence[str] = ()
             try:
@@ -80,6 +83,12 @@ class Batch:
                 next(replay.source.calls(episode, self.binding, lambda _: None))
             except (DreamZeroError, OSError) as error:
                 yield ". ".join([str(error), *remarks])
+                continue
+            if not episode.is_recording:  # That is replayed as it was, right or wrong.
+                _widen(ends[replay.source.collection or replay.source.name], episode)
+        for name, key in product(ends, self.binding.profile.keys):
+            if misorder := self.binding.misorder(key, ends[name]):
+                yield f"{name}: {misorder}. Correct their names, or their order in the profile"
 
     def run(self, illustrated: Container[Source] = ()) -> Iterator[tuple[Replay, Episode]]:
         """Load the model, and yield each source that it finishes. Bad input ends only its own."""
@@ -134,6 +143,13 @@ class Batch:
         if text not in self._warned:
             self._warned.add(text)
             tqdm.write(f"warning: {text}", file=sys.stderr)
+
+
+def _widen(ends: dict[str, tuple[float, float]], episode: Episode) -> None:
+    """Take an episode into each joint's lowest and highest position."""
+    for name, (_, positions) in episode.measured.items():
+        known = np.append(positions, ends.get(name, ()))
+        ends[name] = known.min(), known.max()
 
 
 def refuse(problems: Sequence[str]) -> None:

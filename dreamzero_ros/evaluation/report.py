@@ -107,7 +107,7 @@ def _distance(variant: Variant, other: Variant) -> float | None:
 
 def page(variants: Sequence[Variant], summary: Mapping[str, Any]) -> str:
     """The report as one HTML page."""
-    sections = {replay.source: list[_Shown]() for replay in variants[0].batch.replays}
+    sections = {replay.source: list[_Shown]() for own in variants for replay in own.batch.replays}
     finished = [variant for variant in variants if variant.scores]
     for style, variant, own in zip(_STYLES, finished, summary["variants"], strict=False):
         for (source, score), result in zip(variant.scores.items(), own["bags"], strict=True):

@@ -59,6 +59,7 @@ class Score:
         self._columns = [binding.columns.index(name) for name in self.joints]
         held = _held_columns(binding)
         self._is_held = [name in held for name in self.joints]
+        self._is_joint = [name in binding.profile.joint_names for name in self.joints]
         self._limiter = limiter
         self._weights = _weights(binding, self.joints)
         self.outcomes = list[Outcome]()
@@ -147,7 +148,7 @@ class Score:
             if name in self.series:
                 real[:, index] = interpolate(self.series[name], times, self.episode.longest_gap)
         # A pose or a position that is no part of the state holds still by keeping its first value.
-        anchor = np.where(self._is_held, real[0], chunk.anchor[self._columns])
+        anchor = np.where(self._is_held, real[0], chunk.anchor[self._columns] * self._is_joint)
         verdict = self._limiter.judge(chunk)
         return Outcome(chunk, time, times, predicted, anchor, real, jump, call.skew, verdict)
 
@@ -190,7 +191,7 @@ def _held_columns(binding: Binding) -> set[str]:
     return {
         f"{key}[{index}]"
         for key, quantity in binding.other_actions.items()
-        if quantity is not Quantity.VELOCITY and not names_a_step(key)
+        if quantity not in (Quantity.VELOCITY, Quantity.STEP) and not names_a_step(key)
         for index in range(binding.embodiment.action_keys[key])
     }
 

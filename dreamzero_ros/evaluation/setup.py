@@ -15,7 +15,7 @@ from dreamzero_ros.schema import DreamZeroError, Sampling
 from dreamzero_ros.schema.options import EngineOptions, ModelOptions, NodeOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import changed, from_values, parameters_of
 
-_BARE_PROMPT = "{instruction}"
+_PLACEHOLDER = "{instruction}"
 
 
 class Setup(NamedTuple):
@@ -23,13 +23,11 @@ class Setup(NamedTuple):
 
     profile: Profile
     model: LocalModel | RemoteModel
-    remark: str = ""
-    """What had to be assumed, for the user."""
     sampling_flags: Mapping[str, Any] | None = None
     """If a recording's sampling varies, the flags that take the place of each call's."""
 
     def binding(self) -> Binding:
-        return Binding(self.profile, self.model.describe(), self.model.training_data().rotations)
+        return Binding(self.profile, self.model.describe(), self.model.training_data())
 
     def sampling_for(self, recorded: Mapping[str, Any]) -> SamplingOptions:
         """How to sample a call that was recorded with these settings."""
@@ -72,8 +70,8 @@ class Setup(NamedTuple):
 
         A checkpoint or a server is never taken from a file.
         """
-        if flags["prompt"] is not None and _BARE_PROMPT not in flags["prompt"]:
-            raise DreamZeroError(f"--prompt must have {_BARE_PROMPT} where the instruction goes")
+        if flags["prompt"] is not None and _PLACEHOLDER not in flags["prompt"]:
+            raise DreamZeroError(f"--prompt must have {_PLACEHOLDER} where the instruction goes")
         if all(source.profile_for for source in sources) and not flags["robot"]:
             return cls._of_data_set(sources[0], flags)
         kinds = {repr(source.settings): source.settings for source in sources}
@@ -101,18 +99,15 @@ class Setup(NamedTuple):
     @classmethod
     def _of_data_set(cls, source: Source, flags: Mapping[str, Any]) -> "Setup":
         model = choose_model(from_values(EngineOptions, flags), None, flags["embodiment"])
-        remark = ""
         if flags["prompt"]:
             model = model.with_prompt(flags["prompt"])
         elif model.lacks_prompt():
-            model = model.with_prompt(_BARE_PROMPT)
-            remark = (
-                "no checkpoint stores the sentence that training put around each task, so the "
-                "tasks are given bare, and the model may do worse than it can; give that sentence "
-                f'as --prompt "… {_BARE_PROMPT} …"'
+            raise DreamZeroError(
+                f"no prompt is known for {model.describe().tag}, and no checkpoint stores it; copy "
+                f'the sentence from your training code, as in --prompt "A robot {_PLACEHOLDER}"'
             )
         assert source.profile_for
-        return cls(source.profile_for(model.describe(), model.training_data()), model, remark)
+        return cls(source.profile_for(model.describe(), model.training_data()), model)
 
 
 def _sampling_flags(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class _Conf(_TrainerSettings):
     """The part of conf.yaml that inference needs."""
 
     transforms: dict[str, Any]
+    modality_configs: Any = None
     pretrained_model_path: str | None = None
     dit_version: str | None = None
     """The folder of the Wan model."""
@@ -58,6 +59,7 @@ class _VectorModality(BaseModel):
 
     shape: tuple[Count]
     rotation_type: str | None = None
+    absolute: bool | None = None
 
 
 class Experiment:
@@ -120,8 +122,16 @@ class Experiment:
             state=state,
             action=action,
             layout=[views] if preprocessing.side_by_side else None,
-            data=metadata.training_data(embodiment),
+            data=metadata.training_data(embodiment, self._language(metadata.tag)),
         )
+
+    def _language(self, tag: str) -> tuple[str, ...]:
+        """The annotations that training read, if conf.yaml names them."""
+        configs = self._conf.modality_configs if self._conf else None
+        match configs.get(tag) if isinstance(configs, dict) else None:
+            case {"language": {"modality_keys": [*keys]}}:
+                return tuple(str(key).removeprefix("annotation.") for key in keys)
+        return ()
 
     def _preprocessing(self, tag: str) -> Preprocessing:
         # RLinf copies conf.yaml from the checkpoint that it began with, and does not follow it.
@@ -207,13 +217,16 @@ class _RobotMetadata:
             result[key] = Normalizer.from_statistics(name, size, mode, statistics)
         return result
 
-    def training_data(self, embodiment: Embodiment) -> TrainingData:
+    def training_data(self, embodiment: Embodiment, language: tuple[str, ...]) -> TrainingData:
         kinds = {"state": embodiment.state_keys, "action": embodiment.action_keys}
         rotations = frozenset(
             key for kind in kinds for key in kinds[kind] if self._vector(kind, key).rotation_type
         )
-        state = self._ranges("state", embodiment.state_keys)
-        return TrainingData(state, self._ranges("action", embodiment.action_keys), rotations)
+        steps = frozenset(
+            key for key in kinds["action"] if self._vector("action", key).absolute is False
+        )
+        state, action = (self._ranges(kind, sizes) for kind, sizes in kinds.items())
+        return TrainingData(state, action, rotations, steps, language)
 
     def _ranges(self, kind: str, sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
         ranges = {}

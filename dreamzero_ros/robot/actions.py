@@ -21,6 +21,7 @@ class Quantity(Enum):
     VELOCITY = "a velocity"
     EFFORT = "a force or torque"
     STEP = "a step from one row to the next"
+    UNLIKE = "unlike the positions of its joints"
 
 
 def words_of(name: str) -> list[str]:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
+from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity, quantity_of
 from dreamzero_ros.robot.profile import Arm, Gripper, Joint, Profile
-from dreamzero_ros.schema import Embodiment, ProfileError
+from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 from dreamzero_ros.schema.errors import listing
 
 _SAME_RATE = 0.01
@@ -19,12 +21,11 @@ class Binding:
     """Translates between a robot and the model. Raises ProfileError if the two do not fit."""
 
     def __init__(
-        self, profile: Profile, embodiment: Embodiment, rotations: Collection[str] = ()
+        self, profile: Profile, embodiment: Embodiment, training: TrainingData | None = None
     ) -> None:
-        """`rotations` are the keys that the checkpoint marks as holding one."""
         self.profile = profile
         self.embodiment = embodiment
-        self._rotations = rotations
+        self.training = training or TrainingData()
         self._keys = profile.keys
         parts: list[Arm | Gripper] = [*profile.arms, *profile.grippers]
         self._vouched = {part.action_key for part in parts if part.action_key}
@@ -36,8 +37,8 @@ class Binding:
         for key, size in embodiment.action_keys.items():
             joints = self._joints_for(key, size)
             columns |= joints or {f"{key}[{index}]": Joint() for index in range(size)}
-            if not joints or self.quantity(key) is not Quantity.POSITION:
-                self.other_actions[key] = self.quantity(key)
+            if not joints or self._action_quantity(key) is not Quantity.POSITION:
+                self.other_actions[key] = self._action_quantity(key)
         self.columns = tuple(columns)
         """The name of each column of a chunk."""
         self._scale = np.array([joint.scale for joint in columns.values()])
@@ -69,6 +70,12 @@ class Binding:
                     "executed; if it holds joint positions, give their arm or gripper "
                     f"`action_key: {key}`"
                 )
+            elif quantity is Quantity.UNLIKE:
+                remarks.append(
+                    f"in training, the action `{key}` had other ranges than the positions of "
+                    f"{listing(self._unlike_joints(key))}, so it is published but not executed. "
+                    "It holds perhaps velocities or steps, or has its joints in another `order`"
+                )
             else:
                 remarks.append(
                     f"the action `{key}` is {quantity.value}, so it is published but not executed; "
@@ -77,12 +84,39 @@ class Binding:
         return ". ".join(remarks)
 
     def quantity(self, key: str) -> Quantity:
-        """What one of the checkpoint's state or action keys holds."""
+        """What one of the checkpoint's keys holds. A state's is meant, if there is one."""
         states = self.embodiment.state_keys
         size = states.get(key) or self.embodiment.action_keys[key]
-        if key in self._rotations:
+        if key in self.training.rotations:
             return Quantity.POSE
         return quantity_of(key, size, key in states, key in self._vouched)
+
+    def trained(self, key: str) -> dict[str, np.ndarray]:
+        """The range that training had for each joint of a state key, if those are positions."""
+        ranges = self.training.state.get(key)
+        if ranges is None or self.quantity(key) is not Quantity.POSITION:
+            return {}
+        return dict(zip(self._keys[key], ranges.T, strict=True))
+
+    def misorder(self, key: str, read: Mapping[str, tuple[float, float]]) -> str:
+        """Say how the joints that were `read` within these ends fit training better, or ""."""
+        grippers = {gripper.joint for gripper in self.profile.grippers}
+        places = {name: ends for name, ends in self.trained(key).items() if name not in grippers}
+        if not places or not places.keys() <= read.keys():
+            return ""
+        names = list(places)
+        trained = np.transpose(list(places.values()))
+        joints = self._keys[key]
+        ends = [joints[name].scale * np.array(read[name]) + joints[name].offset for name in names]
+        seen = np.sort(ends).T
+        if not statistics.contradicts_order(seen, trained):
+            return ""
+        wrong = compress(names, statistics.gaps(seen, trained).diagonal())
+        order = (names[index] for index in statistics.best_order(seen, trained))
+        return (
+            f"{listing(wrong)} are always outside the training range, and fit in another order: "
+            f"{listing(order, 64)}"
+        )
 
     def state(self, positions: Mapping[str, float]) -> dict[str, np.ndarray]:
         """The model's state, from the robot's joint positions."""
@@ -114,13 +148,39 @@ class Binding:
             if f"{key}[{index}]" in values
         )
 
+    def _action_quantity(self, key: str) -> Quantity:
+        """What an action holds. The checkpoint's marks and statistics may belie its name."""
+        if (named := self.quantity(key)) is not Quantity.POSITION:
+            return named
+        if key in self.training.steps:
+            return Quantity.STEP
+        return Quantity.UNLIKE if self._unlike_joints(key) else named
+
+    def _unlike_joints(self, key: str) -> list[str]:
+        """The joints for which training's range of an action does not fit their own."""
+        joints = self.profile.action_keys.get(key, {})
+        ranges = self.training.action.get(key)
+        if ranges is None or ranges.shape[1] != len(joints):
+            return []
+        actions = dict(zip(joints, ranges.T, strict=True))
+        states = {name: ends for own in self._keys for name, ends in self.trained(own).items()}
+        names = [name for name in actions if name in states]
+        if not names:
+            return []
+        state, action = (np.transpose([own[name] for name in names]) for own in (states, actions))
+        is_relative = key in self.embodiment.relative_keys
+        fingers = np.isin(names, [gripper.joint for gripper in self.profile.grippers])
+        return list(compress(names, statistics.unlike(state, action, is_relative, fingers)))
+
     def _joints_for(self, key: str, size: int) -> dict[str, Joint]:
         """The joints whose positions an action key holds, if any."""
         joints = self.profile.action_keys.get(key, {})
         if len(joints) != size:
             return {}
-        if self.quantity(key) is Quantity.POSITION:
+        if self._action_quantity(key) is Quantity.POSITION:
             return joints
+        if self._action_quantity(key) is not self.quantity(key):
+            return {}
         # A pose may be observed through a JointState, as long as nothing is driven by it.
         observed = joints.keys() == self._keys.get(key, {}).keys()
         return joints if observed and joints.keys().isdisjoint(self._driven) else {}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from dreamzero_ros.robot.actions import Quantity, quantity_of, side_of
+from dreamzero_ros.robot.actions import Quantity, names_a_gripper, quantity_of, side_of
 from dreamzero_ros.schema import Embodiment, TrainingData
 
 MOST_RADIANS = 2 * math.pi + 0.1
@@ -16,7 +16,7 @@ _NEARLY = 0.03
 _LEAST_WIDTH = 0.1
 """A joint that hardly moved in training is given this share of the widest joint's range."""
 _ALIKE = 0.5
-"""The ranges of a position and of its commands share at least this much, in the median."""
+"""The ranges of a position and of its commands share at least this much."""
 
 
 def pair_actions(embodiment: Embodiment, training: TrainingData) -> dict[str, str]:
@@ -34,9 +34,9 @@ def pair_actions(embodiment: Embodiment, training: TrainingData) -> dict[str, st
             action
             for action in free
             if free[action] == size
-            and action not in training.rotations
+            and action not in training.rotations | training.steps
             and quantity_of(action, size, False) is Quantity.POSITION
-            and not are_unlike(training, key, action)
+            and not _are_unlike(training.state.get(key), training.action.get(action), key)
         ]
         if len(fitting) > 1:  # Two arms may be alike, and then only their names tell.
             fitting = [action for action in fitting if side_of(action) == side_of(key)]
@@ -46,16 +46,32 @@ def pair_actions(embodiment: Embodiment, training: TrainingData) -> dict[str, st
     return pairs
 
 
-def are_unlike(training: TrainingData, state_key: str, action_key: str) -> bool:
-    """Whether the statistics deny that an absolute action holds targets for a state."""
-    state = training.state.get(state_key)
-    action = training.action.get(action_key)
-    if state is None or action is None or state.shape != action.shape:
+def _are_unlike(state: np.ndarray | None, action: np.ndarray | None, key: str) -> bool:
+    if state is None or action is None:
         return False
+    return bool(unlike(state, action, False, np.full(state.shape[1], names_a_gripper(key))).any())
+
+
+def unlike(
+    state: np.ndarray, action: np.ndarray, relative: bool, fingers: np.ndarray
+) -> np.ndarray:
+    """For each joint, whether the statistics deny that its action is a target for its position.
+
+    Each range is 2 × joints: the lowest values and the highest. `fingers` marks those of grippers.
+    """
+    widths = state[1] - state[0]
+    # A gripper may have other units than the arm.
+    least = np.maximum(
+        _LEAST_WIDTH * np.where(fingers, widths, widths[~fingers].max(initial=0)), 1e-3
+    )
+    if relative:  # A joint is sometimes where it is told to be.
+        return np.maximum(action[0], -action[1]) > np.maximum(_ALIKE * widths, least)
     common = np.minimum(state[1], action[1]) - np.maximum(state[0], action[0])
-    whole = np.maximum(state[1], action[1]) - np.minimum(state[0], action[0])
-    moving = whole > 1e-3
-    return bool(moving.any() and np.median(common[moving] / whole[moving]) < _ALIKE)
+    never_asked_for = widths - common > np.maximum(_ALIKE * widths, least)
+    # Fingers stop short of their commands, and a key may hold some that nothing marks as such.
+    spans = action[1] - action[0]
+    never_reached = (spans - common > np.maximum(_ALIKE * spans, least)) & ~fingers
+    return never_asked_for | (never_reached & (2 * never_reached.sum() > (~fingers).sum()))
 
 
 def gaps(seen: np.ndarray, trained: np.ndarray) -> np.ndarray:
@@ -88,6 +104,11 @@ def contradicts_order(seen: np.ndarray, trained: np.ndarray) -> bool:
     left = outside[np.arange(len(outside)), best_order(seen, trained)].sum()
     cured = outside.diagonal().sum() - left
     return bool(cured >= 2 and cured > 2 * left)
+
+
+def in_percent(ranges: np.ndarray) -> bool:
+    """Whether ranges end at ±100, as LeRobot's do for joints that reach their calibrated ends."""
+    return exceeds_radians(ranges) and bool(abs(abs(ranges).max() - 100) < 0.1)
 
 
 def exceeds_radians(ranges: np.ndarray) -> bool:

@@ -52,7 +52,7 @@ class Framing:
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The usual values under each key, in the model's units. A server tells none of this.
+    """The usual values under each key, in the model's units, and what else training had.
 
     Each range is 2 × the key's size: the 1st percentiles, and the 99th. Keys without statistics
     are left out. The range of a relative action is that of its offsets from the state.
@@ -62,3 +62,16 @@ class TrainingData:
     action: Mapping[str, np.ndarray] = field(default_factory=dict)
     rotations: frozenset[str] = frozenset()
     """The keys that metadata.json marks as holding a rotation."""
+    steps: frozenset[str] = frozenset()
+    """The action keys that it marks as not absolute."""
+    language: tuple[str, ...] = ()
+    """The annotations of a data set from which training took the instruction."""
+
+    def as_data(self) -> dict[str, object]:
+        """Its fields as JSON can hold them."""
+        ranges = {
+            kind: {key: ends.tolist() for key, ends in own.items()}
+            for kind, own in (("state", self.state), ("action", self.action))
+        }
+        marks = {"rotations": sorted(self.rotations), "steps": sorted(self.steps)}
+        return {**ranges, **marks, "language": list(self.language)}

@@ -63,6 +63,7 @@ Code = Literal[
     "applying_settings",
     "inference",
     "recording_ended",
+    "recording_gap",
     # Notices
     "armed",
     "going_home",

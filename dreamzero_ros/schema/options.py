@@ -129,8 +129,8 @@ class RecordingOptions:
     """What the policy node records."""
 
     record: str | None = optional("A folder in which to record the model's calls and the motion")
-    record_limit: int = option(4096, "MiB at which a recording ends", (1, 1 << 24))
-    record_cameras: bool = option(False, "Record the cameras at the control rate, and not at 5 Hz")
+    record_limit: int = option(0, "MiB at which a recording ends, or 0 for none", (0, 1 << 24))
+    record_cameras: bool = option(True, "Record the cameras at the control rate, and not at 5 Hz")
     record_video: str = option("none", "What to record of the prediction", choices=RECORDED_VIDEO)
 
 

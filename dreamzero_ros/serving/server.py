@@ -64,6 +64,7 @@ class Server:
             "version": wire.PROTOCOL_VERSION,
             "dreamzero_ros": __version__,
             "embodiment": asdict(pipeline.embodiment),
+            "training": pipeline.transforms.data.as_data(),
             "prompt": pipeline.prompter.template,
             "layout": pipeline.stitcher.layout,
             "max_sessions": pipeline.slots.capacity,

@@ -136,6 +136,8 @@ class TrialRunner:
             if self._console.attended and attempt.judge == "nobody" and attempt.seconds is not None:
                 self._console.say(f"Trial {attempt.trial} was run, but has no verdict yet.")
                 self._ask_verdict(attempt, self._robot.idle)
+            elif attempt.episode_id:  # It may have been corrected while nothing was recording.
+                self._keep(attempt)
 
     def _try(self, trial: Trial) -> None:
         """Make one attempt. An operator is told what prevents it, and may try again."""

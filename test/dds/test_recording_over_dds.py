@@ -35,7 +35,8 @@ def test_a_live_run_outlasts_a_full_disk_and_a_kill_and_replays_to_its_chunks(tm
         (path,) = (tmp_path / "bags").glob("*.mcap")
         wait_until_written(cell, path)
         resource.prlimit(policy.pid, resource.RLIMIT_FSIZE, (path.stat().st_size + 999,) * 2)
-        cell.wait(lambda: "recording has ended: [Errno 27]" in cell.diagnostic("dreamzero"))
+        why = f"recording has ended: {path.parent}: File too large"
+        cell.wait(lambda: why in cell.diagnostic("dreamzero"))
         count = len(cell.chunks)
         cell.wait(lambda: len(cell.chunks) > count)
         assert cell.statuses[-1].state in (cell.statuses[-1].HOLDING, cell.statuses[-1].MOVING)

@@ -15,6 +15,8 @@ from support.robots import encoded
 
 LOSSLESS = ("libx264rgb", "rgb24", {"crf": "0", "preset": "ultrafast", "g": "10"})
 H264 = ("libx264", "yuv420p", {"crf": "10", "g": "10"})
+OPEN_GOP = ("libx265", "yuv420p", {"g": "2", "x265-params": "log-level=none:scenecut=0"})
+"""With LeRobot's settings for HEVC, every other frame is stored after the next key frame."""
 PNG = None
 """In place of a codec: the images are in the table."""
 
@@ -69,6 +71,19 @@ def write_json(path, content):
     _place(path).write_text(json.dumps(content))
 
 
+def edit_json(path, change):
+    """`change` alters the content in place."""
+    content = json.loads(path.read_text())
+    change(content)
+    write_json(path, content)
+
+
+def name_actions(folder, names):
+    edit_json(
+        folder / "meta/info.json", lambda info: info["features"]["action"].update(names=names)
+    )
+
+
 def _place(path):
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
@@ -95,7 +110,7 @@ def _write_own_files(folder, tables, videos, tasks, codec, fps):
         pq.write_table(table, _place(folder / f"data/chunk-000/episode_{index:06d}.parquet"))
         for name, clips in videos.items():
             path = folder / f"videos/chunk-000/{name}/episode_{index:06d}.mp4"
-            _write_video(path, clips[index], codec, fps)
+            write_video(path, clips[index], codec, fps)
     lines = {
         "episodes": [{"episode_index": i, "length": len(table)} for i, table in enumerate(tables)],
         "tasks": [{"task_index": index, "task": task} for index, task in enumerate(tasks)],
@@ -120,8 +135,10 @@ def _write_shared_files(folder, tables, videos, tasks, codec, fps):
         episodes[f"{prefix}/chunk_index"] = episodes[f"{prefix}/file_index"] = [0] * len(tables)
     for name, clips in videos.items():
         images = [image for clip in clips for image in clip]
-        _write_video(folder / f"videos/{name}/{first}.mp4", images, codec, fps)
-        episodes[f"videos/{name}/from_timestamp"] = np.cumsum([0, *lengths[:-1]]) / fps
+        write_video(folder / f"videos/{name}/{first}.mp4", images, codec, fps)
+        ends = np.cumsum([0, *map(len, clips)]) / fps
+        episodes[f"videos/{name}/from_timestamp"] = ends[:-1]
+        episodes[f"videos/{name}/to_timestamp"] = ends[1:]
     pq.write_table(pa.table(episodes), _place(folder / f"meta/episodes/{first}.parquet"))
     texts = {"task_index": list(range(len(tasks))), "__index_level_0__": tasks}
     pq.write_table(pa.table(texts), folder / "meta/tasks.parquet")
@@ -131,12 +148,14 @@ def _write_shared_files(folder, tables, videos, tasks, codec, fps):
     }
 
 
-def _write_video(path, images, codec, fps):
+def write_video(path, images, codec=LOSSLESS, fps=15, first_frame=0):
     name, pixel_format, options = codec
     with av.open(str(_place(path)), "w") as container:
         stream = container.add_stream(name, Fraction(fps), options=options)
         stream.height, stream.width = images[0].shape[:2]
         stream.pix_fmt = pixel_format
-        for image in images:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
+        for number, image in enumerate(images, first_frame):
+            frame = av.VideoFrame.from_ndarray(image, format="rgb24")
+            frame.pts = number
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())

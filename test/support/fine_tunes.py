@@ -39,6 +39,13 @@ def fine_tune(folder, state=STATE, action=None, views=_UR.views, weights=False):
     return folder
 
 
+def mark_as_steps(folder, action):
+    path = folder / "experiment_cfg/metadata.json"
+    metadata = json.loads(path.read_text())
+    metadata[_UR.tag]["modalities"]["action"][action]["absolute"] = False
+    path.write_text(json.dumps(metadata))
+
+
 def ur_bag(
     folder, pose=UR_POSE, cameras=("camera/base/image_raw", "camera/wrist/image_raw"), more=()
 ):

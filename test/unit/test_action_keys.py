@@ -9,7 +9,7 @@ import yaml
 from dreamzero_ros.robot.actions import Quantity, quantity_of
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile.loading import parse_profile
-from dreamzero_ros.schema import ProfileError
+from dreamzero_ros.schema import ProfileError, TrainingData
 from support.reference import CAMERAS, assert_close
 from support.robots import ARM, DROID, KNUCKLE, profile
 
@@ -86,10 +86,11 @@ def test_only_joint_positions_are_executed_whatever_the_profile_says(action, wor
 @pytest.mark.parametrize(("key", "marked"), [("eef_pose", ()), ("arm", ("arm",))])
 def test_a_pose_may_be_observed_as_joints_but_drives_none(key, marked):
     keys = {key: 7, "gripper_position": 1}
-    driven = Binding(profile(arm={"key": key}), trained_on(keys, keys), marked)
+    training = TrainingData(rotations=frozenset(marked))
+    driven = Binding(profile(arm={"key": key}), trained_on(keys, keys), training)
     assert driven.columns[0] == f"{key}[0]"
     assert f"`{key}` is an end-effector pose, but the profile takes it for" in driven.problem
-    watched = Binding(profile(arm={"key": key} | WATCHED), trained_on(keys, keys), marked)
+    watched = Binding(profile(arm={"key": key} | WATCHED), trained_on(keys, keys), training)
     assert (watched.columns[0], watched.problem) == (ARM[0], "")
 
 
@@ -115,3 +116,25 @@ def test_a_profile_may_vouch_for_a_doubtful_name_only():
     assert quantity_of("left_ee", 6, True) is Quantity.POSE
     assert quantity_of("left_ee", 6, True, vouched=True) is Quantity.POSITION
     assert quantity_of("left_eef", 6, True, vouched=True) is Quantity.POSE
+
+
+POSITIONS = np.array([[-1, -1, -1, -2.8, -1, 1, -1], [1, 1, 1, -0.5, 1, 3, 1]])
+
+
+@pytest.mark.parametrize(
+    ("action", "relative", "steps", "words"),
+    [
+        (POSITIONS, False, False, ""),
+        (POSITIONS, False, True, "a step from one row to the next"),
+        (POSITIONS[:, [0, 1, 2, 5, 4, 3, 6]], False, False, f"positions of {ARM[3]}, {ARM[5]},"),
+        (np.tile([[-0.2], [0.2]], 7), True, False, ""),
+        (-POSITIONS[::-1] - [0, 0, 0, 0, 0, 0.5, 0], True, False, f"of {ARM[5]},"),
+    ],
+    ids=["positions", "marked", "one pair swapped", "offsets", "offsets of steps"],
+)
+def test_the_checkpoints_marks_and_statistics_may_belie_a_keys_name(action, relative, steps, words):
+    key = "joint_position"
+    training = TrainingData({key: POSITIONS}, {key: action}, steps=frozenset([key] * steps))
+    binding = Binding(profile(), replace(DROID, relative_keys=(key,) * relative), training)
+    assert (bool(binding.problem), ARM[0] in binding.columns) == (bool(words), not words)
+    assert words in binding.problem

@@ -11,6 +11,7 @@ from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.sensing import images
 from support.checkpoints import DROID, write_checkpoint
 from support.data_sets import EpisodeRows, drawn_episode, write_data_set
+from support.fine_tunes import POSITIONS, PROMPT, SMALL, fine_tune, mark_as_steps
 from support.recordings import generated, read, write
 from support.reference import BAGS, CHECKPOINTS, assert_close, needs_shared
 from support.robots import profile, profile_text
@@ -83,6 +84,9 @@ def test_a_data_set_is_evaluated_without_a_profile(state, action, holding, words
     episode = drawn_episode(robot, 24)
     data_set = write_data_set(tmp_path / "data", [drawn_episode(robot, 5, first=50), episode])
     options = [data_set, "--episodes", 1, "--checkpoint", model]
+    assert run("evaluate", *options, "--out", tmp_path / "r.html") == 1
+    assert "no prompt is known for ur5e" in capsys.readouterr().err
+    options += ["--prompt", "A robot {instruction}"]
     (variant,) = evaluate(tmp_path, *options)["variants"]
     said = capsys.readouterr().err
     assert run("replay", *options, *QUICK, "--out", tmp_path / "out.npz") == 0
@@ -93,7 +97,21 @@ def test_a_data_set_is_evaluated_without_a_profile(state, action, holding, words
     assert variant["error_ratio"] == pytest.approx(ratio, rel=1e-3)
     for text in (said, (tmp_path / "r.html").read_text()):
         assert words in text
-        assert "the tasks are given bare" in text
+
+
+@pytest.mark.parametrize("how", ["marked", "by the statistics"])
+def test_steps_under_a_positions_key_are_scored_as_steps(how, tmp_path):
+    keys = {"joint_pos": POSITIONS}
+    model = fine_tune(tmp_path / "model", keys, {"joint_pos": SMALL}, ("top",), weights=True)
+    if how == "marked":
+        mark_as_steps(model, "joint_pos")
+    episode = drawn_episode(replace(OWN, state_keys={"joint_pos": 6}), 24)
+    episode.action = episode.action - episode.state
+    episode.state += POSITIONS.mean(axis=0)
+    data_set = write_data_set(tmp_path / "data", [episode])
+    (variant,) = evaluate(tmp_path, data_set, "--checkpoint", model, "--prompt", PROMPT)["variants"]
+    assert variant["error_ratio"] > 1
+    assert "published but not executed" in variant["notices"][0]
 
 
 def test_a_bag_with_no_action_for_its_joints_is_evaluated_to_that_finding(tmp_path, capsys):

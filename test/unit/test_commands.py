@@ -126,3 +126,21 @@ def test_a_compressed_topic_may_have_any_name(tmp_path):
     cameras = {v: t.replace("image_raw", "jpeg") for v, t in profile().camera_topics.items()}
     with source_of(tmp_path / "bag", renamed) as source:
         assert len(calls_of(source, Binding(profile(cameras=cameras), DROID))) == 1
+
+
+@pytest.mark.parametrize("output", ["trajectory", "positions"])
+def test_commands_on_the_profiles_own_controller_are_found(output, tmp_path):
+    names = [f"j{number}" for number in range(7)]
+    joints = dict(zip(names, BINDING.profile.driven_joints.values(), strict=True))
+    joints = {name: joint.model_dump(exclude_unset=True) for name, joint in joints.items()}
+    robot = profile(arm={"output": output, "joints": joints, "controller_name": "arm"})
+    messages = []
+    for step in STEPS:
+        told = TOLD[step]
+        command = array(told) if output == "positions" else trajectory(0, [told], 0.1, names)
+        messages.append((robot.arms[0].command_topic, command, at(step)))
+        messages.append(("joint_states", joint_state(at(step), names, told - 0.05)))
+    with source_of(tmp_path / "bag", messages) as source:
+        episode = source.read(ReadOptions(robot, commands=()))
+    assert_close(np.transpose([episode.commanded[name][1] for name in names]), TOLD, 1e-6)
+    assert episode.warnings == []

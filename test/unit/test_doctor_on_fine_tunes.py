@@ -77,6 +77,12 @@ WRONG = {
     "no action is a position.*`action_key: action`": SOUND["packed"] | {"arm": {}},
     "`tcp_pose` is an end-effector pose": {"state": {"tcp_pose": POSITIONS, "gripper": GRIP}},
     "perhaps velocities": SOUND["packed"] | {"action": {"action": np.hstack([SMALL, GRIP])}},
+    "other ranges than the positions of shoulder_pan_joint, elbow_joint,": SOUND["packed"]
+    | {"action": {"action": PACKED[:, [2, 1, 0, 3, 4, 5, 6]]}},
+    "`joint_pos` had other ranges": {"action": STATE | {"joint_pos": SMALL}},
+    "`gripper_pos` had other ranges": {"action": STATE | {"gripper_pos": SMALL[:, :1]}},
+    "per cent of each joint's calibrated range": SOUND["data in degrees"]
+    | {"state": STATE | {"joint_pos": np.degrees(POSITIONS).clip(-100, 100)}},
     "limits look like degrees, and": {"arm": {"limits": LIMITS | {"range": [-170, 170]}}},
     "limits look like degrees": {"arm": {"limits": LIMITS | {"velocity": 60}}},
     "fit in another order: shoulder_pan_joint, shoulder_lift": {"arm": {"joints": SWAPPED}},

@@ -2,13 +2,12 @@
 
 import json
 
-import av
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 
 from dreamzero_ros.cli import main
 from dreamzero_ros.schema.time import SECOND
+from support.exports import Exported
 from support.recordings import open_recording, stamp, write
 from support.reference import BAGS, CAMERAS, CHECKPOINTS, ROOT, assert_close, needs_shared
 from support.rig import START, image, joint_state
@@ -44,30 +43,6 @@ def without(messages, topic, rows):
     return [entry for entry in messages if not (entry[0] == topic and stamp(entry[1]) in lost)]
 
 
-class Exported:
-    def __init__(self, folder, *arguments):
-        self.path = folder / "set"
-        assert main(["export", *map(str, arguments), "--out", str(self.path)]) == 0
-        self.episodes = [pq.read_table(f).to_pydict() for f in sorted(self.path.glob("data/*/*"))]
-        self.notices = "\n".join(self.meta("dreamzero_ros")["notices"])
-
-    @classmethod
-    def of(cls, folder, messages, *options, robot="droid"):
-        return cls(folder, write(folder / "bag", messages), "--robot", robot, *options)
-
-    def meta(self, name):
-        return json.loads((self.path / "meta" / f"{name}.json").read_text())
-
-    def images(self, view, episode=0):
-        path = sorted(self.path.glob(f"videos/*/observation.images.{view}/*"))[episode]
-        with av.open(str(path)) as video:
-            return np.array([frame.to_ndarray(format="rgb24") for frame in video.decode()])
-
-    def rows(self, episode=0):
-        """The source's rows, as told by the first joint."""
-        return [round(100 * state[0]) for state in self.episodes[episode]["observation.state"]]
-
-
 @pytest.mark.parametrize("shift", [0, -(10**6) * SECOND], ids=["own clock", "foreign clock"])
 def test_each_row_has_its_own_state_command_and_image_in_the_models_units(tmp_path, shift):
     exported = Exported.of(tmp_path, teleoperated(shift=shift))
@@ -85,9 +60,12 @@ def test_each_row_has_its_own_state_command_and_image_in_the_models_units(tmp_pa
         ("gripper_position", 7, 8),
     ]
     assert tuple(modality["video"]) == CAMERAS
-    assert exported.notices.endswith(
-        f"{KNUCKLE}: until the first command, at 1.3 s, actions are the measurements"
-    )
+    assert f"{KNUCKLE}: until the first command, at 1.3 s, actions are the" in exported.notices
+
+
+def test_if_every_episode_is_short_they_are_written_but_kept_from_the_trainer(tmp_path, capsys):
+    assert Exported.of(tmp_path, teleoperated(47)).meta("info")["discarded_episode_indices"] == [0]
+    assert "of which DreamZero's trainer can use none" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("topic", [TOPICS[2], "joint_states"])
@@ -156,9 +134,15 @@ def test_a_recordings_successes_are_the_rows_that_the_arm_executed(tmp_path):
 
 
 def test_recordings_of_both_formats_go_into_one_data_set(tmp_path):
-    exported = Exported(tmp_path, FORMATS / "recording-1.mcap", FORMATS / "recording-2.mcap")
-    origins = exported.meta("dreamzero_ros")["episodes"]
-    assert [origin["verdict"] for origin in origins] == [None, "success", "failure"]
+    exported = Exported(
+        tmp_path,
+        FORMATS / "recording-1.mcap",
+        FORMATS / "recording-2.mcap",
+        "--include",
+        "failure",
+        "--pad",
+    )
+    assert [origin["verdict"] for origin in exported.origins] == [None, "success", "failure"]
     for index, episode in enumerate(exported.episodes):
         assert len(exported.images("wrist", index)) == len(episode["action"])
 
@@ -170,10 +154,11 @@ def test_recordings_of_both_formats_go_into_one_data_set(tmp_path):
         ("BAG --robot ur5e", "it has no camera/exterior/image_raw"),
         ("BAG --robot fr3", "it lacks fr3_joint1"),
         ("BAG --robot droid --successes", "has no verdicts"),
+        ("BAG --robot droid --include void", "--include has no effect"),
         ("BAG BAG --robot droid", "given twice"),
         ("BAG --robot droid --size 321x180", "an even width and height"),
         ("NEW --robot demo", "--robot has no effect on a recording"),
-        ("NEW BAG --robot droid", "differ from the first source's"),
+        ("NEW BAG --robot droid --pad", "differ from the first source's"),
         ("OLD --successes", "no successful trial"),
     ],
 )

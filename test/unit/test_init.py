@@ -8,8 +8,12 @@ import yaml
 
 from dreamzero_ros import DreamZeroError
 from dreamzero_ros.cli import main
+from dreamzero_ros.motion.trajectory.smoothing import lagged
 from dreamzero_ros.robot.profile.loading import load_profile
 from support.cells import ur5
+from support.checkpoints import drawn_image
+from support.data_sets import EpisodeRows, name_actions, write_data_set
+from support.doctor import faults
 from support.fine_tunes import (
     GRIP,
     PACKED,
@@ -252,3 +256,173 @@ def test_a_profile_is_never_overwritten(tmp_path):
     (tmp_path / "robot.yaml").write_text("mine")
     assert init(tmp_path, ur_bag(tmp_path / "bag"), fine_tune(tmp_path / "model")) is None
     assert (tmp_path / "robot.yaml").read_text() == "mine"
+
+
+def finger(name, ends=(0, 0.85), leader=None):
+    mimic = f'<mimic joint="{leader}"/>' if leader else ""
+    return (
+        f'<joint name="{name}" type="revolute"><parent link="link6"/><child link="{name}"/>'
+        f'<limit lower="{ends[0]}" upper="{ends[1]}" velocity="1" effort="1"/>{mimic}</joint>'
+    )
+
+
+def written_for(folder, state=STATE, action=None, options=(), **robot):
+    """Return the content of the profile that is written, with its TODOs, and its text."""
+    checkpoint = fine_tune(folder / "model", state, action, weights=bool(options))
+    out = init(folder, ur_bag(folder / "bag", **robot), checkpoint, *options)
+    return yaml.safe_load(out.read_text()), " ".join(out.read_text().replace("#", "").split())
+
+
+def with_gripper(name, position=0.3):
+    return dict(zip([*UR_JOINTS, name], [*UR_START, position], strict=True))
+
+
+def test_a_gripper_is_known_by_the_fingers_that_mimic_it(tmp_path):
+    fingers = finger("drive_joint") + finger("left_pad", leader="drive_joint")
+    linkage = finger("parallel_link", leader=UR_JOINTS[1])
+    more = [urdf(UR_JOINTS, fingers + linkage)]
+    profile, _ = initialized(tmp_path, pose=with_gripper("drive_joint"), more=more)
+    assert (list(profile.arms[0].joints), profile.grippers[0].joint) == (UR_JOINTS, "drive_joint")
+
+
+@pytest.mark.parametrize(
+    ("joint", "ends", "trained", "asked"),
+    [
+        ("finger", (-6.283, 6.283), 0.7, {"open", "closed", "model_open", "model_closed"}),
+        ("finger", (-6.283, 6.283), 1, {"open", "closed"}),
+        (KNUCKLE, (0, 0.8), 0.5, {"model_open", "model_closed"}),
+        (KNUCKLE, (0, 0.8), 0.79, set()),
+    ],
+)
+def test_trainings_range_is_not_stretched_over_a_stroke(joint, ends, trained, asked, tmp_path):
+    robot = {"pose": with_gripper(joint), "more": [urdf(UR_JOINTS, finger(joint, ends))]}
+    content, _ = written_for(tmp_path, STATE | {"gripper_pos": trained * GRIP}, **robot)
+    assert {key for key, value in content["grippers"][0].items() if value == "TODO"} == asked
+
+
+def test_a_gripper_in_the_arms_controller_is_driven_through_that(tmp_path):
+    names = [KNUCKLE, *UR_JOINTS]
+    command = ("arm/joint_trajectory", trajectory(START, [[0.3, *UR_START]], 1, names))
+    content, _ = written_for(tmp_path, more=[command])
+    assert (content["arms"][0]["controller_name"], list(content["arms"][0]["joints"])) == (
+        "arm",
+        UR_JOINTS,
+    )
+    assert content["grippers"][0].items() >= {"output": "arm_controller", "name": "arm"}.items()
+
+
+def published(topics):
+    """Messages at 15 Hz of each topic's positions, by the joints' names."""
+    return [
+        (topic, joint_state(START + step * 10**9 // 15, list(pose), list(pose.values())))
+        for topic, pose in topics.items()
+        for step in range(16)
+    ]
+
+
+@pytest.mark.parametrize(("topic", "shift"), [("right/joint_states", 0), ("b/joint_states", 1)])
+def test_two_arms_with_the_same_names_are_refused_with_both_topics(topic, shift, tmp_path, capsys):
+    other = {name: position + shift for name, position in UR_POSE.items()}
+    more = published({"left/joint_states": UR_POSE, topic: other})
+    assert not init(
+        tmp_path, ur_bag(tmp_path / "bag", {}, more=more), fine_tune(tmp_path / "model")
+    )
+    said = capsys.readouterr().err
+    assert all(words in said for words in ("left/joint_states", topic, "the same names"))
+
+
+def test_a_relay_and_a_topic_of_torques_are_passed_over(tmp_path):
+    arm = dict(zip(UR_JOINTS, UR_START, strict=True))
+    topics = {"robot/joint_states": arm, "robot_gripper/joint_states": {KNUCKLE: 0.3}}
+    torques = {"robot/external_joint_torques": dict.fromkeys(arm, 0)}
+    profile, _ = initialized(tmp_path, more=published(topics | torques))
+    assert profile.joint_state_topics == tuple(topics)
+
+
+def test_data_in_per_cent_is_not_taken_for_degrees(tmp_path):
+    state = STATE | {"joint_pos": np.tile([[-100], [100]], 6)}
+    content, written = written_for(tmp_path, state, more=[urdf(UR_JOINTS)])
+    *ended, endless = content["arms"][0]["joints"].values()
+    assert {(joint["scale"], joint["offset"]) for joint in ended} == {(33.333, 0)}
+    assert endless["scale"] == "TODO"
+    assert "per cent of its calibrated range" in written
+
+
+def test_a_sliding_joint_does_not_get_the_scale_of_degrees(tmp_path):
+    topic, robot = urdf(UR_JOINTS)
+    rail = text(robot.data.replace('pan_joint" type="revolute"', 'pan_joint" type="prismatic"'))
+    ranges = np.hstack([POSITIONS[:, :1], np.degrees(POSITIONS[:, 1:])])
+    profile, _ = initialized(tmp_path, STATE | {"joint_pos": ranges}, more=[(topic, rail)])
+    assert [joint.scale for joint in profile.arms[0].joints.values()] == [1] + [57.29578] * 5
+
+
+def test_a_motors_speed_is_not_taken_for_the_arms(tmp_path):
+    topic, robot = urdf(UR_JOINTS)
+    fast = text(robot.data.replace('velocity="2"', 'velocity="37"'))
+    content, written = written_for(tmp_path, more=[(topic, fast), controlled(UR_JOINTS)])
+    assert {joint["velocity"] for joint in content["arms"][0]["joints"].values()} == {1.5}
+    assert "CHECK: the URDF's velocity of 37" in written
+
+
+def demonstrated(folder, scale=1, order=slice(None), names=None):
+    """Write three episodes of a UR that trails by 0.2 s. Its commands swing at 0.9 rad/s."""
+    episodes = []
+    for number in (-1, 0, 1):
+        start = np.add(UR_START, 0.1 + number / 50)
+        commands = start + 0.6 * np.sin(np.arange(45) / 10)[:, None]
+        state, action = (
+            np.pad(scale * own, [(0, 0), (0, 1)])
+            for own in (lagged(commands, start, 1 / 15, 0.2), commands)
+        )
+        images = {view: [drawn_image(view, 0)] * 45 for view in ("base", "wrist")}
+        episodes.append(EpisodeRows(images, state, action[:, order], ["wave"] * 45))
+    return write_data_set(folder / "data", episodes, names=names)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("scale", [1, np.degrees(1)], ids=["radians", "degrees"])
+def test_with_its_data_a_ur_needs_three_lines_and_the_doctor_takes_those_suggested(
+    scale, tmp_path, capsys
+):
+    state = STATE | {"joint_pos": scale * POSITIONS}
+    hand = (
+        f'{finger(KNUCKLE, (0, 0.8)).replace("link6", "tool0")}<link name="{KNUCKLE}"><collision>'
+        '<origin xyz="0 0 0.1"/><geometry><sphere radius="0.04"/></geometry></collision></link>'
+    )
+    robot = ("robot_description", text(ur5().urdf.replace("</robot>", f"{hand}</robot>")))
+    options = ["--data", demonstrated(tmp_path, scale)]
+    _, written = written_for(tmp_path, state, options=options, more=[robot, controlled(UR_JOINTS)])
+    assert "as in `acceleration: 3, jerk: 75`" in written
+    path = tmp_path / "robot.yaml"
+    lines = path.read_text()
+    for key, value in {
+        "prompt": repr(PROMPT),
+        "floor": -0.1,
+        "acceleration": 3,
+        "jerk": 75,
+    }.items():
+        assert lines.count(f"{key}: TODO") == 1
+        lines = lines.replace(f"{key}: TODO", f"{key}: {value}")
+    path.write_text(lines)
+    profile = load_profile(path)
+    joints = profile.driven_joints.values()
+    assert profile.lag == 0.2
+    assert_close([joint.home for joint in joints], np.add(UR_START, 0.1), 1e-3)
+    assert_close([joint.max_jump for joint in joints], [0.26] * 6, 0.01)
+    capsys.readouterr()
+    doctor = ["--bag", tmp_path / "bag", "--robot", path, "--checkpoint", tmp_path / "model"]
+    assert (main(["doctor", *map(str, doctor)]), faults(capsys.readouterr().out)) == (0, [])
+
+
+@pytest.mark.heavy
+def test_the_datas_names_give_the_actions_their_order_and_its_motion_the_missing_limits(tmp_path):
+    order = [2, 1, 0, 3, 4, 5, 6]
+    names = np.array(list(UR_POSE))
+    data = demonstrated(tmp_path, order=order, names=names.tolist())
+    name_actions(data, names[order].tolist())
+    ranges = {"state": PACKED}, {"action": PACKED[:, order]}
+    content, _ = written_for(tmp_path, *ranges, ["--data", data], more=[controlled(UR_JOINTS)])
+    assert content["order"]["action"] == names[order].tolist()
+    elbow = content["arms"][0]["joints"]["elbow_joint"]
+    assert elbow["range"][0] < 1.1 < 2.2 < elbow["range"][1] < 2.7
+    assert elbow["velocity"] == pytest.approx(1.3, abs=0.1)

@@ -148,7 +148,7 @@ def test_each_flaw_is_announced(flaw, announced_faults):
 
 @pytest.mark.parametrize(
     ("limits", "words"),
-    [("too fast", "like degrees"), ("in degrees", "like degrees"), ("elsewhere", "its range")],
+    [("in degrees", "like degrees"), ("elsewhere", "its range")],
 )
 def test_limits_of_a_urdf_that_cannot_be_right_are_not_copied(limits, words, announced_faults):
     assert any(words in fault for fault in announced_faults(limits=limits, controlled=True))

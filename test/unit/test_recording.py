@@ -1,6 +1,8 @@
 """A recording is a bag that replays to its chunks, and writing it never holds up the robot."""
 
+import shutil
 import threading
+import time
 from contextlib import ExitStack
 
 import numpy as np
@@ -26,6 +28,7 @@ from support.recordings import assert_replays, described
 from support.reference import ROOT, assert_close
 from support.robots import profile_text
 from support.servers import eventually
+from support.storage import write_mcap
 
 RECORDING = ROOT / "test" / "formats" / "recording-1.mcap"
 TYPES = {
@@ -99,7 +102,6 @@ def test_many_small_messages_and_their_index_stay_within_the_limit(tmp_path):
     writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 20)
     for _ in range(2000):
         writer.add(1, lambda: text(1) * 5 + text(1, "/latched") * 5, flush=True)
-    eventually(lambda: writer.problem)  # Closing would wait for the backlog only so long.
     writer.close()
     assert "limit of 1 MiB" in writer.problem
     assert 1 << 19 < writer.path.stat().st_size <= 1 << 20
@@ -119,7 +121,7 @@ def test_a_recording_is_a_rosbag2_folder_with_an_index_and_qos(tmp_path):
     with Reader(tmp_path) as reader:  # rosbags, which goes by metadata.yaml.
         assert (reader.start_time, reader.message_count) == (100, 3)
         offers = {c.topic: c.ext.offered_qos_profiles[0] for c in reader.connections}
-        assert [time for _, time, _ in reader.messages()] == [100, 130, 140]
+        assert [logged for _, logged, _ in reader.messages()] == [100, 130, 140]
     assert described(tmp_path)["duration"] == {"nanoseconds": 40}
     assert offers["/latched"].durability.name == "TRANSIENT_LOCAL"
     assert offers["/text"].durability.name == "VOLATILE"
@@ -240,11 +242,64 @@ def test_a_pause_that_never_ends_only_delays_the_recording(tmp_path, monkeypatch
     writer.close()
 
 
-def test_a_stalled_disk_ends_the_recording_and_holds_nobody_up(tmp_path):
-    writer = BagWriter(tmp_path / "bag.mcap", TYPES, 1 << 30)
+def noting(path, limit=0):
+    """A writer that stores each trouble as a text of 7 letters, and the list of their codes."""
+    codes = []
+    return BagWriter(path, TYPES, limit, lambda code, *_: codes.append(code) or text(7)), codes
+
+
+def test_a_stalled_disk_holds_nobody_up_and_costs_only_large_messages_while_it_lasts(tmp_path):
+    writer, codes = noting(tmp_path / "bag.mcap")
     stall = threading.Event()
     for _ in range(10):
         writer.add(1, lambda: stall.wait() and text(1), size=100 << 20)
-    assert writer.problem == "the disk is too slow"
+    writer.add(1, lambda: text(2), flush=True)
     stall.set()
+    eventually((tmp_path / "metadata.yaml").exists)
+    writer.add(1, lambda: text(3), size=100 << 20)
     writer.close()
+    assert (texts(tmp_path), codes, writer.problem) == ([1] * 5 + [7, 2, 3], ["recording_gap"], "")
+
+
+def test_closing_waits_for_as_long_as_the_disk_makes_headway(tmp_path, monkeypatch):
+    monkeypatch.setattr("dreamzero_ros.data.bag.writer._STALLED_SECONDS", 0.5)
+    writer = BagWriter(tmp_path / "bag.mcap", TYPES)
+    for _ in range(100):
+        writer.add(1, lambda: time.sleep(0.01) or text(1))  # The slow disk is what is tested.
+    writer.close()
+    assert len(texts(tmp_path)) == 100
+
+
+def test_a_recording_ends_at_the_disks_reserve_and_none_begins_within_it(tmp_path, monkeypatch):
+    writer, codes = noting(tmp_path / "bag.mcap")
+    usage = shutil.disk_usage(tmp_path)._replace(total=1 << 40, free=1 << 29)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    for size in (1, 2):
+        writer.add(1, lambda size=size: text(size), flush=True)
+    writer.close()
+    assert writer.problem.startswith(f"{tmp_path}: under 1024 MiB are free")
+    assert (texts(tmp_path), codes) == ([1, 7], ["recording_ended"])
+    with pytest.raises(OSError, match="kept in reserve"):
+        noting(tmp_path / "next.mcap")
+
+
+def test_a_large_recording_is_split_as_rosbag2_splits_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("dreamzero_ros.data.bag.writer.FILE_BYTES", 100_000)
+    record(tmp_path / "run.mcap", 40_000, 40_001, 40_002)
+    assert described(tmp_path)["relative_file_paths"] == ["run.mcap", "run.2.mcap", "run.3.mcap"]
+    with Reader(tmp_path) as reader:  # rosbags, which goes by metadata.yaml.
+        assert [c.topic for c, _, _ in reader.messages()] == ["/latched", "/text"] * 3
+
+
+def test_after_a_missing_call_a_replay_goes_on_only_from_a_restart(tmp_path, capsys):
+    with RECORDING.with_name("recording-2.mcap").open("rb") as file:
+        entries = list(make_reader(file).iter_messages())
+    first = [channel.topic for _, channel, _ in entries].index(recording.OBSERVATION)
+    entries[: first + 1] = [each for each in entries[:first] if each[1].topic != recording.FRAMES]
+    rows = [(channel.topic, schema.name, m.log_time, m.data) for schema, channel, m in entries]
+    own = {schema.name: (schema.encoding, schema.data.decode()) for schema, _, _ in entries}
+    gappy = write_mcap(tmp_path / "gappy.mcap", rows, own)
+    options = ["--checkpoint", str(demo.CHECKPOINT), "--out", str(tmp_path / "out.npz")]
+    assert main(["replay", str(gappy), *options]) == 0
+    assert np.load(tmp_path / "out.npz")["restarted"][0]
+    assert "calls are missing" in capsys.readouterr().err

@@ -205,6 +205,7 @@ def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_late
         ]:
             with pytest.raises(DreamZeroError, match=words):
                 replace(options, **changes).open()
+        assert options.training_data().as_data() == pipeline.transforms.data.as_data()
         engine = options.open()
         chunks = [engine.infer(case.observation(index), index == 0) for index in range(2)]
     assert engine.embodiment == pipeline.embodiment

@@ -176,7 +176,7 @@ def test_the_runs_in_a_folder_follow_each_other_although_their_clocks_began_alik
         assert (one.instruction, two.instruction, one.end < two.start) == ("one", "two", True)
         assert episode.locate(two.end) == (str(last), pytest.approx(1.9))
         camera = episode.cameras["wrist"]
-        assert len(camera.times) == 25
+        assert len(camera.times) == 50
         assert [camera.image(index).shape for index in (24, 0)] == [(18, 32, 3)] * 2
 
 
@@ -206,10 +206,10 @@ def test_trials_follow_each_other_when_a_simulators_time_starts_over(by_hand):
             made.instruct(instruction)
             made.wait(5)
             made.instruct("")
-    with open_recording(made.path) as episode:
-        assert_close(
-            [(trial.start, trial.end) for trial in episode.trials], [(0, 5), (5, 10)], 0.01
-        )
+    assert len(list(made.path.parent.glob("*.mcap"))) == 2  # So that its times need not go back.
+    with open_recording(made.path.parent) as episode:
+        spans = [(trial.start, trial.end) for trial in episode.trials]
+    assert_close(spans, [(0, 5), (8, 13)], 0.01)
 
 
 @pytest.mark.heavy

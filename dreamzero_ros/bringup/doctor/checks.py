@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dreamzero_ros.bringup.doctor import joints, topics
 from dreamzero_ros.bringup.findings import Finding
 from dreamzero_ros.bringup.survey import Survey
+from dreamzero_ros.robot.actions import Quantity
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
@@ -18,7 +19,7 @@ def check_profile(
     binding = None
     if embodiment:
         try:
-            binding = Binding(profile, embodiment, training.rotations)
+            binding = Binding(profile, embodiment, training)
             yield from _check_fit(binding)
         except ProfileError as error:
             yield Finding("fault", "profile", str(error))
@@ -28,14 +29,14 @@ def check_profile(
     yield from joints.check_ranges(survey, profile)
     yield from joints.check_limits(survey, profile)
     if binding:
-        yield from joints.check_statistics(survey, binding, training)
+        yield from joints.check_statistics(survey, binding)
     yield from survey.findings
 
 
 def _check_fit(binding: Binding) -> Iterator[Finding]:
     profile = binding.profile
-    if binding.problem:
-        yield Finding("fault", "profile", binding.problem)
+    if binding.problem or Quantity.UNLIKE in binding.other_actions.values():
+        yield Finding("fault", "profile", binding.problem or binding.remark)
         return
     yield Finding("ok", "profile", f"it fits the checkpoint, for {binding.embodiment.tag}")
     if binding.remark:

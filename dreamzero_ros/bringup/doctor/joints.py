@@ -10,12 +10,10 @@ from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.motion.arming import unguarded, unseen_steps
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.robot import statistics
-from dreamzero_ros.robot.actions import Quantity
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Gripper, Joint, Profile
 from dreamzero_ros.robot.urdf.description import Description
-from dreamzero_ros.schema import ProfileError, TrainingData
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema import ProfileError
 
 _RANGE_IN_DEGREES = (4 * math.pi, 720.0)
 """An end of a range between these is in degrees. A larger one means a joint without end stops."""
@@ -116,33 +114,37 @@ def _limits_in_degrees(joint: Joint, endless: bool) -> list[str]:
     return [key for key in too_large if too_large[key]]
 
 
-def check_statistics(survey: Survey, binding: Binding, training: TrainingData) -> Iterator[Finding]:
+def check_statistics(survey: Survey, binding: Binding) -> Iterator[Finding]:
     """Compare each key's joints, as they were seen, with the range that training had for them."""
     profile = binding.profile
     grippers = {gripper.joint: gripper for gripper in profile.grippers}
-    for key, joints in profile.keys.items():
-        trained = training.state.get(key)
-        if trained is None or binding.quantity(key) is not Quantity.POSITION:
-            continue
-        places = dict(zip(joints, trained.T, strict=True))
-        for name in [name for name in joints if name in grippers]:
+    for key in profile.keys:
+        places = binding.trained(key)
+        for name in [name for name in places if name in grippers]:
             yield from _check_gripper(profile, grippers[name], places.pop(name))
         if places and places.keys() <= survey.joints.keys():
-            yield from _check_arm(survey, key, {name: joints[name] for name in places}, places)
-    yield from _check_actions(binding, training)
+            yield from _check_arm(survey, binding, key, places)
 
 
 def _check_arm(
-    survey: Survey, key: str, joints: Mapping[str, Joint], places: Mapping[str, np.ndarray]
+    survey: Survey, binding: Binding, key: str, places: Mapping[str, np.ndarray]
 ) -> Iterator[Finding]:
-    names = list(joints)
+    names = list(places)
+    joints = {name: binding.profile.keys[key][name] for name in names}
     trained = np.transpose([places[name] for name in names])
     read = np.transpose([survey.joints[name] for name in names])
     scales = np.array([joint.scale for joint in joints.values()])
     seen = np.sort(read * scales + [joint.offset for joint in joints.values()], axis=0)
     outside = statistics.gaps(seen, trained).diagonal() > 0
     unscaled = (abs(scales) == 1).all()
-    if unscaled and statistics.exceeds_radians(trained) and not statistics.exceeds_radians(read):
+    is_plain = unscaled or np.allclose(abs(scales), math.degrees(1), rtol=1e-3)
+    if is_plain and statistics.in_percent(trained) and not statistics.exceeds_radians(read):
+        text = (
+            "training's values end at 100, so they are per cent of each joint's calibrated range "
+            "and no degrees; give each joint the `scale` and `offset` that take its ends to ±100"
+        )
+        yield Finding("fault", key, text)
+    elif unscaled and statistics.exceeds_radians(trained) and not statistics.exceeds_radians(read):
         text = (
             f"training had values up to {abs(trained).max():.3g}, which are not the robot's "
             f"radians; give each joint its `scale`, which for degrees is {_DEGREES}"
@@ -151,13 +153,10 @@ def _check_arm(
     elif outside.any() and not unscaled and not statistics.gaps(read, trained).diagonal().any():
         text = "its joints are in training's range only without their `scale`; take that away"
         yield Finding("fault", key, text)
-    elif statistics.contradicts_order(seen, trained):
-        order = [names[index] for index in statistics.best_order(seen, trained)]
-        wrong = [name for name, is_outside in zip(names, outside, strict=True) if is_outside]
+    elif misorder := binding.misorder(key, survey.joints):
         text = (
-            f"{listing(wrong)} are always outside the training range, and fit in another order: "
-            f"{listing(order, 64)}. Correct the order of the joints or, if it is right, move the "
-            "arm to where it was in training"
+            f"{misorder}. Correct the order of the joints or, if it is right, move the arm to "
+            "where it was in training"
         )
         yield Finding("fault", key, text)
     elif outside.any():
@@ -185,21 +184,3 @@ def _check_gripper(profile: Profile, gripper: Gripper, trained: np.ndarray) -> I
         yield Finding("fault", gripper.joint, text, place_of(profile, gripper, "model_closed"))
     elif abs(trained - (low, high)).max() > slack:
         yield Finding("note", gripper.joint, text)
-
-
-def _check_actions(binding: Binding, training: TrainingData) -> Iterator[Finding]:
-    """An absolute action that holds positions has about the range of the state."""
-    profile = binding.profile
-    level: Level = "fault" if profile.driven_arms else "note"
-    arms = {name for arm in profile.arms for name in arm.joints}
-    for action, joints in profile.action_keys.items():
-        if action in binding.embodiment.relative_keys or action in binding.other_actions:
-            continue
-        state = next((key for key, own in profile.keys.items() if list(own) == list(joints)), "")
-        if not arms.isdisjoint(joints) and statistics.are_unlike(training, state, action):
-            text = (
-                f"in training its range was quite unlike that of the state `{state}`, so it holds "
-                "no positions of these joints, but perhaps velocities, steps or a pose; use a "
-                "checkpoint that was trained on joint positions"
-            )
-            yield Finding(level, f"action {action}", text)

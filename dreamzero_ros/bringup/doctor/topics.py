@@ -26,6 +26,7 @@ _SHARED_MEMORY_BYTES = 512 << 10
 _LEVELS: dict[str, Level] = {
     "bad_image": "fault",
     "bad_position": "fault",
+    "two_sources": "fault",
     "frozen_or_black": "fault",
     "clock_jump": "note",
 }

@@ -1,18 +1,24 @@
 """A whole profile's content, from a checkpoint and a survey."""
 
+from dataclasses import replace
+from itertools import zip_longest
+
 import numpy as np
 
+from dreamzero_ros.bringup.discovery import Controller
 from dreamzero_ros.bringup.init.arms import arm_section, controller_of, listed_order
 from dreamzero_ros.bringup.init.cameras import cameras_section
 from dreamzero_ros.bringup.init.document import CHECK, Commented, Section, todo, unsure
 from dreamzero_ros.bringup.init.grippers import gripper_ends, gripper_output
-from dreamzero_ros.bringup.init.joint_groups import joint_groups
+from dreamzero_ros.bringup.init.joint_groups import JointGroup, joint_groups
+from dreamzero_ros.bringup.init.joint_topics import check_names_are_unique, topics_of
 from dreamzero_ros.bringup.init.questions import Ask, ask_for, prompt_template
 from dreamzero_ros.bringup.init.state_keys import StateKey, assign_joints
+from dreamzero_ros.bringup.init.training_set import TrainingSet, ranges_of
 from dreamzero_ros.bringup.survey import Survey
-from dreamzero_ros.robot.profile import FORMAT_VERSION
+from dreamzero_ros.robot.profile import DROID_LAG, FORMAT_VERSION, Arm, Gripper
 from dreamzero_ros.robot.profile.errors import TODO
-from dreamzero_ros.robot.statistics import are_unlike, pair_actions
+from dreamzero_ros.robot.statistics import pair_actions, unlike
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.schema import Embodiment, InputError, TrainingData
 from dreamzero_ros.schema.errors import listing
@@ -28,7 +34,12 @@ class ProfileBuilder:
     """Makes each section of a profile. It asks what nothing else tells."""
 
     def __init__(
-        self, embodiment: Embodiment, training: TrainingData, survey: Survey, ask: Ask
+        self,
+        embodiment: Embodiment,
+        training: TrainingData,
+        survey: Survey,
+        ask: Ask,
+        data: TrainingSet | None = None,
     ) -> None:
         if not survey.joints:
             raise InputError(
@@ -39,9 +50,19 @@ class ProfileBuilder:
         self._survey = survey
         self._ask = ask
         self._urdf_topic, self._description = _description_of(survey)
+        self._data = data
+        check_names_are_unique(survey)
         groups = joint_groups(survey, self._description)
-        self._keys = assign_joints(embodiment, training, survey, groups)
+        # A key that is not normalized has no statistics, and then the data alone tells its units.
+        ranges = {key: ranges_of(own) for key, own in data.habits.items()} if data else {}
+        known = replace(training, state=ranges | dict(training.state))
+        self._keys = assign_joints(embodiment, known, survey, groups)
         self._paired = pair_actions(embodiment, training)
+        if data:
+            self._keys = [key.with_habits(data.habits[key.name]) for key in self._keys]
+            parts: list[Arm | Gripper] = [*data.profile.arms, *data.profile.grippers]
+            self._paired = {part.key: part.action_key for part in parts if part.action_key}
+        self._controllers = self._choose_controllers()
 
     def build(self, prompt: str | None) -> Section:
         """`prompt` is None if the embodiment's is known, and "" if it must be asked for."""
@@ -62,53 +83,91 @@ class ProfileBuilder:
         return content | self._motion() if driven else content
 
     def _topics(self) -> Section:
-        topics: list[str] = []
-        for name in (name for key in self._keys for name in key.order):
-            heard = self._survey.joint_topics[name]
-            if heard.isdisjoint(topics):
-                topics.append(min(sorted(heard), key=len))
-        section: Section = {"joint_state_topics": tuple(topics)}
+        names = (name for key in self._keys for name in key.order)
+        section: Section = {"joint_state_topics": topics_of(names, self._survey)}
         if self._urdf_topic not in ("", "robot_description"):
             section["description_topic"] = self._urdf_topic
         return section
 
-    def _arms(self) -> Section:
-        """The arms, and the `order` of each key that is unsure or is not that of their lists."""
-        arms = [(key, group) for key in self._keys for group in key.groups if not group.is_gripper]
+    def _groups(self, are_grippers: bool) -> list[tuple[StateKey, JointGroup]]:
+        pairs = ((key, group) for key in self._keys for group in key.groups)
+        return [(key, group) for key, group in pairs if group.is_gripper == are_grippers]
+
+    def _choose_controllers(self) -> list[Controller]:
+        """That of each arm. Arms move together, so all are driven, in one way, or none is."""
+        arms = self._groups(are_grippers=False)
         if not arms:
             raise InputError("the checkpoint's state has no arm, and a profile needs one")
-        controllers = [controller_of(arm, self._survey) for _, arm in arms]
+        grippers = [
+            group.joints[0]
+            for key, group in self._groups(are_grippers=True)
+            if self._has_positions(key)
+        ]
+        controllers = [controller_of(arm, grippers, self._survey) for _, arm in arms]
         executed = all(self._has_positions(key) for key, _ in arms)
-        # Arms move together, so either all are driven, in one way, or none is.
-        if not executed or len({each and each.output for each in controllers}) > 1:
-            controllers = [None] * len(arms)
+        are_alike = len({each and each.output for each in controllers}) == 1
+        return list(filter(None, controllers)) if executed and are_alike else []
+
+    def _arms(self) -> Section:
+        """The arms, and the `order` of each key that is unsure or is not that of their lists."""
+        arms = self._groups(are_grippers=False)
         sections = []
         listed: dict[str, list[str]] = {}
-        for (key, arm), controller in zip(arms, controllers, strict=True):
+        for (key, arm), controller in zip_longest(arms, self._controllers):
             own = arm_section(key, arm, controller, self._description, self._ask)
-            sections.append(self._model_keys(key) | own)
+            output: Section = {"output": Commented("none", self._why_only_observed(arm))}
+            if controller:
+                output = {"output": controller.output, "controller_name": controller.name}
+            sections.append(self._model_keys(key) | output | own)
             listed.setdefault(key.name, []).extend(listed_order(key, arm, controller))
         order = {
             key.name: unsure(list(key.order), key.doubt)
             for key in self._keys
             if key.doubt or (key.name in listed and list(key.order) != listed[key.name])
         }
+        order |= self._action_orders()
         if not order:
             return {"arms": sections}
         comment = "The order in which the model takes the joints of a key."
         return {"arms": sections, "order": Commented(order, comment)}
 
+    def _why_only_observed(self, arm: JointGroup) -> str:
+        if not all(self._has_positions(key) for key, _ in self._groups(are_grippers=False)):
+            return "It is only observed, since the actions are not the positions of every arm."
+        for controller in self._survey.controllers:
+            if set(controller.joints).intersection(arm.joints):
+                return (
+                    f"It is only observed. {controller.name} has {listing(controller.joints)}, but "
+                    "each arm needs one of the same kind, with no other joints than its own and "
+                    "those of the checkpoint's grippers."
+                )
+        return (
+            "It is only observed, since no position controller of these joints was found. To drive "
+            "it, run `dreamzero init` on the live robot, or see docs/profiles.md."
+        )
+
+    def _action_orders(self) -> Section:
+        """The order of each action whose joints the data set has otherwise than the state's."""
+        orders: Section = {}
+        for key in self._keys:
+            if self._data and (action := self._paired.get(key.name)):
+                names = dict(zip(self._data.profile.keys[key.name], key.order, strict=True))
+                own = [names.get(name) for name in self._data.profile.action_keys[action]]
+                orders |= {action: own} if own != list(key.order) else {}
+        return orders
+
     def _grippers(self, driven: bool) -> list[Section]:
-        grippers = [(key, group) for key in self._keys for group in key.groups if group.is_gripper]
+        grippers = self._groups(are_grippers=True)
         sections = []
         for key, gripper in grippers:
             (joint,) = gripper.joints
-            ranges = self._training.state.get(key.name, np.tile([[0], [1]], len(key.order)))
+            usual = ranges_of(key.habits) if key.habits else np.tile([[0], [1]], len(key.order))
+            ranges = self._training.state.get(key.name, usual)
             trained = None if self._embodiment.tag == _DROID else ranges[:, key.order.index(joint)]
             section = self._model_keys(key) | {"joint": joint}
             section |= gripper_ends(joint, trained, self._description, self._ask)
             if driven and self._has_positions(key):
-                section |= gripper_output(gripper, self._survey, len(grippers))
+                section |= gripper_output(gripper, self._survey, len(grippers), self._controllers)
             sections.append(section)
         return sections
 
@@ -129,9 +188,12 @@ class ProfileBuilder:
         """What only a robot with an output has."""
         doubt = "`soft` is only for an arm that yields as DROID's does (docs/safety.md)"
         section: Section = {"controller": unsure("stiff", doubt)}
-        if self._embodiment.tag != _DROID:
-            doubt = "the seconds by which the arm in the training data trailed its commands"
-            section["lag"] = unsure(0, doubt)
+        what = "seconds by which the arm in the training data trailed its commands"
+        if self._data and self._data.lag is not None:
+            section["lag"] = Commented(self._data.lag, f"The {what}.")
+        else:  # A fine-tune keeps DROID's tag on any arm.
+            usual = DROID_LAG if self._embodiment.tag == _DROID else 0
+            section["lag"] = unsure(usual, f"the {what}, which `init --data` measures")
         return section
 
     def _has_positions(self, key: StateKey) -> bool:
@@ -139,10 +201,15 @@ class ProfileBuilder:
         embodiment = self._embodiment
         if key.name in self._paired:
             return True
-        absolute = key.name not in embodiment.relative_keys
-        is_arm = not all(group.is_gripper for group in key.groups)
-        unlike = is_arm and absolute and are_unlike(self._training, key.name, key.name)
-        return embodiment.action_keys.get(key.name) == len(key.order) and not unlike
+        if embodiment.action_keys.get(key.name) != len(key.order):
+            return False
+        state = self._training.state.get(key.name)
+        action = self._training.action.get(key.name)
+        if state is not None and action is not None:
+            is_relative = key.name in embodiment.relative_keys
+            if unlike(state, action, is_relative, key.fingers).any():
+                return False
+        return key.name not in self._training.steps
 
 
 def _asked_prompt(ask: Ask) -> object:

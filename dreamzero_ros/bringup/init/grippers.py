@@ -1,9 +1,10 @@
 """A gripper's section of a profile: its ends on the robot and in the model, and its output."""
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from dreamzero_ros.bringup.discovery import Controller
 from dreamzero_ros.bringup.init.document import Commented, Section, todo, unsure
 from dreamzero_ros.bringup.init.joint_groups import JointGroup, known_gripper
 from dreamzero_ros.bringup.init.questions import Ask, ask_for, number
@@ -13,6 +14,10 @@ from dreamzero_ros.robot.urdf.description import Description
 
 _ALIKE = 0.06
 """Two ranges are the same if their ends differ by no more than this share of a stroke."""
+_USUAL_SCALES = ((0, 1), (-1, 1), (0, 100), (0, 255))
+"""A range like one of these is a whole stroke. Any other may be a part of one, in any unit."""
+_LONGEST_TURN = 2.0
+"""A URDF that lets a finger turn by more radians than this gives its motor's range."""
 
 _Ends = tuple[float, float]
 """A gripper's values when it is open, and when it is closed."""
@@ -23,11 +28,7 @@ def gripper_ends(
 ) -> Section:
     """`trained` is the range in training, or None where 0 is known to be open and 1 closed."""
     ends, doubt = _own_ends(joint, description)
-    if ends is None:
-        opened = ask_for(ask, f"The position of {joint} when the gripper is open", number)
-        closed = None if opened is None else ask_for(ask, "And when it is closed", number)
-        if opened is not None and closed is not None and opened != closed:
-            ends = opened, closed
+    ends = ends or _asked_ends(ask, f"The position of {joint} when the gripper is open")
     section: Section = {
         "open": todo(0, "this joint's position when the gripper is open"),
         "closed": todo(1, "and when it is closed"),
@@ -36,21 +37,32 @@ def gripper_ends(
         section = {"open": unsure(ends[0], doubt), "closed": ends[1]}
     if trained is None:
         return section
-    if ends and _are_alike(trained, ends) and not _are_alike(trained, (0, 1)):
-        model = ends
+    low, high = (float(f"{end:.3g}") for end in trained)
+    doubt = f"training had {low:g} to {high:g}"
+    model = next((scale for scale in _USUAL_SCALES if _are_alike(trained, scale)), None)
+    if ends and _are_alike(trained, ends) and model != (0, 1):
         doubt = "the statistics suggest that training had the joint's own position"
-    else:
-        low, high = (float(f"{end:.3g}") for end in trained)
-        model = (0, 1) if _are_alike(trained, (0, 1)) or low == high else (low, high)
-        doubt = (
-            f"training had {low:g} to {high:g}. No statistic tells which end was open; if it was "
-            "the higher, swap these two"
-        )
-    return section | {"model_open": unsure(model[0], doubt), "model_closed": model[1]}
+        return section | {"model_open": unsure(ends[0], doubt), "model_closed": ends[1]}
+    if model:
+        doubt += ". No statistic tells which end was open; if it was the higher, swap these two"
+        return section | {"model_open": unsure(model[0], doubt), "model_closed": model[1]}
+    what = f"the data's value for a fully open gripper; {doubt}"
+    if answers := _asked_ends(ask, f"For {joint}, {what}"):
+        return section | {"model_open": answers[0], "model_closed": answers[1]}
+    what += ", which may be only a part of its stroke. If it is the joint's own position, copy "
+    return section | {
+        "model_open": todo(low, f"{what}`open` and `closed`"),
+        "model_closed": todo(high if high > low else low + 1, "and for a fully closed one"),
+    }
 
 
-def gripper_output(group: JointGroup, survey: Survey, grippers: int) -> Section:
-    """Name what commands this joint, of which the robot has `grippers`."""
+def gripper_output(
+    group: JointGroup, survey: Survey, grippers: int, arms: Sequence[Controller]
+) -> Section:
+    """Name what commands this joint, of which the robot has `grippers`. `arms` are the arms'."""
+    for controller in arms:
+        if group.joints[0] in controller.joints:
+            return {"output": "arm_controller", "name": controller.name}
     named = [each for each in survey.controllers if each.joints == group.joints]
     unnamed = [each for each in survey.controllers if not each.joints]
     if grippers > 1:
@@ -67,12 +79,18 @@ def gripper_output(group: JointGroup, survey: Survey, grippers: int) -> Section:
     return {"output": Commented(controller.output, hint), "name": controller.name}
 
 
+def _asked_ends(ask: Ask, question: str) -> _Ends | None:
+    opened = ask_for(ask, question, number)
+    closed = None if opened is None else ask_for(ask, "And when it is closed", number)
+    return None if opened is None or closed is None or opened == closed else (opened, closed)
+
+
 def _own_ends(joint: str, description: Description) -> tuple[_Ends | None, str]:
     """Return a gripper's ends, if anything states them, and what is unsure about them."""
     if known := known_gripper(joint):
         return (known.open, known.closed), ""
     stated = description.joints.get(joint)
-    if not stated or not math.isfinite(stated.upper - stated.lower) or stated.lower >= stated.upper:
+    if not stated or not 0 < stated.upper - stated.lower <= _LONGEST_TURN:
         return None, ""
     doubt = "these are the URDF's ends, and it does not tell which is open"
     # A sliding finger mostly reports its distance from the middle, and a turning one its closure.

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import NamedTuple
 
 from dreamzero_ros.bringup.survey import Survey
@@ -45,14 +45,17 @@ def joint_groups(survey: Survey, description: Description) -> list[JointGroup]:
         if len(controller.joints) == 1 and names_a_gripper(controller.name)
         for name in controller.joints
     }
-    fingers = [name for name in moving if names_a_gripper(name) or name in commanded]
+    certain = commanded | _mimicked_ends(moving, description)
+    fingers = [name for name in moving if names_a_gripper(name) or name in certain]
     others = [name for name in moving if name not in fingers]
     chains = _chains([name for name in others if name in stated], description)
     arms = [part for arm in chains for part in _by_controllers(arm, survey)]
     arms += _by_names([name for name in others if name not in stated], survey)
     # A gripper reports each of its fingers' joints, and one of them stands for all.
     grippers: dict[tuple[str, tuple[str, ...]], JointGroup] = {}
-    for name in sorted(fingers, key=lambda n: (n not in commanded, not known_gripper(n), n)):
+    for name in sorted(
+        fingers, key=lambda n: (n not in commanded, not known_gripper(n), n not in certain, n)
+    ):
         group = JointGroup((name,), is_gripper=True)
         carriers = description.joints_to(stated[name].child) if name in stated else []
         carrier = tuple(joint.name for joint in carriers if joint.name in others)
@@ -65,6 +68,15 @@ def known_gripper(joint: str) -> Gripper | None:
     grippers = (gripper for profile in _shipped() for gripper in profile.grippers)
     telling = (each for each in grippers if len(each.joint) >= _SHORTEST_TELLING_NAME)
     return next((each for each in telling if joint.endswith(each.joint)), None)
+
+
+def _mimicked_ends(moving: Sequence[str], description: Description) -> set[str]:
+    """The joints that fingers mimic. An arm's linkage is mimicked too, but carries other joints."""
+    stated = description.joints
+    leaders = {joint.mimic[0] for joint in stated.values() if joint.mimic}
+    above = (description.joints_to(stated[name].parent) for name in moving if name in stated)
+    carriers = {joint.mimic[0] if joint.mimic else joint.name for way in above for joint in way}
+    return leaders.intersection(moving) - carriers
 
 
 def _chains(names: Sequence[str], description: Description) -> list[JointGroup]:
@@ -97,7 +109,8 @@ def _by_names(names: Sequence[str], survey: Survey) -> list[JointGroup]:
     """Group joints that no URDF describes: as a known arm, by controller, or by their side."""
     left = list(names)
     groups = []
-    known = [*_known_arms(left), *(controller.joints for controller in survey.controllers)]
+    commanded = (tuple(filterfalse(names_a_gripper, each.joints)) for each in survey.controllers)
+    known = [*_known_arms(left), *commanded]
     for joints in known:
         if len(joints) > 1 and set(joints) <= set(left):
             groups.append(JointGroup(joints))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dreamzero_ros.bringup.init.joint_groups import JointGroup
+from dreamzero_ros.bringup.init.training_set import Habits, ranges_of
 from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity, names_a_gripper, quantity_of, side_of
@@ -30,6 +31,31 @@ class StateKey(NamedTuple):
     """The model's units for one of the arms' own."""
     doubt: str = ""
     """What the user should check about the order."""
+    ranges: np.ndarray | None = None
+    """Training's lowest and highest value of each joint in `order`."""
+    habits: Sequence[Habits] = ()
+    """What each did in the data set, if that was given."""
+
+    @property
+    def in_percent(self) -> bool:
+        """Whether the data has each joint of an arm from -100 to 100, and the robot radians."""
+        return self.scale > 1 and statistics.in_percent(self.arm_ranges)
+
+    @property
+    def fingers(self) -> np.ndarray:
+        """Whether each joint in `order` is a gripper's."""
+        return np.isin(self.order, [group.joints[0] for group in self.groups if group.is_gripper])
+
+    @property
+    def arm_ranges(self) -> np.ndarray:
+        assert self.ranges is not None
+        return self.ranges[:, ~self.fingers]
+
+    def with_habits(self, habits: Sequence[Habits]) -> "StateKey":
+        """The data's own ends tell more than percentiles, and its names more than any statistic."""
+        key = self._replace(habits=habits, ranges=ranges_of(habits))
+        names = tuple(own.name.removesuffix(".pos") for own in habits)
+        return key._replace(order=names, doubt="") if sorted(names) == sorted(self.order) else key
 
 
 def assign_joints(
@@ -107,11 +133,11 @@ def _rated(
     # A gripper is rarely negative in training, and an arm's joint mostly is at some time.
     negative = trained[0] < -0.1 * (trained[1] - trained[0])
     against += int(np.delete(negative, places).sum())
-    if statistics.contradicts_order(seen, ranges):
+    if statistics.contradicts_order(seen, ranges) and not statistics.in_percent(ranges):
         for place, index in zip(places, statistics.best_order(seen, ranges), strict=True):
             order[place] = names[index]
         doubt = (
             "only in this order are the joints within the training range; if the arm was not "
             "where it was in training, move it there and run `dreamzero init` again"
         )
-    return against, StateKey(key, groups, tuple(order), scale, doubt)
+    return against, StateKey(key, groups, tuple(order), scale, doubt, trained)

@@ -1,7 +1,8 @@
 """Reading the messages of a rosbag, without ROS."""
 
+import copy
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,8 +10,11 @@ from typing import Any
 
 from dreamzero_ros.data.bag.storage.file import Serialized, StorageFile
 from dreamzero_ros.data.bag.storage.folder import open_files
+from dreamzero_ros.data.bag.storage.stretches import JITTER, Stretch
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.sensing.topics import TEXT, absolute_name
+
+_Stored = tuple[StorageFile, Stretch]
 
 
 class Bag:
@@ -32,15 +36,43 @@ class Bag:
             _as_played(name): kind for file in self.files for name, kind in file.topics.items()
         }
         """The message type of each topic in the bag, by the topic's absolute name."""
-        spans = [file.span for file in self.files if file.span] or [(0, 0)]
-        self.span = min(start for start, _ in spans), max(end for _, end in spans)
-        """The times at which the bag starts and ends, in nanoseconds."""
+        self.stored = [(file, stretch) for file in self.files for stretch in file.stretches]
+        """What it consists of: all of its files, unless it is a part."""
 
     def __enter__(self) -> "Bag":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The earliest and the latest time, in nanoseconds."""
+        start = min((stretch.start for _, stretch in self.stored), default=0)
+        return start, max((stretch.end for _, stretch in self.stored), default=0)
+
+    def stretches(self, topics: Collection[str]) -> list["Bag"]:
+        """Its parts before and after each time that the recorder's clock was set back.
+
+        Only the files with any of these topics are in them.
+        """
+        turns = defaultdict[int, list[_Stored]](list)
+        for lane in self._lanes({absolute_name(topic, self.namespace) for topic in topics}):
+            turn = 0
+            for before, own in zip([None, *lane], lane, strict=False):
+                turn += bool(before and own[1].start < before[1].end - JITTER)
+                turns[turn].append(own)
+        return [self._only(stored) for stored in turns.values()]
+
+    def between(self, start: int, end: int) -> "Bag":
+        """Its part from one time up to and including another."""
+        return self._only(
+            [
+                (file, Stretch(own.places, max(start, own.start), min(end, own.end)))
+                for file, own in self.stored
+                if own.start <= end and start <= own.end
+            ]
+        )
 
     @property
     def warnings(self) -> list[str]:
@@ -91,33 +123,40 @@ class Bag:
             last[name] = stored.time
             yield names[name], message, stored.time
 
-    def first_text(self, topic: str) -> str:
-        """Return the text of a topic's first message, or "" if it is no topic of strings."""
+    def texts(self, topic: str) -> Iterator[str]:
+        """The text of each of a topic's messages, or none if it is no topic of strings."""
         types = {topic: TEXT} if self.kind(topic) == TEXT else {}
-        return next((message.data for _, message, _ in self.messages(types)), "")
+        return (message.data for _, message, _ in self.messages(types))
 
-    def _lanes(self, names: Collection[str]) -> list[list[StorageFile]]:
+    def first_text(self, topic: str) -> str:
+        return next(self.texts(topic), "")
+
+    def _only(self, stored: list[_Stored]) -> "Bag":
+        part = copy.copy(self)
+        part.stored = stored
+        return part
+
+    def _lanes(self, names: Collection[str]) -> list[list[_Stored]]:
         """Group the files that share any of these topics, and so follow one another.
 
         Different groups were recorded side by side, as cameras and joints sometimes are.
         """
-        lanes: list[tuple[set[str], list[StorageFile]]] = []
-        for file in self.files:
+        lanes: list[tuple[set[str], list[_Stored]]] = []
+        for file, stretch in self.stored:
             own = {name for name in map(_as_played, file.topics) if name in names}
             lane = next((lane for lane in lanes if lane[0] & own), None)
             if lane:
                 lane[0].update(own)
-                lane[1].append(file)
+                lane[1].append((file, stretch))
             elif own:
-                lanes.append((own, [file]))
-        return [files for _, files in lanes]
+                lanes.append((own, [(file, stretch)]))
+        return [stored for _, stored in lanes]
 
 
-def _read(
-    files: list[StorageFile], names: Collection[str]
-) -> Iterator[tuple[Serialized, StorageFile]]:
-    for file in files:
-        for stored in file.read({topic for topic in file.topics if _as_played(topic) in names}):
+def _read(lane: list[_Stored], names: Collection[str]) -> Iterator[tuple[Serialized, StorageFile]]:
+    for file, stretch in lane:
+        topics = {topic for topic in file.topics if _as_played(topic) in names}
+        for stored in file.read(topics, stretch):
             yield stored, file
 
 

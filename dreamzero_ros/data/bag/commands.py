@@ -1,7 +1,8 @@
 """Reading what a robot's joints were told to do, from the messages of a bag."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.data.checks import Checks
+from dreamzero_ros.data.disputes import disputed
 from dreamzero_ros.data.episode import ReadOptions
 from dreamzero_ros.data.series import Samples, interpolate
 from dreamzero_ros.schema.errors import InputError, listing
@@ -22,12 +24,18 @@ _FURTHEST_START = 60.0
 """A trajectory whose stamp is more seconds away than this was stamped on some other clock."""
 _AS_GOOD = 1.5
 """The profile's order is taken for an array unless it fits this many times worse than the best."""
+_CLEARLY = 4
+"""Named commands are another joint's if they fit that one so many times better than their own."""
+_MOST_COMPARED = 2000
+_UNKNOWN = 1e6
+"""The distance between a command and a joint that were never known at the same time."""
 
 
 class CommandReader:
     """Collects the commands for a profile's joints.
 
-    A topic that the user has named must be usable, and `DEFAULT_TOPIC` only may be.
+    A topic that the user has named must be usable. Those of the profile's own controllers, and
+    `DEFAULT_TOPIC`, only may be.
     """
 
     def __init__(self, bag: Bag, options: ReadOptions, checks: Checks) -> None:
@@ -38,6 +46,18 @@ class CommandReader:
         self._named = options.commands
         self._checks = checks
         self._ours = set(options.profile.joint_names)
+        profile = self._profile
+        self._driven_by = {
+            arm.command_topic: [*arm.joints, *(each.joint for each in profile.grippers_in(arm))]
+            for arm in profile.driven_arms
+        }
+        """The joints of each controller's topic."""
+        for gripper in profile.driven_grippers:
+            if gripper.output == "topic":
+                self._driven_by[str(gripper.name)] = [gripper.joint]
+        self._reach = {n: joint.max_jump for arm in profile.arms for n, joint in arm.joints.items()}
+        """How far each joint may be from its commands on average."""
+        self._reach |= {each.joint: abs(each.closed - each.open) / 2 for each in profile.grippers}
         self.topics = {} if options.commands is None else self._usable_topics()
         """The message type of each topic whose messages `add` wants."""
         self._samples = {topic: defaultdict[str, Samples](Samples) for topic in self.topics}
@@ -61,12 +81,13 @@ class CommandReader:
             found = {name: own.series() for name, own in samples.items() if own.times}
             if not found:
                 self._cannot_use(topic, "holds no positions of the profile's joints")
+            self._check_followed(topic, samples)
             commanded |= found
         return commanded
 
     def _usable_topics(self) -> dict[str, str]:
         topics = {}
-        for topic in self._named or [DEFAULT_TOPIC]:
+        for topic in self._named or [*self._driven_by, DEFAULT_TOPIC]:
             kind = self._bag.kind(topic)
             if kind in _KINDS:
                 topics[topic] = str(kind)
@@ -80,6 +101,48 @@ class CommandReader:
         if self._named:
             raise InputError(f"{topic} in {self._bag.path} {why}; correct --commands")
         self.remarks.append(f"{topic} {why}, so the measurements stand in for it")
+
+    def _check_followed(self, topic: str, samples: Mapping[str, Samples]) -> None:
+        """Refuse commands that have the names of an arm's joints, and are not those joints'."""
+        measured = self._checks.measured()
+        joints = {name: joint for arm in self._profile.arms for name, joint in arm.joints.items()}
+        names = [n for n in joints if n in measured and n in samples and samples[n].times]
+        if not names:
+            return
+        place = f"{topic} in {self._bag.path}"
+        for name in names:
+            if disputed(samples[name], name, self._profile, joints[name].max_jump).any():
+                raise InputError(
+                    f"{place} leaps there and back for {name}, as when two publishers disagree; "
+                    "record it again with one, or name another topic with --commands"
+                )
+        distances = self._distances([samples[name].series() for name in names], names)
+        own = np.where(distances.diagonal() < _UNKNOWN, distances.diagonal(), 0)
+        rows, best = linear_sum_assignment(distances)
+        # A joint that stands near another would fit that one's commands by chance.
+        moved = rows != best
+        are_swapped = (own[moved] > np.maximum(_CLEARLY * distances[rows, best][moved], 0.2)).all()
+        wrong = moved if moved.any() and are_swapped else own > 1
+        if wrong.any():
+            raise InputError(
+                f"{listing(compress(names, wrong))} did not follow {place}, so its names or their "
+                "order are wrong, or it holds no positions; name another topic with --commands"
+            )
+
+    def _distances(self, commands: Sequence[np.ndarray], names: Sequence[str]) -> np.ndarray:
+        """Series of commands × joints: how far apart they were on average, in the joint's reach."""
+        measured = self._checks.measured()
+        distances = np.full((len(commands), len(names)), _UNKNOWN)
+        for row, series in enumerate(commands):
+            places = np.arange(0, series.shape[1], 1 + series.shape[1] // _MOST_COMPARED)
+            # A joint may take until the next command to arrive.
+            times = series[0].take([places, places + 1], mode="clip")
+            for column, name in enumerate(names):
+                positions = interpolate(measured[name], times, self._profile.timeouts.sensing)
+                gaps = np.fmin(*abs(series[1, places] - positions))
+                if len(gaps := gaps[np.isfinite(gaps)]):
+                    distances[row, column] = gaps.mean() / self._reach[name]
+        return distances
 
     def _add_trajectory(self, topic: str, message: Any, now: int) -> None:
         """A lone point is a target from the moment that it is sent, as a policy's row is."""
@@ -104,26 +167,25 @@ class CommandReader:
         """An array has no names, so each of its values goes to the joint that followed it."""
         size = len(self._arrays[topic][-1][1])
         arrays = [(time, values) for time, values in self._arrays[topic] if len(values) == size]
-        if names := self._followers(*map(np.array, zip(*arrays, strict=True))):
-            self.remarks.append(f"{topic} is taken as the positions of {listing(names, 64)}")
+        if names := self._followers(topic, *map(np.array, zip(*arrays, strict=True))):
+            if names != self._driven_by.get(topic):
+                self.remarks.append(f"{topic} is taken as the positions of {listing(names, 64)}")
             for time, values in arrays:
                 self._add(topic, time, names, values)
 
-    def _followers(self, times: np.ndarray, commands: np.ndarray) -> list[str]:
+    def _followers(self, topic: str, times: np.ndarray, commands: np.ndarray) -> list[str]:
         """For each column of `commands`, the joint that stayed near it. None may lack one."""
-        profile = self._profile
         measured = self._checks.measured()
-        reach = {name: joint.max_jump for arm in profile.arms for name, joint in arm.joints.items()}
-        reach |= {each.joint: abs(each.closed - each.open) / 2 for each in profile.grippers}
-        names = [name for name in profile.joint_names if name in measured]
         size = commands.shape[1]
+        own = self._driven_by.get(topic, [])
+        if size == len(own) == 1:  # A gripper that holds something is far from its command.
+            return own
+        names = [
+            n for n in (own if size == len(own) else self._profile.joint_names) if n in measured
+        ]
         if not 0 < size <= len(names):
             return []
-        distances = np.empty((size, len(names)))
-        for index, name in enumerate(names):
-            positions = interpolate(measured[name], times, profile.timeouts.sensing)
-            gaps = np.ma.masked_invalid(abs(commands - positions[:, None]))
-            distances[:, index] = np.ma.filled(gaps.mean(axis=0), 1e6) / reach[name]
+        distances = self._distances([np.array([times, column]) for column in commands.T], names)
         columns, best = linear_sum_assignment(distances)
         # Joints that happen to be near each other cannot be told apart by their positions.
         in_order = np.sort(best)

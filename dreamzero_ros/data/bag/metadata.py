@@ -1,8 +1,9 @@
 """Writing rosbag2's `metadata.yaml`, without which `ros2 bag play` refuses a folder."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +45,23 @@ class Topic(NamedTuple):
         return _QOS % (1 if self.latched else 2)
 
 
+@dataclass
+class Contents:
+    """What a bag says about one of its files. Times are in nanoseconds."""
+
+    name: str
+    counts: Counter[str]
+    start: int = 0
+    end: int = 0
+
+    def extent(self) -> dict[str, object]:
+        return {
+            "starting_time": {"nanoseconds_since_epoch": self.start},
+            "duration": {"nanoseconds": self.end - self.start},
+            "message_count": self.counts.total(),
+        }
+
+
 def is_foreign(folder: Path) -> bool:
     """Whether the folder is a bag that another program wrote."""
     with suppress(OSError), (folder / FILE_NAME).open("rb") as file:
@@ -51,19 +69,10 @@ def is_foreign(folder: Path) -> bool:
     return (folder / FILE_NAME).exists()
 
 
-def write(
-    bag: Path, topics: Mapping[str, Topic], counts: Counter[str], span: tuple[int, int]
-) -> None:
-    """Describe the MCAP file `bag` beside it. `span` is its first and last time, in nanoseconds."""
-    start, end = span
-
-    def extent() -> dict[str, object]:
-        return {
-            "starting_time": {"nanoseconds_since_epoch": start},
-            "duration": {"nanoseconds": end - start},
-            "message_count": counts.total(),
-        }
-
+def write(folder: Path, topics: Mapping[str, Topic], files: Sequence[Contents]) -> None:
+    """Describe the MCAP files of one recording beside them."""
+    counts = sum((file.counts for file in files), Counter[str]())
+    whole = Contents("", counts, min(file.start for file in files), max(file.end for file in files))
     listed = [
         {
             "topic_metadata": {
@@ -80,17 +89,17 @@ def write(
     information = {
         "version": _VERSION,
         "storage_identifier": "mcap",
-        **extent(),
+        **whole.extent(),
         "topics_with_message_count": listed,
         "compression_format": "",
         "compression_mode": "",
-        "relative_file_paths": [bag.name],
-        "files": [{"path": bag.name, **extent()}],
+        "relative_file_paths": [file.name for file in files],
+        "files": [{"path": file.name, **file.extent()} for file in files],
     }
     text = yaml.safe_dump({"rosbag2_bagfile_information": information}, sort_keys=False)
-    draft = bag.with_name(f".{bag.stem}.yaml")  # So that a kill never leaves half a file.
+    draft = folder / f".{files[0].name}.yaml"  # So that a kill never leaves half a file.
     try:
         draft.write_bytes(_FIRST_LINE + text.encode())
-        draft.replace(bag.with_name(FILE_NAME))
+        draft.replace(folder / FILE_NAME)
     finally:
         draft.unlink(missing_ok=True)

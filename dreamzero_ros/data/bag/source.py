@@ -1,16 +1,19 @@
 """A bag of a robot's drivers as a source. Its calls come from the live node's sensing code."""
 
 import math
+from collections.abc import Sequence
 from itertools import islice
 
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.data.bag.commands import CommandReader
 from dreamzero_ros.data.bag.cursor import Cursor, camera_of
+from dreamzero_ros.data.bag.parts import Part, parts_of
 from dreamzero_ros.data.bag.playback import Playback
 from dreamzero_ros.data.checks import Checks
 from dreamzero_ros.data.episode import Episode, ReadOptions, Trial
 from dreamzero_ros.data.series import ROUNDING
 from dreamzero_ros.data.source import Calls, Notify, Source
+from dreamzero_ros.data.stats import Finding
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.schema.errors import InputError, listing
 from dreamzero_ros.schema.time import SECOND
@@ -18,14 +21,54 @@ from dreamzero_ros.sensing.decoding import FrameError
 from dreamzero_ros.sensing.observer import Observer
 from dreamzero_ros.sensing.topics import INSTRUCTION, JOINT_STATE, input_topics
 
+_SHORTEST_PART = SECOND
+"""Publishers do not all jump at one instant, so a shorter part may have two clocks."""
+
 
 class BagSource(Source):
     """Any bag that is no recording of ours."""
 
-    def __init__(self, bag: Bag) -> None:
+    def __init__(self, bag: Bag, whole: Bag | None = None, instruction: str = "") -> None:
+        """A part of a `whole` bag may begin with the `instruction` of an earlier one."""
         self.bag = bag
         self.name = str(bag.path)
         self.seconds = (bag.span[1] - bag.span[0]) / SECOND
+        self.cuts: list[str] = []
+        """If it is a part, why the bag was cut, and what is left out."""
+        self._whole = whole or bag
+        self._instruction = instruction
+        self._parts: dict[tuple[int, tuple[int, int]], BagSource] = {}
+
+    def parts(self, options: ReadOptions) -> Sequence["BagSource"]:
+        found = list(parts_of(self.bag, options.profile))
+        if len(found) < 2:
+            return [self]
+        # Before its first instruction and after its last, a robot has nothing to do.
+        needs_task = options.instruction is None and any(part.is_instructed for part in found)
+        kept = [
+            self._source_of(number, part)
+            for number, part in enumerate(found, 1)
+            if part.bag.span[1] - part.bag.span[0] >= _SHORTEST_PART
+            and (part.is_instructed or not needs_task)
+        ]
+        causes = listing(dict.fromkeys(part.cause for part in found[1:]), 3)
+        if not kept:
+            raise InputError(
+                f"{self.name} has no second on one clock, since {causes}; give each input one "
+                "publisher and a steady clock, or set `stamps: arrival` in the profile"
+            )
+        cuts = [f"the bag is cut into {len(found)} parts, since {causes}"]
+        if left_out := len(found) - len(kept):
+            cuts += [f"{left_out} of its parts are left out, as under a second or without a task"]
+        for source in kept:
+            source.cuts = cuts
+        return kept
+
+    def _source_of(self, number: int, part: Part) -> "BagSource":
+        """The same object each time, since variants are compared by their sources."""
+        source = BagSource(part.bag, self.bag, part.instruction)
+        source.name = f"{self.name}, part {number}"
+        return self._parts.setdefault((number, part.bag.span), source)
 
     def read(self, options: ReadOptions) -> Episode:
         """A topic of the wrong type is passed over, unless every image is needed."""
@@ -41,7 +84,7 @@ class BagSource(Source):
         joints = {topic: kind for topic, kind in inputs.items() if kind == JOINT_STATE}
         for topic, message, arrival in islice(bag.messages(joints), 1):
             checks.localize(topic, message, playback.retimed(arrival))
-        trials = [Trial(options.instruction or "", 0, math.inf)]
+        trials = [Trial(options.instruction or self._instruction, 0, math.inf)]
         for topic, message, arrival in bag.messages(inputs | commands.topics):
             now = playback.retimed(arrival)
             if topic == INSTRUCTION:
@@ -52,7 +95,12 @@ class BagSource(Source):
                 checks.add(topic, message, now, arrival)
             if topic in commands.topics:
                 commands.add(topic, message, now)
+        checks.finish()
+        # A task that is in force at the end of a part goes on in the next.
+        for trial in (trials[0], trials[-1]) if self.cuts else ():
+            trial.cut = self.cuts[0]
         cameras = checks.inputs.cameras
+        urdfs = map(self._whole.first_text, (profile.description_topic, "robot_description"))
         return Episode(
             name=self.name,
             options=options,
@@ -66,8 +114,8 @@ class BagSource(Source):
             },
             trials=[trial for trial in trials if trial.instruction],
             findings=checks.findings(),
-            remarks=[*commands.remarks, *bag.warnings],
-            urdf=bag.first_text(profile.description_topic) or bag.first_text("robot_description"),
+            remarks=[*self.cuts, *commands.remarks, *bag.warnings],
+            urdf=next(filter(None, urdfs), ""),
             inputs=checks.inputs,
         )
 
@@ -87,7 +135,12 @@ class BagSource(Source):
             raise InputError(
                 f"{self.name} has no {INSTRUCTION} topic; give --instruction, or --namespace"
             )
-        # The node would stop the arm for such a camera.
+        else:
+            observer.instruct(self._instruction, start)
+        # The nodes would stop the arm for these.
+        for finding in episode.findings:
+            if finding.code == "two_sources":
+                raise self._refusal(finding)
         stops = [finding for finding in episode.findings if finding.code == "frozen_or_black"]
         stop = min(stops, key=lambda finding: finding.time, default=None)
         count = 0
@@ -97,7 +150,7 @@ class BagSource(Source):
             now = playback.retimed(arrival)
             seconds = (now - start) / SECOND
             if stop and stop.time <= seconds and binding.profile.driven_arms:
-                raise InputError(f"{self.name}, at {stop.time:.1f} s, {stop.subject}: {stop.text}")
+                raise self._refusal(stop)
             if count:
                 problems = set(map(str, observer.inputs.problems(now)))
                 for text in problems - reported:
@@ -123,3 +176,8 @@ class BagSource(Source):
             raise InputError(
                 f"{self.name} gave no observation: {cause}. Its topics: {listing(bag.topics, 20)}"
             )
+
+    def _refusal(self, finding: Finding) -> InputError:
+        return InputError(
+            f"{self.name}, at {finding.time:.1f} s, {finding.subject}: {finding.text}"
+        )

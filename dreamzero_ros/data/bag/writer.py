@@ -1,26 +1,32 @@
 """Writing an MCAP bag in a thread, so that no trouble with the disk reaches the robot."""
 
+import errno
 import queue
+import shutil
 import threading
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
-
-from mcap.writer import CompressionType, Writer
+from typing import Literal, NamedTuple
 
 from dreamzero_ros.data.bag import metadata
+from dreamzero_ros.data.bag.mcap_writer import Entry, McapWriter
 from dreamzero_ros.data.bag.metadata import Topic
+from dreamzero_ros.data.bag.storage.stretches import JITTER
 
-Entry = tuple[str, bytes]
-"""A topic and a serialized message."""
+Trouble = Literal["recording_ended", "recording_gap"]
+Note = Callable[[Trouble, str, int], list[Entry]]
+"""Makes the messages that keep a trouble's cause in the bag, given its time."""
 
-_MAX_WAITING = 4096
-"""With more items than this in the queue, the disk is too slow."""
+FILE_BYTES = 1 << 30
+"""At this size the bag goes on in a new file."""
+RESERVE_BYTES = 1 << 30
+"""So much of the disk stays free for other programs, or a twentieth of a small one."""
+
+_MAX_WAITING = 1 << 16
 _MAX_WAITING_BYTES = 512 << 20
-"""With more bytes than this in the queue, the disk is too slow."""
+"""With more items or bytes than these in the queue, the disk is too slow."""
 _DESCRIBE_SECONDS = 5.0
 """How often the counts in metadata.yaml are brought up to date."""
 _FLUSH_SECONDS = 0.5
@@ -28,12 +34,9 @@ _FLUSH_SECONDS = 0.5
 _LONGEST_PAUSE = 2.0
 """The most seconds for which a pause keeps an item waiting."""
 _PAUSE_BACKLOG = 0.25
-"""At this share of either limit of the queue, a pause ends."""
-
-# Upper bounds on what MCAP adds: once, for each message, and for each MCAP chunk with its index.
-_FOOTER_BYTES = 64 << 10
-_MESSAGE_BYTES = 64
-_CHUNK_BYTES = 512
+"""At this share of the queue's bytes, a pause ends."""
+_STALLED_SECONDS = 30.0
+"""Closing gives up on a disk that takes nothing for so long."""
 
 
 class _Item(NamedTuple):
@@ -47,38 +50,39 @@ class _Item(NamedTuple):
 
 
 class BagWriter:
-    """Writes one MCAP file from a queue, in a thread of its own.
+    """Writes MCAP files from a queue, in a thread of its own.
 
-    Any trouble ends the recording, since one with a gap would replay to different action chunks.
+    It begins a new file at `FILE_BYTES`, and when the clock is set back. Each one begins with the
+    latched topics, so that it can be read alone.
     """
 
-    def __init__(self, path: Path, topics: Mapping[str, Topic], limit: int) -> None:
-        """Create the file, which may grow to `limit` bytes.
+    def __init__(
+        self, path: Path, topics: Mapping[str, Topic], limit: int = 0, note: Note = lambda *_: []
+    ) -> None:
+        """Create the first file. All together may grow to `limit` bytes, unless that is 0.
 
-        The folder's metadata.yaml will describe this file, unless another program wrote it.
+        The folder's metadata.yaml will describe them, unless another program wrote it.
         """
         self.path = path
         self._topics = topics
         self._limit = limit
+        self._note = note
         self.problem = ""
         """Why the recording ended early."""
-        self._file = path.open("xb")
-        # Images are nearly all of the file, and are compressed already.
-        # With this `chunk_size`, only a flush ends an MCAP chunk.
-        self._writer = Writer(self._file, chunk_size=limit, compression=CompressionType.NONE)
-        self._channels: dict[str, int] = {}
-        self._counts = Counter[str]()
+        self._check_room()
+        self._file = McapWriter(path, topics)
+        self._contents = [self._file.contents]
+        self._earlier_bytes = 0
+        self._latched: dict[str, bytes] = {}
         self._described: set[str] = set()
-        """The topics that metadata.yaml names."""
+        """The topics of the newest file that metadata.yaml names."""
         self._describe_at = 0.0
-        self._first_time = 0
         self._time = 0
-        self._most_bytes = _FOOTER_BYTES
-        """How large the file could be if it were finished now."""
-        self._flush_at: float | None = None
+        self._flush_at = 0.0
         self._queue = queue.SimpleQueue[_Item | None]()
         self._bytes_queued = 0
         self._bytes_done = 0
+        self._is_dropping = False
         self._unpaused = threading.Event()
         self._unpaused.set()
         self._thread = threading.Thread(target=self._run, name="recording", daemon=True)
@@ -90,16 +94,26 @@ class BagWriter:
         """Queue the messages that `make` returns, to be logged at `time`. This never waits.
 
         `make` runs in the thread, and holds `size` bytes of memory until then. With `flush`, the
-        messages go to the disk at once, and not within half a second.
+        messages go to the disk at once, and not within half a second. While the disk is too slow,
+        those with a `size` are dropped.
         """
-        waiting = self._bytes_queued - self._bytes_done + size
-        if self._queue.qsize() >= _MAX_WAITING or waiting > _MAX_WAITING_BYTES:
-            self.problem = self.problem or "the disk is too slow"
-        if max(self._queue.qsize() / _MAX_WAITING, waiting / _MAX_WAITING_BYTES) > _PAUSE_BACKLOG:
+        if self.problem:
+            return
+        waiting = self._bytes_queued - self._bytes_done
+        if waiting + size > _PAUSE_BACKLOG * _MAX_WAITING_BYTES:
             self.resume()
-        if not self.problem:
-            self._bytes_queued += size
-            self._queue.put(_Item(time, make, size, flush, monotonic()))
+        # Until half of the room is free again, so that there is one gap and not many.
+        room = _MAX_WAITING_BYTES // 2 if self._is_dropping else _MAX_WAITING_BYTES
+        if self._queue.qsize() >= _MAX_WAITING or (size and waiting + size > room):
+            if not self._is_dropping:
+                why = f"the disk of {self.path.parent} was too slow, so images and calls are lost"
+                gap = self._note("recording_gap", why, time)
+                self._queue.put(_Item(time, lambda: gap, 0, False, monotonic()))
+            self._is_dropping = True
+            return
+        self._is_dropping &= not size
+        self._bytes_queued += size
+        self._queue.put(_Item(time, make, size, flush, monotonic()))
 
     def pause(self) -> None:
         """Leave the processor and Python's GIL to more urgent work, as long as the queue allows."""
@@ -109,31 +123,40 @@ class BagWriter:
         self._unpaused.set()
 
     def close(self) -> None:
-        """Write what is queued and finish the file, waiting at most three seconds for that."""
+        """Write all that is queued, and finish the file."""
         self.resume()
         self._queue.put(None)
-        self._thread.join(timeout=3)
+        waiting = None
+        while self._thread.is_alive() and waiting != (waiting := self._queue.qsize()):
+            self._thread.join(_STALLED_SECONDS)
 
     def _run(self) -> None:
         try:
-            self._writer.start("ros2", "dreamzero_ros")
-            while not self.problem and (item := self._next_item()):
+            while item := self._next_item():
                 self._unpaused.wait(max(0, item.added_at + _LONGEST_PAUSE - monotonic()))
                 self._write(item.time, item.make())
                 self._bytes_done += item.size
                 if item.flush:
                     self._flush()
-            self._writer.finish()
-            self._file.flush()
-            self._describe()
         except Exception as error:
-            self.problem = self.problem or str(error)
-        with suppress(OSError):
-            self._file.close()
+            self._end(error)
+        try:
+            self._file.finish()
+            self._describe()
+        except (OSError, ValueError) as error:
+            self.problem = self.problem or self._cause(error)
+
+    def _end(self, error: Exception) -> None:
+        self.problem = self._cause(error)
+        with suppress(OSError, ValueError):  # The file may be beyond writing.
+            self._file.write(self._time, self._note("recording_ended", self.problem, self._time))
+
+    def _cause(self, error: Exception) -> str:
+        return f"{self.path.parent}: {getattr(error, 'strerror', None) or error}"
 
     def _next_item(self) -> _Item | None:
         """Wait for an item, and flush meanwhile when that is due. None means that we are closed."""
-        if self._flush_at is not None:
+        if not self._file.is_flushed:
             with suppress(queue.Empty):
                 if (left := self._flush_at - monotonic()) > 0:
                     return self._queue.get(timeout=left)
@@ -141,39 +164,41 @@ class BagWriter:
         return self._queue.get()
 
     def _write(self, time: int, entries: list[Entry]) -> None:
-        added = sum(len(data) + _MESSAGE_BYTES for _, data in entries)
-        if self._flush_at is None:
-            added += _CHUNK_BYTES
+        if time < self._time - JITTER or self._file.size > FILE_BYTES:
+            self._begin_file(time)
+        self._time = time
+        if 0 < self._limit < self._earlier_bytes + self._file.size + self._file.growth(entries):
+            raise OSError(errno.EFBIG, f"it has reached its limit of {self._limit / 2**20:g} MiB")
+        if self._file.is_flushed:
             self._flush_at = monotonic() + _FLUSH_SECONDS
-        self._most_bytes += added
-        if self._most_bytes > self._limit:
-            self.problem = f"it has reached its limit of {self._limit / 2**20:g} MiB"
-            return
-        for name, data in entries:
-            self._time = max(self._time + 1, time)  # Readers sort by it, and our order matters.
-            self._first_time = self._first_time or self._time
-            self._writer.add_message(self._channel(name), self._time, data, self._time)
-            self._counts[name] += 1
+        self._file.write(time, entries)
+        self._latched |= {name: data for name, data in entries if self._topics[name].latched}
 
-    def _channel(self, name: str) -> int:
-        """Return a topic's MCAP channel, which is registered at its first use."""
-        if name not in self._channels:
-            topic = self._topics[name]
-            schema = self._writer.register_schema(topic.kind, "ros2msg", topic.definition.encode())
-            offer = {"offered_qos_profiles": topic.qos}
-            self._channels[name] = self._writer.register_channel(name, "cdr", schema, offer)
-        return self._channels[name]
+    def _begin_file(self, time: int) -> None:
+        path = self.path.with_suffix(f".{len(self._contents) + 1}.mcap")
+        finished, self._file = self._file, McapWriter(path, self._topics)
+        self._contents.append(self._file.contents)
+        self._earlier_bytes += finished.size
+        self._described = set()
+        self._file.write(time, list(self._latched.items()))
+        finished.finish()
 
     def _flush(self) -> None:
-        self._writer.flush()
-        self._flush_at = None
+        self._file.flush()
         # A player leaves out any topic that is not named, whereas counts may be a little old.
-        if self._counts.keys() != self._described or monotonic() >= self._describe_at:
+        if self._file.contents.counts.keys() != self._described or monotonic() >= self._describe_at:
             self._describe()
+        self._check_room()
+
+    def _check_room(self) -> None:
+        total, _, free = shutil.disk_usage(self.path.parent)
+        if free < (reserve := min(RESERVE_BYTES, total // 20)):
+            text = f"under {reserve >> 20} MiB are free on its disk, which are kept in reserve"
+            raise OSError(errno.ENOSPC, text)
 
     def _describe(self) -> None:
         """Write the folder's metadata.yaml."""
-        if self._counts and not metadata.is_foreign(self.path.parent):
-            metadata.write(self.path, self._topics, self._counts, (self._first_time, self._time))
-            self._described = set(self._counts)
+        if self._file.contents.counts and not metadata.is_foreign(self.path.parent):
+            metadata.write(self.path.parent, self._topics, self._contents)
+            self._described = set(self._file.contents.counts)
             self._describe_at = monotonic() + _DESCRIBE_SECONDS

@@ -7,7 +7,7 @@ import numpy as np
 
 from dreamzero_ros.data.episode import Episode, Trial
 from dreamzero_ros.data.export.rows import demonstrated_rows, executed_rows, input_times
-from dreamzero_ros.data.series import ROUNDING, interpolate, nearest
+from dreamzero_ros.data.series import ROUNDING, around, interpolate, nearest
 from dreamzero_ros.data.source import Notify
 from dreamzero_ros.schema.errors import listing
 
@@ -22,6 +22,9 @@ class Segment(NamedTuple):
     episode: Episode
     trial: Trial
     start: float
+    rows: int
+    cut: str
+    """Why it is not all of its trial."""
     positions: Mapping[str, np.ndarray]
     actions: Mapping[str, np.ndarray]
     images: Mapping[str, Iterator[np.ndarray]]
@@ -35,7 +38,9 @@ def segments(episode: Episode, trial: Trial, max_gap: float, notify: Notify) -> 
     else:
         stretches = demonstrated_rows(episode, trial, max_gap, notify)
     for rows in stretches:
-        for first, end in _runs(_sound_rows(episode, rows.times, max_gap, notify)):
+        sound = _sound_rows(episode, rows.times, max_gap, notify)
+        cut = rows.cut or ("" if sound.all() else "an input has a gap")
+        for first, end in _runs(sound):
             if end - first < _LEAST_ROWS:
                 continue
             times = rows.times[first:end]
@@ -50,14 +55,18 @@ def segments(episode: Episode, trial: Trial, max_gap: float, notify: Notify) -> 
                 for view, camera in episode.cameras.items()
             }
             actions = {name: values[first:end] for name, values in rows.actions.items()}
-            yield Segment(episode, trial, float(times[0]), positions, actions, images)
+            yield Segment(
+                episode, trial, float(times[0]), len(times), cut, positions, actions, images
+            )
 
 
 def _sound_rows(episode: Episode, times: np.ndarray, max_gap: float, notify: Notify) -> np.ndarray:
     """Whether each input has a sample as near as is usual, or two around without a gap."""
     sound = np.ones(len(times), bool)
     gaps: dict[tuple[int, int], list[str]] = {}
-    for name, stamps in input_times(episode).items():
+    for name, known in input_times(episode).items():
+        stamps = known[around(known, times.min() - max_gap, times.max() + max_gap)]
+        stamps = stamps if len(stamps) > 1 else known
         spacing = min(np.median(np.diff(stamps)), max_gap / 2)
         usual = max(spacing, 0.5 / episode.profile.control_rate)
         near = abs(stamps[nearest(stamps, times)] - times) <= usual

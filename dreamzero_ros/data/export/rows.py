@@ -5,10 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dreamzero_ros.data.chunks import RecordedChunk
 from dreamzero_ros.data.episode import Episode, Trial
+from dreamzero_ros.data.export.allowed import Allowance
 from dreamzero_ros.data.series import ROUNDING, interpolate, nearest
 from dreamzero_ros.data.source import Notify
 from dreamzero_ros.schema.errors import InputError, listing
+
+_LONGEST_SILENCE = 60.0
+"""No rows are laid out over a longer gap, since it may be years."""
 
 
 class Rows(NamedTuple):
@@ -17,6 +22,16 @@ class Rows(NamedTuple):
     times: np.ndarray
     actions: dict[str, np.ndarray]
     """What each joint was told at those times, in the robot's units."""
+    cut: str = ""
+    """Why they are not all of their trial."""
+
+
+class _Executed(NamedTuple):
+    """The rows of one chunk that the arm executed, with the driven joints' actions."""
+
+    chunk: RecordedChunk
+    rows: np.ndarray
+    actions: dict[str, np.ndarray]
 
 
 def input_times(episode: Episode) -> dict[str, np.ndarray]:
@@ -31,22 +46,48 @@ def input_times(episode: Episode) -> dict[str, np.ndarray]:
 
 def executed_rows(episode: Episode, trial: Trial, notify: Notify) -> Iterator[Rows]:
     """The rows of the policy's chunks that the arm executed, so without the waits for the model."""
-    joints = episode.profile.joint_names
-    executed = [(chunk, rows) for chunk in trial.chunks if len(rows := chunk.executed_rows())]
-    if not executed:
-        _, start = episode.locate(trial.start)
+    _, start = episode.locate(trial.start)
+    if not any(len(chunk.executed_rows()) for chunk in trial.chunks):
         notify(f"the trial at {start:.1f} s is left out, since no chunk was executed")
-    elif lacking := [name for name in joints if name not in executed[0][0].targets]:
+        return
+    profile = episode.profile
+    driven = [*profile.driven_joints, *(gripper.joint for gripper in profile.driven_grippers)]
+    if lacking := [name for name in driven if name not in trial.chunks[0].targets]:
         raise InputError(f"its chunks hold no positions of {listing(lacking)}")
-    # After a restart by arming, the scene may have been changed.
-    for episode_id in dict.fromkeys(chunk.episode_id for chunk, _ in executed):
-        own = [(chunk, rows) for chunk, rows in executed if chunk.episode_id == episode_id]
-        times = np.concatenate([chunk.times_of(rows) for chunk, rows in own])
-        actions = {
-            name: np.concatenate([chunk.targets[name][rows] for chunk, rows in own])
-            for name in joints
-        }
-        yield Rows(times, actions)
+    input_times(episode)
+    allowance = Allowance(episode)
+    runs, cut = _unbroken_runs(trial, allowance)
+    if not runs:
+        notify(f"the trial at {start:.1f} s is left out, since {cut}")
+    for run in runs:
+        times = np.concatenate([chunk.times_of(rows) for chunk, rows, _ in run])
+        actions = {n: np.concatenate([own[n] for *_, own in run]) for n in profile.driven_joints}
+        targets = {n: np.concatenate([c.targets[n][rows] for c, rows, _ in run]) for n in driven}
+        yield Rows(times, actions | allowance.other_actions(times, targets), trial.cut or cut)
+
+
+def _unbroken_runs(trial: Trial, allowance: Allowance) -> tuple[list[list[_Executed]], str]:
+    """A trial's executed chunks in runs that follow one another, and why any are apart."""
+    runs: list[list[_Executed]] = [[]]
+    cut = ""
+    for before, chunk in zip([None, *trial.chunks], trial.chunks, strict=False):
+        rows = chunk.executed_rows()
+        rows = rows[chunk.times_of(rows) <= trial.end + ROUNDING]
+        if before and before.episode_id != chunk.episode_id:
+            # After a restart by arming, the scene may have been changed.
+            runs.append([])
+        elif before and chunk.sequence > before.sequence + 1:
+            runs.append([])
+            cut = "the recording lacks some of its chunks"
+        if not len(rows):
+            continue
+        if (actions := allowance.arm_actions(chunk, rows)) is None:
+            runs.append([])
+            cut = "a limit overrode the model's targets"
+        else:
+            runs[-1].append(_Executed(chunk, rows, actions))
+    runs = [run for run in runs if run]
+    return runs, cut or ("the policy started over" if runs[1:] else trial.cut)
 
 
 def demonstrated_rows(
@@ -59,12 +100,17 @@ def demonstrated_rows(
             f"there are no commands for {listing(silent)}, so the actions are the measured "
             "positions; name the topic of the commands with --commands"
         )
-    inputs = input_times(episode).values()
-    start = max(trial.start, *(times[0] for times in inputs))
-    end = min(trial.end, max(times[-1] for times in inputs))
-    times = np.arange(start, end + ROUNDING, 1 / profile.control_rate)
-    if len(times):
-        yield Rows(times, _actions(episode, times, max_gap, notify))
+    inputs = input_times(episode)
+    start = max(trial.start, *(times[0] for times in inputs.values()))
+    end = min(trial.end, max(times[-1] for times in inputs.values()))
+    known = inputs[profile.joint_names[0]]
+    gaps = np.flatnonzero(np.diff(known) > _LONGEST_SILENCE)
+    gaps = gaps[(start < known[gaps + 1]) & (known[gaps] < end)]
+    cut = trial.cut or ("its joints fell silent" if len(gaps) else "")
+    for first, last in zip([start, *known[gaps + 1]], [*known[gaps], end], strict=True):
+        times = np.arange(first, last + ROUNDING, 1 / profile.control_rate)
+        if len(times):
+            yield Rows(times, _actions(episode, times, max_gap, notify), cut)
 
 
 def _actions(

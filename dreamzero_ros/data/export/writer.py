@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ from dreamzero_ros.schema import InputError
 from dreamzero_ros.utils.images import fit, same_aspect
 
 REPORT_FILE = "meta/dreamzero_ros.json"
+REPORT_VERSION = 2
+"""Version 1 lacks each episode's `cut` and `padding`."""
+LEAST_ROWS = 48
+"""DreamZero's trainer never samples an episode of up to 24 rows, and crashes on one of under 48."""
 
 _STATE = "observation.state"
 _ACTION = "action"
@@ -56,14 +61,15 @@ class DataSetWriter:
         self.episodes: list[dict[str, Any]] = []
         self.rows = 0
 
-    def add(self, segment: Segment, notify: Notify) -> None:
+    def add(self, segment: Segment, padding: int, notify: Notify) -> None:
+        """The last row is repeated `padding` times."""
         profile = segment.episode.profile
         trial = segment.trial
         self._profile = self._profile or profile
         if _layout(profile) != _layout(self._profile):
             raise InputError("its joints, cameras or rate differ from the first source's")
         index = len(self.episodes)
-        columns = self._columns(segment, index)
+        columns = self._columns(segment, index, padding)
         length = len(columns[_STATE])
         table = {name: _arrow(values) for name, values in columns.items()}
         table[_TASK] = pa.array([trial.instruction] * length)
@@ -71,10 +77,12 @@ class DataSetWriter:
         statistics = {
             name: _summary(values.reshape(length, -1)) for name, values in columns.items()
         }
-        for view, images in segment.images.items():
+        # The black views come last, since they take their size from a camera.
+        for view in sorted(profile.cameras, key=lambda view: view not in segment.images):
+            images = segment.images.get(view) or self._black(view, segment.rows)
             pixels: list[np.ndarray] = []
             path = self._path(_VIDEO_PATH, index, video_key=_camera_key(view))
-            fitted = self._fitted(view, images, pixels, notify)
+            fitted = self._fitted(view, _padded(images, padding), pixels, notify)
             write_video(str(path), "mp4", "libx264", _H264, profile.control_rate, fitted)
             colours = np.concatenate(pixels)[..., None, None] / 255
             statistics[_camera_key(view)] = _summary(colours) | {"count": [length]}
@@ -83,7 +91,7 @@ class DataSetWriter:
         self._statistics.append(entry | {"stats": statistics})
         source, start = segment.episode.locate(segment.start)
         origin = {"source": source, "start": round(start, 3), "verdict": trial.verdict or None}
-        self._origins.append(entry | origin)
+        self._origins.append(entry | origin | {"cut": segment.cut or None, "padding": padding})
         self.rows += length
 
     def finish(self, notices: list[str]) -> None:
@@ -91,7 +99,7 @@ class DataSetWriter:
         profile = self._profile
         assert profile is not None
         tasks = [{"task_index": index, "task": task} for task, index in self._tasks.items()]
-        report = {"version": 1, "episodes": self._origins, "notices": notices}
+        report = {"version": REPORT_VERSION, "episodes": self._origins, "notices": notices}
         self._write("meta/info.json", [self._info(profile)], indent=2)
         self._write("meta/modality.json", [_modality(profile)], indent=2)
         self._write("meta/tasks.jsonl", tasks)
@@ -99,20 +107,25 @@ class DataSetWriter:
         self._write("meta/episodes_stats.jsonl", self._statistics)
         self._write(REPORT_FILE, [report], indent=2)
 
-    def _columns(self, segment: Segment, index: int) -> dict[str, np.ndarray]:
+    def _columns(self, segment: Segment, index: int, padding: int) -> dict[str, np.ndarray]:
         profile = segment.episode.profile
         state = _in_model_units(segment.positions, profile.keys)
-        rows = np.arange(len(state))
+        action = _in_model_units(segment.actions, profile.action_keys)
+        rows = np.arange(segment.rows + padding)
         task_index = self._tasks.setdefault(segment.trial.instruction, len(self._tasks))
         return {
-            _STATE: state,
-            _ACTION: _in_model_units(segment.actions, profile.action_keys),
+            _STATE: state.take(rows, axis=0, mode="clip"),
+            _ACTION: action.take(rows, axis=0, mode="clip"),
             "timestamp": (rows / profile.control_rate).astype(np.float32),
             "frame_index": rows,
             "episode_index": np.full_like(rows, index),
             "index": self.rows + rows,
             "task_index": np.full_like(rows, task_index),
         }
+
+    def _black(self, view: str, rows: int) -> Iterator[np.ndarray]:
+        width, height = self._sizes.get(view) or next(iter(self._sizes.values()))
+        return repeat(np.zeros((height, width, 3), np.uint8), rows)
 
     def _fitted(
         self, view: str, images: Iterable[np.ndarray], pixels: list[np.ndarray], notify: Notify
@@ -149,6 +162,7 @@ class DataSetWriter:
         for column, dtype in scalars.items():
             features[column] = {"dtype": dtype, "shape": [1], "names": None}
         count = len(self.episodes)
+        short = [each["episode_index"] for each in self.episodes if each["length"] < LEAST_ROWS]
         return {
             "codebase_version": "v2.1",
             "robot_type": profile.embodiment,
@@ -163,6 +177,7 @@ class DataSetWriter:
             "data_path": _DATA_PATH,
             "video_path": _VIDEO_PATH,
             "features": features,
+            **({"discarded_episode_indices": short} if short else {}),
         }
 
     def _path(self, template: str, index: int, **names: str) -> Path:
@@ -182,12 +197,20 @@ def _camera_key(view: str) -> str:
     return f"observation.images.{view}"
 
 
+def _padded(images: Iterable[np.ndarray], padding: int) -> Iterator[np.ndarray]:
+    last = []
+    for image in images:
+        last = [image]
+        yield image
+    yield from last * padding
+
+
 def _layout(profile: Profile) -> object:
     keys = [
         [(key, len(joints)) for key, joints in groups.items()]
         for groups in (profile.keys, profile.action_keys)
     ]
-    return keys, set(profile.camera_topics), profile.control_rate
+    return keys, set(profile.cameras), profile.control_rate
 
 
 def _in_model_units(values: Mapping[str, np.ndarray], groups: _Groups) -> np.ndarray:
@@ -226,6 +249,6 @@ def _modality(profile: Profile) -> dict[str, Any]:
     return {
         "state": parts(_STATE, profile.keys),
         "action": parts(_ACTION, profile.action_keys),
-        "video": {view: {"original_key": _camera_key(view)} for view in profile.camera_topics},
+        "video": {view: {"original_key": _camera_key(view)} for view in profile.cameras},
         "annotation": {key: {"original_key": _TASK} for key in _ANNOTATIONS},
     }

@@ -1,31 +1,26 @@
 """Where each episode's rows and videos are in a data set's folder."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from dreamzero_ros.data.lerobot import meta
+from dreamzero_ros.data.lerobot.tables import EPISODE, SharedTable, parquet
+from dreamzero_ros.data.lerobot.video import Clip, Videos
 from dreamzero_ros.schema.errors import InputError, listing
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
-_EPISODE = "episode_index"
-_LFS_POINTER = b"version https://git-lfs"
-
-
-class Clip(NamedTuple):
-    """One episode's part of a video file."""
-
-    path: Path
-    start: float
-    """The second of the video at which the episode begins."""
+_MISSING_FRAMES = 1.5
+"""A clip may lack its last frame, as an encoder often leaves it."""
 
 
 def is_data_set(path: Path) -> bool:
@@ -51,9 +46,24 @@ class DataSet:
             raise InputError(f"{path} lists no episode in meta/; was its recording finished?")
         self.lengths = {index: entry["length"] for index, entry in sorted(self._episodes.items())}
         """The number of rows of each episode, by the episode's index."""
-        self._held_group: tuple[Path, int] | None = None
-        self._held: dict[str, pa.ChunkedArray] = {}
-        """Columns of the row group that was read last, in which the next episode may be too."""
+        self.unusable = dict(self._flaws())
+        """What is wrong with each episode that cannot be read."""
+        self._table: SharedTable | None = None
+        self._videos = defaultdict[str, Videos](lambda: Videos(self.info.rate))
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        """What is left out, for the user."""
+        episodes = defaultdict[str, list[int]](list)
+        for index, flaw in sorted(self.unusable.items()):
+            episodes[flaw].append(index)
+        remarks = [
+            f"{self.path}: {len(own)} episodes are left out ({listing(own)}), since {flaw}"
+            for flaw, own in episodes.items()
+        ]
+        if (total := self.info.total_episodes or 0) > len(self.lengths):
+            remarks += [f"{self.path} lists only {len(self.lengths)} of its {total} episodes"]
+        return remarks
 
     @cached_property
     def tasks(self) -> dict[int, str]:
@@ -61,7 +71,7 @@ class DataSet:
         if not self._shares_files:
             lines = meta.read_lines(self.path / "meta" / "tasks.jsonl", meta.TaskLine)
             return {line.task_index: line.task for line in lines}
-        with _parquet(self.path / "meta" / "tasks.parquet") as file:
+        with parquet(self.path / "meta" / "tasks.parquet") as file:
             table = file.read()
             # pandas stores the texts as its index, which may have a name or not.
             texts = table["task" if "task" in table.column_names else "__index_level_0__"]
@@ -70,31 +80,62 @@ class DataSet:
     def rows(self, episode: int, columns: Sequence[str]) -> pa.Table:
         """Read those of the `columns` that an episode has."""
         path = self._file(self.info.data_path, episode, "data")
-        with _parquet(path) as file:
-            present = [name for name in dict.fromkeys(columns) if name in file.schema_arrow.names]
-            if not self._shares_files:
+        if not self._shares_files:
+            with parquet(path) as file:
+                present = [n for n in dict.fromkeys(columns) if n in file.schema_arrow.names]
                 return file.read(present, use_threads=False)
-            parts = [
-                self._group(path, file, group, present).filter(pc.field(_EPISODE) == episode)
-                for group in _groups_with(file, episode)
-            ]
-        if not parts:
+        if not (self._table and episode in self._table.places) and path.exists():
+            self._table = SharedTable(path)
+        if not (self._table and episode in self._table.places):
+            # A converter wrote stale numbers of files, and LeRobot never looks at them.
+            self._table = SharedTable(self._tables.get(episode, path))
+        if episode not in self._table.places:
             raise InputError(f"{path} has no rows of episode {episode}; copy the data set again")
-        return pa.concat_tables(parts)
+        return self._table.rows(episode, columns)
 
-    def clip(self, episode: int, camera: str) -> Clip:
+    def image(self, episode: int, camera: str, seconds: float) -> np.ndarray:
+        """The frame of an episode's video at this time, as uint8 RGB."""
+        return self._videos[camera].image(self._clip(episode, camera), seconds)
+
+    def _clip(self, episode: int, camera: str) -> Clip:
         if self.info.video_path is None:
             raise InputError(f"{self.path}: meta/info.json has no video_path for {camera}")
         path = self._file(self.info.video_path, episode, f"videos/{camera}", video_key=camera)
-        return Clip(path, self._episodes[episode].get(f"videos/{camera}/from_timestamp") or 0.0)
+        entry = self._episodes[episode]
+        end = entry.get(f"videos/{camera}/to_timestamp", math.inf)
+        return Clip(path, entry.get(f"videos/{camera}/from_timestamp"), end)
 
-    def _group(self, path: Path, file: pq.ParquetFile, group: int, columns: list[str]) -> pa.Table:
-        if self._held_group != (path, group):
-            self._held_group = (path, group)
-            self._held = {}
-        for name in {_EPISODE, *columns} - self._held.keys():
-            self._held[name] = file.read_row_group(group, [name], use_threads=False)[name]
-        return pa.table({name: self._held[name] for name in (_EPISODE, *columns)})
+    @cached_property
+    def _tables(self) -> dict[int, Path]:
+        """The file that really holds each episode."""
+        paths = sorted(self.path.glob("data/*/[!.]*.parquet"))
+        return {episode: path for path in paths for episode in SharedTable(path).places}
+
+    def _flaws(self) -> Iterator[tuple[int, str]]:
+        """The episodes whose rows and clips do not fit, by what meta/ says of them."""
+        if not self._shares_files:
+            return
+        for camera in (name for name, own in self.info.features.items() if own.dtype == "video"):
+            clips = []
+            for index, entry in self._episodes.items():
+                if None in (value for name, value in entry.items() if f"/{camera}/" in name):
+                    yield index, "their videos were never encoded"
+                else:
+                    path, start, end = self._clip(index, camera)
+                    clips.append((path, start or 0, end, index))
+            yield from self._misfits(sorted(clips), camera)
+
+    def _misfits(
+        self, clips: list[tuple[Path, float, float, int]], camera: str
+    ) -> Iterator[tuple[int, str]]:
+        """`clips` are each episode's file, start, end and index, in order."""
+        needed = {i: (rows - _MISSING_FRAMES) / self.info.rate for i, rows in self.lengths.items()}
+        for _, start, end, index in clips:
+            if end - start < needed[index]:
+                yield index, f"their clips of {camera} have fewer frames than they have rows"
+        for (path, start, end, index), (next_path, next_start, _, next_index) in pairwise(clips):
+            if path == next_path and next_start - start < min(needed[index], end - start - 1e-3):
+                yield from ((i, f"their clips of {camera} overlap") for i in (index, next_index))
 
     def _read_episodes(self) -> Iterator[dict[str, Any]]:
         if not self._shares_files:
@@ -102,10 +143,11 @@ class DataSet:
             yield from (line.model_dump() for line in lines)
             return
         for path in sorted(self.path.glob("meta/episodes/*/[!.]*.parquet")):
-            with _parquet(path) as file:
+            with parquet(path) as file:
                 names = file.schema_arrow.names
                 places = [name for name in names if name.startswith(("data/", "videos/"))]
-                yield from file.read([_EPISODE, "length", *places]).drop_null().to_pylist()
+                entries = file.read([EPISODE, "length", *places]).to_pylist()
+            yield from (entry for entry in entries if None not in (entry[EPISODE], entry["length"]))
 
     def _file(self, template: str, episode: int, prefix: str, **values: object) -> Path:
         """Fill in one of info.json's paths. It is data, so it gets no power of `str.format`."""
@@ -127,34 +169,3 @@ class DataSet:
         if relative.is_absolute() or ".." in relative.parts:
             raise InputError(f"{self.path}: {relative} is outside it; correct meta/info.json")
         return self.path / relative
-
-
-def check_downloaded(path: Path) -> None:
-    """Raise an error for a file that is absent, or that only points to its content."""
-    if not path.is_file():
-        raise InputError(f"{path} is missing; download it, or choose others with --episodes")
-    with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise InputError(f"{path} is only a Git LFS pointer; run `git lfs pull`")
-
-
-@contextmanager
-def _parquet(path: Path) -> Iterator[pq.ParquetFile]:
-    check_downloaded(path)
-    try:
-        with path.open("rb") as file:
-            yield pq.ParquetFile(file)
-    except (pa.ArrowException, KeyError, OSError, ValueError) as error:
-        raise InputError(
-            f"cannot read {path}: {str(error)[:200]}. A data set of version 3 is whole only once "
-            "LeRobot's `finalize()` has been called"
-        ) from error
-
-
-def _groups_with(file: pq.ParquetFile, episode: int) -> Iterator[int]:
-    """The row groups that may hold rows of an episode."""
-    column = [leaf.path for leaf in file.schema].index(_EPISODE)
-    for group in range(file.num_row_groups):
-        known = file.metadata.row_group(group).column(column).statistics
-        if not (known and known.has_min_max) or known.min <= episode <= known.max:
-            yield group

@@ -1,7 +1,7 @@
 """Finding a checkpoint's views and keys among a data set's features."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -78,6 +78,21 @@ def find_spans(data_set: DataSet, kind: Kind, sizes: Mapping[str, int]) -> Spans
         raise _unfound(data_set, kind, sizes, f"nothing says in which order they are in {column}")
     places = listing(f"{key} [{span.start}:{span.end}]" for key, span in packed.items())
     return Spans(packed, f"{column} is taken as {places}; meta/modality.json can say otherwise")
+
+
+def check_names(data_set: DataSet, spans: Spans, joints: Sequence[str]) -> None:
+    """Refuse a data set that has the name of one of the `joints` in the place of another."""
+    names = []
+    for span in spans.by_key.values():
+        names += span.names_in(data_set) or [""] * (span.end - span.start)
+    is_named = len(set(names)) == len(names)
+    for name, joint in zip(names, joints, strict=False):
+        if is_named and name != joint and name in joints:
+            columns = listing(dict.fromkeys(span.column for span in spans.by_key.values()))
+            raise InputError(
+                f"{data_set.path} has {name} in the place of {joint}, in {columns}. A key has one "
+                "order for its state and its action: correct the profile's, or sort the data"
+            )
 
 
 def _own_span(data_set: DataSet, kind: Kind, key: str, size: int) -> Span | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.utils.documents import load_json
@@ -17,6 +17,7 @@ class Feature(BaseModel):
     dtype: str
     shape: list[NonNegativeInt] = [1]
     names: Any = None
+    info: Annotated[Any, Field(validation_alias=AliasChoices("video_info", "info"))] = None
 
     @property
     def is_camera(self) -> bool:
@@ -42,6 +43,16 @@ class Info(BaseModel):
     chunks_size: PositiveInt = 1000
     data_path: str
     video_path: str | None = None
+    total_episodes: int | None = None
+
+    @property
+    def rate(self) -> float:
+        """The rows a second. As in training the videos tell, since a converter may change `fps`."""
+        for feature in self.features.values():
+            match feature.info:
+                case {"video.fps": int(rate) | float(rate)} if 0 < rate <= 1000:
+                    return rate
+        return self.fps
 
 
 class Part(BaseModel):

@@ -4,10 +4,10 @@ from typing import Any
 
 from dreamzero_ros.data.lerobot.data_set import DataSet
 from dreamzero_ros.data.lerobot.mapping import find_spans
-from dreamzero_ros.robot.actions import names_a_gripper
+from dreamzero_ros.robot.actions import Quantity, names_a_gripper, quantity_of
 from dreamzero_ros.robot.profile import FORMAT_VERSION, Profile
 from dreamzero_ros.robot.statistics import pair_actions
-from dreamzero_ros.schema import Embodiment, TrainingData
+from dreamzero_ros.schema import Embodiment, InputError, TrainingData
 
 _MAX_JOINTS_AN_ARM = 64
 
@@ -24,6 +24,12 @@ def profile_for(data_set: DataSet, embodiment: Embodiment, training: TrainingDat
     if len(grips) == sum(embodiment.state_keys.values()):  # A profile needs an arm.
         grips.clear()
     paired = pair_actions(embodiment, training)
+    order = dict(names)
+    for action, own in _action_names(data_set, embodiment).items():
+        for key in embodiment.state_keys.keys() - embodiment.action_keys.keys():
+            if sorted(own) == sorted(names[key]) and action not in embodiment.state_keys:
+                paired = {k: a for k, a in paired.items() if a != action} | {key: action}
+                order[action] = own
     arms: list[dict[str, Any]] = []
     grippers: list[dict[str, Any]] = []
     for key, own in names.items():
@@ -40,6 +46,17 @@ def profile_for(data_set: DataSet, embodiment: Embodiment, training: TrainingDat
             "cameras": {view: f"camera_{index}" for index, view in enumerate(embodiment.views)},
             "arms": arms,
             "grippers": grippers,
-            "order": names,
+            "order": order,
         }
     )
+
+
+def _action_names(data_set: DataSet, embodiment: Embodiment) -> dict[str, list[str]]:
+    """The names under each action key that may hold positions. A replay needs no actions."""
+    sizes = embodiment.action_keys
+    try:
+        spans, _ = find_spans(data_set, "action", sizes)
+    except InputError:
+        return {}
+    keys = (key for key in spans if quantity_of(key, sizes[key], False) is Quantity.POSITION)
+    return {key: spans[key].names_in(data_set) for key in keys}

@@ -1,6 +1,6 @@
 """One episode of a data set as a source. Its values are in the model's units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -12,9 +12,8 @@ from dreamzero_ros.data.calls import calls_as_in_training
 from dreamzero_ros.data.checks import Checks
 from dreamzero_ros.data.episode import Camera, Episode, ReadOptions, Trial
 from dreamzero_ros.data.lerobot.data_set import DataSet
-from dreamzero_ros.data.lerobot.mapping import Span, Spans, find_cameras, find_spans
+from dreamzero_ros.data.lerobot.mapping import Span, Spans, check_names, find_cameras, find_spans
 from dreamzero_ros.data.lerobot.robot import profile_for
-from dreamzero_ros.data.lerobot.video import Video
 from dreamzero_ros.data.series import ROUNDING
 from dreamzero_ros.data.source import Calls, Notify, Source
 from dreamzero_ros.robot.actions import words_of
@@ -23,6 +22,8 @@ from dreamzero_ros.schema.errors import InputError, listing
 from dreamzero_ros.sensing import images
 
 _TASK_WORDS = {"task", "language", "instruction"}
+_LONGEST_GAP = 1.0
+"""The seconds by which a row may be late."""
 
 
 class DataSetSource(Source):
@@ -31,8 +32,9 @@ class DataSetSource(Source):
     def __init__(self, data_set: DataSet, index: int, length: int) -> None:
         self._data_set = data_set
         self._index = index
-        self._fps = data_set.info.fps
+        self._fps = data_set.info.rate
         self.name = f"{data_set.path}, episode {index}"
+        self.collection = str(data_set.path)
         self.seconds = length / self._fps
         self.profile_for = partial(profile_for, data_set)
 
@@ -43,35 +45,78 @@ class DataSetSource(Source):
         assert binding, "only a checkpoint tells what the columns mean"
         cameras = find_cameras(data_set, options.profile.camera_topics)
         states = find_spans(data_set, "state", binding.embodiment.state_keys)
+        keys = options.profile.keys
+        check_names(data_set, states, [name for key in states.by_key for name in keys[key]])
         actions = Spans({})
         if options.commands is not None:
             actions = find_spans(data_set, "action", binding.embodiment.action_keys)
+            check_names(data_set, actions, binding.columns)
+        task_columns = [] if options.instruction else self._task_columns(binding.training.language)
         columns = [span.column for spans in (states, actions) for span in spans.by_key.values()]
-        columns += ["timestamp", *self._task_columns(), *cameras.values()]
+        columns += ["timestamp", *task_columns, *cameras.values()]
         table = data_set.rows(self._index, columns)
         if not len(table):
             raise InputError(f"{self.name} has no rows")
         times = np.arange(len(table)) / self._fps
+        self._check_timestamps(table)
         checks = Checks(options.profile, origin=0)
         state = {key: self._values(table, span) for key, span in states.by_key.items()}
         for row, time in enumerate(times):
             for name, position in binding.positions({k: v[row] for k, v in state.items()}).items():
                 checks.add_position(name, time, position)
+        commanded = self._actions(table, actions, binding) if actions.by_key else {}
+        self._check_followed(checks.measured(), commanded, binding)
+        texts = [options.instruction] * len(table) if options.instruction else None
         return Episode(
             name=self.name,
             options=options,
             origin=0,
             longest_gap=1.5 / self._fps,
             measured=checks.measured(),
-            commanded=self._actions(table, actions, binding) if actions.by_key else {},
+            commanded=commanded,
             cameras={view: self._camera(name, table, times) for view, name in cameras.items()},
-            trials=self._trials(table, options.instruction),
+            trials=self._trials(texts or self._instructions(table, task_columns)),
             findings=checks.findings(),
-            remarks=[spans.remark for spans in (actions, states) if spans.remark],
+            remarks=[*data_set.remarks, *filter(None, [actions.remark, states.remark])],
         )
 
     def calls(self, episode: Episode, binding: Binding, notify: Notify) -> Calls:
         return calls_as_in_training(episode, self._fps, binding, notify)
+
+    def _check_timestamps(self, table: pa.Table) -> None:
+        """Rows follow one another at one rate, so there is no way to show a step of the clock."""
+        if "timestamp" not in table.column_names:
+            return
+        steps = np.diff(self._values(table, Span("timestamp", 0, 1))[:, 0])
+        if len(rows := np.flatnonzero((steps < 0) | (steps > 1 / self._fps + _LONGEST_GAP))):
+            raise InputError(
+                f"{self.name}: its clock steps by {steps[rows[0]]:+.1f} s at row {rows[0] + 1}; "
+                "split it there, or choose others with --episodes"
+            )
+
+    def _check_followed(
+        self,
+        measured: Mapping[str, np.ndarray],
+        commanded: Mapping[str, np.ndarray],
+        binding: Binding,
+    ) -> None:
+        """Refuse actions that the checkpoint takes for positions, if they cannot be those."""
+        profile = binding.profile
+        trained = {
+            name: ends for key in profile.keys for name, ends in binding.trained(key).items()
+        }
+        wrong = []
+        for name, joint in (pair for arm in profile.arms for pair in arm.joints.items()):
+            if name in commanded and name in measured and name in trained:
+                times, positions = measured[name]
+                apart = abs(np.interp(times, *commanded[name]) - positions).mean()
+                reach = max(joint.max_jump, np.ptp(trained[name]) / abs(joint.scale) / 2)
+                wrong += [name] * bool(apart > reach)
+        if wrong:
+            raise InputError(
+                f"{self.name}: {listing(wrong)} did not follow their actions, which must be in "
+                "another order, or steps or velocities; was the checkpoint trained on this data?"
+            )
 
     def _actions(self, table: pa.Table, spans: Spans, binding: Binding) -> dict[str, np.ndarray]:
         actions = np.hstack([self._values(table, span) for span in spans.by_key.values()])
@@ -97,25 +142,36 @@ class DataSetSource(Source):
             )
         return values[:, span.start : span.end]
 
-    def _task_columns(self) -> list[str]:
-        """The columns that may hold the instruction, with those that training reads first."""
-        parts = self._data_set.modality.annotation
+    def _task_columns(self, language: Sequence[str]) -> list[str]:
+        """The columns that may hold the instruction. Training read the annotations `language`."""
+        data_set = self._data_set
+        parts = data_set.modality.annotation
+        columns = {key: part.original_key or f"annotation.{key}" for key, part in parts.items()}
+        own = (columns.get(key, f"annotation.{key}") for key in language)
+        if trained := [column for column in own if column in data_set.info.features]:
+            return trained
         # A data set may annotate other things too, such as whether an episode is valid.
         keys = [key for key in parts if not _TASK_WORDS.isdisjoint(words_of(key))] or list(parts)
-        return [*(parts[key].original_key or f"annotation.{key}" for key in keys), "task_index"]
+        keys = [key for key in language if key in parts] or keys
+        found = list(dict.fromkeys(columns[key] for key in keys))
+        if language and parts.keys().isdisjoint(language) and found[1:]:
+            raise InputError(
+                f"the checkpoint was trained on the annotation {language[0]}, and {data_set.path} "
+                f"has {listing(keys)}; give one that name in meta/modality.json"
+            )
+        return [*found, "task_index"]
 
-    def _trials(self, table: pa.Table, instruction: str | None) -> list[Trial]:
-        texts = [instruction] * len(table) if instruction else self._instructions(table)
+    def _trials(self, texts: Sequence[str]) -> list[Trial]:
         trials = []
-        for text, group in groupby(range(len(table)), texts.__getitem__):
+        for text, group in groupby(range(len(texts)), texts.__getitem__):
             rows = list(group)
             if text.strip():
                 trials.append(Trial(text, rows[0] / self._fps, rows[-1] / self._fps))
         return trials
 
-    def _instructions(self, table: pa.Table) -> list[str]:
+    def _instructions(self, table: pa.Table, columns: Sequence[str]) -> list[str]:
         """Each row's instruction, from the first column that has any. It holds texts or indices."""
-        for column in self._task_columns():
+        for column in columns:
             entries = table[column].to_pylist() if column in table.column_names else []
             texts = [self._text_of(entry) for entry in entries]
             if any(texts):
@@ -129,9 +185,8 @@ class DataSetSource(Source):
 
     def _camera(self, name: str, table: pa.Table, times: np.ndarray) -> Camera:
         if self._data_set.info.features[name].dtype == "video":
-            video = Video(self._data_set.clip(self._index, name), self._fps)
             stamps = self._values(table, Span("timestamp", 0, 1))[:, 0]
-            return Camera(times, lambda row: video.image(stamps[row]))
+            return Camera(times, lambda row: self._data_set.image(self._index, name, stamps[row]))
 
         def image(row: int) -> np.ndarray:
             entry = table[name][row].as_py() if name in table.column_names else None
@@ -153,8 +208,8 @@ def data_set_sources(data_set: DataSet, chosen: Sequence[range] | None) -> list[
             f"{data_set.path} has no episode {listing(absent)}; it has {len(lengths)}, "
             f"from {min(lengths)} to {max(lengths)}"
         )
-    return [
-        DataSetSource(data_set, index, length)
-        for index, length in lengths.items()
-        if chosen is None or any(index in indices for indices in chosen)
-    ]
+    wanted = [i for i in lengths if chosen is None or any(i in indices for indices in chosen)]
+    usable = [index for index in wanted if index not in data_set.unusable]
+    if not usable:
+        raise InputError(". ".join(data_set.remarks))
+    return [DataSetSource(data_set, index, lengths[index]) for index in usable]

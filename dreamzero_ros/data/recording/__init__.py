@@ -66,6 +66,8 @@ class RecordedSettings(_Versioned):
 
     dreamzero_ros: str
     """The version of this package."""
+    run: str = ""
+    """The same in all files of one run of the node. Before version 3, a run had one file."""
     profile: Profile
     sampling: dict[str, str | int | float]
     """The sampling options that were not at their defaults at the start."""

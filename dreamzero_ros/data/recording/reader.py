@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.data.bag.commands import CommandReader
 from dreamzero_ros.data.bag.cursor import Cursor, camera_of
+from dreamzero_ros.data.bag.writer import Trouble
 from dreamzero_ros.data.checks import Checks
 from dreamzero_ros.data.chunks import RecordedChunk, chunk_name
 from dreamzero_ros.data.episode import Episode, Mark, ReadOptions
@@ -40,7 +41,12 @@ class RecordingReader:
         # The node has put each stamp on its own clock, and `_clock` joins those of its runs.
         profile = options.profile.model_copy(update={"stamps": "arrival"})
         self._checks = Checks(profile, self._origin, decode_all=options.decode_all)
-        self._clock = RecordingClock(self._origin, nanoseconds(1 + profile.timeouts.sensing))
+        gap = nanoseconds(1 + profile.timeouts.sensing)
+        self._clock = RecordingClock(self._origin, gap, self._on_clock_step)
+        self._topic = ""
+        """That of the message that is being read."""
+        self._troubles: list[Mark] = []
+        """Why the recording has gaps, or ended early."""
         self._commands = CommandReader(folder, options, self._checks)
         self._tracker = TrialTracker(notices)
         self._setpoints = defaultdict[str, Samples](Samples)
@@ -56,8 +62,9 @@ class RecordingReader:
 
     def read(self) -> Episode:
         starts = {str(file.bag.path): self._read_file(file) for file in self._files}
-        self._tracker.end_run(self._now)
+        self._end_run()
         checks = self._checks
+        checks.finish()
         heard = checks.inputs.cameras
         cameras = [(file.bag, file.cameras) for file in self._files]
         bags = [self._folder, *(file.bag for file in self._files)]
@@ -82,6 +89,7 @@ class RecordingReader:
             file_starts=starts,
             setpoints={name: samples.series() for name, samples in self._setpoints.items()},
             marks=sorted(self._tracker.marks),
+            troubles=self._troubles,
             chunks=self._chunks,
             armed_episodes=self._armed_episodes,
         )
@@ -92,12 +100,13 @@ class RecordingReader:
 
     def _read_file(self, file: File) -> float:
         """Returns when it starts."""
-        self._file = file
-        if file.bag.has(recording.SETTINGS):
-            self._tracker.end_run(self._now)
+        is_same_run = file is not self._file and file.settings.run == self._file.settings.run != ""
+        if file.bag.has(recording.SETTINGS) and not is_same_run:
+            self._end_run()
             self._clock.begin_run(file.bag.span[0])
             self._previous = {}
-        start = self._checks.seconds(self._clock.time_of(file.bag.span[0]))
+        self._file = file
+        start = self._now
         handlers: dict[str, Callable[[Any], None]] = {
             file.cameras: self._on_camera,
             recording.JOINTS: self._on_joints,
@@ -117,6 +126,7 @@ class RecordingReader:
         types = {name: self._commands.topics[topic] for name, topic in commands.items()}
         types |= {topic: recording.TYPES[topic] for topic in handlers}
         for topic, message, arrival in file.bag.messages(types):
+            self._topic = topic
             if topic in handlers:
                 handlers[topic](message)
             if topic in commands:
@@ -128,8 +138,19 @@ class RecordingReader:
             self._tracker.extend(self._now)
         return start
 
+    def _end_run(self) -> None:
+        if self._file.settings.version > 1:  # Version 1 does not say when a task ended.
+            self._tracker.note_cut("the recording ends during it")
+        self._tracker.end_run(self._now)
+
+    def _on_clock_step(self) -> None:
+        text = "the clock was set, or nothing was recorded for a minute"
+        self._troubles.append(Mark(self._now, "problem", text))
+        self._tracker.split(self._now, text)
+
     def _advance(self, message: Any) -> float:
-        return self._checks.seconds(self._clock.advance(stamp_of(message.header.stamp)))
+        stamp = stamp_of(message.header.stamp)
+        return self._checks.seconds(self._clock.advance(self._topic, stamp))
 
     def _time_of(self, message: Any) -> float:
         return self._checks.seconds(self._clock.time_of(stamp_of(message.header.stamp)))
@@ -139,7 +160,7 @@ class RecordingReader:
             self._checks.add(topic, message, self._clock.time_of(stamp_of(message.header.stamp)))
 
     def _on_joints(self, message: Any) -> None:
-        time = self._clock.advance(stamp_of(message.header.stamp))
+        time = self._clock.advance(self._topic, stamp_of(message.header.stamp))
         self._checks.add(recording.JOINTS, message, time)
 
     def _on_setpoints(self, message: Any) -> None:
@@ -157,6 +178,7 @@ class RecordingReader:
         chunk = RecordedChunk(
             message.episode_id, observed, message.step_period, targets, message.restarted
         )
+        chunk.sequence = message.sequence
         self._chunks[chunk_name(message)] = chunk
         self._tracker.follow(message, observed)
         self._tracker.add_chunk(chunk, self._call_settings)
@@ -204,4 +226,8 @@ class RecordingReader:
             self._tracker.marks += legacy.policy_marks(before, status, time)
 
     def _on_event(self, event: Any) -> None:
-        self._tracker.marks.append(Mark(self._time_of(event), event.kind, event.text, event.code))
+        mark = Mark(self._time_of(event), event.kind, event.text, event.code)
+        self._tracker.marks.append(mark)
+        if event.code in get_args(Trouble):
+            self._troubles.append(mark)
+            self._tracker.note_cut(event.text)

@@ -1,18 +1,16 @@
 """A recording, or a folder of them, as a source. Its calls are those that were recorded."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any
-
-from pydantic import ValidationError
 
 from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.data.episode import Episode, ReadOptions
 from dreamzero_ros.data.recording import File, Observed, RecordedSettings
+from dreamzero_ros.data.recording.notices import in_order, notices_about
 from dreamzero_ros.data.recording.reader import RecordingReader
 from dreamzero_ros.data.source import Calls, Notify, Source
 from dreamzero_ros.robot.binding import Binding
@@ -27,9 +25,6 @@ from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.inputs import Frame
 from dreamzero_ros.sensing.topics import TEXT
 
-_DATED = re.compile(r"dreamzero_\d{8}_\d{6}")
-"""How the recorder begins a file's name."""
-
 
 class RecordingSource(Source):
     """Files of the policy node that follow one another, and that have one profile."""
@@ -37,7 +32,7 @@ class RecordingSource(Source):
     settings: RecordedSettings
 
     def __init__(self, folder: Bag, files: Sequence[File], notices: list[TrialNotice]) -> None:
-        """`notices` are those of the whole folder, since a verdict may be given in a later run."""
+        """`notices` are those of all runs, since a verdict may be given in a later one."""
         self.files = files
         self._folder = folder
         self._notices = notices
@@ -65,45 +60,43 @@ class RecordingSource(Source):
                     f"{self.name} holds the images of {view} as the model saw them, so another "
                     "rotate or mirror cannot take effect; use its own robot profile"
                 )
-        capture = None
-        for file in self.files:
-            for capture in _captures(file, binding):
-                if episode.options.instruction is not None:
-                    capture = replace(capture, instruction=episode.options.instruction)
-                yield capture, capture.observation()
-        if capture is None:
+        last = None
+        for capture in (each for file in self.files for each in _captures(file, binding)):
+            follows = last == (capture.episode_id, capture.sequence - 1)
+            if not (capture.restart or follows):
+                notify("calls are missing, so those up to the model's next restart are left out")
+                continue
+            last = capture.episode_id, capture.sequence
+            if episode.options.instruction is not None:
+                capture = replace(capture, instruction=episode.options.instruction)
+            yield capture, capture.observation()
+        if last is None:
             raise InputError(f"{self.name} holds no call of the model; record with an instruction")
 
 
-def recording_sources(folder: Bag) -> list[RecordingSource]:
-    """One source for a whole folder, or one for each stretch of it if the profile was changed."""
+def recording_sources(folder: Bag, others: Sequence[Path] = ()) -> list[RecordingSource]:
+    """One source for a whole folder, or one for each stretch of it if the profile was changed.
+
+    The verdicts in the recordings beside it count too, and those in or beside `others`.
+    """
     files = list(_files_of(folder))
     if not files:
         raise InputError(f"{folder.path} is damaged: its settings cannot be read")
-    notices = [notice for file in files for notice in _notices_in(file.bag)]
+    notices = notices_about([file.bag for file in files], [folder.path, *others])
     stretches = groupby(files, lambda file: file.settings.profile)
     return [RecordingSource(folder, list(own), notices) for _, own in stretches]
 
 
 def _files_of(folder: Bag) -> Iterator[File]:
     """The files that the policy node wrote, oldest first. One without settings continues a run."""
-    bags = [Bag(file.path, files=[file]) for file in folder.files]
-    # Simulated time may start over in each run, so a name tells more than the times within.
-    if all(_DATED.match(bag.path.name) for bag in bags):
-        bags.sort(key=lambda bag: _DATED.findall(bag.path.name))
+    bags = {file.path: Bag(file.path, files=[file]) for file in folder.files}
     settings = None
-    for bag in bags:
+    for bag in map(bags.__getitem__, in_order(bags)):
         settings = recording.read_settings(bag) or settings
         if settings and (bag.has(recording.SETTINGS) or bag.has(recording.JOINTS)):
             yield File(bag, settings)
         elif bag.topics:
             folder.left_out.append(f"{bag.path} is left out, as it is no recording of ours")
-
-
-def _notices_in(bag: Bag) -> Iterator[TrialNotice]:
-    for _, message, _ in bag.messages({recording.TRIAL: TEXT}):
-        with suppress(ValidationError):  # Any node may have published it.
-            yield TrialNotice.model_validate_json(message.data)
 
 
 def _captures(file: File, binding: Binding) -> Iterator[Capture]:

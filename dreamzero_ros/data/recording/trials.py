@@ -1,6 +1,8 @@
 """Finding a recording's trials, in what its two nodes published."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from dreamzero_ros.data.chunks import RecordedChunk
@@ -36,8 +38,22 @@ class TrialTracker:
         if trial := self._current:
             if chunk.restarted and trial.chunks:
                 self.marks.append(Mark(chunk.observed, "restart", "the model began from one image"))
+            elif not chunk.restarted and not trial.chunks and chunk.sequence:
+                self.note_cut("the recording begins during it")
             trial.chunks.append(chunk)
             trial.settings = settings
+
+    def note_cut(self, why: str) -> None:
+        """Note that a part of the current trial is missing."""
+        if self._current:
+            self._current.cut = self._current.cut or why
+
+    def split(self, time: float, why: str) -> None:
+        """End the current trial where it is, and let it go on as another from `time`."""
+        self.note_cut(why)
+        if before := self._current:
+            self._current = Trial(before.instruction, time, time, notice=before.notice, cut=why)
+            self.trials.append(self._current)
 
     def extend(self, time: float) -> None:
         """Note that the current trial lasted at least until `time`."""
@@ -49,8 +65,10 @@ class TrialTracker:
         self._current = None
         self._instruction_id = None
         homings = [m.time for m in self.marks if m.kind == "notice" and m.code == "going_home"]
-        for trial in self.trials[self._ended :]:
-            later = [other.start for other in self.trials if other.start > trial.start]
-            later += [homing for homing in homings if homing >= trial.end]
+        homings.sort()
+        own = self.trials[self._ended :]
+        for trial, following in zip_longest(own, own[1:]):
+            later = homings[bisect_left(homings, trial.end) :][:1]
+            later += [following.start] if following else []
             trial.aftermath = max(0, min(AFTERMATH / SECOND, min([time, *later]) - trial.end))
         self._ended = len(self.trials)

@@ -2,9 +2,13 @@
 
 import base64
 import hashlib
+import os
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from tqdm import tqdm
 
@@ -15,7 +19,7 @@ from dreamzero_ros.evaluation.html import TEMPLATES, render
 from dreamzero_ros.evaluation.review.sections import TrialSections, marks_of
 from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.schema.parameters import changed, from_values
-from dreamzero_ros.utils.files import replacing
+from dreamzero_ros.utils.files import free_names, replacing
 
 PAGE_BYTES = 48 << 20
 
@@ -63,7 +67,7 @@ class ReviewPages:
 
     def write(self, out: Path) -> int:
         """Write the first page to `out` and any others beside it, and return how many there are."""
-        paths = [out, *(out.with_stem(f"{out.stem}-{n + 1}") for n in range(1, len(self._pages)))]
+        paths = list(islice(free_names(out, partial(_is_page_of, out)), len(self._pages)))
         script = (TEMPLATES / "review.js").read_text("utf-8")
         for page, path in enumerate(paths):
             html = render(
@@ -80,7 +84,7 @@ class ReviewPages:
                 right=plots.RIGHT,
             )
             with replacing(path) as draft:
-                draft.write_text(html, "utf-8", "replace")
+                draft.write_text(html + _signature(out) * bool(page), "utf-8", "replace")
         return len(paths)
 
     def _place(self, html: str) -> int:
@@ -91,3 +95,15 @@ class ReviewPages:
         with self._pages[-1].open("ab") as file:
             file.write(content)
         return len(self._pages) - 1
+
+
+def _signature(first: Path) -> str:
+    """How each further page of a review ends."""
+    return f"<!-- It goes on from {quote(os.fsencode(first.name))} -->\n"
+
+
+def _is_page_of(first: Path, path: Path) -> bool:
+    """Whether a file is a page of the review that is being replaced."""
+    return path == first or (
+        path.is_file() and path.read_bytes().endswith(_signature(first).encode())
+    )

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from dreamzero_ros.data.episode import Episode, Mark, Trial
+from dreamzero_ros.data.series import ROUNDING
 from dreamzero_ros.evaluation import plots
 from dreamzero_ros.evaluation.html import data_url, jpeg_url, render
 from dreamzero_ros.evaluation.plots import LineStyle, Panel
@@ -107,7 +108,7 @@ class TrialSections:
         )
 
     def _last_image_time(self, end: float) -> float:
-        seen = [times[times <= end] for times, _ in self._episode.cameras.values()]
+        seen = [t[: np.searchsorted(t, end, "right")] for t, _ in self._episode.cameras.values()]
         return max((float(times[-1]) for times in seen if len(times)), default=end)
 
     def _curves(self, joint: str, start: float, end: float) -> list[tuple[LineStyle, np.ndarray]]:
@@ -119,7 +120,7 @@ class TrialSections:
             if is_gripper and style is _COMMANDS:
                 curves.append((style, _steps(series, end)))
             else:
-                shown = series[:, (start <= series[0]) & (series[0] <= end)]
+                shown = series[:, slice(*np.searchsorted(series[0], [start, end + ROUNDING]))]
                 curves.append((style, plots.broken_at_gaps(shown, _LONGEST_GAP)))
         targets = [
             np.array([chunk.times_of(np.arange(chunk.rows)), chunk.targets[joint]])

@@ -12,6 +12,7 @@ import numpy as np
 
 from dreamzero_ros.data.chunks import RecordedChunk
 from dreamzero_ros.data.episode import Camera
+from dreamzero_ros.data.series import around
 from dreamzero_ros.data.video import write_video
 from dreamzero_ros.schema import InputError
 
@@ -51,10 +52,13 @@ class VideoComposer:
 
     def video(self, start: float, end: float) -> bytes:
         """A WebM file, whose time 0 is `start`."""
-        spacings = [np.median(np.diff(t)) for t, _ in self._cameras.values() if len(t) > 1]
+        shown = (times[around(times, start, end)] for times, _ in self._cameras.values())
+        spacings = [np.median(np.diff(times)) for times in shown if len(times) > 1]
         rate = int(np.clip(round(1 / min(spacings, default=1)), *_RATES))
         content = io.BytesIO()
-        write_video(content, "webm", "libvpx", _VP8, rate, self._frames(start, end, rate))
+        frames = self._frames(start, end, rate)
+        # Its threads spin while they wait for each other, which on a busy computer is long.
+        write_video(content, "webm", "libvpx", _VP8, rate, frames, threads=1)
         return content.getvalue()
 
     def _frames(self, start: float, end: float, rate: int) -> Iterator[np.ndarray]:

@@ -88,6 +88,7 @@ class _GraphProbe:
             published = node.count_publishers(node.resolve_topic_name("/clock"))
             raise DreamZeroError(PAUSED_SIMULATOR if published else NO_CLOCK)
         self._follow_graph()
+        self._checks.finish()
         self._survey.inputs = self._checks.inputs
         self._survey.findings = outputs.findings()
         return self._survey

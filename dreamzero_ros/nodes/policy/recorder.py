@@ -16,9 +16,11 @@ from std_msgs.msg import String
 
 from dreamzero_ros import __version__
 from dreamzero_ros.data import recording
-from dreamzero_ros.data.bag.writer import BagWriter, Entry
+from dreamzero_ros.data.bag.mcap_writer import Entry
+from dreamzero_ros.data.bag.writer import BagWriter, Trouble
 from dreamzero_ros.data.recording.transforms import fixed_transforms, moving_transforms
-from dreamzero_ros.msg import ActionChunk
+from dreamzero_ros.msg import ActionChunk, Event
+from dreamzero_ros.nodes.common.messages import stamped
 from dreamzero_ros.nodes.common.serializing import Serializer, image_bytes, latents_bytes
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
@@ -31,10 +33,10 @@ from dreamzero_ros.sensing.inputs import Frame
 
 _log = logging.getLogger("dreamzero_ros")
 
-_CAMERA_RATE = 5.0
-"""In Hz, without `record_cameras`. It is about that of the model's own frames."""
-_JITTER = 0.25
-"""An image may come early by this share of the period, and still be the one that is due."""
+_SPARSE = 0.15
+"""The least seconds between two images with `record_cameras:=false`, which gives about 5 Hz."""
+_LEAST_SPACING = 0.5
+"""Of the period. With any camera that is fast enough, each row then has an image of its own."""
 _LATCHED = (recording.SETTINGS, recording.DESCRIPTION, recording.TF_STATIC)
 
 
@@ -57,9 +59,10 @@ class Recorder:
         topics = self._serializer.topics(recording.TYPES, _LATCHED)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self.writer = BagWriter(path, topics, options.record_limit << 20)
+            self.writer = BagWriter(path, topics, options.record_limit << 20, _note)
         except OSError as error:
-            raise DreamZeroError(f"cannot record in {folder} ({error}); choose another") from error
+            text = f"cannot record in {folder} ({error.strerror}); choose another"
+            raise DreamZeroError(text) from error
         stack.callback(self._close)
         self.video = options.record_video
         """What is recorded of the predicted video."""
@@ -68,13 +71,16 @@ class Recorder:
         self._joint_spacing = nanoseconds(0.5 / profile.control_rate)
         self._joints_at = 0
         rate = profile.control_rate
-        rate = rate if options.record_cameras else min(rate, _CAMERA_RATE)
-        self._camera_spacing = nanoseconds((1 - _JITTER) / rate)
+        spacing = _LEAST_SPACING / rate
+        self._camera_spacing = nanoseconds(
+            spacing if options.record_cameras else max(spacing, _SPARSE)
+        )
         self._cameras_at: dict[str, int] = {}
         self._opening = {
             recording.SETTINGS: recording.RecordedSettings(
                 version=recording.FORMAT_VERSION,
                 dreamzero_ros=__version__,
+                run=path.stem,
                 profile=profile,
                 sampling=changed(options, SamplingOptions),
                 parameters=dict(parameters),
@@ -178,6 +184,13 @@ class Recorder:
         self.writer.close()
         if recording.SETTINGS in self._opening:  # It would make its whole folder unreadable.
             self.writer.path.unlink(missing_ok=True)
+
+
+def _note(code: Trouble, text: str, time: int) -> list[Entry]:
+    if code == "recording_gap":  # An end is reported for as long as it lasts.
+        _log.warning(f"the recording has a gap: {text}")
+    event = stamped(Event(kind=Event.PROBLEM, code=code, text=text), time)
+    return [(recording.EVENTS, serialize_message(event))]
 
 
 def _camera_entries(view: str, frame: Frame, size: tuple[int, int]) -> list[Entry]:

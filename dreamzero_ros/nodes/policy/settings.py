@@ -127,7 +127,7 @@ class LiveSettings:
         activity = f"{verb} {model.source}"
 
         def load() -> float:
-            self.binding = Binding(profile, model.describe(), model.training_data().rotations)
+            self.binding = Binding(profile, model.describe(), model.training_data())
             self._engines = EngineSwitcher(model, profile)
             load_bridge()
             return self._engines.warm_up(options, profile.instructions)

@@ -1,9 +1,7 @@
 """What all kinds of storage file have in common."""
 
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +9,8 @@ from typing import Any, NamedTuple
 import zstandard
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
+
+from dreamzero_ros.data.bag.storage.stretches import Stretch
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MAX_MESSAGE_BYTES = 256 << 20
@@ -36,16 +36,23 @@ class StorageFile(ABC):
         """The file as the user knows it. What is read may be a decompressed copy."""
         self.topics: dict[str, str] = {}
         """The message type of each topic, by the topic's name as it is stored."""
-        self.span: tuple[int, int] | None = None
-        """The times of the first and the last message, if there is any."""
+        self.stretches: list[Stretch] = []
+        """All of its messages. There are several if the recorder's clock was set back."""
         self.warnings: list[str] = []
         """What could not be read. Reading may add to it."""
         self._definitions: dict[str, str] = {}
         """The .msg text of each type for which the file has one."""
 
+    @property
+    def span(self) -> tuple[int, int] | None:
+        """The earliest and the latest time, if there is any message."""
+        if not self.stretches:
+            return None
+        return min(each.start for each in self.stretches), max(each.end for each in self.stretches)
+
     @abstractmethod
-    def read(self, topics: Collection[str]) -> Iterator[Serialized]:
-        """Yield the messages of these topics, in the order of their times."""
+    def read(self, topics: Collection[str], stretch: Stretch) -> Iterator[Serialized]:
+        """Yield a stretch's messages of these topics, in the order of their times."""
 
     def decode(self, stored: Serialized) -> Any:
         """Deserialize a message. One that is malformed may raise any error."""
@@ -77,10 +84,6 @@ class StorageFile(ABC):
 def full_type_name(kind: str) -> str:
     """Return `pkg/msg/Type` for `pkg/Type`, as early versions of rosbag2 stored it."""
     return kind.replace("/", "/msg/") if kind.count("/") == 1 else kind
-
-
-def scratch_folder(stack: ExitStack) -> Path:
-    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dreamzero-")))
 
 
 @cache

@@ -1,27 +1,32 @@
 """Finding and opening the storage files of a bag. `metadata.yaml` gives only hints."""
 
+import re
 import shutil
 from contextlib import ExitStack
+from operator import itemgetter
 from pathlib import Path
 
 import zstandard
 
 from dreamzero_ros.data.bag import metadata
-from dreamzero_ros.data.bag.storage.file import StorageFile, scratch_folder
+from dreamzero_ros.data.bag.storage.file import StorageFile
 from dreamzero_ros.data.bag.storage.mcap_file import McapFile
 from dreamzero_ros.data.bag.storage.ros1_file import Ros1File
 from dreamzero_ros.data.bag.storage.sqlite_file import SqliteFile
-from dreamzero_ros.schema.errors import InputError, listing
+from dreamzero_ros.schema.errors import DreamZeroError, InputError, listing
 from dreamzero_ros.utils.documents import load_yaml
+from dreamzero_ros.utils.files import filling, scratch_folder
 
 _ZSTD = ".zstd"
 _ROS2_SUFFIXES = (".mcap", ".db3")
+_SPLIT = re.compile(r"(.*)_(\d+)\.\w+")
+"""How rosbag2 numbers the files of one recording."""
 
 
 def open_files(path: Path, stack: ExitStack) -> tuple[list[StorageFile], list[str]]:
     """Open a storage file, or all those in a folder, until `stack` closes.
 
-    Returns them in the order of their start, with warnings about those that are left out.
+    Returns them in the order of their recording, with warnings about those that are left out.
     """
     if not path.exists():
         raise InputError(f"there is no {path}; give a bag's folder, .mcap or .db3, or a data set")
@@ -32,6 +37,8 @@ def open_files(path: Path, stack: ExitStack) -> tuple[list[StorageFile], list[st
     for each in paths:
         try:
             files.append(_open(each, stack))
+        except DreamZeroError:
+            raise  # A full disk is no fault of the file, which must not be left out for it.
         except Exception as error:  # Damage surfaces as any error of the storage's library.
             warnings.append(f"{each} cannot be read ({error})")
     problems = warnings + [warning for file in files for warning in file.warnings]
@@ -48,7 +55,17 @@ def open_files(path: Path, stack: ExitStack) -> tuple[list[StorageFile], list[st
         if any(_overlap(file, other) for other in own):
             warnings.append(f"{file.path} is left out, as a copy that metadata.yaml does not name")
             files.remove(file)
-    return sorted(files, key=lambda file: file.span or (0, 0)), warnings
+    return _in_order(files), warnings
+
+
+def _in_order(files: list[StorageFile]) -> list[StorageFile]:
+    """By their start, but the splits of a recording by number, as its clock may have been set."""
+    recordings: dict[str, list[tuple[int, StorageFile]]] = {}
+    for file in sorted(files, key=lambda file: file.span or (0, 0)):
+        split = _SPLIT.fullmatch(_plain_name(file.path))
+        name, number = split.groups() if split else (file.path.name, 0)
+        recordings.setdefault(name, []).append((int(number), file))
+    return [file for own in recordings.values() for _, file in sorted(own, key=itemgetter(0))]
 
 
 def _paths_in(folder: Path) -> list[Path]:
@@ -76,8 +93,12 @@ def _open(path: Path, stack: ExitStack) -> StorageFile:
         raise ValueError("give an .mcap or .db3 file, or the bag's folder")
     content = path
     if path.suffix == _ZSTD:
-        content = scratch_folder(stack) / _plain_name(path)
-        with zstandard.open(path) as packed, content.open("wb") as plain:
+        content = stack.enter_context(scratch_folder()) / _plain_name(path)
+        with (
+            filling(content, "set TMPDIR"),
+            zstandard.open(path) as packed,
+            content.open("wb") as plain,
+        ):
             shutil.copyfileobj(packed, plain)
     return (McapFile if suffix == ".mcap" else SqliteFile)(path, content, stack)
 

@@ -3,19 +3,23 @@
 import heapq
 import os
 import struct
+from array import array
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 
+import numpy as np
 from mcap.data_stream import ReadDataStream
 from mcap.opcode import Opcode
 from mcap.records import Channel, Chunk, McapRecord, Message, Schema
 from mcap.stream_reader import breakup_chunk
 
 from dreamzero_ros.data.bag.storage.file import Serialized, StorageFile, full_type_name
+from dreamzero_ros.data.bag.storage.stretches import Stretch, stretches_of
 from dreamzero_ros.schema.time import SECOND
 
 _MAGIC = b"\x89MCAP0\r\n"
@@ -27,7 +31,8 @@ _MESSAGE = struct.Struct("<HIQ")
 """How a message begins: its channel, its sequence number and its time."""
 _INDEX = struct.Struct("<HI")
 """How a message index begins: its channel, and the bytes of its entries."""
-_INDEX_ENTRY_BYTES = 16
+_INDEX_ENTRY = struct.Struct("<qq")
+"""A message's time, and its offset in its chunk."""
 _RUN_BYTES = 4 << 20
 _MAX_CHUNK_BYTES = 2 << 30
 
@@ -43,8 +48,14 @@ class _Piece:
     end: int
     channels: set[int] = field(default_factory=set)
     """The channels of its messages, as far as they are known."""
-    count: int = 0
-    """How many messages the index says that it has."""
+    entries: "array[int]" = field(default_factory=lambda: array("q"))
+    """Each message's place in the piece, channel and time, while the file is being opened."""
+    places: range = range(0)
+    """Those of its messages in the whole file."""
+
+    def note(self, place: int, channel: int, time: int) -> None:
+        self.channels.add(channel)
+        self.entries.extend((place, channel, time))
 
 
 class McapFile(StorageFile):
@@ -58,18 +69,21 @@ class McapFile(StorageFile):
         self._channels: dict[int, Channel] = {}
         self._index()
 
-    def read(self, topics: Collection[str]) -> Iterator[Serialized]:
+    def read(self, topics: Collection[str], stretch: Stretch) -> Iterator[Serialized]:
         wanted = {number for number, channel in self._channels.items() if channel.topic in topics}
         pieces = (piece for piece in self._pieces if piece.channels & wanted)
-        unread = deque(sorted(pieces, key=lambda piece: piece.start))
+        unread = deque(sorted(filter(partial(_meets, stretch), pieces), key=lambda p: p.start))
         # MCAP does not promise that messages are in the order of their times.
         heap: list[tuple[int, int, int, Message]] = []
         while unread or heap:
             while unread and (not heap or unread[0].start <= heap[0][0]):
                 piece = unread.popleft()
-                for place, record in enumerate(self._records_of(piece)):
-                    if isinstance(record, Message) and record.channel_id in wanted:
-                        heapq.heappush(heap, (record.log_time, piece.offset, place, record))
+                messages = (each for each in self._records_of(piece) if isinstance(each, Message))
+                for place, message in enumerate(messages, piece.places.start):
+                    is_timely = stretch.start <= message.log_time <= stretch.end
+                    is_within = len(self.stretches) == 1 or place in stretch.places
+                    if message.channel_id in wanted and is_timely and is_within:
+                        heapq.heappush(heap, (message.log_time, piece.offset, place, message))
             if heap:
                 time, _, _, message = heapq.heappop(heap)
                 channel = self._channels[message.channel_id]
@@ -94,12 +108,23 @@ class McapFile(StorageFile):
             self._warn(f"has lost the names of {len(undefined)} topics, which are left out")
         for channel in self._channels.values():
             self.topics.setdefault(channel.topic, self._kind_of(channel))
-        if filled := [piece for piece in self._pieces if piece.channels]:
-            self.span = min(piece.start for piece in filled), max(piece.end for piece in filled)
+        self._find_stretches()
         if unread_bytes is not None:
             seconds = (self.span[1] - self.span[0]) / SECOND if self.span else 0
             rest = f", and its last {unread_bytes} bytes are not" if unread_bytes else ""
             self._warn(f"was cut short; its first {seconds:.1f} s are read{rest}")
+
+    def _find_stretches(self) -> None:
+        written = [np.empty((0, 2), np.int64)]
+        count = 0
+        for piece in self._pieces:
+            entries = np.array(piece.entries, np.int64).reshape(-1, 3)
+            entries[:, 2] = entries[:, 2].clip(piece.start, piece.end)  # An index has no checksum.
+            written.append(entries[entries[:, 0].argsort(), 1:])
+            piece.places = range(count, count + len(entries))
+            count += len(entries)
+            del piece.entries[:]
+        self.stretches = stretches_of(*np.concatenate(written).T)
 
     def _walk(self) -> int | None:
         """Note each record. Return None if the footer was reached, or else the bytes left over."""
@@ -128,9 +153,8 @@ class McapFile(StorageFile):
             self._pieces.append(_Piece(True, offset, length, start, end))
         elif opcode == Opcode.MESSAGE_INDEX and last:
             channel, entry_bytes = _INDEX.unpack(self._file.read(_INDEX.size))
-            if entry_bytes:
-                last.channels.add(channel)
-                last.count += entry_bytes // _INDEX_ENTRY_BYTES
+            for time, place in _INDEX_ENTRY.iter_unpack(self._file.read(min(entry_bytes, length))):
+                last.note(place, channel, time)
         elif opcode == Opcode.MESSAGE:
             channel, _, time = _MESSAGE.unpack(self._file.read(_MESSAGE.size))
             if not last or last.is_chunk or last.offset + last.length != offset:
@@ -141,16 +165,18 @@ class McapFile(StorageFile):
             last.length += length
             last.start = min(last.start, time)
             last.end = max(last.end, time)
-            last.channels.add(channel)
-            last.count += 1
+            last.note(offset, channel, time)
         elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
             stream = ReadDataStream(BytesIO(self._file.read(length - _RECORD.size)))
             self._define(Schema.read(stream) if opcode == Opcode.SCHEMA else Channel.read(stream))
 
     def _look_into(self, piece: _Piece) -> None:
-        for record in self._records_of(piece):
+        records = self._records_of(piece)
+        if records:
+            del piece.entries[:]
+        for place, record in enumerate(records):
             if isinstance(record, Message):
-                piece.channels.add(record.channel_id)
+                piece.note(place, record.channel_id, record.log_time)
             else:
                 self._define(record)
 
@@ -179,8 +205,15 @@ class McapFile(StorageFile):
                 raise ValueError("it claims an absurd size")
             return breakup_chunk(chunk, validate_crc=True)
         except Exception as error:  # Each decompressor has errors of its own.
+            count = len(piece.places) or len(piece.entries) // 3
             self._warn(
-                f"is damaged at byte {piece.offset} ({error}); {piece.count or 'the'} messages of "
+                f"is damaged at byte {piece.offset} ({error}); {count or 'the'} messages of "
                 f"{(piece.end - piece.start) / SECOND:.1f} s are left out"
             )
             return []
+
+
+def _meets(stretch: Stretch, piece: _Piece) -> bool:
+    places = stretch.places
+    is_timely = piece.start <= stretch.end and stretch.start <= piece.end
+    return is_timely and piece.places.start < places.stop and places.start < piece.places.stop

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rosbags.highlevel import AnyReader
 
 from dreamzero_ros.data.bag.storage.file import Serialized, StorageFile
+from dreamzero_ros.data.bag.storage.stretches import Stretch, stretches_of
 
 
 class Ros1File(StorageFile):
@@ -17,15 +19,23 @@ class Ros1File(StorageFile):
         super().__init__(path)
         self._reader = stack.enter_context(AnyReader([path]))
         self.topics = {each.topic: each.msgtype for each in self._reader.connections}
-        if self._reader.message_count:
-            self.span = self._reader.start_time, self._reader.end_time
+        reader: Any = self._reader.readers[0]
+        entries = sorted(
+            (entry.chunk_pos, entry.offset, connection, entry.time)
+            for connection, index in reader.indexes.items()
+            for entry in index
+        )
+        self.stretches = stretches_of(*np.array(entries, np.int64).reshape(-1, 4).T[2:])
+        if len(self.stretches) > 1:  # rosbags reads only in the order of time.
+            raise ValueError("its recorder's clock was set back; record it again")
 
-    def read(self, topics: Collection[str]) -> Iterator[Serialized]:
+    def read(self, topics: Collection[str], stretch: Stretch) -> Iterator[Serialized]:
         connections = [each for each in self._reader.connections if each.topic in topics]
         if not connections:  # rosbags would take an empty list to mean all topics.
             return
         try:
-            for connection, time, data in self._reader.messages(connections):
+            stored = self._reader.messages(connections, stretch.start, stretch.end + 1)
+            for connection, time, data in stored:
                 yield Serialized(time, connection.topic, connection.msgtype, data)
         except Exception as error:  # Damage surfaces as any error of the library.
             self._warn(f"is damaged ({error}), and is read only up to there")

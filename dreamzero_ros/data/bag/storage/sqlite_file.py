@@ -9,12 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dreamzero_ros.data.bag.storage.file import (
-    Serialized,
-    StorageFile,
-    full_type_name,
-    scratch_folder,
-)
+from dreamzero_ros.data.bag.storage.file import Serialized, StorageFile, full_type_name
+from dreamzero_ros.data.bag.storage.stretches import Stretch, stretches_of
+from dreamzero_ros.utils.files import filling, scratch_folder
 
 _LOGS = ("-wal", "-journal")
 _LONGEST_LEAP = 1 << 32
@@ -32,8 +29,7 @@ class SqliteFile(StorageFile):
         self._ids, self._topic_ids, self._times = self._list_messages()
         for name, kind in self._topics.values():
             self.topics.setdefault(name, kind)
-        if len(self._times):
-            self.span = int(self._times[0]), int(self._times[-1])
+        self.stretches = stretches_of(self._topic_ids, self._times)
         with suppress(sqlite3.DatabaseError):  # Before Iron there was no such table.
             self._definitions.update(
                 self._database.execute(
@@ -42,9 +38,13 @@ class SqliteFile(StorageFile):
                 )
             )
 
-    def read(self, topics: Collection[str]) -> Iterator[Serialized]:
+    def read(self, topics: Collection[str], stretch: Stretch) -> Iterator[Serialized]:
         wanted = [number for number, (name, _) in self._topics.items() if name in topics]
-        for index in np.flatnonzero(np.isin(self._topic_ids, wanted)):
+        places = slice(stretch.places.start, stretch.places.stop)
+        times = self._times[places]
+        timely = np.flatnonzero((stretch.start <= times) & (times <= stretch.end))
+        chosen = timely[np.isin(self._topic_ids[places][timely], wanted)]
+        for index in places.start + chosen[np.argsort(times[chosen], kind="stable")]:
             topic, kind = self._topics[self._topic_ids[index]]
             data = b""  # It cannot be decoded, and so is counted among the bag's losses.
             with suppress(sqlite3.DatabaseError):
@@ -54,7 +54,7 @@ class SqliteFile(StorageFile):
             yield Serialized(int(self._times[index]), topic, kind, data)
 
     def _list_messages(self) -> np.ndarray:
-        """Return the ids, the topics' ids and the times of all messages, ordered by time.
+        """Return the ids, the topics' ids and the times of all messages, as they were written.
 
         The table is read in place of its index on time, which one damaged page would spoil.
         """
@@ -77,7 +77,7 @@ class SqliteFile(StorageFile):
         rows = np.array(listed, np.int64).reshape(-1, 3)
         if damage:
             self._warn(f"is damaged ({damage}); {len(rows)} {self._of_how_many()} are read")
-        return rows[np.argsort(rows[:, 2], kind="stable")].T
+        return rows.T
 
     def _of_how_many(self) -> str:
         try:
@@ -92,9 +92,10 @@ def _connect(file: Path, stack: ExitStack) -> sqlite3.Connection:
     logs = [log for log in logs if log.is_file() and log.stat().st_size]
     if logs:
         # SQLite must write in order to apply a log, so it is given copies.
-        folder = scratch_folder(stack)
-        for part in (file, *logs):
-            shutil.copyfile(part, folder / part.name)
+        folder = stack.enter_context(scratch_folder())
+        with filling(folder, "set TMPDIR"):
+            for part in (file, *logs):
+                shutil.copyfile(part, folder / part.name)
         database = sqlite3.connect(folder / file.name)
     else:
         database = sqlite3.connect(f"{file.absolute().as_uri()}?immutable=1", uri=True)
