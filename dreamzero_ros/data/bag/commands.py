@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -26,6 +27,8 @@ _AS_GOOD = 1.5
 """The profile's order is taken for an array unless it fits this many times worse than the best."""
 _CLEARLY = 4
 """Named commands are another joint's if they fit that one so many times better than their own."""
+_NEAR = 0.2
+"""Commands within this share of a joint's reach are its own, whatever else they fit."""
 _MOST_COMPARED = 2000
 _UNKNOWN = 1e6
 """The distance between a command and a joint that were never known at the same time."""
@@ -85,6 +88,11 @@ class CommandReader:
             commanded |= found
         return commanded
 
+    @cached_property
+    def _measured(self) -> dict[str, np.ndarray]:
+        """Only for `series`, when there are no more to come."""
+        return self._checks.measured()
+
     def _usable_topics(self) -> dict[str, str]:
         topics = {}
         for topic in self._named or [*self._driven_by, DEFAULT_TOPIC]:
@@ -104,7 +112,7 @@ class CommandReader:
 
     def _check_followed(self, topic: str, samples: Mapping[str, Samples]) -> None:
         """Refuse commands that have the names of an arm's joints, and are not those joints'."""
-        measured = self._checks.measured()
+        measured = self._measured
         joints = {name: joint for arm in self._profile.arms for name, joint in arm.joints.items()}
         names = [n for n in joints if n in measured and n in samples and samples[n].times]
         if not names:
@@ -121,7 +129,9 @@ class CommandReader:
         rows, best = linear_sum_assignment(distances)
         # A joint that stands near another would fit that one's commands by chance.
         moved = rows != best
-        are_swapped = (own[moved] > np.maximum(_CLEARLY * distances[rows, best][moved], 0.2)).all()
+        are_swapped = (
+            own[moved] > np.maximum(_CLEARLY * distances[rows, best][moved], _NEAR)
+        ).all()
         wrong = moved if moved.any() and are_swapped else own > 1
         if wrong.any():
             raise InputError(
@@ -131,7 +141,7 @@ class CommandReader:
 
     def _distances(self, commands: Sequence[np.ndarray], names: Sequence[str]) -> np.ndarray:
         """Series of commands × joints: how far apart they were on average, in the joint's reach."""
-        measured = self._checks.measured()
+        measured = self._measured
         distances = np.full((len(commands), len(names)), _UNKNOWN)
         for row, series in enumerate(commands):
             places = np.arange(0, series.shape[1], 1 + series.shape[1] // _MOST_COMPARED)
@@ -175,7 +185,7 @@ class CommandReader:
 
     def _followers(self, topic: str, times: np.ndarray, commands: np.ndarray) -> list[str]:
         """For each column of `commands`, the joint that stayed near it. None may lack one."""
-        measured = self._checks.measured()
+        measured = self._measured
         size = commands.shape[1]
         own = self._driven_by.get(topic, [])
         if size == len(own) == 1:  # A gripper that holds something is far from its command.

@@ -54,7 +54,7 @@ def executed_rows(episode: Episode, trial: Trial, notify: Notify) -> Iterator[Ro
     driven = [*profile.driven_joints, *(gripper.joint for gripper in profile.driven_grippers)]
     if lacking := [name for name in driven if name not in trial.chunks[0].targets]:
         raise InputError(f"its chunks hold no positions of {listing(lacking)}")
-    input_times(episode)
+    input_times(episode)  # It names a missing joint, which the allowance takes for granted.
     allowance = Allowance(episode)
     runs, cut = _unbroken_runs(trial, allowance)
     if not runs:

@@ -65,14 +65,15 @@ class DataSetSource(Source):
             for name, position in binding.positions({k: v[row] for k, v in state.items()}).items():
                 checks.add_position(name, time, position)
         commanded = self._actions(table, actions, binding) if actions.by_key else {}
-        self._check_followed(checks.measured(), commanded, binding)
+        measured = checks.measured()
+        self._check_followed(measured, commanded, binding)
         texts = [options.instruction] * len(table) if options.instruction else None
         return Episode(
             name=self.name,
             options=options,
             origin=0,
             longest_gap=1.5 / self._fps,
-            measured=checks.measured(),
+            measured=measured,
             commanded=commanded,
             cameras={view: self._camera(name, table, times) for view, name in cameras.items()},
             trials=self._trials(texts or self._instructions(table, task_columns)),
