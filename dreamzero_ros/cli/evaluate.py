@@ -27,7 +27,7 @@ THRESHOLD_MISSED = 3
 
 _OUT = "report.html"
 _BYTES_A_SOURCE = 16 << 10
-"""The least that a source adds to the report."""
+"""The room that is asked for before the work. It is a rough guess."""
 
 
 def add_to(commands: Commands) -> None:
@@ -147,14 +147,9 @@ def _report(variants: Sequence["Variant"], out: Path) -> dict[str, Any]:
 
     summary = summarize(variants)
     _print(summary)
-    write_results(
-        {
-            out.with_suffix(
-                ".json"
-            ): f"{json.dumps(summary, indent=1, allow_nan=False)}\n".encode(),
-            out: page(variants, summary).encode(errors="replace"),
-        }
-    )
+    text = json.dumps(summary, indent=1, allow_nan=False) + "\n"
+    html = page(variants, summary)
+    write_results({out.with_suffix(".json"): text.encode(), out: html.encode(errors="replace")})
     lacking = f"; unfinished sources: {len(summary['failures'])}" if summary["failures"] else ""
     print(f"Wrote {out} and {out.with_suffix('.json')}{lacking}")
     return summary

@@ -11,7 +11,7 @@ from dreamzero_ros.utils.files import check_writable, filling, named_or_new, scr
 
 _OUT = "review.html"
 _BYTES_A_SECOND = 1 << 10
-"""The least that a second of a trial adds to its page."""
+"""The room that is asked for before the work, for each second of a trial. It is a rough guess."""
 
 
 def add_to(commands: Commands) -> None:

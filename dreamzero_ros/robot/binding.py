@@ -35,10 +35,11 @@ class Binding:
         """The action keys that are published and never executed, with what each holds."""
         columns: dict[str, Joint] = {}
         for key, size in embodiment.action_keys.items():
-            joints = self._joints_for(key, size)
+            quantity = self._action_quantity(key)
+            joints = self._joints_for(key, size, quantity)
             columns |= joints or {f"{key}[{index}]": Joint() for index in range(size)}
-            if not joints or self._action_quantity(key) is not Quantity.POSITION:
-                self.other_actions[key] = self._action_quantity(key)
+            if not joints or quantity is not Quantity.POSITION:
+                self.other_actions[key] = quantity
         self.columns = tuple(columns)
         """The name of each column of a chunk."""
         self._scale = np.array([joint.scale for joint in columns.values()])
@@ -172,14 +173,14 @@ class Binding:
         fingers = np.isin(names, [gripper.joint for gripper in self.profile.grippers])
         return list(compress(names, statistics.unlike(state, action, is_relative, fingers)))
 
-    def _joints_for(self, key: str, size: int) -> dict[str, Joint]:
+    def _joints_for(self, key: str, size: int, quantity: Quantity) -> dict[str, Joint]:
         """The joints whose positions an action key holds, if any."""
         joints = self.profile.action_keys.get(key, {})
         if len(joints) != size:
             return {}
-        if self._action_quantity(key) is Quantity.POSITION:
+        if quantity is Quantity.POSITION:
             return joints
-        if self._action_quantity(key) is not self.quantity(key):
+        if quantity is not self.quantity(key):  # Its name is belied, and so it is no pose.
             return {}
         # A pose may be observed through a JointState, as long as nothing is driven by it.
         observed = joints.keys() == self._keys.get(key, {}).keys()

@@ -1,10 +1,8 @@
 """In every command, a faulty bag gives each part's clean result, or a refusal with the cause."""
 
 import json
-from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from functools import cache
-from io import StringIO
 
 import numpy as np
 import pytest
@@ -12,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.cli import main
 from dreamzero_ros.data.episode import ReadOptions
 from dreamzero_ros.data.formats import open_sources
 from dreamzero_ros.schema.time import SECOND
+from support.command import run
 from support.exports import Exported
 from support.recordings import STORE, generated, stamp
 from support.reference import RANDOM_CHECKPOINT
@@ -83,12 +81,6 @@ def stepped(fault, step):
         "leap": [moved(first, 0, simulated), moved(second, LENGTH, simulated + 2 * LENGTH + step)],
         "loop": [first, second],
     }[fault]
-
-
-def run(*arguments):
-    """Return a command's exit code, and all that it prints."""
-    with redirect_stdout(StringIO()) as said, redirect_stderr(said):
-        return main([str(each) for each in arguments]), said.getvalue()
 
 
 def results_of(command, bag, *options):

@@ -1,10 +1,8 @@
 """Whatever the robot and its flaws, `init` writes no value that `doctor` faults."""
 
 import re
-from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from functools import cache
-from io import StringIO
 
 import numpy as np
 import pytest
@@ -12,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dreamzero_ros import DreamZeroError
-from dreamzero_ros.cli import main
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.schema.time import SECOND
+from support.command import run
 from support.doctor import faults, filled_in
 from support.fine_tunes import GRIP, PACKED, POSITIONS, PROMPT, STATE, fine_tune
 from support.recordings import stamp, trajectory, write
@@ -91,12 +89,6 @@ def bag_of(folder, flaws=(), names="known", degrees=False, limits=None, controll
             sent[topic] = sent[topic] and spoil(sent[topic], step)
         messages += [(topic, message, now) for topic, message in sent.items() if message]
     return write(folder / "bag", messages)
-
-
-def run(*arguments):
-    """Return a command's exit code, and all that it prints."""
-    with redirect_stdout(StringIO()) as said, redirect_stderr(said):
-        return main([str(each) for each in arguments]), said.getvalue()
 
 
 @pytest.fixture(scope="module")

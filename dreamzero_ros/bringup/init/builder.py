@@ -104,9 +104,8 @@ class ProfileBuilder:
             if self._has_positions(key)
         ]
         controllers = [controller_of(arm, grippers, self._survey) for _, arm in arms]
-        executed = all(self._has_positions(key) for key, _ in arms)
         are_alike = len({each and each.output for each in controllers}) == 1
-        return list(filter(None, controllers)) if executed and are_alike else []
+        return list(filter(None, controllers)) if self._arms_have_positions() and are_alike else []
 
     def _arms(self) -> Section:
         """The arms, and the `order` of each key that is unsure or is not that of their lists."""
@@ -115,9 +114,11 @@ class ProfileBuilder:
         listed: dict[str, list[str]] = {}
         for (key, arm), controller in zip_longest(arms, self._controllers):
             own = arm_section(key, arm, controller, self._description, self._ask)
-            output: Section = {"output": Commented("none", self._why_only_observed(arm))}
+            output: Section
             if controller:
                 output = {"output": controller.output, "controller_name": controller.name}
+            else:
+                output = {"output": Commented("none", self._why_only_observed(arm))}
             sections.append(self._model_keys(key) | output | own)
             listed.setdefault(key.name, []).extend(listed_order(key, arm, controller))
         order = {
@@ -132,7 +133,7 @@ class ProfileBuilder:
         return {"arms": sections, "order": Commented(order, comment)}
 
     def _why_only_observed(self, arm: JointGroup) -> str:
-        if not all(self._has_positions(key) for key, _ in self._groups(are_grippers=False)):
+        if not self._arms_have_positions():
             return "It is only observed, since the actions are not the positions of every arm."
         for controller in self._survey.controllers:
             if set(controller.joints).intersection(arm.joints):
@@ -195,6 +196,9 @@ class ProfileBuilder:
             usual = DROID_LAG if self._embodiment.tag == _DROID else 0
             section["lag"] = unsure(usual, f"the {what}, which `init --data` measures")
         return section
+
+    def _arms_have_positions(self) -> bool:
+        return all(self._has_positions(key) for key, _ in self._groups(are_grippers=False))
 
     def _has_positions(self, key: StateKey) -> bool:
         """Whether some action holds positions of this key's joints."""

@@ -20,7 +20,8 @@ def check_names_are_unique(survey: Survey) -> None:
             gap -= min(heard[one].highest, heard[other].highest)
             if gap > _APART or {side_of(one), side_of(other)} == {"left", "right"}:
                 clashes.setdefault((one, other), []).append(name)
-    for (one, other), names in clashes.items():
+    if clashes:
+        (one, other), names = next(iter(clashes.items()))
         raise InputError(
             f"{one} and {other} use the same names for different joints ({listing(names)}). For "
             "both arms, start each driver with a prefix for its joints; for one, give its "
