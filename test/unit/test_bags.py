@@ -193,6 +193,17 @@ def test_a_ros_1_bag_is_read(tmp_path):
     assert read(tmp_path / "a.bag") == whole(3)
 
 
+def test_a_ros_1_bag_whose_clock_was_set_back_is_refused(tmp_path):
+    store = get_typestore(Stores.ROS1_NOETIC)
+    data = store.serialize_ros1(store.types[TEXT]("text"), TEXT)
+    with Writer(tmp_path / "a.bag") as writer:
+        connection = writer.add_connection("/text", TEXT, typestore=store)
+        for seconds in (5, 6, 7, 2, 3, 4):
+            writer.write(connection, seconds * 10**9, data)
+    with pytest.raises(DreamZeroError, match="clock was set back"):
+        Bag(tmp_path / "a.bag")
+
+
 def test_messages_can_be_thinned_out(tmp_path):
     with Bag(write_db3(tmp_path / "a.db3", text_rows(10))) as bag:
         assert [time for _, _, time in bag.messages({"text": TEXT}, spacing=4)] == [0, 4, 8]
