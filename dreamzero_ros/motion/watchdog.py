@@ -19,6 +19,7 @@ from dreamzero_ros.schema.time import PAUSED_SIMULATOR, SECOND, nanoseconds
 
 _TRACKING_GRACE = {"soft": nanoseconds(0.3), "stiff": nanoseconds(0.05)}
 """For how long the tracking error may exceed its limit, for each kind of controller."""
+_FIRST_CYCLE = SECOND // 10
 
 
 class Watchdog:
@@ -37,6 +38,8 @@ class Watchdog:
         self._joints_of = {str(arm.controller_name): arm.joints for arm in profile.driven_arms}
         self._controllers: dict[str, tuple[ControllerState, int]] = {}
         """Each controller's newest state, and the steady time at which it came."""
+        self._anonymous_since: dict[str, int] = {}
+        """The stamp from which a controller's states have not named their trajectory."""
         self._scalings = {name: ScalingEstimator() for name in self._joints_of}
         self.arms_heard = dict.fromkeys(self._joints_of, 0)
         """The steady time of each arm's newest joint state, by its controller's name."""
@@ -87,11 +90,20 @@ class Watchdog:
         setpoints = (state.reference.get(joint, math.nan) for joint in self._joints_of[name])
         if not (all(map(math.isfinite, setpoints)) and math.isfinite(state.factor)):
             return
+        if not self._may_be_first_cycle(name, state):
+            self._controllers[name] = self._scalings[name].read(state), now.steady
+
+    def _may_be_first_cycle(self, name: str, state: ControllerState) -> bool:
+        """In the first cycle of a trajectory that starts now, a state looks like an old release's.
+
+        A controller begins one whenever it is activated, however long it was silent before.
+        """
         last, _ = self._controllers.get(name, (state, 0))
-        lately = abs(state.stamp - last.stamp) < SECOND // 10
-        if state.trajectory_stamp is None and last.trajectory_stamp is not None and lately:
-            return  # The first cycle of a trajectory that starts now looks like an old release's.
-        self._controllers[name] = self._scalings[name].read(state), now.steady
+        if state.trajectory_stamp is not None or last.trajectory_stamp is None:
+            self._anonymous_since.pop(name, None)
+            return False
+        since = self._anonymous_since.setdefault(name, state.stamp)
+        return abs(state.stamp - since) < _FIRST_CYCLE
 
     def controller_states(self, now: Now) -> dict[str, ControllerState]:
         """The newest state of each controller that has reported recently, by name."""

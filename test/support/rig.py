@@ -145,6 +145,9 @@ class Rig:
         """These three also act on streamed positions, which take one tick less."""
         self.deaf: set[str] = set()
         """The controllers that get no trajectories, while the others do."""
+        self.inactive: set[str] = set()
+        """The controllers that are deactivated. They stop dead, and neither listen nor report."""
+        self._were_inactive: set[str] = set()
         self.feedback_delay = 0
         self.release: str | None = "jazzy"
         """What the controllers report: one of `RELEASES`, or with None nothing."""
@@ -188,7 +191,7 @@ class Rig:
         reference = dict(zip(arm.names, arm.setpoint(self.time).tolist(), strict=True))
         jitter = self.stamp_jitter()
         stamp = self.time + jitter
-        if self.release == "early":
+        if self.release == "early" or arm.trajectory_stamp == self.time:  # No time has elapsed.
             return ControllerState(stamp, reference)
         if self.release == "humble":
             return ControllerState(stamp, reference, arm.trajectory_stamp + jitter)
@@ -205,7 +208,10 @@ class Rig:
             arm.advance(self.time)
         for hand in self.hands.values():
             hand.advance()
+        for name in self.inactive | self._were_inactive:  # Once active, it holds where it is.
+            self.arms[name].hold(self.arms[name].setpoint(self.time), self.time)
         self._deliver_due()
+        self._were_inactive = set(self.inactive)
         self._feed_back()
         if self.task:
             self.supervisor.add_policy(self.task, self.now)
@@ -237,6 +243,8 @@ class Rig:
     def _deliver_due(self) -> None:
         while self._in_transit and self._in_transit[0][0] <= self.time:
             _, name, command = self._in_transit.popleft()
+            if name in self.inactive | self._were_inactive:
+                continue
             if isinstance(command, Points):
                 self._deliver(self.arms[name], command)
             else:
@@ -254,8 +262,8 @@ class Rig:
     def _feed_back(self) -> None:
         if not self.feedback_lost:
             due = self.release and not self._streamed and self.time % self.state_period == 0
-            reporting = self.arms.items() if due else ()
-            states = {name: self.controller_state(arm) for name, arm in reporting}
+            reporting = [name for name in self.arms if due and name not in self.inactive]
+            states = {name: self.controller_state(self.arms[name]) for name in reporting}
             joints = None if self.joints_silent else self.joint_states()
             self._coming_back.append((self.time + self.feedback_delay, joints, states))
         watchdog = self.supervisor.watchdog

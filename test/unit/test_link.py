@@ -43,6 +43,25 @@ def test_a_dropout_never_steps_the_reference(seconds, release):
     assert (abs(rig.arm.position - END).max() < 0.003) == (seconds < 0.25)
 
 
+@pytest.mark.parametrize("release", ["jazzy", "ur_jazzy", "humble"])
+@pytest.mark.parametrize("seconds", [0.06, 0.12, 0.3, 1])
+def test_a_controller_that_is_activated_again_is_not_moved_nor_taken_for_old(seconds, release):
+    rig, policy = armed(line(1.0), **EXACT)
+    rig.release = release
+    rig.run(0.8, policy)
+    rig.inactive = set(rig.arms)
+    rig.run(seconds)
+    stopped = rig.arm.setpoint(rig.time)
+    rig.inactive = set()
+    rig.run(4, policy)
+    causes = {"foreign_command", "tracking_error", "controller_unavailable"}
+    assert {fault.code for fault in rig.reasons("fault")} <= causes
+    assert rig.report.state == MotionState.FAULT
+    assert "update ros2_controllers" not in str(rig.supervisor.execution.link.problem)
+    assert_close(rig.arm.setpoint(rig.time), stopped, 1e-12)
+    assert rig.start().supervisor.armed
+
+
 def test_after_lost_commands_it_says_so_and_goes_on_without_turning_back():
     rig, _ = moving(script=line(1.0), **EXACT)
     rig.commands_lost = True
