@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import distributions
 
 import pytest
 
@@ -50,6 +51,9 @@ def init(lab, checkpoint):
         return lab.robot.read_text(), process.stdout.read()
 
 
+@pytest.mark.skipif(
+    not any(distributions(name="example-robot-data")), reason="example-robot-data is not installed"
+)
 def test_init_announces_the_doctors_faults_and_once_they_are_mended_the_robot_arms(
     tmp_path,
 ):

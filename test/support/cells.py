@@ -16,9 +16,6 @@ from dreamzero_ros.schema.options import ExecutionOptions
 from support.rig import Rig
 from support.robots import UR_JOINTS
 
-SHARE = Path(str(distribution("example-robot-data").locate_file("cmeel.prefix/share")))
-ROBOTS = SHARE / "example-robot-data/robots"
-
 PANDA_HOME = [0.0, -0.2, 0.0, -2.2, 0.0, 2.0, 0.785]
 _SHELF = {"x": [0.3, 0.7], "y": [0.3, 0.34], "z": [0.0, 0.5]}
 _POLE = {"x": [-0.36, -0.34], "y": [-0.21, -0.19], "z": [0.0, 1.2]}
@@ -52,9 +49,19 @@ class Cell:
         return rig
 
 
+def share() -> Path:
+    """Where pip has put the descriptions. A workspace has none, so call it only within a test."""
+    return Path(str(distribution("example-robot-data").locate_file("cmeel.prefix/share")))
+
+
+def robot_file(path: str) -> Path:
+    return share() / "example-robot-data/robots" / path
+
+
 def urdf_of(path: str) -> str:
     """Read a URDF, with its meshes named by their files and without its visual elements."""
-    robot = ElementTree.fromstring((ROBOTS / path).read_text().replace("package://", f"{SHARE}/"))
+    urdf = robot_file(path).read_text().replace("package://", f"{share()}/")
+    robot = ElementTree.fromstring(urdf)
     for link in robot.findall("link"):
         for visual in link.findall("visual"):
             link.remove(visual)

@@ -29,7 +29,7 @@ from support.recorded_motion import Demonstration
 from support.rig import Rig, ScriptedPolicy
 
 PANDA = cells.panda()
-SRDF = (cells.ROBOTS / "panda_description/srdf/panda.srdf").read_text()
+SRDF = cells.robot_file("panda_description/srdf/panda.srdf").read_text()
 FOLDED = np.array([0.0, 0.2, 0.0, -3.0, 0.0, 0.9, 0.785])
 """The hand is inside the base."""
 
@@ -230,8 +230,8 @@ def test_a_profile_turns_it_off(off, tmp_path):
 
 
 def test_meshes_are_found_in_ros_packages(monkeypatch):
-    monkeypatch.setenv("AMENT_PREFIX_PATH", str(cells.SHARE.parent))
-    urdf = (cells.ROBOTS / "panda_description/urdf/panda.urdf").read_text()
+    monkeypatch.setenv("AMENT_PREFIX_PATH", str(cells.share().parent))
+    urdf = cells.robot_file("panda_description/urdf/panda.urdf").read_text()
     assert checking(droid(), urdf) == ("on, for 33 pairs of shapes, with no floor", "")
 
 
@@ -256,8 +256,8 @@ def test_the_profile_exempts_pairs():
     [
         ({"ignore": [["panda_link5", "panda_link77"]]}, "names panda_link77"),
         ({"srdf": "/no/such.srdf"}, "cannot read collisions.srdf"),
-        ({"srdf": str(cells.ROBOTS / "panda_description/urdf/panda.urdf")}, "is no SRDF"),
-        ({"srdf": str(cells.ROBOTS / "ur_description/srdf/ur5.srdf")}, "is it another's"),
+        ({"srdf": str(cells.robot_file("panda_description/urdf/panda.urdf"))}, "is no SRDF"),
+        ({"srdf": str(cells.robot_file("ur_description/srdf/ur5.srdf"))}, "is it another's"),
         ({"boxes": {"room": dict.fromkeys("xyz", (-2, 2))}}, "a box is an obstacle"),
         ({"boxes": {"shelf": {"x": [1, 0], "y": [0, 1], "z": [0, 1]}}}, "lowest, highest"),
         ({"ignore": ["panda_link5", "shelf"]}, "write a pair as"),

@@ -1,6 +1,7 @@
 """A robot's computer needs no torch, a GPU server no ROS, and an install brings all the rest."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -80,6 +81,18 @@ def test_rosdep_or_pip_installs_whatever_the_code_imports():
     declared = from_pip | ros_dependencies("depend", "exec_depend")
     assert {"rclpy", "torch"} <= foreign
     assert {DISTRIBUTION_OF.get(name, name) for name in foreign} - declared == set()
+
+
+@pytest.mark.heavy
+def test_what_colcon_tests_is_collected_with_only_what_a_workspace_installs():
+    cmake = (ROOT / "test" / "colcon.cmake").read_text()
+    units = re.search(r"set\(wanted_unit_tests([^)]+)", cmake)[1].split()
+    files = ["test/dds", *(f"test/unit/test_{name}.py" for name in units)]
+    command = [sys.executable, "-m", "pytest", "-p", "support.workspace_only", "--co", "-q", *files]
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
+    run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "test_own_robot.py::" in run.stdout
 
 
 def test_rosdep_puts_no_rviz_on_a_robot():
