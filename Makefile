@@ -82,7 +82,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # After `setup`, because CMake reads the folders that the other build writes.
 .venv/.test-interfaces: .venv/.dependencies $(shell find test/support/interfaces -type f) | setup
-	@echo "Generating the types of ros2_control that we use."
+	@echo "Generating the types of ros2_control and tf2 that we use."
 	test/support/interfaces/install .venv
 	@touch $@
 

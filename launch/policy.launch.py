@@ -3,12 +3,14 @@
 import sys
 from pathlib import Path
 
+from ament_index_python import get_packages_with_prefixes
 from launch.actions import DeclareLaunchArgument, GroupAction, OpaqueFunction, Shutdown
 from launch.logging import get_logger
 from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import FindPackageShare
+from launch_ros.utilities import prefix_namespace
 
 from dreamzero_ros.utils import launching
 from launch import LaunchContext, LaunchDescription
@@ -49,12 +51,14 @@ def nodes(context: LaunchContext) -> list[Node]:
     if given.get("execute"):
         started.append(node("motion-node"))
     if given.get("rviz"):
+        launching.check_rviz(get_packages_with_prefixes(), context.environment)
         view = PathJoinSubstitution([FindPackageShare("dreamzero_ros"), "config", "dreamzero.rviz"])
-        frame = given.get("fixed_frame", launching.ARGUMENTS["fixed_frame"].default)
+        pushed = context.launch_configurations.get("ros_namespace")
+        own_frame = launching.fixed_frame(prefix_namespace(pushed, namespace) or "")
         rviz = Node(
             package="rviz2",
             executable="rviz2",
-            arguments=["-d", view, "-f", frame],
+            arguments=["-d", view, "-f", given.get("fixed_frame", own_frame)],
             namespace=namespace,
             parameters=[{"use_sim_time": given.get("use_sim_time", False)}],
         )

@@ -25,6 +25,7 @@ settings.load_profile("seeded")
 _DDS_WITH_A_MODEL = {
     "test_demo_over_dds.py",
     "test_failed_preparation.py",
+    "test_first_messages.py",
     "test_latency_over_dds.py",
     "test_markers_over_dds.py",
     "test_own_robot.py",

@@ -96,7 +96,8 @@ class Clocks:
             return self._own
         self._notify(f"{topic} is stamped on another clock, so its stamps are shifted onto ours")
         # Publishers that share a clock share its offset, which keeps them exactly aligned.
+        # Its newest stamp tells the time even if this node was held up, or a bag plays slowly.
         for clock in self._sources.values():
-            if abs(stamp + clock.offset - now) < _SAME_CLOCK:
+            if min(abs(stamp + clock.offset - now), abs(stamp - clock.newest)) < _SAME_CLOCK:
                 return clock
         return _Clock(now - stamp, stamp)

@@ -157,6 +157,13 @@ def _check_compressed(message: Any) -> None:
         _file_header(message)
 
 
+def warm_up() -> None:
+    """Load the decoders. On a busy computer, that would hold the first image up for seconds."""
+    load_bridge()
+    for suffix in (".jpg", ".png"):
+        decode_file(cv2.imencode(suffix, np.zeros((8, 8, 3), np.uint8))[1].tobytes())
+
+
 @cache
 def load_bridge() -> Any:
     """Return a `CvBridge`, or None where cv_bridge is missing or does not work."""

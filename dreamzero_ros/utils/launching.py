@@ -1,7 +1,7 @@
 """What policy.launch.py makes of its arguments. It is apart, to be tested without `launch`."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -23,7 +23,7 @@ _LAUNCH_ONLY = {
     "params_file": Parameter("", "A parameter file for both nodes, such as config/dreamzero.yaml"),
     "execute": Parameter(False, "Also start the motion node, disarmed"),
     "rviz": Parameter(False, "Also start RViz"),
-    "fixed_frame": Parameter("base", "The root link of the robot, for RViz"),
+    "fixed_frame": Parameter("", "RViz's fixed frame, if not the root link of the robot"),
 }
 ARGUMENTS = _POLICY | _MOTION | _CLOCK | _LAUNCH_ONLY
 """An argument that is empty is left to the parameter file, or to its default."""
@@ -37,6 +37,7 @@ _READ_BY_LAUNCH = (
     "sigkill_timeout",
     "ros_namespace",
 )
+_SCREEN_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
 # By difflib's ratio, `robot_ip` is alike `robot`, and `guidence` is very alike `guidance`.
 _ALIKE = 0.6
 _VERY_ALIKE = 0.8
@@ -66,6 +67,23 @@ def read_arguments(configurations: Mapping[str, str]) -> dict[str, Value]:
 def node_parameters(command: str, given: Mapping[str, Value]) -> dict[str, Value]:
     """The ROS parameters that pass the `given` arguments on to `policy-node` or `motion-node`."""
     return {OVERRIDE + name: given[name] for name in _OF_NODE[command] if name in given}
+
+
+def fixed_frame(namespace: str) -> str:
+    """The frame that the policy node in `namespace` puts at the robot's root link, for RViz."""
+    return "/".join([*filter(None, namespace.split("/")), "dreamzero"])
+
+
+def check_rviz(packages: Collection[str], environment: Mapping[str, str]) -> None:
+    """Refuse `rviz:=true` where RViz could not open, given the ROS `packages` that are there."""
+    if "rviz2" not in packages:
+        distribution = environment.get("ROS_DISTRO", "$ROS_DISTRO")
+        raise DreamZeroError(f"rviz:=true needs rviz2; run `apt install ros-{distribution}-rviz2`")
+    if not any(environment.get(name) for name in _SCREEN_VARIABLES):
+        raise DreamZeroError(
+            "rviz:=true needs a screen, and DISPLAY is not set; leave it out, and run rviz2 on "
+            "another computer, as docs/first-motion.md shows"
+        )
 
 
 def is_started_directly(launch_file: Path, command_line: Sequence[str]) -> bool:

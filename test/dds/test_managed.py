@@ -64,7 +64,18 @@ def test_drawing_does_not_wait_for_a_description_to_be_read(monkeypatch):
         arrays = world.listen(MarkerArray, "/dreamzero/markers")
         drawing = markers.Markers(world.add(Loading("drawing")), profile("demo"), stack)
         drawing.describe(URDF)
-        drawing.show(None, ["early"], busy=False)
+        drawing.show(None, markers.StatusText(["early"]), busy=False)
         read.set()
-        world.wait(lambda: drawing.show(None, ["late"], busy=False) or arrays)
+        world.wait(lambda: drawing.show(None, markers.StatusText(["late"]), busy=False) or arrays)
     assert arrays[0].markers[-1].text == "late"
+
+
+def test_without_a_description_the_status_is_drawn_and_comes_again_while_the_model_is_busy():
+    status = markers.StatusText(["a fault"], alarming=True)
+    with World() as world, ExitStack() as stack:
+        arrays = world.listen(MarkerArray, "/dreamzero/markers")
+        drawing = markers.Markers(world.add(Loading("drawing")), profile("demo"), stack)
+        world.wait(lambda: drawing.show(None, status, busy=True) or len(arrays) > 1)
+    text = arrays[0].markers[-1]
+    assert text.text == "a fault\nno path: nothing has published robot_description"
+    assert (text.header.frame_id, text.color.r > 1.5 * text.color.g) == ("dreamzero", True)

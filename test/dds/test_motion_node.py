@@ -146,6 +146,15 @@ def test_a_box_stops_the_arm_and_shows_in_diagnostics_and_markers():
         values = cell.diagnostic_values(NODE)
         cell.check_curve()
         assert -2.0 < cell.arm.position[0] < -1.8
+        cell.drain()
+        arrays.clear()
+        cell.wait(lambda: len(arrays) > 1)  # RViz forgets them at Reset, and does not ask again.
+        assert {"boxes", "floor"} < {marker.ns for marker in arrays[-1].markers}
+        heard = cell.node.get_subscriptions_info_by_topic(
+            f"{cell.namespace}/dreamzero/policy_status"
+        )
+        (heartbeat,) = (each.qos_profile for each in heard if each.node_name == NODE)
+        assert heartbeat.reliability.name == "BEST_EFFORT"  # Or one lost packet is a fault.
     assert values["collision checking"].startswith("on")
     assert {marker.header.frame_id for marker in markers.values()} == {"base"}
     box = markers["boxes"]

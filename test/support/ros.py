@@ -74,16 +74,16 @@ class World(ExitStack):
         self.callback(self.executor.remove_node, node)
         return node
 
-    def start(self, command, fresh=False, **settings):
+    def start(self, command, fresh=False, log=None, **settings):
         """Run a node as a process until the world ends. Its output goes to `log`.
 
         It is forked from one that has done the slow imports. A test of start-up, of signals or of
-        what a node imports asks for a `fresh` interpreter.
+        what a node imports asks for a `fresh` interpreter, which may have a `log` of its own.
         """
         if not fresh:
             return self.start_patched("", command, **settings)
-        log = self.enter_context(self._log.open("a"))
-        options = {"stdout": log, "stderr": log, "env": _environment()}
+        output = self.enter_context((log or self._log).open("a"))
+        options = {"stdout": output, "stderr": output, "env": _environment()}
         return self.enter_context(
             node_process(command, settings, "-r", f"__ns:={self.namespace}", **options)
         )

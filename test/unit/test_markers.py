@@ -40,7 +40,7 @@ def test_a_chunks_path_and_its_grasp_and_release():
     hands = Hands(profile("demo", grippers=[HAND]), Description(URDF))
     chunk = JointChunk(0, 1, 0, 1, NAMES[::-1], 1 / 15, rows[0, ::-1], rows[:, ::-1], False)
     (path,) = hands.planned(chunk, dict(zip(NAMES, rows[0], strict=True)))
-    assert hands.frame == "base"
+    assert hands.reach == pytest.approx(0.225 + np.hypot(0.28, 0.025) + np.hypot(0.26, 0.05))
     assert_close(path.points, tips, 1e-12)
     assert_close([path.grasps, path.releases], [[tips[2]], [tips[4]]], 1e-12)
 
@@ -115,7 +115,7 @@ def test_text_has_spaces_that_suit_its_letters_and_only_letters_that_rviz2_can_d
     pytest.importorskip("rclpy", reason="ROS 2 is not installed")
     from visualization_msgs.msg import Marker
 
-    from dreamzero_ros.nodes.common.text_markers import write_on
+    from dreamzero_ros.nodes.common.rviz import write_on
 
     write_on(marker := Marker(), "pose le café\n90°\t杯", 0.1)
     assert marker.text == "pose le cafe\n90???"

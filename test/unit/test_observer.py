@@ -212,6 +212,17 @@ def test_another_clock_is_shifted_onto_ours_and_that_is_said_once(skew):
     ]
 
 
+def test_a_bag_stays_on_one_clock_if_the_node_is_held_up_by_its_first_message():
+    robot = Robot()
+    robot.skew = -1000 * SECOND
+    robot.run(0.02, lambda topic, message: message if topic == TOPICS[0] else None)
+    robot.now += 3 * SECOND
+    robot.skew -= 3 * SECOND
+    calls = robot.run(3.5)
+    assert not any("jumped" in notice for notice in robot.notices)
+    assert [call.sequence for call in calls] == [0, 1, 2]
+
+
 def test_another_clock_may_drift():
     robot = Robot()
     drift = from_stamp(lambda stamp: image(SECOND + round((stamp - START) * 1.0005), IMAGE))

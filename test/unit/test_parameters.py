@@ -145,6 +145,21 @@ def test_an_argument_that_cannot_take_effect_is_refused(given, words):
         launching.read_arguments(given)
 
 
+def test_rviz_is_refused_where_it_could_not_open():
+    launching.check_rviz(["rviz2"], {"WAYLAND_DISPLAY": "wayland-0"})
+    with pytest.raises(DreamZeroError, match="apt install ros-kilted-rviz2"):
+        launching.check_rviz(["rclpy"], {"ROS_DISTRO": "kilted", "DISPLAY": ":0"})
+    with pytest.raises(DreamZeroError, match="needs a screen"):
+        launching.check_rviz(["rviz2"], {"DISPLAY": ""})
+
+
+def test_each_namespace_has_its_own_fixed_frame_and_rvizs_file_has_that_of_none():
+    view = yaml.safe_load((ROOT / "config" / "dreamzero.rviz").read_text())
+    frame = view["Visualization Manager"]["Global Options"]["Fixed Frame"]
+    assert frame == launching.fixed_frame("/") == launching.fixed_frame("")
+    assert launching.fixed_frame("/lab/left") == launching.fixed_frame("lab/left/") != frame
+
+
 @pytest.mark.parametrize(
     ("name", "words"),
     [

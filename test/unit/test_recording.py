@@ -17,9 +17,9 @@ from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.data.bag.metadata import Topic
 from dreamzero_ros.data.bag.writer import BagWriter
-from dreamzero_ros.data.recording.transforms import fixed_transforms, moving_transforms
 from dreamzero_ros.robot.profile.loading import load_profile
 from dreamzero_ros.robot.urdf.description import Description
+from dreamzero_ros.robot.urdf.transforms import fixed_transforms, moving_transforms
 from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.time import SECOND

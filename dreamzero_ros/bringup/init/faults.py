@@ -41,10 +41,10 @@ def mark_faults(
 
 
 def _sentences(faults: list[Finding]) -> str:
-    """A subject is left out if it is the key above which the sentence stands."""
+    """A subject is left out if it is the key above which the sentence stands, or begins it."""
     above = faults[0].place
     return ". ".join(
-        text if subject in above else f"{subject}: {text}"
+        text if subject in above or text.startswith(subject) else f"{subject}: {text}"
         for _, subject, text, _ in grouped(faults)
     )
 

@@ -43,7 +43,7 @@ def export(episodes: Callable[[], Iterable[Episode]], out: Path, options: Export
             run.add_all(episodes())
         run.finish()
     writer = run.writer
-    warned = f"; its {REPORT_FILE} keeps the {len(run.notices)} warnings" if run.notices else ""
+    warned = f"; its {REPORT_FILE} keeps the warnings" if run.notices else ""
     unfit = ", of which DreamZero's trainer can use none" if run.keeps_short else ""
     return f"Wrote {len(writer.episodes)} episodes{unfit}, {writer.rows} rows, to {out}{warned}"
 

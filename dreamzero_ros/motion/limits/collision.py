@@ -178,18 +178,20 @@ def load_collision_limit(
     if profile.cuts_corners:
         raise ProfileError(profile.cuts_corners)
     try:
-        _try_pinocchio()
-        from dreamzero_ros.robot.urdf.clearances import Clearances
+        kind = load_clearances()
     except ImportError as error:
         raise ProfileError(
             f"Pinocchio with coal does not load ({error}); run `pip install pin` (docs/install.md)"
         ) from error
-    clearances = Clearances(profile, description, exempt, lower, upper)
+    clearances = kind(profile, description, exempt, lower, upper)
     return CollisionLimit(clearances, clearances.margins)
 
 
-def _try_pinocchio() -> None:
-    """Import it in another process first, because a build for another NumPy can crash ours."""
+def load_clearances() -> type["Clearances"]:
+    """Import what needs Pinocchio, or raise ImportError.
+
+    It is tried in another process first, because a build for another NumPy can crash ours.
+    """
     if "pinocchio" not in sys.modules:
         command = [
             sys.executable,
@@ -199,3 +201,6 @@ def _try_pinocchio() -> None:
         trial = subprocess.run(command, capture_output=True, text=True, check=False)
         if trial.returncode:
             raise ImportError(trial.stderr.strip().rpartition("\n")[2] or "it crashes")
+    from dreamzero_ros.robot.urdf.clearances import Clearances
+
+    return Clearances

@@ -132,10 +132,15 @@ class ManagedNode(LifecycleNode):
         return publisher
 
     def subscribe(
-        self, kind: type, topic: str, callback: Callable[[Any], None], stack: ExitStack
+        self,
+        kind: type,
+        topic: str,
+        callback: Callable[[Any], None],
+        stack: ExitStack,
+        qos: QoSProfile | int = 10,
     ) -> None:
         stack.callback(
-            self.destroy_subscription, self.create_subscription(kind, topic, callback, 10)
+            self.destroy_subscription, self.create_subscription(kind, topic, callback, qos)
         )
 
     def serve(self, name: str, action: Callable[[], str], stack: ExitStack) -> None:

@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 from rclpy.serialization import serialize_message
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
-from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import CompressedImage, JointState
 from std_msgs.msg import Float32MultiArray, MultiArrayDimension
 
 from dreamzero_ros import msg
 from dreamzero_ros.data.bag.metadata import Topic
-from dreamzero_ros.nodes.common.messages import stamped, time_message
+from dreamzero_ros.nodes.common.messages import stamped
+from dreamzero_ros.nodes.common.transforms import transforms_of
 from dreamzero_ros.robot.urdf.kinematics import UrdfJoint
 from dreamzero_ros.sensing.topics import JOINT_STATE
 
@@ -29,6 +29,7 @@ class Serializer:
 
     def __init__(self) -> None:
         self._store: Any = get_typestore(Stores.ROS2_JAZZY)
+        self.joint_state(0, {})  # rosbags imports and generates its code at the first use.
 
     def topics(self, kinds: Mapping[str, str], latched: Collection[str]) -> dict[str, Topic]:
         """Describe topics, given for each the name of a standard type or of one of ours."""
@@ -46,22 +47,7 @@ class Serializer:
 
     def transforms(self, joints: Sequence[UrdfJoint], stamp: int) -> bytes:
         """Those of fixed joints. By rosbags, which knows the type even without tf2_msgs."""
-
-        def make(kind: str, *values: Any) -> Any:
-            return self._store.types[kind.replace("/", "/msg/")](*values)
-
-        moment = time_message(stamp)
-        stamped_ones = []
-        rotations = Rotation.from_matrix([joint.origin[:3, :3] for joint in joints]).as_quat()
-        for joint, rotation in zip(joints, rotations, strict=True):
-            pose = make(
-                "geometry_msgs/Transform",
-                make("geometry_msgs/Vector3", *joint.origin[:3, 3]),
-                make("geometry_msgs/Quaternion", *rotation),
-            )
-            header = make("std_msgs/Header", moment, joint.parent)
-            stamped_ones.append(make("geometry_msgs/TransformStamped", header, joint.child, pose))
-        message = self._store.types[TF_MESSAGE](stamped_ones)
+        message = self._store.types[TF_MESSAGE](transforms_of(joints, stamp))
         return bytes(self._store.serialize_cdr(message, TF_MESSAGE))
 
     def _definition(self, name: str) -> str:

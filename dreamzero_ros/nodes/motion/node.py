@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,17 @@ from std_msgs.msg import Bool, Float64, String
 from dreamzero_ros.motion.controller.clock_sync import USUAL_DELAY
 from dreamzero_ros.motion.execution import Commands
 from dreamzero_ros.motion.homing import Homing
+from dreamzero_ros.motion.limits.collision import load_clearances
 from dreamzero_ros.motion.supervisor import Supervisor
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.msg import ActionChunk, ChunkReceipt, PolicyStatus
 from dreamzero_ros.nodes.common import messages, names
 from dreamzero_ros.nodes.common.managed import ManagedNode
-from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription, PolledSubscription
+from dreamzero_ros.nodes.common.subscriptions import (
+    HEARTBEAT_QOS,
+    AdaptiveQosSubscription,
+    PolledSubscription,
+)
 from dreamzero_ros.nodes.drivers.arm import NO_CONTROL_MSGS, ArmOutput, ControllerStateMessage
 from dreamzero_ros.nodes.drivers.grippers import open_gripper
 from dreamzero_ros.nodes.motion.graph import GraphReader
@@ -58,6 +63,9 @@ class MotionNode(ManagedNode):
         options = from_values(MotionNodeOptions, self.parameter_values())
         profile = load_profile(options.robot)
         self._profile_fingerprint = fingerprint_of(profile)
+        if profile.collisions.check != "off":
+            with suppress(ImportError):  # Arming gives the cause.
+                load_clearances()  # Later, it would hold up this node's ticks.
         background = stack.enter_context(ThreadPoolExecutor(1, "description"))
         supervisor = Supervisor(
             profile, options, lambda: self._graph.read(), self.diagnostics.warn, background
@@ -82,7 +90,7 @@ class MotionNode(ManagedNode):
             self, self._arms, self._grippers.values(), supervisor.watch_graph, stack
         )
         self._obstacles = ObstacleMarkers(self, profile, stack)
-        self.subscribe(PolicyStatus, names.POLICY_STATUS, self._on_policy, stack)
+        self.subscribe(PolicyStatus, names.POLICY_STATUS, self._on_policy, stack, HEARTBEAT_QOS)
         self.subscribe(ActionChunk, names.ACTION_CHUNK, self._on_chunk, stack)
         self._status = StatusReporter(self, supervisor, self._graph.note_own_status, stack)
         self._receipts = self.publisher(ChunkReceipt, names.CHUNK_RECEIPT, stack)

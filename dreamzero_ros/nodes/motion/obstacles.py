@@ -1,5 +1,6 @@
 """RViz markers for the profile's obstacles, and for the collisions that the last chunk avoided."""
 
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 
@@ -11,22 +12,23 @@ from visualization_msgs.msg import Marker, MarkerArray
 from dreamzero_ros.motion.limits import Constraint
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.managed import ManagedNode
-from dreamzero_ros.nodes.common.text_markers import write_on
+from dreamzero_ros.nodes.common.rviz import REDRAW_SECONDS, write_on
 from dreamzero_ros.robot.profile import Profile
 
-_OBSTACLE = ColorRGBA(r=0.6, g=0.6, b=0.7, a=0.3)
+_OBSTACLE = ColorRGBA(r=0.45, g=0.7, b=1.0, a=0.45)
 _AVOIDED = ColorRGBA(r=1.0, g=0.5, b=0.0, a=1.0)
 _FLOOR_SIZE = np.array([2.0, 2.0, 0.002])
 """The slab that stands for a workspace's floor, in metres."""
 
 
 class ObstacleMarkers:
-    """Publishes the motion node's markers when they change, or when a subscriber comes."""
+    """Publishes the motion node's markers for a subscriber, and at once when they change."""
 
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
         self._profile = profile
         self._publisher = node.publisher(MarkerArray, names.AVOIDED, stack, qos=1)
         self._shown: object = None
+        self._shown_at = 0.0
 
     def show(self, frame: str, avoided: Mapping[str, Constraint]) -> None:
         """Draw the obstacles and the `avoided` constraints in `frame`, the URDF's root link."""
@@ -35,9 +37,10 @@ class ObstacleMarkers:
             (name, constraint.point.round(2).tolist()) for name, constraint in avoided.items()
         ]
         state = (subscribers, frame, places)
-        changed = state != self._shown
+        due = state != self._shown or time.monotonic() - self._shown_at >= REDRAW_SECONDS
         self._shown = state
-        if changed and subscribers:
+        if due and subscribers:
+            self._shown_at = time.monotonic()
             markers = draw(self._profile, avoided)
             for index, marker in enumerate(markers):
                 marker.header.frame_id = frame

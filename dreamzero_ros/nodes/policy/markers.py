@@ -1,11 +1,13 @@
 """RViz markers for each hand's planned path and the path that it took, and a status text."""
 
+import math
 import textwrap
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 from builtin_interfaces.msg import Duration
@@ -14,9 +16,9 @@ from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
 from dreamzero_ros.nodes.common import names
-from dreamzero_ros.nodes.common.diagnostics import DISCOVERY_SECONDS
 from dreamzero_ros.nodes.common.managed import ManagedNode
-from dreamzero_ros.nodes.common.text_markers import write_on
+from dreamzero_ros.nodes.common.rviz import REDRAW_SECONDS, write_on
+from dreamzero_ros.nodes.policy.robot_model import RobotModel
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.robot.urdf.hands import HandPath, Hands
@@ -27,29 +29,48 @@ _TRAIL_POINTS = 100
 """How many points of the path taken are drawn."""
 _TRAIL_SPACING = 1e-3
 """Metres that a hand must move along some axis for the path taken to get a new point."""
+_HIGHEST_TEXT = 1.0
+"""Metres above the root. Any higher, the status would leave the view that RViz opens with."""
 
 _FIRST_ROW_RGB = np.array([0.1, 0.5, 1.0])
 _LAST_ROW_RGB = np.array([1.0, 0.8, 0.1])
 _GREEN = (0.1, 0.9, 0.3)
 _RED = (1, 0.2, 0.2)
+_LIGHT_RED = (1, 0.5, 0.45)
 _WHITE = (1, 1, 1)
 _GREY = (0.75, 0.75, 0.75)
+
+
+class StatusText(NamedTuple):
+    """What is written above the robot."""
+
+    lines: Sequence[str]
+    alarming: bool = False
+
+
+class _Robot(NamedTuple):
+    """As much of the robot as can be drawn."""
+
+    description: Description | None = None
+    hands: Hands | None = None
+    problem: str = ""
+    """Why there are no `hands`."""
 
 
 class Markers:
     """Publishes the policy node's markers. `show` need be called only while they are `watched`."""
 
     def __init__(self, node: ManagedNode, profile: Profile, stack: ExitStack) -> None:
-        self._warn = node.diagnostics.warn
         self._profile = profile
         self._publisher = node.publisher(MarkerArray, names.MARKERS, stack, qos=1)
+        self._model = RobotModel(node, stack)
         self._reader = stack.enter_context(ThreadPoolExecutor(1, "description"))
         self.describe("")
-        self._first_shown: float | None = None
         self._trail = deque[np.ndarray](maxlen=_TRAIL_POINTS)
         self._poses = deque[Mapping[str, float]](maxlen=_TRAIL_POINTS)
         """Joint positions that have not yet been turned into points of the trail."""
-        self._lines: list[str] = []
+        self._status: StatusText | None = None
+        self._drawn_at = -math.inf
         self.chunk: JointChunk | None = None
         """The chunk that is drawn as the planned path, from the next `show` on."""
         self._drawn_chunk: JointChunk | None = None
@@ -63,7 +84,7 @@ class Markers:
     def describe(self, urdf: str) -> None:
         """Take the robot's URDF, which is read when it is first needed."""
         self._urdf = urdf
-        self._hands: Future[Hands] | None = None
+        self._robot: Future[_Robot] | None = None
 
     def drop_stale_chunk(self, episode_id: int, instruction_id: int) -> None:
         """Stop drawing the planned path if it belongs to another episode or instruction."""
@@ -71,34 +92,38 @@ class Markers:
         if chunk and (chunk.episode_id, chunk.instruction_id) != (episode_id, instruction_id):
             self.chunk = None
 
-    def show(self, positions: Mapping[str, float] | None, lines: list[str], busy: bool) -> None:
-        """Publish the markers for these joint positions, with `lines` as the status text.
+    def show(self, positions: Mapping[str, float] | None, status: StatusText, busy: bool) -> None:
+        """Publish the markers for these joint positions.
 
-        While the model is `busy` only changes are drawn, because drawing slows its thread.
+        While the model is `busy` they are drawn less often, because drawing slows its thread.
         """
         if positions:
             self._poses.append(positions)
-        self._first_shown = self._first_shown or time.monotonic()
-        if not self._urdf and time.monotonic() - self._first_shown < DISCOVERY_SECONDS:
+        unchanged = status == self._status and self.chunk is self._drawn_chunk
+        if busy and unchanged and time.monotonic() - self._drawn_at < REDRAW_SECONDS:
             return
-        if busy and lines == self._lines and self.chunk is self._drawn_chunk:
+        self._robot = self._robot or self._reader.submit(_read_robot, self._profile, self._urdf)
+        if not self._robot.done():
             return
-        self._hands = self._hands or self._reader.submit(_hands_of, self._profile, self._urdf)
-        if not self._hands.done():
-            return
-        self._lines = lines
-        if error := self._hands.exception():
-            self._warn(f"no markers are drawn: {error}")
-            return
-        hands = self._hands.result()
+        self._status = status
+        self._drawn_at = time.monotonic()
+        description, hands, problem = self._robot.result()
+        if description:
+            self._model.show(description)
+        if hands:
+            markers = [*self._paths(hands, positions), _text(status, hands.reach)]
+        else:
+            markers = [_text(status._replace(lines=[*status.lines, f"no path: {problem}"]))]
+        for marker in markers:
+            marker.header.frame_id = description.root if description else self._model.fixed_frame
+        self._publisher.publish(MarkerArray(markers=[Marker(action=Marker.DELETEALL), *markers]))
+
+    def _paths(self, hands: Hands, positions: Mapping[str, float] | None) -> list[Marker]:
         self._extend_trail(hands)
         if self.chunk is not self._drawn_chunk:
             self._plan = _plan(hands, self.chunk, positions) if self.chunk and positions else []
             self._drawn_chunk = self.chunk
-        markers = [*self._plan, _text(lines), *self._trail_markers()]
-        for marker in markers:
-            marker.header.frame_id = hands.frame
-        self._publisher.publish(MarkerArray(markers=[Marker(action=Marker.DELETEALL), *markers]))
+        return [*self._plan, *self._trail_markers()]
 
     def _extend_trail(self, hands: Hands) -> None:
         while self._poses:
@@ -114,11 +139,16 @@ class Markers:
         ]
 
 
-def _hands_of(profile: Profile, urdf: str) -> Hands:
+def _read_robot(profile: Profile, urdf: str) -> _Robot:
     """Read the URDF. This runs in a thread, as a large one would silence the node's heartbeat."""
     if not urdf:
-        raise ProfileError("nothing has published robot_description")
-    return Hands(profile, Description(urdf))
+        return _Robot(problem=f"nothing has published {profile.description_topic}")
+    description = None
+    try:
+        description = Description(urdf)
+        return _Robot(description, Hands(profile, description))
+    except ProfileError as error:
+        return _Robot(description, problem=str(error))
 
 
 def _plan(hands: Hands, chunk: JointChunk, positions: Mapping[str, float]) -> list[Marker]:
@@ -140,10 +170,14 @@ def _hand_plan(hand: int, path: HandPath) -> list[Marker]:
     return [line, *(marker for marker in events if marker.points)]
 
 
-def _text(lines: Sequence[str]) -> Marker:
+def _text(status: StatusText, reach: float = _HIGHEST_TEXT) -> Marker:
+    """Write above a robot of this `reach`, so that the arm hides nothing."""
     marker = _marker("status", 0, Marker.TEXT_VIEW_FACING, 0.0, _WHITE, ())
-    write_on(marker, "\n".join(textwrap.fill(line, 48, max_lines=3) for line in lines), 0.04)
-    marker.pose.position.z = 0.7
+    if status.alarming:
+        marker.color = _colour(_LIGHT_RED)
+    lines = (textwrap.fill(line, 64, max_lines=2) for line in status.lines)
+    write_on(marker, "\n".join(lines), 0.05)
+    marker.pose.position.z = min(reach, _HIGHEST_TEXT)
     return marker
 
 

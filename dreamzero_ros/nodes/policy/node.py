@@ -17,6 +17,7 @@ from dreamzero_ros.nodes.common.diagnostics import WARN, RosLogHandler
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.subscriptions import PolledSubscription, TimedSubscription
 from dreamzero_ros.nodes.policy.goals import GoalServer
+from dreamzero_ros.nodes.policy.markers import StatusText
 from dreamzero_ros.nodes.policy.settings import RETRY_AFTER, LiveSettings
 from dreamzero_ros.nodes.policy.status import StatusReporter
 from dreamzero_ros.nodes.policy.telemetry import Telemetry, start_recorder
@@ -26,7 +27,7 @@ from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.fingerprints import PROFILE, WEIGHTS
 from dreamzero_ros.schema.options import POLICY_SETTINGS, PolicyNodeOptions
 from dreamzero_ros.schema.parameters import from_values
-from dreamzero_ros.schema.reports import MotionReport, PolicyReport
+from dreamzero_ros.schema.reports import MotionReport, MotionState, PolicyReport
 from dreamzero_ros.schema.time import NO_CLOCK, PAUSED_SIMULATOR, SECOND
 from dreamzero_ros.sensing.capture import Capture
 from dreamzero_ros.sensing.decoding import FrameError, Frames
@@ -364,16 +365,21 @@ class PolicyNode(ManagedNode):
         warning = silence or self._telemetry.problem or self._binding.problem
         self._status.diagnose(observer, problem, warning, self._settings.engine.plan)
         self._telemetry.take_commands()
-        self._draw(problem, silence)
+        self._telemetry.draw(observer, self._status_text(silence or problem))
 
-    def _draw(self, problem: str, silence: str) -> None:
+    def _status_text(self, problem: str) -> StatusText:
+        """The instruction, what the robot does or why it does not, and how fast the model is."""
         observer = self._observer
-        lines = [observer.instruction or "no instruction", problem or observer.activity()]
-        if motion := self._motion:
-            disarmed = "" if motion.state.armed else f"the motion node is disarmed: {motion.reason}"
-            lines.append(silence or disarmed or motion.state.name.lower())
+        motion = self._motion
+        if motion and motion.state is MotionState.FAULT:
+            problem = f"fault: {motion.reason}"
+        if motion and motion.state.armed:
+            facts = ["armed", motion.reason]
+        else:
+            facts = ["disarmed" if motion else "no motion node", observer.activity()]
         if latencies := self._status.latencies:
-            lines.append(f"latency {latencies[-1]:.2f} s")
+            facts.append(f"latency {latencies[-1]:.2f} s")
         if not (plan := self._settings.engine.plan).exact:
-            lines.append(f"plan: {plan.name}")
-        self._telemetry.draw(observer, lines)
+            facts.append(f"plan: {plan.name}")
+        lines = [observer.instruction or "no instruction", problem or " | ".join(facts)]
+        return StatusText(lines, alarming=bool(problem))

@@ -18,12 +18,12 @@ from dreamzero_ros import __version__
 from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag.mcap_writer import Entry
 from dreamzero_ros.data.bag.writer import BagWriter, Trouble
-from dreamzero_ros.data.recording.transforms import fixed_transforms, moving_transforms
 from dreamzero_ros.msg import ActionChunk, Event
 from dreamzero_ros.nodes.common.messages import stamped
 from dreamzero_ros.nodes.common.serializing import Serializer, image_bytes, latents_bytes
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
+from dreamzero_ros.robot.urdf.transforms import fixed_transforms, moving_transforms
 from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
 from dreamzero_ros.schema.options import PolicyNodeOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import Value, changed, from_values

@@ -21,8 +21,8 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import DreamZeroError, UnreachableError
 from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.options import PolicyNodeOptions
+from dreamzero_ros.sensing import images
 from dreamzero_ros.sensing.decoding import FrameDecoder, black_views
-from dreamzero_ros.sensing.images import load_bridge
 
 RETRY_AFTER = 1.0
 """The seconds between two tries of an engine that has failed."""
@@ -129,7 +129,7 @@ class LiveSettings:
         def load() -> float:
             self.binding = Binding(profile, model.describe(), model.training_data())
             self._engines = EngineSwitcher(model, profile)
-            load_bridge()
+            images.warm_up()
             return self._engines.warm_up(options, profile.instructions)
 
         def meanwhile() -> None:

@@ -17,7 +17,7 @@ from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription, PolledSubscription
 from dreamzero_ros.nodes.policy.images import Images
-from dreamzero_ros.nodes.policy.markers import Markers
+from dreamzero_ros.nodes.policy.markers import Markers, StatusText
 from dreamzero_ros.nodes.policy.recorder import Recorder
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
@@ -129,13 +129,13 @@ class Telemetry:
         for subscription in self._commands:
             subscription.poll()
 
-    def draw(self, observer: Observer, lines: list[str]) -> None:
-        """Update the markers, with `lines` as their status text."""
+    def draw(self, observer: Observer, status: StatusText) -> None:
+        """Update the markers."""
         self._urdf.refresh()
         self._markers.drop_stale_chunk(observer.episode_id, observer.instruction_id)
         if self._markers.watched:
             latest = observer.inputs.joints.latest(self._node.now())
-            self._markers.show(latest[1] if latest else None, lines, observer.pending is not None)
+            self._markers.show(latest[1] if latest else None, status, observer.pending is not None)
 
     def _listen_for(self, recorder: Recorder, stack: ExitStack) -> None:
         node = self._node

@@ -11,6 +11,7 @@ from dreamzero_ros.motion.controller.link import columns_of
 from dreamzero_ros.nodes.common.messages import doubles, image_message, stamped
 from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.nodes.sim.controller import SimulatedController
+from dreamzero_ros.nodes.sim.state_publisher import StatePublisher
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.sensing.topics import absolute_name
 from dreamzero_ros.sim.poses import starting_pose
@@ -76,6 +77,7 @@ class Simulator(SimulatedController):
                 String, resolved(profile.description_topic), LATCHED
             )
             description.publish(String(data=urdf))
+        self._links = StatePublisher(self, urdf)
         self.create_timer(1 / JOINT_RATE, self._publish_joints)
         self.create_timer(1 / camera_rate, self._publish_images)
 
@@ -98,6 +100,7 @@ class Simulator(SimulatedController):
         if "joint_states" not in self.silent:
             message = JointState(name=list(positions), position=doubles(list(positions.values())))
             self._joints.publish(stamped(message, now))
+            self._links.publish(positions, now)
         if "controller_state" not in self.silent:
             for controller in self._controllers:
                 controller.publish_state(now)

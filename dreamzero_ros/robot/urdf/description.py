@@ -108,7 +108,7 @@ def _joint(element: ElementTree.Element) -> UrdfJoint:
     # Only what we use, because the library prints a complaint about each maker's additions.
     plain = ElementTree.Element("joint", {key: element.get(key, "") for key in ("name", "type")})
     plain.extend(child for child in element if child.tag in _USED_TAGS)
-    joint = Joint.from_xml_string(ElementTree.tostring(plain))
+    joint = Joint.from_xml_string(ElementTree.tostring(plain, "unicode"))
     origin = joint.origin or Pose()
     limit = joint.limit or JointLimit(0, 0, 0, 0)
     xyz, rpy, axis = np.array(

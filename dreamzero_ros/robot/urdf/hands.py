@@ -24,13 +24,14 @@ class Hands:
 
     def __init__(self, profile: Profile, description: Description) -> None:
         self._names = profile.joint_names
-        self.frame = description.root
         arms = [(index, arm) for index, arm in enumerate(profile.arms) if arm.tip_link]
         if not arms:
             raise ProfileError("no arm has a tip_link; give it one in the robot profile")
         self._chains = [
             description.chain(str(arm.tip_link), arm.tip_offset, self._names) for _, arm in arms
         ]
+        self.reach = max(chain.length for chain in self._chains)
+        """No hand gets further from the root than this, in metres, unless it slides."""
         self._grippers = [profile.grippers[index : index + 1] for index, _ in arms]
 
     def tips(self, positions: Mapping[str, float]) -> np.ndarray:

@@ -61,6 +61,9 @@ class Chain:
                 origins.append(fixed)
                 fixed = np.eye(4)
         self._tip = fixed @ [*offset, 1]
+        offsets = [*(origin[:3, 3] for origin in origins), self._tip[:3]]
+        self.length = float(np.linalg.norm(offsets, axis=1).sum())
+        """The distance from the root to the tip, by way of each joint."""
         # By Rodrigues' formula a joint's transform is origin · (I + sin q · K + (1 − cos q) · K²).
         self._origins = np.array(origins).reshape(-1, 4, 4)
         twists = np.array([_twist(joint) for joint in moving]).reshape(-1, 4, 4)

@@ -1,9 +1,12 @@
-"""Text markers that rviz2 can show."""
+"""What rviz2 needs of our markers."""
 
 import unicodedata
 
 from geometry_msgs.msg import Vector3
 from visualization_msgs.msg import Marker
+
+REDRAW_SECONDS = 1.0
+"""Unchanged markers are sent again so often. Reset and a change of frame make rviz2 forget them."""
 
 
 def write_on(marker: Marker, text: str, height: float) -> None:

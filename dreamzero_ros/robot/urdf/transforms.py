@@ -1,4 +1,4 @@
-"""The transforms that robot_state_publisher would publish, for recordings that show the robot."""
+"""The transforms that robot_state_publisher would publish."""
 
 from collections.abc import Mapping
 
