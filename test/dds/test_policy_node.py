@@ -15,10 +15,12 @@ from action_msgs.msg import GoalStatus
 from dreamzero_ros.action import ExecuteInstruction
 from dreamzero_ros.msg import ActionChunk, PolicyStatus
 from rcl_interfaces.srv import DescribeParameters, SetParameters
+from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
+from std_msgs.msg import String
 
 from dreamzero_ros.nodes.common.diagnostics import DISCOVERY_SECONDS
 from dreamzero_ros.nodes.common.messages import time_message
@@ -98,6 +100,28 @@ def test_a_looped_bag_in_simulated_time_starts_a_new_episode_after_a_manual_star
             0.05, lambda: clock.publish(Clock(clock=time_message(next(resumed))))
         )
         world.wait(lambda: "paused" not in world.diagnostic("dreamzero"))
+
+
+def test_a_players_lost_instruction_is_explained_and_its_delay_does_no_harm():
+    """As `ros2 bag play` does: it sends at once, and in a `--delay` its clock runs ahead."""
+    messages = generated(3)
+    with World() as world:
+        world.start("policy-node", checkpoint=RANDOM_CHECKPOINT, use_sim_time=True)
+        chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
+        player = world.add(Node("rosbag2_player", namespace=world.namespace))
+        world.publishers["instruction"] = player.create_publisher(String, "instruction", 10)
+        clock = player.create_publisher(Clock, "/clock", qos_profile_sensor_data)
+        world.advertise(messages)
+
+        def tick(now):
+            clock.publish(Clock(clock=time_message(now)))
+
+        world.wait(lambda: world.play(messages[1:], tick) or "play with `--delay 5`" in world.log)
+        assert not chunks
+        tick(START + 5 * SECOND)
+        world.play(messages, tick)
+        world.wait(lambda: chunks)
+        assert stamp_of(chunks[0].header.stamp) < START + 3 * SECOND
 
 
 def test_inputs_are_called_missing_only_once_discovery_has_had_time():

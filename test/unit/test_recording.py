@@ -283,6 +283,15 @@ def test_a_recording_ends_at_the_disks_reserve_and_none_begins_within_it(tmp_pat
         noting(tmp_path / "next.mcap")
 
 
+def test_metadata_names_only_the_files_that_a_player_can_play_in_one_go(tmp_path):
+    writer = BagWriter(tmp_path / "run.mcap", TYPES)
+    for size, seconds in enumerate((5, 9, 5, 6), 1):
+        writer.add(seconds * 10**9, lambda size=size: text(size))
+    writer.close()
+    assert described(tmp_path)["relative_file_paths"] == ["run.2.mcap"]
+    assert sorted(texts(tmp_path)) == [1, 2, 3, 4]
+
+
 def test_a_large_recording_is_split_as_rosbag2_splits_one(tmp_path, monkeypatch):
     monkeypatch.setattr("dreamzero_ros.data.bag.writer.FILE_BYTES", 100_000)
     record(tmp_path / "run.mcap", 40_000, 40_001, 40_002)

@@ -1,6 +1,8 @@
 """`dreamzero replay` on real recordings, in every form that a driver might have recorded them."""
 
+import runpy
 import shutil
+import subprocess
 
 import cv2
 import numpy as np
@@ -10,7 +12,7 @@ from dreamzero_ros.cli import main
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.sensing import images
 from support.recordings import generated, read, write
-from support.reference import BAGS, CHECKPOINTS, RANDOM_CHECKPOINT, assert_close, needs_shared
+from support.reference import BAGS, CHECKPOINTS, RANDOM_CHECKPOINT, ROOT, assert_close, needs_shared
 from support.rig import image, joint_state
 from support.robots import compressed, encoded, profile_text
 
@@ -191,3 +193,21 @@ def test_a_bag_that_was_cut_short_is_refused_with_the_fix(bag, tmp_path, capsys)
 def test_an_unusable_output_is_refused_before_the_work(bag, tmp_path, capsys):
     assert replay(bag, tmp_path / "no" / "folder", checkpoint="/no/checkpoint") is None
     assert "cannot write" in capsys.readouterr().err
+
+
+@pytest.mark.heavy
+def test_the_manuals_replay_test_passes_until_the_profile_changes(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "simulation.md").read_text("utf-8")
+    (tmp_path / "test_task.py").write_text(page.partition("```python\n")[2].partition("```")[0])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CHECKPOINT", str(RANDOM_CHECKPOINT))
+    monkeypatch.setattr(subprocess, "run", lambda words, check: main(list(map(str, words[3:]))))
+    write(tmp_path / "task", generated(0.2))
+    (tmp_path / "robot.yaml").write_text("version: 1\nextends: droid\n")
+    flags = ["--robot=robot.yaml", f"--checkpoint={RANDOM_CHECKPOINT}", "--out=expected.npz"]
+    assert main(["replay", "task", *flags]) == 0
+    test = runpy.run_path("test_task.py")["test_the_task_gives_the_same_chunks"]
+    test(tmp_path)
+    (tmp_path / "robot.yaml").write_text('version: 1\nextends: droid\nprompt: "{instruction}"\n')
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        test(tmp_path)

@@ -72,6 +72,8 @@ class BagWriter:
         self._check_room()
         self._file = McapWriter(path, topics)
         self._contents = [self._file.contents]
+        self._first_described = 0
+        """The first file since the clock was set back. `ros2 bag play` cannot go back in time."""
         self._earlier_bytes = 0
         self._latched: dict[str, bytes] = {}
         self._described: set[str] = set()
@@ -164,7 +166,10 @@ class BagWriter:
         return self._queue.get()
 
     def _write(self, time: int, entries: list[Entry]) -> None:
-        if time < self._time - JITTER or self._file.size > FILE_BYTES:
+        went_back = time < self._time - JITTER
+        if went_back:
+            self._first_described = len(self._contents)
+        if went_back or self._file.size > FILE_BYTES:
             self._begin_file(time)
         self._time = time
         if 0 < self._limit < self._earlier_bytes + self._file.size + self._file.growth(entries):
@@ -199,6 +204,6 @@ class BagWriter:
     def _describe(self) -> None:
         """Write the folder's metadata.yaml."""
         if self._file.contents.counts and not metadata.is_foreign(self.path.parent):
-            metadata.write(self.path.parent, self._topics, self._contents)
+            metadata.write(self.path.parent, self._topics, self._contents[self._first_described :])
             self._described = set(self._file.contents.counts)
             self._describe_at = monotonic() + _DESCRIBE_SECONDS

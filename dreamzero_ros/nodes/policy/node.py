@@ -363,6 +363,7 @@ class PolicyNode(ManagedNode):
         motion = None if silence else self._motion
         self._goals.update(problem or observer.activity(), silence or self._engine_problem, motion)
         warning = silence or self._telemetry.problem or self._binding.problem
+        self._status.expect_instruction(not blocking and not observer.instruction_id)
         self._status.diagnose(observer, problem, warning, self._settings.engine.plan)
         self._telemetry.take_commands()
         self._telemetry.draw(observer, self._status_text(silence or problem))

@@ -16,9 +16,13 @@ from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.reports import PolicyReport
 from dreamzero_ros.schema.runtime import PlanSummary
 from dreamzero_ros.sensing.observer import Observer
+from dreamzero_ros.sensing.topics import INSTRUCTION
 
 _COMPLAINT_LASTS = 3.0
 """Seconds for which a passing trouble is shown."""
+_INSTRUCTION_WITHIN = 1.0
+"""Seconds by which a bag's first instruction may follow its other inputs without a remark."""
+_BAG_PLAYER = "rosbag2_player"
 
 
 class StatusReporter:
@@ -33,6 +37,7 @@ class StatusReporter:
         self._complaint = ""
         self._complaint_until = 0.0
         self._discovery_ends = 0.0
+        self._instruction_due = 0.0
         self.latencies = deque[float](maxlen=64)
         """In seconds, as the motion node measured them. Without one, the model's own times."""
         self._requested = False
@@ -72,6 +77,19 @@ class StatusReporter:
         self._complaint = text
         self._complaint_until = time.monotonic() + _COMPLAINT_LASTS
 
+    def expect_instruction(self, missing: bool) -> None:
+        """Say why a bag's instruction may be `missing` although its other topics have come."""
+        node = self._node
+        if not missing:
+            self._instruction_due = time.monotonic() + _INSTRUCTION_WITHIN
+        elif time.monotonic() > self._instruction_due:
+            publishers = node.get_publishers_info_by_topic(node.resolve_topic_name(INSTRUCTION))
+            if any(publisher.node_name == _BAG_PLAYER for publisher in publishers):
+                self.complain(
+                    "the bag's instruction has not come; if it is at the start, it was sent before "
+                    f"this node was found, so play with `--delay {DISCOVERY_SECONDS:g}`"
+                )
+
     def diagnose(self, observer: Observer, problem: str, warning: str, plan: PlanSummary) -> None:
         """Update the diagnostics. A `problem` prevents chunks, and a `warning` does not."""
         diagnostics = self._node.diagnostics
@@ -93,5 +111,5 @@ class StatusReporter:
         """Whether some input has not been heard yet, and may still be on its way."""
         unheard = any(not s.stamps and not s.refusal for s in observer.inputs.streams)
         if not unheard:
-            self._discovery_ends = 0.0
-        return time.monotonic() < self._discovery_ends
+            self.allow_for_discovery()  # A bag that loops makes every input new again.
+        return unheard and time.monotonic() < self._discovery_ends
