@@ -30,6 +30,7 @@ _DDS_WITH_A_MODEL = {
     "test_markers_over_dds.py",
     "test_own_robot.py",
     "test_policy_node.py",
+    "test_poses_over_dds.py",
     "test_recording_over_dds.py",
     "test_server_over_dds.py",
     "test_stops_over_dds.py",

@@ -42,8 +42,20 @@ def add_replay_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", help="of a data set, as in 0,3,5-9; by default all")
     parser.add_argument("--instruction", help="in place of the source's")
     add_robot_options(parser)
+    add_urdf_option(parser)
     add_framing_options(parser)
     add_model_options(parser, EngineOptions)
+
+
+def add_urdf_option(parser: Any) -> None:
+    parser.add_argument("--urdf", type=Path, help="in place of the source's robot_description")
+
+
+def given_urdf(arguments: argparse.Namespace) -> str:
+    """The text of `--urdf`, or ""."""
+    from dreamzero_ros.robot.urdf.description import read_urdf
+
+    return read_urdf(arguments.urdf) if arguments.urdf else ""
 
 
 def add_commands_option(parser: Any) -> None:

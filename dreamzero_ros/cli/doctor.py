@@ -2,6 +2,7 @@
 
 import argparse
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dreamzero_ros.cli.common import (
@@ -28,6 +29,9 @@ def add_to(commands: Commands) -> None:
     )
     add_listening_options(parser)
     add_robot_options(parser)
+    parser.add_argument(
+        "--data", type=Path, metavar="DATASET", help="training's, to test the convention of poses"
+    )
     add_model_options(parser, EngineOptions)
     parser.set_defaults(run=run, takes_ros_arguments=True)
 
@@ -39,7 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     options = from_values(EngineOptions, vars(arguments)) if _asks_for_a_model(arguments) else None
     robot = surveyor(arguments, "dreamzero_doctor")
     faults = 0
-    for level, subject, text, _ in examine(arguments.robot or NodeOptions.robot, options, robot):
+    findings = examine(arguments.robot or NodeOptions.robot, options, robot, arguments.data)
+    for level, subject, text, _ in findings:
         faults += level == "fault"
         line = f"{level.upper() if level == 'fault' else level:5}  {subject}: {text}"
         print(printable(line), flush=True)

@@ -14,6 +14,7 @@ from dreamzero_ros.cli.common import (
     add_commands_option,
     add_framing_options,
     add_replay_options,
+    given_urdf,
     model_parser,
 )
 from dreamzero_ros.schema import DreamZeroError
@@ -104,7 +105,9 @@ def _variants(sources: Sequence["Source"], arguments: argparse.Namespace) -> lis
             raise DreamZeroError(f"--compare changes nothing {name}; give another value")
         if variants and isinstance(setup.model, LocalModel):
             setup.model.read(setup.model.branches)  # Its turn may come only after hours.
-        batch = Batch(sources, setup, arguments.instruction, arguments.commands)
+        batch = Batch(
+            sources, setup, arguments.instruction, arguments.commands, given_urdf(arguments)
+        )
         variants.append(Variant(name, batch))
     return variants
 
@@ -174,3 +177,7 @@ def _print(summary: Mapping[str, Any]) -> None:
         else:
             why = "the arm did not move, or no action is a position of its joints"
             print(f"{variant['name']}: there is nothing to compare with, since {why}")
+        for tip, errors in variant["hands"].items():
+            if errors["millimetres"] is not None:
+                error = f"{errors['millimetres']:.1f} mm and {errors['degrees']:.1f}°"
+                print(f"{variant['name']}: {tip} is off by {error}, as RMS")

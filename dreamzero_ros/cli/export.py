@@ -7,14 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dreamzero_ros.cli.common import Commands, add_commands_option, check_namespace
+from dreamzero_ros.cli.common import (
+    Commands,
+    add_commands_option,
+    add_urdf_option,
+    check_namespace,
+    given_urdf,
+)
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
 
 if TYPE_CHECKING:
     from dreamzero_ros.data.episode import Episode
 
-_FOR_BAGS = ("robot", "namespace", "instruction", "commands")
+_FOR_BAGS = ("robot", "namespace", "instruction", "commands", "urdf")
 
 
 def add_to(commands: Commands) -> None:
@@ -48,6 +54,7 @@ def add_to(commands: Commands) -> None:
     group.add_argument("--namespace", default="", help="of the profile's topics")
     group.add_argument("--instruction", help="in place of the bag's")
     add_commands_option(group)
+    add_urdf_option(group)
     parser.set_defaults(run=run)
 
 
@@ -108,7 +115,11 @@ def _episodes(arguments: argparse.Namespace) -> Iterator["Episode"]:
                     yield source.read(ReadOptions(source.settings.profile, decode_all=True))
                 else:
                     flags = {"instruction": arguments.instruction, "commands": arguments.commands}
-                    options = ReadOptions(load_profile(arguments.robot), decode_all=True, **flags)
+                    profile = load_profile(arguments.robot)
+                    if arguments.urdf and not profile.pose_arms:
+                        raise DreamZeroError("--urdf has no effect without poses; leave it out")
+                    urdf = given_urdf(arguments)
+                    options = ReadOptions(profile, decode_all=True, urdf=urdf, **flags)
                     yield from (part.read(options) for part in source.parts(options))
 
 

@@ -36,7 +36,7 @@ def add_to(commands: Commands) -> None:
         "--data",
         type=Path,
         metavar="DATASET",
-        help="training's, for the home, lag, units and jumps",
+        help="training's, for the home, lag, units, jumps and poses",
     )
     add_framing_options(parser)
     add_listening_options(parser)
@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
     for finding in survey.findings:
         print(f"warning: {finding.text}", file=sys.stderr)
     content = ProfileBuilder(embodiment, training, survey, _ask, data).build(prompt)
-    mark_faults(content, survey_of, embodiment, training)
+    mark_faults(content, survey_of, embodiment, training, arguments.data)
     document = Document(content)
     with replacing(out) as file:
         file.write_text(document.text, "utf-8")

@@ -5,7 +5,7 @@ import io
 from contextlib import ExitStack
 from pathlib import Path
 
-from dreamzero_ros.cli.common import Commands, add_replay_options
+from dreamzero_ros.cli.common import Commands, add_replay_options, given_urdf
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.utils.files import check_writable, write_results
 
@@ -33,7 +33,10 @@ def run(arguments: argparse.Namespace) -> int:
         sources, problems = open_all(
             arguments.sources, arguments.namespace, arguments.episodes, stack
         )
-        batch = Batch(sources, Setup.of(sources, vars(arguments)), arguments.instruction)
+        setup = Setup.of(sources, vars(arguments))
+        if arguments.urdf and not setup.profile.pose_arms:
+            raise DreamZeroError("--urdf has no effect without poses; leave it out")
+        batch = Batch(sources, setup, arguments.instruction, urdf=given_urdf(arguments))
         refuse([*problems, *batch.problems()])
         try:
             for _ in batch.run():

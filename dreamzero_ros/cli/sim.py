@@ -33,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise DreamZeroError("only the demo's robot has blocks; leave --block-speed out")
     scene = Scene.random(0, arguments.block_speed)
     path = arguments.urdf or (demo.DESCRIPTION if is_the_demo_arm(profile) else None)
+    if path is None and profile.pose_arms:
+        raise DreamZeroError("poses need the robot's URDF; give --urdf")
     if path is None and (profile.collisions.required or any(a.is_bounded for a in profile.arms)):
         raise DreamZeroError("the profile's workspace or obstacles need the robot's; give --urdf")
 

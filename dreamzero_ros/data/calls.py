@@ -36,7 +36,7 @@ def calls_as_in_training(episode: Episode, rate: float, binding: Binding, notify
         rows = np.linspace(moment - rows_per_chunk, moment, FRAMES_PER_OBSERVATION).round()
         times = (rows[-1:] if restart else rows) / rate
         positions = {}
-        for name in binding.profile.joint_names:
+        for name in (name for own in binding.profile.keys.values() for name in own):
             known, values = episode.measured.get(name, np.empty((2, 0)))
             first, end = np.searchsorted(known, [times[-1] - ROUNDING, times[-1] + ROUNDING])
             if not len(found := values[first:end]):

@@ -10,7 +10,7 @@ from dreamzero_ros.data.chunks import RecordedChunk, chunk_name
 from dreamzero_ros.data.stats import Finding, Inputs
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.schema.errors import InputError, ProfileError, listing
 from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.schema.trial import TrialNotice
@@ -28,6 +28,8 @@ class ReadOptions(NamedTuple):
     """The topics of the commands, which are none for the usual one. With None, none are read."""
     decode_all: bool = False
     """Whether every image is decoded, so that the cameras hold none that is corrupt."""
+    urdf: str = ""
+    """In place of the source's own."""
 
 
 class Camera(NamedTuple):
@@ -105,9 +107,19 @@ class Episode:
     armed_episodes: Collection[int] = ()
     """The values of `episode_id` under which the policy drove the robot."""
 
+    def __post_init__(self) -> None:
+        self.urdf = self.options.urdf or self.urdf
+
     @property
     def profile(self) -> Profile:
         return self.options.profile
+
+    def described(self, binding: Binding) -> Binding:
+        """The binding with this robot's kinematics, if its poses need them."""
+        try:
+            return binding.described(self.urdf)
+        except ProfileError as error:
+            raise InputError(f"{self.name}: {error}") from error
 
     @property
     def is_recording(self) -> bool:

@@ -1,6 +1,7 @@
 """Values over time. A series is 2 × samples: times in seconds, which rise, and then values."""
 
 from array import array
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -45,6 +46,16 @@ def around(known: np.ndarray, start: float, end: float) -> slice:
     """The sorted times from `start` to `end`, and one more on either side."""
     first, last = np.searchsorted(known, [start, end]).tolist()
     return slice(max(first - 1, 0), last + 1)
+
+
+def common_rows(
+    series: Mapping[str, np.ndarray], names: Sequence[str]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The times of the first of these series, and each one's values then. None if any is absent."""
+    if not all(name in series and series[name].size for name in names):
+        return np.empty(0), {name: np.empty(0) for name in names}
+    times = series[names[0]][0]
+    return times, {name: np.interp(times, *series[name]) for name in names}
 
 
 def interpolate(series: np.ndarray, times: np.ndarray, longest_gap: float) -> np.ndarray:

@@ -77,7 +77,7 @@ class _Training(BaseModel):
 
     state: dict[str, tuple[list[float], list[float]]] = {}
     action: dict[str, tuple[list[float], list[float]]] = {}
-    rotations: frozenset[str] = frozenset()
+    rotations: dict[str, str] = {}
     steps: frozenset[str] = frozenset()
     language: tuple[str, ...] = ()
 

@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -36,6 +36,8 @@ class Call(NamedTuple):
     state: np.ndarray
     actions: np.ndarray
     chunk: JointChunk
+    positions: Mapping[str, float]
+    """What was measured, in the robot's units."""
     skew: float
     """Seconds between the state and the newest image of the camera furthest from it."""
 
@@ -60,6 +62,7 @@ class Batch:
         setup: Setup,
         instruction: str | None,
         commands: Sequence[str] | None = None,
+        urdf: str = "",
     ) -> None:
         self.setup = setup
         self.binding = setup.binding()
@@ -67,9 +70,11 @@ class Batch:
         """What the user should know, whatever the source."""
         self.plan = PlanSummary()
         """How the model was held, once it has run."""
-        self._options = ReadOptions(setup.profile, self.binding, instruction, commands)
+        self._options = ReadOptions(setup.profile, self.binding, instruction, commands, urdf=urdf)
         self.replays = [Replay(part) for source in sources for part in source.parts(self._options)]
         self._warned: set[str] = set()
+        if setup.profile.pose_arms and len({bool(each.profile_for) for each in sources}) > 1:
+            raise InputError("poses become joints in a bag, but not in a data set; give each alone")
 
     def problems(self, check: Callable[[Episode], object] = lambda _: None) -> Iterator[str]:
         """Say why any source gives no first call, or does not pass `check`."""
@@ -134,7 +139,12 @@ class Batch:
             state = np.concatenate(list(observation.state.values()))
             skews = [abs(frames[-1].stamp - capture.stamp) for frames in capture.frames.values()]
             skew = max(skews, default=0) / SECOND
-            yield Call(capture.moment, state, chunk.absolute, capture.answer(chunk, 0.0), skew)
+            answer = capture.answer(chunk, 0.0)
+            if answer.shortfall:
+                notify(
+                    f"{answer.shortfall.subjects[0]} cannot reach all poses, so chunks stop short"
+                )
+            yield Call(capture.moment, state, chunk.absolute, answer, capture.positions, skew)
 
     def _warn(self, notices: list[str], text: str) -> None:
         """Keep a remark, and print it once: the episodes of a data set all have the same ones."""

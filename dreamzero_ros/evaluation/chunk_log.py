@@ -32,7 +32,7 @@ def save_chunks(batch: Batch, file: BinaryIO) -> None:
     np.savez(
         file,
         version=FORMAT_VERSION,
-        joint_names=batch.binding.columns,
+        joint_names=next(call for each in batch.replays for call in each.calls).chunk.joint_names,
         sources=[replay.source.name for replay in batch.replays],
         unfinished=np.array([each.source.name for each in batch.replays if each.failure], str),
         **arrays,

@@ -75,5 +75,6 @@ class Limiter:
             step = following
             seconds = seconds + STEP
             plan.take_grips(step.progress)
-        limited = tuple(sorted({reason.code for reason in plan.limited} - {"given_up"}))
+        reasons = filter(None, [*plan.limited, chunk.shortfall])
+        limited = tuple(sorted({reason.code for reason in reasons} - {"given_up"}))
         return Verdict("", limited, round(seconds, 2), tuple(sorted(plan.avoided)))

@@ -10,7 +10,7 @@ from dreamzero_ros.evaluation import plots
 from dreamzero_ros.evaluation.batch import ENDED
 from dreamzero_ros.evaluation.html import render
 from dreamzero_ros.evaluation.plots import LineStyle, Panel
-from dreamzero_ros.evaluation.scores import Score, Variant, error_ratio
+from dreamzero_ros.evaluation.scores import Score, Variant, error_ratio, hand_errors
 
 FORMAT_VERSION = 1
 
@@ -61,6 +61,7 @@ def summarize(variants: Sequence[Variant]) -> dict[str, Any]:
                 "plan": variant.batch.plan.name,
                 "distance_from_lossless": exact and _distance(variant, exact),
                 "error_ratio": error_ratio(squares),
+                "hands": hand_errors(variant.scores.values()),
                 "notices": variant.batch.remarks,
                 "bags": sources,
             }
@@ -127,7 +128,7 @@ def page(variants: Sequence[Variant], summary: Mapping[str, Any]) -> str:
 def _plot(section: Sequence[_Shown]) -> str:
     """Each joint as it was recorded, under each variant's chunks."""
     first = section[0].score
-    units = plots.units_of(first.episode.profile, first.episode.urdf)
+    units = plots.units_of(first.episode.profile, first.episode.urdf) | first.units
     panels = {}
     for joint in first.joints:
         series = first.series.get(joint, np.zeros((2, 0)))

@@ -1,7 +1,7 @@
 """Each replayed chunk beside what the robot did, and the figures that come of that."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from dreamzero_ros.data.episode import Episode
 from dreamzero_ros.data.series import interpolate
 from dreamzero_ros.data.source import Source
 from dreamzero_ros.evaluation.batch import Batch, Call, Replay
+from dreamzero_ros.evaluation.hands import HandInDataSet, HandOnRobot
 from dreamzero_ros.evaluation.limiter import Limiter, Verdict
 from dreamzero_ros.robot.actions import Quantity, names_a_gripper, names_a_step
 from dreamzero_ros.robot.binding import Binding
@@ -24,6 +25,9 @@ _LEAST_COMPARED = 0.25
 """With a smaller share of a chunk's rows known, the arm had no time to move."""
 _LEAST_MOVE = 1 / 25
 """In units of `max_jump`, the distance within which two positions count as the same."""
+_HAND_JUMPS = {"mm": 150, "°": 30}
+"""For a hand, what stands for `max_jump`: about what a joint's default moves it by."""
+_NO_LIMITS = "a data set's poses are not turned into joints, so no limit is judged"
 
 
 class Outcome(NamedTuple):
@@ -51,17 +55,26 @@ class Score:
     ) -> None:
         self.replay = replay
         self.episode = replace(episode, cameras={})  # Those keep their files open.
+        self._is_data_set = bool(replay.source.profile_for)
+        self.hands = self._hands(episode, binding)
         self.series = {**episode.measured, **episode.commanded}
         """What each column is compared with: its commands, if there are any."""
-        known = {*binding.profile.joint_names, *self.series}
-        self.joints = [name for name in binding.columns if name in known]
+        self.units = {name: unit for h in self.hands for name, unit in h.curves.units.items()}
+        """Those of the hands' curves, which take the place of their arms' columns."""
+        for hand in self.hands:
+            self.series |= hand.recorded
+        self._commanded = {*episode.commanded}
+        self._commanded.update(n for h in self.hands if h.is_commanded for n in h.curves.units)
+        joints = binding.profile.joint_names
+        poses = {name for arm in binding.profile.arms for name in arm.pose_names("action")}
+        known = {*joints, *self.series} - poses
+        self.joints = [*self.units, *(name for name in binding.columns if name in known)]
         """The columns that are compared: joints, and any others that the source has values for."""
-        self._columns = [binding.columns.index(name) for name in self.joints]
-        held = _held_columns(binding)
-        self._is_held = [name in held for name in self.joints]
-        self._is_joint = [name in binding.profile.joint_names for name in self.joints]
-        self._limiter = limiter
-        self._weights = _weights(binding, self.joints)
+        unmeasured = set(joints) - episode.measured.keys()
+        self._is_held = [name in _held_columns(binding) | unmeasured for name in self.joints]
+        self._is_joint = [name in joints or name in self.units for name in self.joints]
+        self._limiter = None if self._is_data_set and binding.profile.pose_arms else limiter
+        self._weights = _weights(binding, self.joints, self.units)
         self.outcomes = list[Outcome]()
         for call in replay.calls:
             self.outcomes.append(self._judge(call))
@@ -78,7 +91,7 @@ class Score:
         compared = np.isfinite(moves).any(axis=1)
         if compared.mean() < _LEAST_COMPARED:
             return f"only {compared.sum() * outcome.chunk.step_period:.1f} s to compare"
-        is_arm = any(
+        is_arm = self.units or any(
             name in arm.joints for arm in self.episode.profile.arms for name in self.joints
         )
         return "the arm stood still" if is_arm and np.nanmax(abs(moves)) < _LEAST_MOVE else ""
@@ -98,7 +111,7 @@ class Score:
         outside = Counter(name for o in outcomes for name in o.chunk.outside_training)
         joints = {
             name: {
-                "compared_with": "commands" if name in self.episode.commanded else "measurements",
+                "compared_with": "commands" if name in self._commanded else "measurements",
                 "error": _rms(model[..., index]),
                 "error_holding_still": _rms(still[..., index]),
                 "largest_jump": float(abs(jumps[:, index]).max()) if len(jumps) else None,
@@ -107,19 +120,39 @@ class Score:
             for index, name in enumerate(self.joints)
         }
         inputs = self.episode.inputs
+        caveat = self._limiter.caveat if self._limiter else _NO_LIMITS
         return {
             "bag": self.episode.name,
             "error_ratio": error_ratio(self.squares()),
             "refused_chunks": sum(bool(o.verdict.refused) for o in outcomes),
             "limited_chunks": sum(bool(o.verdict.limits) for o in outcomes),
             "joints": joints,
+            "hands": hand_errors([self]),
             "chunks": [self._chunk_summary(outcome) for outcome in outcomes],
             "inputs": {
                 name: {"rate": s.rate, "longest_gap": s.longest_gap(inputs.end), "delay": s.delay}
                 for name, s in (inputs.cameras | inputs.joints).items()
             },
-            "notices": [text for text in (self._limiter.caveat, *self.replay.notices) if text],
+            "notices": [text for text in (caveat, *self.replay.notices) if text],
         }
+
+    def hand_distances(self) -> Iterator[tuple[str, np.ndarray]]:
+        """For each hand's rows: the model's mm and degrees of error, and those of holding still."""
+        predicted, real, still = (
+            dict(zip(self.joints, np.vstack(rows).T, strict=True))
+            for rows in zip(
+                *((o.predicted, o.real, o.anchor + 0 * o.real) for o in self.outcomes), strict=True
+            )
+        )
+        for hand in self.hands:
+            errors = [hand.curves.distances(own, real) for own in (predicted, still)]
+            yield hand.curves.tip, np.vstack(errors)
+
+    def _hands(self, episode: Episode, binding: Binding) -> Sequence[HandOnRobot | HandInDataSet]:
+        if self._is_data_set:
+            return [HandInDataSet(a, episode) for a in binding.profile.arms if a.is_pose("action")]
+        arms = episode.described(binding).pose_arms
+        return [HandOnRobot(each, episode) for each in arms if each.arm.is_pose("action")]
 
     def _chunk_summary(self, outcome: Outcome) -> dict[str, Any]:
         jump = None if outcome.jump is None else abs(outcome.jump[self._weights > 0]).max(initial=0)
@@ -138,7 +171,13 @@ class Score:
         chunk = call.chunk
         time = self.episode.time_of(chunk)
         times = self.episode.row_times(chunk)
-        predicted = chunk.absolute[:, self._columns]
+        # The first row is what was measured.
+        table = np.vstack([chunk.anchor, chunk.absolute])
+        columns = dict(zip(chunk.joint_names, table.T, strict=True))
+        for hand in self.hands:
+            columns |= hand.curves.of(hand.predicted(chunk, call.positions, time))
+        table = np.reshape([columns[name] for name in self.joints], (-1, len(table))).T
+        predicted = table[1:]
         jump = None
         if self.outcomes and self.outcomes[-1].chunk.episode_id == chunk.episode_id:
             last = self.outcomes[-1]
@@ -148,8 +187,8 @@ class Score:
             if name in self.series:
                 real[:, index] = interpolate(self.series[name], times, self.episode.longest_gap)
         # A pose or a position that is no part of the state holds still by keeping its first value.
-        anchor = np.where(self._is_held, real[0], chunk.anchor[self._columns] * self._is_joint)
-        verdict = self._limiter.judge(chunk)
+        anchor = np.where(self._is_held, real[0], table[0] * self._is_joint)
+        verdict = self._limiter.judge(chunk) if self._limiter else Verdict()
         return Outcome(chunk, time, times, predicted, anchor, real, jump, call.skew, verdict)
 
 
@@ -174,16 +213,30 @@ class Variant:
             self.scores[replay.source] = Score(replay, episode, self.batch.binding, limiter)
 
 
-def _weights(binding: Binding, columns: Sequence[str]) -> np.ndarray:
+def hand_errors(scores: Iterable[Score]) -> dict[str, dict[str, float | None]]:
+    """Each hand's RMS distance and angle from the recorded ones, over all these sources."""
+    rows = defaultdict[str, list[np.ndarray]](list)
+    for score in scores:
+        for tip, distances in score.hand_distances():
+            rows[tip].append(distances)
+    names = "millimetres", "degrees", "millimetres_holding_still", "degrees_holding_still"
+    return {
+        tip: dict(zip(names, map(_rms, np.hstack(own)), strict=True)) for tip, own in rows.items()
+    }
+
+
+def _weights(binding: Binding, columns: Sequence[str], hands: Mapping[str, str]) -> np.ndarray:
     """How much each column counts. Where no action is an arm's joint, all count alike."""
     arms = {name: joint for arm in binding.profile.arms for name, joint in arm.joints.items()}
-    if arms.keys().isdisjoint(columns):
+    if arms.keys().isdisjoint(columns) and not hands:
         grippers = {gripper.joint for gripper in binding.profile.grippers}
         return np.array(
             [name not in grippers and not names_a_gripper(name) for name in columns], float
         )
     # In units of each joint's max_jump, so that metres and radians can be added up.
-    return np.array([1 / arms[name].max_jump if name in arms else 0 for name in columns])
+    jumps = {name: joint.max_jump for name, joint in arms.items()}
+    jumps |= {name: _HAND_JUMPS[unit] for name, unit in hands.items()}
+    return np.array([1 / jumps.get(name, np.inf) for name in columns])
 
 
 def _held_columns(binding: Binding) -> set[str]:

@@ -90,8 +90,11 @@ def checked_rows(
             f"{profile.control_rate:g} Hz; give both nodes the same robot profile",
         )
     arm_columns = [names.index(name) for name in limits.names]
-    gripper_columns = [names.index(name) for name in grippers]
-    return rows[:, arm_columns], rows[:, gripper_columns]
+    grips = np.empty((len(rows), len(grippers)))
+    for index, name in enumerate(grippers):
+        column = names.index(name)
+        grips[:, index] = profile.withheld_as_nan(name, rows[:, column], chunk.anchor[column])
+    return rows[:, arm_columns], grips
 
 
 def check_plausible(rows: np.ndarray, first: int, measured: np.ndarray, limits: Limits) -> None:

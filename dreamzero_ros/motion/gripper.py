@@ -1,5 +1,6 @@
 """One gripper: what it is told and when, and whether it did it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -62,6 +63,8 @@ def next_closure(gripper: Gripper, closure: float, target: float) -> float | Non
 
     `target` is in the units of the gripper's joint. The gripper's mode and hysteresis are applied.
     """
+    if math.isnan(target):  # The grip is withheld.
+        return None
     wanted = min(max(gripper.closure(target), 0.0), 1.0)
     if gripper.mode == "binary":
         changed = abs(wanted - 0.5) >= gripper.hysteresis

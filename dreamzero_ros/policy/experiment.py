@@ -12,10 +12,16 @@ from pydantic import BaseModel, Field
 from dreamzero_ros.model.config import Config, Count
 from dreamzero_ros.model.files import is_saved_step, parse, read_mapping
 from dreamzero_ros.policy.preprocessing import RLINF_PREPROCESSING, Preprocessing, merge_transforms
-from dreamzero_ros.policy.transforms import Normalizer, Transforms, statistics_pair
+from dreamzero_ros.policy.transforms import (
+    Normalizer,
+    RotationNormalizer,
+    Transforms,
+    statistics_pair,
+)
 from dreamzero_ros.schema import CheckpointError, Embodiment, TrainingData
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
+from dreamzero_ros.utils.rotations import FORM_OF_TYPE, size_of
 
 _ImageSide = Annotated[int, Field(gt=0, le=MAX_IMAGE_SIDE)]
 
@@ -100,21 +106,20 @@ class Experiment:
         preprocessing = self._preprocessing(metadata.tag)
         views = [name.removeprefix("video.") for name in preprocessing.video_concat_order]
         videos = {view: metadata.video(view) for view in views}
-        modes = preprocessing.normalization_modes
-        state = metadata.normalizers("state", preprocessing.state_concat_order, modes)
-        action = metadata.normalizers("action", preprocessing.action_concat_order, modes)
+        state = metadata.normalizers("state", preprocessing.state_concat_order, preprocessing)
+        action = metadata.normalizers("action", preprocessing.action_concat_order, preprocessing)
         embodiment = Embodiment(
             tag=metadata.tag,
             views=tuple(views),
             resolutions={view: video.resolution for view, video in videos.items()},
-            state_keys={key: len(normalizer.centre) for key, normalizer in state.items()},
-            action_keys={key: len(normalizer.centre) for key, normalizer in action.items()},
+            state_keys={key: normalizer.size for key, normalizer in state.items()},
+            action_keys={key: normalizer.size for key, normalizer in action.items()},
             relative_keys=self._relative_keys(list(action), metadata),
             horizon=config.action_horizon,
             rate=videos[views[0]].fps,
             hardware_allowed=config.fit_for_hardware,
         )
-        _check_sizes(embodiment, config)
+        _check_sizes(embodiment, state, action, config)
         return Transforms(
             embodiment=embodiment,
             crop_scale=preprocessing.scale,
@@ -205,23 +210,45 @@ class _RobotMetadata:
         return key in self._look_up("modalities", "state")
 
     def normalizers(
-        self, kind: str, names: list[str], modes: Mapping[str, str]
+        self, kind: str, names: list[str], preprocessing: Preprocessing
     ) -> dict[str, Normalizer]:
         """A normalizer for each of `names`, such as state.joint_position, under its bare key."""
-        result = {}
+        result: dict[str, Normalizer] = {}
         for name in names:
             key = name.removeprefix(f"{kind}.")
-            mode = modes.get(name)
-            (size,) = self._vector(kind, key).shape
+            mode = preprocessing.normalization_modes.get(name)
+            vector = self._vector(kind, key)
+            target = preprocessing.target_rotations.get(name, vector.rotation_type)
+            if target != vector.rotation_type:
+                result[key] = self._converting(name, vector, mode, str(target))
+                continue
+            (size,) = vector.shape
             statistics = {} if mode in (None, "binary") else self._look_up("statistics", kind, key)
             result[key] = Normalizer.from_statistics(name, size, mode, statistics)
         return result
 
+    def _converting(
+        self, name: str, vector: _VectorModality, mode: str | None, target: str
+    ) -> RotationNormalizer:
+        source = FORM_OF_TYPE.get(str(vector.rotation_type))
+        if not source or target not in FORM_OF_TYPE or vector.shape != (size_of(source),):
+            raise CheckpointError(
+                f"{name} cannot be converted to {target}: {self._path} gives it {vector.shape[0]} "
+                f"values, of the rotation_type {vector.rotation_type}. The types are "
+                f"{listing(FORM_OF_TYPE, 10)}"
+            )
+        if mode and vector.absolute is False:
+            raise CheckpointError(f"{name} is a step, which cannot be converted and normalized")
+        return RotationNormalizer.of(name, mode, source, FORM_OF_TYPE[target])
+
     def training_data(self, embodiment: Embodiment, language: tuple[str, ...]) -> TrainingData:
         kinds = {"state": embodiment.state_keys, "action": embodiment.action_keys}
-        rotations = frozenset(
-            key for kind in kinds for key in kinds[kind] if self._vector(kind, key).rotation_type
-        )
+        rotations = {
+            f"{kind}.{key}": rotation
+            for kind in kinds
+            for key in kinds[kind]
+            if (rotation := self._vector(kind, key).rotation_type)
+        }
         steps = frozenset(
             key for key in kinds["action"] if self._vector("action", key).absolute is False
         )
@@ -250,15 +277,20 @@ class _RobotMetadata:
         return found
 
 
-def _check_sizes(embodiment: Embodiment, config: Config) -> None:
+def _check_sizes(
+    embodiment: Embodiment,
+    state: Mapping[str, Normalizer],
+    action: Mapping[str, Normalizer],
+    config: Config,
+) -> None:
     for key in embodiment.relative_keys:
         if embodiment.state_keys.get(key) != embodiment.action_keys[key]:
             raise CheckpointError(f"the action {key} is relative, but no state matches it")
-    for kind, keys, most in (
-        ("state", embodiment.state_keys, config.max_state_dim),
-        ("action", embodiment.action_keys, config.action_dim),
+    for kind, normalizers, most in (
+        ("state", state, config.max_state_dim),
+        ("action", action, config.action_dim),
     ):
-        if sum(keys.values()) > most:
+        if sum(len(each.centre) for each in normalizers.values()) > most:
             raise CheckpointError(
                 f"{embodiment.tag} has more {kind} values than the model's {most}"
             )

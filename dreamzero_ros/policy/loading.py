@@ -99,7 +99,7 @@ class Checkpoint:
             sorted(checksums.items()),
             self.networks.config.model_dump(exclude_defaults=True),
             asdict(transforms.embodiment),
-            [transforms.statistics().tolist(), [each.mode for each in normalizers]],
+            [transforms.statistics().tolist(), [each.kind for each in normalizers]],
             [transforms.crop_scale, transforms.view_size, self.stitcher.layout],
             # The tokenizer shows in what it makes of the long negative prompt.
             [self.prompter.template, self.prompter.negative],

@@ -28,6 +28,7 @@ class Preprocessing(BaseModel):
     height: Side
     width: Side
     normalization_modes: dict[str, str]
+    target_rotations: dict[str, str] = {}
     video_concat_order: Annotated[list[str], Field(min_length=1, max_length=9)]
     state_concat_order: Annotated[list[str], Field(min_length=1, max_length=256)]
     action_concat_order: Annotated[list[str], Field(min_length=1, max_length=256)]
@@ -40,7 +41,7 @@ class _TransformStep(BaseModel, extra="allow"):
 
     target: str = Field("", alias="_target_")
     normalization_modes: dict[str, str] | None = None
-    target_rotations: Any = None
+    target_rotations: dict[str, str] | None = None
 
 
 class _Steps(BaseModel):
@@ -53,14 +54,17 @@ def merge_transforms(entry: object, origin: str) -> Preprocessing:
     """Merge the settings of a list of transforms, and refuse any that inference cannot repeat."""
     settings: dict[str, Any] = {}
     modes: dict[str, str] = {}
+    targets: dict[str, str] = {}
     for step in parse(_Steps, entry, origin).transforms:
         label = step.target.rpartition(".")[2]
-        if label in _USED and not step.target_rotations:
+        if label in _USED:
             settings |= {key: value for key, value in step if value is not None}
             modes |= step.normalization_modes or {}
+            targets |= step.target_rotations or {}
         elif label not in _IGNORED:
             raise CheckpointError(f"{origin} uses {label} in a way that is not supported")
-    return parse(Preprocessing, settings | {"normalization_modes": modes}, origin)
+    settings |= {"normalization_modes": modes, "target_rotations": targets}
+    return parse(Preprocessing, settings, origin)
 
 
 def _rlinf(

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from dreamzero_ros.schema import Embodiment, TrainingData
 from dreamzero_ros.schema.errors import CheckpointError, InputError, listing
+from dreamzero_ros.utils import rotations
 
 _STATISTICS = {
     "q99": ("q01", "q99"),
@@ -58,6 +59,16 @@ class Normalizer:
             return cls(mode, np.zeros(size), np.maximum(abs(first), abs(second)))
         return cls(mode, (first + second) / 2, (second - first) / 2)
 
+    @property
+    def kind(self) -> str | None:
+        """All that decides what it does, apart from `centre` and `spread`."""
+        return self.mode
+
+    @property
+    def size(self) -> int:
+        """How many values the data has. The model has one for each `centre`."""
+        return len(self.centre)
+
     def normalize(self, values: np.ndarray, clip: bool = True) -> np.ndarray:
         if self.mode == "binary":
             return (values > 0.5).astype(float)
@@ -81,6 +92,44 @@ class Normalizer:
     @property
     def _bounded(self) -> bool:
         return self.mode in ("q99", "min_max")
+
+
+@dataclass(frozen=True)
+class RotationNormalizer(Normalizer):
+    """Gives the model a rotation in another form than the data's, as `target_rotations` asks."""
+
+    source: str
+    target: str
+
+    @classmethod
+    def of(cls, key: str, mode: str | None, source: str, target: str) -> "RotationNormalizer":
+        """The statistics are of the data's form, so training took the new form's own bounds."""
+        if mode not in (None, "min_max"):
+            raise CheckpointError(f"{key} is converted to another rotation, so it needs min_max")
+        size = rotations.size_of(target)
+        bound = np.pi if mode and size == 3 else 1.0
+        return cls(mode, np.zeros(size), np.full(size, bound), source, target)
+
+    @property
+    def kind(self) -> str:
+        return f"{self.mode}, from {self.source} to {self.target}"
+
+    @property
+    def size(self) -> int:
+        return rotations.size_of(self.source)
+
+    def normalize(self, values: np.ndarray, clip: bool = True) -> np.ndarray:
+        matrices = rotations.to_matrices(values, self.source)
+        if not np.isfinite(matrices).all():
+            raise InputError(f"{values} is no rotation in the form {self.source}")
+        return super().normalize(rotations.from_matrices(matrices, self.target), clip)
+
+    def denormalize(self, normalized: np.ndarray) -> np.ndarray:
+        matrices = rotations.to_matrices(super().denormalize(normalized), self.target)
+        return rotations.from_matrices(matrices, self.source)
+
+    def outside(self, values: np.ndarray) -> np.ndarray:
+        return np.empty(0, int)
 
 
 @dataclass(frozen=True)
@@ -129,8 +178,9 @@ class Transforms:
         """De-normalize rows × the model's action width, and add the state to the relative keys."""
         columns = []
         start = 0
-        for key, size in self.embodiment.action_keys.items():
-            values = self.action[key].denormalize(normalized[:, start : start + size])
+        for key, normalizer in self.action.items():
+            size = len(normalizer.centre)
+            values = normalizer.denormalize(normalized[:, start : start + size])
             columns.append(values + state[key] if key in self.embodiment.relative_keys else values)
             start += size
         return np.concatenate(columns, axis=1)

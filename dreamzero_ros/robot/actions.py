@@ -33,6 +33,10 @@ def names_a_gripper(name: str) -> bool:
     return not _GRIPPER.isdisjoint(words_of(name))
 
 
+def names_joints(key: str) -> bool:
+    return not (_JOINTS - _GRIPPER).isdisjoint(words_of(key))
+
+
 def names_a_step(key: str) -> bool:
     """Whether an action key is a change from row to row, be it of joints or of a pose."""
     return not _STEP.isdisjoint(words_of(key))

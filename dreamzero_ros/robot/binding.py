@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from copy import copy
 from functools import cached_property
 from itertools import compress
 
@@ -9,9 +10,13 @@ import numpy as np
 
 from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity, quantity_of
+from dreamzero_ros.robot.pose_arms import PoseArm, Solution, pose_arms, solve
+from dreamzero_ros.robot.pose_fit import pose_keys, pose_problems
 from dreamzero_ros.robot.profile import Arm, Gripper, Joint, Profile
+from dreamzero_ros.robot.profile.parts import NO_ACTION
 from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.utils.rotations import nearest_twin
 
 _SAME_RATE = 0.01
 """Two rates within this share are alike, as 30 Hz and a video's 29.97 are."""
@@ -28,7 +33,11 @@ class Binding:
         self.training = training or TrainingData()
         self._keys = profile.keys
         parts: list[Arm | Gripper] = [*profile.arms, *profile.grippers]
-        self._vouched = {part.action_key for part in parts if part.action_key}
+        self._vouched = {part.action_key for part in parts if part.action_key} - {NO_ACTION}
+        self._pose_states = pose_keys(profile, "state")
+        self._pose_actions = pose_keys(profile, "action")
+        self.pose_arms: list[PoseArm] = []
+        """Only `described` gives it any. Until then, poses are neither computed nor solved."""
         self._driven = [*profile.driven_joints, *(each.joint for each in profile.driven_grippers)]
         self._check()
         self.other_actions: dict[str, Quantity] = {}
@@ -41,14 +50,22 @@ class Binding:
             if not joints or quantity is not Quantity.POSITION:
                 self.other_actions[key] = quantity
         self.columns = tuple(columns)
-        """The name of each column of a chunk."""
+        """The name of each column of the model's actions."""
+        self.joint_columns = tuple(profile.joints_behind(self.columns, "action"))
+        """The same once poses have become joint targets."""
         self._scale = np.array([joint.scale for joint in columns.values()])
         self._offset = np.array([joint.offset for joint in columns.values()])
+
+    def described(self, urdf: str) -> "Binding":
+        """A binding that knows the robot's kinematics, if poses need them. May raise."""
+        result = copy(self)
+        result.pose_arms = pose_arms(self.profile, urdf)
+        return result
 
     @cached_property
     def problem(self) -> str:
         """Why the robot must not be armed with this checkpoint, or ""."""
-        fix = "use a checkpoint that was trained on joint positions, or take the output away"
+        fix = "for poses, see docs/poses.md; otherwise take the output away"
         for key, joints in self._keys.items():
             driven = [name for name in joints if name in self._driven]
             if driven and (quantity := self.quantity(key)) is not Quantity.POSITION:
@@ -56,7 +73,7 @@ class Binding:
                     f"`{key}` is {quantity.value}, but the profile takes it for the positions of "
                     f"{listing(driven)}. Such an action is published but not executed; {fix}"
                 )
-        if lacking := [name for name in self._driven if name not in self.columns]:
+        if lacking := [name for name in self._driven if name not in self.joint_columns]:
             return f"no action is a position of {listing(lacking)}: {self.remark or fix}"
         return ""
 
@@ -78,17 +95,25 @@ class Binding:
                     "It holds perhaps velocities or steps, or has its joints in another `order`"
                 )
             else:
+                fix = "only positions of joints and poses of hands are"
+                if quantity is Quantity.POSE:
+                    fix = "give its arm an `action_space` (docs/poses.md)"
                 remarks.append(
                     f"the action `{key}` is {quantity.value}, so it is published but not executed; "
-                    "only joint positions are"
+                    f"{fix}"
                 )
         return ". ".join(remarks)
 
     def quantity(self, key: str) -> Quantity:
-        """What one of the checkpoint's keys holds. A state's is meant, if there is one."""
+        """What one of the checkpoint's keys holds. A state's is meant, if there is one.
+
+        A pose that the profile explains counts as positions, since it stands for those.
+        """
         states = self.embodiment.state_keys
         size = states.get(key) or self.embodiment.action_keys[key]
-        if key in self.training.rotations:
+        if key in (self._pose_states if key in states else self._pose_actions):
+            return Quantity.POSITION
+        if self.training.holds_rotation(key):
             return Quantity.POSE
         return quantity_of(key, size, key in states, key in self._vouched)
 
@@ -97,7 +122,22 @@ class Binding:
         ranges = self.training.state.get(key)
         if ranges is None or self.quantity(key) is not Quantity.POSITION:
             return {}
-        return dict(zip(self._keys[key], ranges.T, strict=True))
+        joints = self.profile.joint_names
+        pairs = zip(self._keys[key], ranges.T, strict=True)
+        return {name: ends for name, ends in pairs if name in joints}
+
+    @cached_property
+    def trained_poses(self) -> dict[str, np.ndarray]:
+        """The range that training had for each value of a pose, in metres and radians."""
+        joints = self.profile.joint_names
+        return {
+            name: ends / units.scale
+            for key in self._pose_states & self.training.state.keys()
+            for (name, units), ends in zip(
+                self._keys[key].items(), self.training.state[key].T, strict=True
+            )
+            if name not in joints
+        }
 
     def misorder(self, key: str, read: Mapping[str, tuple[float, float]]) -> str:
         """Say how the joints that were `read` within these ends fit training better, or ""."""
@@ -119,17 +159,47 @@ class Binding:
             f"{listing(order, 64)}"
         )
 
-    def state(self, positions: Mapping[str, float]) -> dict[str, np.ndarray]:
-        """The model's state, from the robot's joint positions."""
+    def state(
+        self, positions: Mapping[str, float], start: Mapping[str, float] | None = None
+    ) -> dict[str, np.ndarray]:
+        """The model's state, from the joint positions now and at the episode's `start`."""
+        values = {**positions, **self.poses(positions, start or positions)}
         return {
             key: np.array(
-                [j.scale * positions[name] + j.offset for name, j in self._keys[key].items()]
+                [j.scale * values[name] + j.offset for name, j in self._keys[key].items()]
             )
             for key in self.embodiment.state_keys
         }
 
+    def poses(self, positions: Mapping[str, float], start: Mapping[str, float]) -> dict[str, float]:
+        """The values of the poses in the state. Each rotation is written as training had it."""
+        values: dict[str, float] = {}
+        for each in self.pose_arms:
+            if each.arm.is_pose("state"):
+                values |= {n: own[0] for n, own in each.values("state", positions, start).items()}
+                names = each.arm.pose_names("state")[3:]
+                if set(names) <= self.trained_poses.keys():
+                    low, high = np.transpose([self.trained_poses[name] for name in names])
+                    usual = np.array([values[name] for name in names])
+                    twin = nearest_twin(usual, each.arm.form("state"), low, high)
+                    values |= zip(names, twin, strict=True)
+        return values
+
+    def solve(
+        self, actions: np.ndarray, positions: Mapping[str, float], start: Mapping[str, float]
+    ) -> Solution:
+        """The rows of each column of a chunk, from actions in the model's units."""
+        rows = dict(zip(self.columns, self.to_robot(actions).T, strict=True))
+        arms = [each for each in self.pose_arms if each.arm.is_pose("action")]
+        if not arms:
+            return Solution(rows, {}, None)
+        joints = [name for name in rows if name in positions]
+        solution = solve(arms, joints, rows, positions, start)
+        rows |= solution.rows
+        return solution._replace(rows={name: rows[name] for name in self.joint_columns})
+
     def positions(self, state: Mapping[str, np.ndarray]) -> dict[str, float]:
-        """The robot's joint positions, from the model's state."""
+        """The robot's joint positions, or the values of its poses, from the model's state."""
         return {
             name: float((value - joint.offset) / joint.scale)
             for key, joints in self._keys.items()
@@ -151,6 +221,10 @@ class Binding:
 
     def _action_quantity(self, key: str) -> Quantity:
         """What an action holds. The checkpoint's marks and statistics may belie its name."""
+        if key in self._pose_actions:
+            return Quantity.POSITION
+        if key in self._pose_states:  # The profile says what the state is, but not this.
+            return Quantity.POSE
         if (named := self.quantity(key)) is not Quantity.POSITION:
             return named
         if key in self.training.steps:
@@ -165,7 +239,8 @@ class Binding:
             return []
         actions = dict(zip(joints, ranges.T, strict=True))
         states = {name: ends for own in self._keys for name, ends in self.trained(own).items()}
-        names = [name for name in actions if name in states]
+        apart = [each.joint for each in self.profile.grippers if each.action_open is not None]
+        names = [name for name in actions if name in states and name not in apart]
         if not names:
             return []
         state, action = (np.transpose([own[name] for name in names]) for own in (states, actions))
@@ -199,17 +274,20 @@ class Binding:
                 f"{listing(embodiment.views)}"
             )
         if sizes != embodiment.state_keys:
+            unit = "values" if self._pose_states else "joints"
             given, wanted = (
-                listing(f"{key} with {size} joints" for key, size in keys.items())
+                listing(f"{key} with {size} {unit}" for key, size in keys.items())
                 for keys in (sizes, embodiment.state_keys)
             )
             problems.append(f"its keys are {given} and must be {wanted}")
-        for key in sorted(self._vouched):
+        for key in sorted(self._vouched | self._pose_actions):
             count = len(profile.action_keys[key])
             if embodiment.action_keys.get(key) != count:
                 actions = listing(f"{k} with {size}" for k, size in embodiment.action_keys.items())
-                problems.append(f"its action_key {key} has {count} joints; the actions: {actions}")
+                has = f"{count} {'values' if key in self._pose_actions else 'joints'}"
+                problems.append(f"its action_key {key} has {has}; the actions: {actions}")
         problems += filter(None, [self._rate_problem()])
+        problems = problems or list(pose_problems(profile, embodiment, self.training))
         if problems:
             raise ProfileError(
                 f"the robot profile does not fit the checkpoint: {'; '.join(problems)}"

@@ -34,7 +34,7 @@ def pair_actions(embodiment: Embodiment, training: TrainingData) -> dict[str, st
             action
             for action in free
             if free[action] == size
-            and action not in training.rotations | training.steps
+            and not (training.holds_rotation(action) or action in training.steps)
             and quantity_of(action, size, False) is Quantity.POSITION
             and not _are_unlike(training.state.get(key), training.action.get(action), key)
         ]

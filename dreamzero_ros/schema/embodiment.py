@@ -60,12 +60,15 @@ class TrainingData:
 
     state: Mapping[str, np.ndarray] = field(default_factory=dict)
     action: Mapping[str, np.ndarray] = field(default_factory=dict)
-    rotations: frozenset[str] = frozenset()
-    """The keys that metadata.json marks as holding a rotation."""
+    rotations: Mapping[str, str] = field(default_factory=dict)
+    """The `rotation_type` that metadata.json gives to any key, as in `state.eef_rotation`."""
     steps: frozenset[str] = frozenset()
     """The action keys that it marks as not absolute."""
     language: tuple[str, ...] = ()
     """The annotations of a data set from which training took the instruction."""
+
+    def holds_rotation(self, key: str) -> bool:
+        return f"state.{key}" in self.rotations or f"action.{key}" in self.rotations
 
     def as_data(self) -> dict[str, object]:
         """Its fields as JSON can hold them."""
@@ -73,5 +76,5 @@ class TrainingData:
             kind: {key: ends.tolist() for key, ends in own.items()}
             for kind, own in (("state", self.state), ("action", self.action))
         }
-        marks = {"rotations": sorted(self.rotations), "steps": sorted(self.steps)}
+        marks = {"rotations": dict(self.rotations), "steps": sorted(self.steps)}
         return {**ranges, **marks, "language": list(self.language)}

@@ -57,6 +57,7 @@ Code = Literal[
     "collision",
     "grip",
     "given_up",
+    "unreachable",
     # The policy node's problems
     "stale_input",
     "camera",

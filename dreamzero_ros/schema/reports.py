@@ -1,9 +1,12 @@
 """What the policy and the motion sides tell each other. The files in msg/ explain the fields."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
+
+from dreamzero_ros.schema.events import Reason
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class JointChunk:
     restarted: bool = False
     inference_time: float = 0.0
     outside_training: tuple[str, ...] = ()
+
+    # The message has neither of these.
+    poses: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """If the model predicts poses: each tip's, as rows × 4 × 4 from the URDF's root."""
+    shortfall: Reason | None = None
+    """Why the rows end before those poses do."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ class Capture:
     positions: Mapping[str, float]
     """Each joint's position at `moment`, in the robot's units."""
     frames: Frames
+    start: Mapping[str, float] | None = None
+    """The positions at the task's start, if a pose counts from there."""
     requested: int = 0
     """When the motion node asked for it, or 0 if none did."""
     settings: Mapping[str, Value] | None = None
@@ -54,23 +56,29 @@ class Capture:
         decoder = decoder or FrameDecoder(self.binding.embodiment)
         videos = decoder.videos(self.frames)
         self.notices.update(decoder.notices)
-        return Observation(videos, self.binding.state(self.positions), self.instruction)
+        state = self.binding.state(self.positions, self.start)
+        return Observation(videos, state, self.instruction)
 
     def answer(self, chunk: Chunk, inference_time: float) -> JointChunk:
         """Convert the model's chunk for this capture to the robot's joints and units."""
         binding = self.binding
+        rows, poses, shortfall = binding.solve(
+            chunk.absolute, self.positions, self.start or self.positions
+        )
         return JointChunk(
             stamp=self.stamp,
             episode_id=self.episode_id,
             sequence=self.sequence,
             instruction_id=self.instruction_id,
             instruction=self.instruction,
-            joint_names=binding.columns,
+            joint_names=tuple(rows),
             step_period=1 / binding.profile.control_rate,
-            anchor=np.array([self.positions.get(name, 0.0) for name in binding.columns]),
-            absolute=binding.to_robot(chunk.absolute),
+            anchor=np.array([self.positions.get(name, 0.0) for name in rows]),
+            absolute=np.column_stack(list(rows.values())),
             hardware_allowed=binding.embodiment.hardware_allowed,
             restarted=chunk.restarted,
             inference_time=inference_time,
             outside_training=binding.joints_of(chunk.outside_training),
+            poses=poses,
+            shortfall=shortfall,
         )

@@ -1,7 +1,7 @@
 """Episodes, instructions, and when to observe. The live node and replay both run this."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -32,7 +32,8 @@ class Observer:
 
     def __init__(self, binding: Binding, notify: Callable[[str], None], live: bool = False) -> None:
         """`notify` gets remarks for the user. Each remark about an input comes only once."""
-        self._binding = binding
+        self.binding = binding
+        """It may be replaced by one that is `described`. Poses are not observed without that."""
         self._profile = binding.profile
         self._notify = notify
         self._period = nanoseconds(binding.embodiment.horizon / self._profile.control_rate)
@@ -62,6 +63,11 @@ class Observer:
 
     def reset(self) -> None:
         """Begin a new episode. A chunk that is being computed is no longer wanted."""
+        self._start: Mapping[str, float] | None = None
+        self._new_episode()
+
+    def _new_episode(self) -> None:
+        """The task goes on, so its poses still count from the same start."""
         self.episode_id = 1 + secrets.randbelow(2**63 - 1)
         self._sequence = 0
         self._progress = Progress()
@@ -133,9 +139,11 @@ class Observer:
         self._advance(now)
         if self.pending or not self.instruction or not self.inputs.are_fresh(now):
             return None
+        if self._profile.pose_arms and not self.binding.pose_arms:
+            return None
         if self._interrupted:  # The model cannot be told about a gap, so it starts afresh.
             not_before = max(self._not_before, self.inputs.last_common())
-            self.reset()
+            self._new_episode()
             self._not_before = not_before
         if self._motion and not self.request:
             return None
@@ -145,8 +153,11 @@ class Observer:
             return None
         last = self._last_moment
         times = [moment] if last is None else early or self._progress.frame_times(last, moment)
+        positions = self.inputs.joints.at(moment)
+        if self._start is None and any(arm.pose_origin == "start" for arm in self._profile.arms):
+            self._start = positions
         self.pending = Capture(
-            binding=self._binding,
+            binding=self.binding,
             moment=moment,
             stamp=self.inputs.state_stamp(moment),
             episode_id=self.episode_id,
@@ -154,7 +165,8 @@ class Observer:
             instruction_id=self.instruction_id,
             instruction=self.instruction,
             restart=last is None,
-            positions=self.inputs.joints.at(moment),
+            positions=positions,
+            start=self._start,
             frames=self._frames(times),
             requested=self.request,
         )
@@ -221,7 +233,7 @@ class Observer:
     def fail(self, capture: Capture, error: Exception) -> None:
         """End a capture that gave no chunk, and with it the episode. A corrupt frame is dropped."""
         if capture is self.pending:
-            self.reset()
+            self._new_episode()
             self._not_before = max(self.inputs.last_common(), capture.moment + 1)
         if isinstance(error, FrameError):
             camera = self.inputs.camera(error.frame.topic)
@@ -252,7 +264,7 @@ class Observer:
     def report(self, now: int, others: Sequence[Reason] = ()) -> PolicyReport:
         """The policy's status. The motion node neither arms nor moves while it has a problem."""
         # With a profile that the actions do not fit, chunks can still be previewed.
-        texts = [self._binding.problem, *map(str, self.problems(now, others))]
+        texts = [self.binding.problem, *map(str, self.problems(now, others))]
         problem = "; ".join(filter(None, texts))
         return PolicyReport(self.episode_id, self.instruction_id, self.instruction, problem)
 

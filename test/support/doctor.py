@@ -18,7 +18,7 @@ def examine(world, *options):
     return output
 
 
-def filled_in(profile, points):
+def filled_in(profile, points, **answers):
     """Replace each TODO in a profile's text as a user might, given all that `init` printed.
 
     Where `init` names a fault, the user insists on the value that it checked.
@@ -31,4 +31,5 @@ def filled_in(profile, points):
         unknown = f"{checked.partition(':')[0]}: TODO"
         assert unknown in lines[index]
         lines[index] = lines[index].replace(unknown, checked)
-    return re.sub(r"(\w+): TODO", lambda key: f"{key[1]}: {_OWN[key[1]]}", "\n".join(lines) + "\n")
+    known = _OWN | answers
+    return re.sub(r"(\w+): TODO", lambda key: f"{key[1]}: {known[key[1]]}", "\n".join(lines) + "\n")

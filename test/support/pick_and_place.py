@@ -14,6 +14,7 @@ from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.time import SECOND
 from support.cells import Cell, panda
 from support.hostile_episodes import mujoco_spec
+from support.poses import PosePolicy
 from support.rig import TICK, Rig, ScriptedPolicy
 
 WALL = 0.15
@@ -133,8 +134,11 @@ def script(cell: Cell, trial: Trial) -> np.ndarray:
     return np.array(rows)
 
 
-def run_trial(trial: Trial) -> tuple[float, PhysicalRig]:
-    """Return how many metres from its goal the block ends, and the rig as it is then."""
+def run_trial(trial: Trial, convention: dict | None = None) -> tuple[float, PhysicalRig]:
+    """Return how many metres from its goal the block ends, and the rig as it is then.
+
+    With a `convention`, the script is sent as poses or steps of the hand.
+    """
     cell = panda()
     rig = PhysicalRig(cell, trial)
     rows = script(cell, trial)
@@ -143,7 +147,10 @@ def run_trial(trial: Trial) -> tuple[float, PhysicalRig]:
     def chunk(progress: float) -> np.ndarray:
         return rows.take(round(progress) + np.arange(24), axis=0, mode="clip")
 
-    policy = ScriptedPolicy(rig, chunk, trial.latency)
+    if convention:
+        policy = PosePolicy.repeating(rig, chunk, trial.latency, cell, convention)
+    else:
+        policy = ScriptedPolicy(rig, chunk, trial.latency)
     for _ in range(_LONGEST_TRIAL):
         rig.run(1, policy)
         if rig.report.progress >= len(rows) or not rig.supervisor.armed:

@@ -93,9 +93,9 @@ class World(ExitStack):
         arguments = node_arguments(settings, "-r", f"__ns:={self.namespace}")
         return self.start_command(command, *arguments, model="checkpoint" in settings, patch=patch)
 
-    def start_simulator(self, robot):
+    def start_simulator(self, robot, *options):
         """Run `dreamzero sim` until the world ends."""
-        return self.start_command("sim", "--robot", robot, "--namespace", self.namespace)
+        return self.start_command("sim", "--robot", robot, "--namespace", self.namespace, *options)
 
     def start_command(self, *arguments, model=False, patch="", log=None):
         """Run `dreamzero ARGUMENTS` until the world ends. With `model`, torch is imported ahead."""

@@ -86,7 +86,7 @@ def test_only_joint_positions_are_executed_whatever_the_profile_says(action, wor
 @pytest.mark.parametrize(("key", "marked"), [("eef_pose", ()), ("arm", ("arm",))])
 def test_a_pose_may_be_observed_as_joints_but_drives_none(key, marked):
     keys = {key: 7, "gripper_position": 1}
-    training = TrainingData(rotations=frozenset(marked))
+    training = TrainingData(rotations={f"state.{key}": "axis_angle" for key in marked})
     driven = Binding(profile(arm={"key": key}), trained_on(keys, keys), training)
     assert driven.columns[0] == f"{key}[0]"
     assert f"`{key}` is an end-effector pose, but the profile takes it for" in driven.problem

@@ -177,7 +177,7 @@ def test_an_unknown_grippers_ends_come_from_the_urdf_or_are_left_open(tmp_path):
     )
     state = STATE | {"gripper_pos": 0.04 * GRIP}
     profile, _ = initialized(tmp_path / "a", state, pose=pose, more=[urdf(UR_JOINTS, finger)])
-    assert (profile.grippers[0].open, profile.grippers[0].units.scale) == (0.04, 1)
+    assert (profile.grippers[0].open, profile.keys["gripper_pos"]["finger"].scale) == (0.04, 1)
     with pytest.raises(DreamZeroError, match="open: replace TODO"):
         initialized(tmp_path / "b", pose=pose)
 

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
-from dreamzero_ros.bringup.doctor import joints, topics
+from dreamzero_ros.bringup.doctor import joints, poses, topics
 from dreamzero_ros.bringup.findings import Finding
 from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.robot.actions import Quantity
@@ -13,7 +14,11 @@ from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 
 
 def check_profile(
-    profile: Profile, survey: Survey, embodiment: Embodiment | None, training: TrainingData
+    profile: Profile,
+    survey: Survey,
+    embodiment: Embodiment | None,
+    training: TrainingData,
+    data: Path | None = None,
 ) -> Iterator[Finding]:
     """Judge a profile by the survey that was made for it, and by the model if that is known."""
     binding = None
@@ -30,6 +35,7 @@ def check_profile(
     yield from joints.check_limits(survey, profile)
     if binding:
         yield from joints.check_statistics(survey, binding)
+        yield from poses.check_poses(survey, binding, data)
     yield from survey.findings
 
 

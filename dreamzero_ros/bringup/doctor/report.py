@@ -1,6 +1,7 @@
 """All that `dreamzero doctor` finds, in the order in which it says it."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from dreamzero_ros.bringup.doctor.checks import check_profile
 from dreamzero_ros.bringup.doctor.model import check_model
@@ -18,9 +19,15 @@ _NO_PROMPT = (
 )
 
 
-def examine(name: str, options: EngineOptions | None, survey_of: Surveyor) -> Iterator[Finding]:
+def examine(
+    name: str, options: EngineOptions | None, survey_of: Surveyor, data: Path | None = None
+) -> Iterator[Finding]:
     """Check the profile `name`, the model if there are `options`, and then the robot."""
     profile, mistakes = _read_profile(name)
+    if data and not options:
+        raise DreamZeroError("only a checkpoint tells what --data holds; give it, or a --server")
+    if data and profile and not profile.pose_arms:
+        raise DreamZeroError("--data has no effect without poses; leave it out")
     yield from mistakes
     embodiment = None
     training = TrainingData()
@@ -37,7 +44,7 @@ def examine(name: str, options: EngineOptions | None, survey_of: Surveyor) -> It
             if model.lacks_prompt() and not mistakes:
                 yield Finding("fault", "profile", _NO_PROMPT.format(tag=embodiment.tag))
     if profile:
-        yield from grouped(check_profile(profile, survey_of(profile), embodiment, training))
+        yield from grouped(check_profile(profile, survey_of(profile), embodiment, training, data))
 
 
 def _read_profile(name: str) -> tuple[Profile | None, list[Finding]]:

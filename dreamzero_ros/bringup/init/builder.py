@@ -12,6 +12,8 @@ from dreamzero_ros.bringup.init.document import CHECK, Commented, Section, todo,
 from dreamzero_ros.bringup.init.grippers import gripper_ends, gripper_output
 from dreamzero_ros.bringup.init.joint_groups import JointGroup, joint_groups
 from dreamzero_ros.bringup.init.joint_topics import check_names_are_unique, topics_of
+from dreamzero_ros.bringup.init.pose_conventions import ConventionAsker
+from dreamzero_ros.bringup.init.pose_parts import PoseParts
 from dreamzero_ros.bringup.init.questions import Ask, ask_for, prompt_template
 from dreamzero_ros.bringup.init.state_keys import StateKey, assign_joints
 from dreamzero_ros.bringup.init.training_set import TrainingSet, ranges_of
@@ -56,12 +58,15 @@ class ProfileBuilder:
         # A key that is not normalized has no statistics, and then the data alone tells its units.
         ranges = {key: ranges_of(own) for key, own in data.habits.items()} if data else {}
         known = replace(training, state=ranges | dict(training.state))
-        self._keys = assign_joints(embodiment, known, survey, groups)
-        self._paired = pair_actions(embodiment, training)
+        self._poses = poses = PoseParts(embodiment, training, groups, self._description)
+        self._keys = assign_joints(poses.without_poses(), known, survey, poses.other_groups)
+        self._paired = pair_actions(poses.without_poses(), training)
         if data:
             self._keys = [key.with_habits(data.habits[key.name]) for key in self._keys]
             parts: list[Arm | Gripper] = [*data.profile.arms, *data.profile.grippers]
             self._paired = {part.key: part.action_key for part in parts if part.action_key}
+        self._keys = [*poses.state_keys(), *self._keys]
+        self._extras = poses.extras(survey.joints)
         self._controllers = self._choose_controllers()
 
     def build(self, prompt: str | None) -> Section:
@@ -83,7 +88,8 @@ class ProfileBuilder:
         return content | self._motion() if driven else content
 
     def _topics(self) -> Section:
-        names = (name for key in self._keys for name in key.order)
+        names = [name for key in self._keys for name in key.order]
+        names += [name for section in self._extras for name in section["joints"]]
         section: Section = {"joint_state_topics": topics_of(names, self._survey)}
         if self._urdf_topic not in ("", "robot_description"):
             section["description_topic"] = self._urdf_topic
@@ -101,7 +107,7 @@ class ProfileBuilder:
         grippers = [
             group.joints[0]
             for key, group in self._groups(are_grippers=True)
-            if self._has_positions(key)
+            if self._is_predicted(key, group)
         ]
         controllers = [controller_of(arm, grippers, self._survey) for _, arm in arms]
         are_alike = len({each and each.output for each in controllers}) == 1
@@ -112,6 +118,7 @@ class ProfileBuilder:
         arms = self._groups(are_grippers=False)
         sections = []
         listed: dict[str, list[str]] = {}
+        asker = ConventionAsker(self._embodiment, self._training, self._description, self._ask)
         for (key, arm), controller in zip_longest(arms, self._controllers):
             own = arm_section(key, arm, controller, self._description, self._ask)
             output: Section
@@ -119,14 +126,19 @@ class ProfileBuilder:
                 output = {"output": controller.output, "controller_name": controller.name}
             else:
                 output = {"output": Commented("none", self._why_only_observed(arm))}
-            sections.append(self._model_keys(key) | output | own)
-            listed.setdefault(key.name, []).extend(listed_order(key, arm, controller))
+            slots = self._poses.slots(arm)
+            convention = asker.section(arm, slots) if slots else {}
+            own = {name: value for name, value in own.items() if name not in convention}
+            sections.append(self._model_keys(key, arm) | convention | output | own)
+            if "state" not in slots:
+                listed.setdefault(key.name, []).extend(listed_order(key, arm, controller))
+        sections += self._extras
         order = {
             key.name: unsure(list(key.order), key.doubt)
             for key in self._keys
             if key.doubt or (key.name in listed and list(key.order) != listed[key.name])
         }
-        order |= self._action_orders()
+        order |= self._action_orders() | self._poses.orders()
         if not order:
             return {"arms": sections}
         comment = "The order in which the model takes the joints of a key."
@@ -164,15 +176,21 @@ class ProfileBuilder:
             (joint,) = gripper.joints
             usual = ranges_of(key.habits) if key.habits else np.tile([[0], [1]], len(key.order))
             ranges = self._training.state.get(key.name, usual)
-            trained = None if self._embodiment.tag == _DROID else ranges[:, key.order.index(joint)]
-            section = self._model_keys(key) | {"joint": joint}
+            trained = self._poses.gripper_range("state", gripper)
+            if trained is None and self._embodiment.tag != _DROID:
+                trained = ranges[:, key.order.index(joint)]
+            section = self._model_keys(key, gripper) | {"joint": joint}
             section |= gripper_ends(joint, trained, self._description, self._ask)
-            if driven and self._has_positions(key):
+            if self._poses.action_key(gripper):
+                section |= self._poses.gripper_actions(gripper, section)
+            if driven and self._is_predicted(key, gripper):
                 section |= gripper_output(gripper, self._survey, len(grippers), self._controllers)
             sections.append(section)
         return sections
 
-    def _model_keys(self, key: StateKey) -> Section:
+    def _model_keys(self, key: StateKey, group: JointGroup) -> Section:
+        if self._poses.slots(group):
+            return self._poses.model_keys(key, group)
         section: Section = {"key": key.name}
         if not self._has_positions(key):
             doubt = (
@@ -198,7 +216,13 @@ class ProfileBuilder:
         return section
 
     def _arms_have_positions(self) -> bool:
-        return all(self._has_positions(key) for key, _ in self._groups(are_grippers=False))
+        return all(self._is_predicted(*pair) for pair in self._groups(are_grippers=False))
+
+    def _is_predicted(self, key: StateKey, group: JointGroup) -> bool:
+        """Whether some action gives this arm or gripper its targets."""
+        if self._poses.slots(group):
+            return bool(self._poses.action_key(group))
+        return self._has_positions(key)
 
     def _has_positions(self, key: StateKey) -> bool:
         """Whether some action holds positions of this key's joints."""

@@ -42,6 +42,10 @@ def todo(placeholder: object, comment: str = "") -> Commented:
     return Commented(placeholder, comment, TODO)
 
 
+def is_todo(value: object) -> bool:
+    return isinstance(value, Commented) and value.mark == TODO
+
+
 def unsure(value: object, doubt: str) -> Commented:
     """A value that the user should check, if there is any `doubt`."""
     return Commented(value, doubt, CHECK)

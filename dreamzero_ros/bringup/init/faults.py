@@ -4,16 +4,19 @@ import json
 from collections import defaultdict
 from functools import reduce
 from operator import getitem
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from dreamzero_ros.bringup.doctor.checks import check_profile
 from dreamzero_ros.bringup.findings import Finding, grouped
-from dreamzero_ros.bringup.init.document import Commented, Inline, Section, plain, todo
+from dreamzero_ros.bringup.init.document import Commented, Inline, Section, is_todo, plain, todo
+from dreamzero_ros.bringup.init.pose_conventions import fill_from_data
 from dreamzero_ros.bringup.survey import Surveyor
+from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
-from dreamzero_ros.robot.profile.errors import TODO, explain
+from dreamzero_ros.robot.profile.errors import explain
 from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 from dreamzero_ros.utils.validation import Place
 
@@ -21,15 +24,25 @@ _REFUSAL = "no profile was written, since it would not work"
 
 
 def mark_faults(
-    content: Section, survey_of: Surveyor, embodiment: Embodiment, training: TrainingData
+    content: Section,
+    survey_of: Surveyor,
+    embodiment: Embodiment,
+    training: TrainingData,
+    data: Path | None = None,
 ) -> None:
     """Make a TODO of each value that a fault concerns. Raises ProfileError if it concerns none."""
-    try:
-        profile = Profile.model_validate(plain(content))
-    except ValidationError as error:
-        raise ProfileError(f"{_REFUSAL}: {explain(error.errors()[0])}") from None
+    profile = _validated(content)
+    survey = survey_of(profile)
+    if data and profile.pose_arms:
+        urdf = survey.texts.get(profile.description_topic, "")
+        fill_from_data(content, Binding(profile, embodiment, training), urdf, data)
+        profile = _validated(content)
+    # A placeholder is no convention, and would only make the right values look wrong.
+    is_stated = not any(is_todo(value) for own in content["arms"] for value in own.values())
     faults = defaultdict[Place, list[Finding]](list)
-    for finding in check_profile(profile, survey_of(profile), embodiment, training):
+    for finding in check_profile(
+        profile, survey, embodiment, training, data if is_stated else None
+    ):
         if finding.level == "fault":
             faults[finding.place].append(finding)
     if () in faults:
@@ -38,6 +51,13 @@ def mark_faults(
     for place, own in faults.items():
         value = json.dumps(reduce(getitem, place, values))
         _mark(content, place, f"{_sentences(own)}. What was checked is `{place[-1]}: {value}`")
+
+
+def _validated(content: Section) -> Profile:
+    try:
+        return Profile.model_validate(plain(content))
+    except ValidationError as error:
+        raise ProfileError(f"{_REFUSAL}: {explain(error.errors()[0])}") from None
 
 
 def _sentences(faults: list[Finding]) -> str:
@@ -60,5 +80,5 @@ def _mark(content: Section, place: Place, comment: str) -> None:
             shared = section.get("limits", {})
     if key in shared and key not in section:  # The joint has it from its arm.
         section = shared
-    if getattr(section.get(key), "mark", "") != TODO:  # Or the fault is only its placeholder's.
+    if not is_todo(section.get(key)):  # Or the fault is only its placeholder's.
         section[key] = todo(section.get(key), comment)

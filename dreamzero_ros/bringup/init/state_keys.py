@@ -68,11 +68,11 @@ def assign_joints(
     grippers_apart = any(map(names_a_gripper, keys))
     assigned = []
     for key, size in keys.items():
-        quantity = Quantity.POSE if key in training.rotations else quantity_of(key, size, True)
+        quantity = quantity_of(key, size, True)
         if quantity is not Quantity.POSITION:
             raise ProfileError(
-                f"the checkpoint's state `{key}` is {quantity.value}, and only joint positions can "
-                "be read and driven; judge it with `dreamzero evaluate` on its data set"
+                f"the checkpoint's state `{key}` is {quantity.value}, and only joints and poses "
+                "can be read; judge it with `dreamzero evaluate` on its data set"
             )
         pool = [group for group in free if {group.side, side_of(key)} != {"left", "right"}]
         if grippers_apart:

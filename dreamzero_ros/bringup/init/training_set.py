@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dreamzero_ros.bringup.training_rows import check_data_set, spread
 from dreamzero_ros.data.episode import Episode, ReadOptions
 from dreamzero_ros.data.formats import open_sources
-from dreamzero_ros.data.lerobot.data_set import is_data_set
 from dreamzero_ros.motion.trajectory.smoothing import lagged
 from dreamzero_ros.robot.binding import Binding
 from dreamzero_ros.robot.profile import Profile
@@ -53,14 +53,12 @@ def ranges_of(habits: Sequence[Habits]) -> np.ndarray:
 
 
 def read_training_set(path: Path, embodiment: Embodiment, training: TrainingData) -> TrainingSet:
-    if not is_data_set(path):
-        raise InputError(f"--data is {path}, which has no meta/info.json; give a LeRobot data set")
+    check_data_set(path)
     with open_sources(path) as sources:
         assert sources[0].profile_for
         profile = sources[0].profile_for(embodiment, training)
         options = ReadOptions(profile, Binding(profile, embodiment, training), "any", ())
-        chosen = sources[:: -(-len(sources) // _MOST_EPISODES)]
-        episodes = [source.read(options) for source in chosen]
+        episodes = [source.read(options) for source in spread(sources, _MOST_EPISODES)]
     motions = defaultdict[str, list[np.ndarray]](list)
     for episode in episodes:
         for name, series in episode.measured.items():

@@ -122,7 +122,7 @@ class BagSource(Source):
     def calls(self, episode: Episode, binding: Binding, notify: Notify) -> Calls:
         """Those that the policy node would have made, with a model that takes no time."""
         bag = self.bag
-        observer = Observer(binding, notify)
+        observer = Observer(episode.described(binding), notify)
         topics = input_topics(binding.profile, bag.kind)
         playback = Playback(bag, binding.profile)
         if playback.speed != 1:

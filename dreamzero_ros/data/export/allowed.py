@@ -10,7 +10,7 @@ from dreamzero_ros.data.series import interpolate, nearest
 from dreamzero_ros.motion.gripper import next_closure
 from dreamzero_ros.robot.profile import Gripper
 
-_ONLY_SLOWING = ("velocity", "acceleration")
+_ONLY_SLOWING = ("velocity", "acceleration", "unreachable")
 """The codes of the limits that leave a chunk's path as it is."""
 _ONE_STATUS = 0.05
 """The seconds by which an event and the status of the same chunk may be apart."""
@@ -82,4 +82,6 @@ def _grips(gripper: Gripper, start: float, targets: np.ndarray) -> np.ndarray:
         for row, target in enumerate(targets.tolist()):
             wanted = next_closure(gripper, closure, target)
             closures[row] = closure = closure if wanted is None else wanted
+    for row in np.flatnonzero(np.isnan(closures)).tolist():  # A withheld grip changed nothing.
+        closures[row] = closures[row - 1] if row else np.clip(gripper.closure(start), 0, 1)
     return (1 - closures) * gripper.widest + closures * gripper.closed

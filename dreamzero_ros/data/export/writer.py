@@ -13,8 +13,10 @@ import pyarrow.parquet as pq
 from dreamzero_ros.data.export.resampler import Segment
 from dreamzero_ros.data.source import Notify
 from dreamzero_ros.data.video import write_video
+from dreamzero_ros.robot.pose_arms import PoseArm, pose_arms
 from dreamzero_ros.robot.profile import Joint, Profile
-from dreamzero_ros.schema import InputError
+from dreamzero_ros.robot.profile.conventions import Convention
+from dreamzero_ros.schema import InputError, ProfileError
 from dreamzero_ros.utils.images import fit, same_aspect
 
 REPORT_FILE = "meta/dreamzero_ros.json"
@@ -55,6 +57,8 @@ class DataSetWriter:
         self._size = size
         self._sizes: dict[str, tuple[int, int]] = {}
         self._profile: Profile | None = None
+        self._hands: tuple[object, list[PoseArm]] = None, []
+        """Those of the last episode, with its profile and its URDF."""
         self._tasks: dict[str, int] = {}
         self._statistics: list[dict[str, Any]] = []
         self._origins: list[dict[str, Any]] = []
@@ -109,19 +113,34 @@ class DataSetWriter:
 
     def _columns(self, segment: Segment, index: int, padding: int) -> dict[str, np.ndarray]:
         profile = segment.episode.profile
-        state = _in_model_units(segment.positions, profile.keys)
-        action = _in_model_units(segment.actions, profile.action_keys)
         rows = np.arange(segment.rows + padding)
+        # Padding repeats the joints and not the values, since a last step must not be repeated.
+        positions, targets = (
+            {name: values.take(rows, mode="clip") for name, values in own.items()}
+            for own in (segment.positions, segment.actions)
+        )
+        start = {name: values[0] for name, values in positions.items()}
+        for hand in self._hands_in(profile, segment.episode.urdf):
+            positions |= hand.values("state", positions, start) if hand.arm.is_pose("state") else {}
+            targets |= hand.actions(targets, positions, start) if hand.arm.is_pose("action") else {}
         task_index = self._tasks.setdefault(segment.trial.instruction, len(self._tasks))
         return {
-            _STATE: state.take(rows, axis=0, mode="clip"),
-            _ACTION: action.take(rows, axis=0, mode="clip"),
+            _STATE: _in_model_units(positions, profile.keys),
+            _ACTION: _in_model_units(targets, profile.action_keys),
             "timestamp": (rows / profile.control_rate).astype(np.float32),
             "frame_index": rows,
             "episode_index": np.full_like(rows, index),
             "index": self.rows + rows,
             "task_index": np.full_like(rows, task_index),
         }
+
+    def _hands_in(self, profile: Profile, urdf: str) -> list[PoseArm]:
+        if self._hands[0] != (profile, urdf):
+            try:
+                self._hands = (profile, urdf), pose_arms(profile, urdf)
+            except ProfileError as error:
+                raise InputError(str(error)) from error
+        return self._hands[1]
 
     def _black(self, view: str, rows: int) -> Iterator[np.ndarray]:
         width, height = self._sizes.get(view) or next(iter(self._sizes.values()))
@@ -210,7 +229,8 @@ def _layout(profile: Profile) -> object:
         [(key, len(joints)) for key, joints in groups.items()]
         for groups in (profile.keys, profile.action_keys)
     ]
-    return keys, set(profile.cameras), profile.control_rate
+    poses = [arm.model_dump(include=set(Convention.model_fields)) for arm in profile.pose_arms]
+    return keys, poses, set(profile.cameras), profile.control_rate
 
 
 def _in_model_units(values: Mapping[str, np.ndarray], groups: _Groups) -> np.ndarray:

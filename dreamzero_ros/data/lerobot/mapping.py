@@ -6,7 +6,14 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from dreamzero_ros.data.lerobot.data_set import DataSet
-from dreamzero_ros.robot.actions import names_a_gripper, side_of
+from dreamzero_ros.robot.actions import (
+    Quantity,
+    names_a_gripper,
+    names_joints,
+    quantity_of,
+    side_of,
+    words_of,
+)
 from dreamzero_ros.schema.errors import InputError, listing
 
 Kind = Literal["state", "action"]
@@ -78,6 +85,29 @@ def find_spans(data_set: DataSet, kind: Kind, sizes: Mapping[str, int]) -> Spans
         raise _unfound(data_set, kind, sizes, f"nothing says in which order they are in {column}")
     places = listing(f"{key} [{span.start}:{span.end}]" for key, span in packed.items())
     return Spans(packed, f"{column} is taken as {places}; meta/modality.json can say otherwise")
+
+
+def find_joints(data_set: DataSet, joints: Sequence[str], is_only_arm: bool) -> dict[str, Span]:
+    """Where an arm's measured joints are outside the checkpoint's keys, if they are anywhere."""
+    observed = [name for name in data_set.info.features if "action" not in words_of(name)]
+    wholes = {name: Span(name, 0, _width(data_set, name)) for name in observed}
+    for key, part in data_set.modality.state.items():
+        column = part.original_key or _PACKED["state"]
+        wholes[key] = Span(column, part.start, part.end or _width(data_set, column))
+    wholes = {k: span for k, span in wholes.items() if quantity_of(k, 1, True) is Quantity.POSITION}
+    for span in wholes.values():
+        if set(joints) <= set(names := span.names_in(data_set)):
+            return {name: _one(span, names.index(name)) for name in joints}
+    side = side_of(joints[0])
+    for key, span in wholes.items():
+        fits = span.end - span.start in (len(joints), len(joints) + 1)  # A gripper may follow.
+        if names_joints(key) and fits and (is_only_arm or (side and side_of(key) == side)):
+            return {name: _one(span, index) for index, name in enumerate(joints)}
+    return {}
+
+
+def _one(span: Span, index: int) -> Span:
+    return Span(span.column, span.start + index, span.start + index + 1)
 
 
 def check_names(data_set: DataSet, spans: Spans, joints: Sequence[str]) -> None:

@@ -12,7 +12,14 @@ from dreamzero_ros.data.calls import calls_as_in_training
 from dreamzero_ros.data.checks import Checks
 from dreamzero_ros.data.episode import Camera, Episode, ReadOptions, Trial
 from dreamzero_ros.data.lerobot.data_set import DataSet
-from dreamzero_ros.data.lerobot.mapping import Span, Spans, check_names, find_cameras, find_spans
+from dreamzero_ros.data.lerobot.mapping import (
+    Span,
+    Spans,
+    check_names,
+    find_cameras,
+    find_joints,
+    find_spans,
+)
 from dreamzero_ros.data.lerobot.robot import profile_for
 from dreamzero_ros.data.series import ROUNDING
 from dreamzero_ros.data.source import Calls, Notify, Source
@@ -83,6 +90,20 @@ class DataSetSource(Source):
 
     def calls(self, episode: Episode, binding: Binding, notify: Notify) -> Calls:
         return calls_as_in_training(episode, self._fps, binding, notify)
+
+    def joints_beside_poses(self, binding: Binding) -> dict[str, np.ndarray]:
+        """The series of the joints behind a state of poses, where the data set has them too."""
+        series = {}
+        arms = [arm for arm in binding.profile.arms if arm.is_pose("state")]
+        for arm in arms:
+            places = find_joints(self._data_set, list(arm.joints), is_only_arm=len(arms) == 1)
+            table = self._data_set.rows(self._index, [span.column for span in places.values()])
+            for name, span in places.items():
+                joint = arm.joints[name]
+                values = (self._values(table, span)[:, 0] - joint.offset) / joint.scale
+                if (known := np.isfinite(values)).any():
+                    series[name] = np.array([np.arange(len(values)) / self._fps, values])[:, known]
+        return series
 
     def _check_timestamps(self, table: pa.Table) -> None:
         """Rows follow one another at one rate, so there is no way to show a step of the clock."""

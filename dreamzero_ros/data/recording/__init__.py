@@ -88,6 +88,7 @@ class Observed(BaseModel):
     instruction: str
     restart: bool
     positions: dict[str, float]
+    start: dict[str, float] | None = None
     frames: Annotated[dict[str, list[int]], Field(min_length=1)]
     """The stamps of each view's images."""
     settings: dict[str, str | int | float] | None = None

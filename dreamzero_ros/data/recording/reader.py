@@ -174,7 +174,10 @@ class RecordingReader:
     def _on_chunk(self, message: Any) -> None:
         observed = self._time_of(message)
         rows = np.array(message.absolute, float).reshape(-1, len(message.joint_names))
-        targets = dict(zip(message.joint_names, rows.T, strict=True))
+        targets = {
+            name: self._options.profile.withheld_as_nan(name, own, anchor)
+            for name, own, anchor in zip(message.joint_names, rows.T, message.anchor, strict=False)
+        }
         chunk = RecordedChunk(
             message.episode_id, observed, message.step_period, targets, message.restarted
         )

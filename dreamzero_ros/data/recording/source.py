@@ -60,6 +60,7 @@ class RecordingSource(Source):
                     f"{self.name} holds the images of {view} as the model saw them, so another "
                     "rotate or mirror cannot take effect; use its own robot profile"
                 )
+        binding = episode.described(binding)
         last = None
         for capture in (each for file in self.files for each in _captures(file, binding)):
             follows = last == (capture.episode_id, capture.sequence - 1)
@@ -127,4 +128,8 @@ def _frames(
         frames[view] = [Frame(topic, *pair) for pair in zip(stamps, own, strict=True)]
     if not set(profile.joint_names) <= observed.positions.keys():
         raise InputError(f"{bag.path} has other joints; use its own robot profile")
+    if observed.start is None and any(arm.pose_origin == "start" for arm in profile.arms):
+        raise InputError(
+            f"{bag.path} does not say where its tasks began; use its own robot profile"
+        )
     return frames

@@ -15,8 +15,10 @@ from tqdm import tqdm
 from dreamzero_ros.data.episode import Episode, Mark, Trial
 from dreamzero_ros.data.recording import File
 from dreamzero_ros.evaluation import plots
+from dreamzero_ros.evaluation.hands import add_hand_curves
 from dreamzero_ros.evaluation.html import TEMPLATES, render
 from dreamzero_ros.evaluation.review.sections import TrialSections, marks_of
+from dreamzero_ros.schema import ProfileError
 from dreamzero_ros.schema.options import PolicyNodeOptions
 from dreamzero_ros.schema.parameters import changed, from_values
 from dreamzero_ros.utils.files import free_names, replacing
@@ -50,6 +52,10 @@ class ReviewPages:
             self._runs[bag.path.name] = changed(options, PolicyNodeOptions)
         self.notices += episode.warnings
         units = plots.units_of(episode.profile, episode.urdf)
+        try:
+            units = add_hand_curves(episode) | units
+        except ProfileError as error:
+            self.notices.append(f"{episode.name}: no poses are shown: {error}")
         marks = marks_of(episode)
         shown: set[Mark] = set()
         for trial in tqdm(episode.trials, unit=" trials", disable=None):

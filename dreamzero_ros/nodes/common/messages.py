@@ -49,11 +49,10 @@ def _from_message(kind: type, message: Any, **converted: Any) -> Any:
     return kind(**{name: getattr(message, name) for name in names}, **converted)
 
 
-def _to_message(kind: type, data: Any, **converted: Any) -> Any:
+def _to_message(kind: Any, data: Any, **converted: Any) -> Any:
     """Build the message `kind` from `converted`, and its other fields from a stamped dataclass."""
-    values = asdict(data) | converted
-    stamp = values.pop("stamp")
-    return stamped(kind(**values), stamp)
+    names = kind.get_fields_and_field_types().keys() & {field.name for field in fields(data)}
+    return stamped(kind(**{name: getattr(data, name) for name in names} | converted), data.stamp)
 
 
 def chunk_message(chunk: JointChunk) -> ActionChunk:
@@ -76,6 +75,8 @@ def chunk_from(message: ActionChunk) -> JointChunk:
         anchor=np.array(message.anchor, float),
         absolute=absolute,
         outside_training=tuple(message.outside_training),
+        poses={},
+        shortfall=None,
     )
 
 

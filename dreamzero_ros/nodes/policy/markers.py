@@ -29,6 +29,9 @@ _TRAIL_POINTS = 100
 """How many points of the path taken are drawn."""
 _TRAIL_SPACING = 1e-3
 """Metres that a hand must move along some axis for the path taken to get a new point."""
+_AXES_EVERY = 4
+"""Rows between two poses that are drawn."""
+_AXIS_LENGTH = 0.04
 _HIGHEST_TEXT = 1.0
 """Metres above the root. Any higher, the status would leave the view that RViz opens with."""
 
@@ -155,7 +158,19 @@ def _plan(hands: Hands, chunk: JointChunk, positions: Mapping[str, float]) -> li
     """Draw a chunk's path for every hand. Joints that the chunk lacks stay at `positions`."""
     anchor = dict(zip(chunk.joint_names, chunk.anchor, strict=True))
     paths = hands.planned(chunk, {**positions, **anchor})
-    return [marker for hand, path in enumerate(paths) for marker in _hand_plan(hand, path)]
+    markers = [marker for hand, path in enumerate(paths) for marker in _hand_plan(hand, path)]
+    return markers + [_axes(hand, poses) for hand, poses in enumerate(chunk.poses.values())]
+
+
+def _axes(hand: int, poses: np.ndarray) -> Marker:
+    """Draw some of the model's poses, reached or not, as a red, a green and a blue axis."""
+    shown = poses[::-_AXES_EVERY]
+    origins = shown[:, None, :3, 3].repeat(3, axis=1)
+    ends = origins + _AXIS_LENGTH * shown[:, :3, :3].swapaxes(1, 2)
+    points = np.stack([origins, ends], axis=2).reshape(-1, 3)
+    marker = _marker("poses", hand, Marker.LINE_LIST, 0.004, _WHITE, points)
+    marker.colors = [_colour(rgb) for _ in shown for rgb in np.eye(3).repeat(2, axis=0)]
+    return marker
 
 
 def _hand_plan(hand: int, path: HandPath) -> list[Marker]:
@@ -191,7 +206,7 @@ def _marker(
 ) -> Marker:
     marker = Marker(ns=name, id=hand, type=kind, color=_colour(rgb), lifetime=Duration(sec=30))
     # RViz warns about each side that a kind of marker does not use.
-    sides = "x" if kind == Marker.LINE_STRIP else "xyz"
+    sides = "x" if kind in (Marker.LINE_STRIP, Marker.LINE_LIST) else "xyz"
     marker.scale = Vector3(**dict.fromkeys(sides, size))
     marker.points = [Point(x=float(x), y=float(y), z=float(z)) for x, y, z in points]
     return marker

@@ -17,6 +17,7 @@ from dreamzero_ros.nodes.common.diagnostics import WARN, RosLogHandler
 from dreamzero_ros.nodes.common.managed import ManagedNode
 from dreamzero_ros.nodes.common.subscriptions import PolledSubscription, TimedSubscription
 from dreamzero_ros.nodes.policy.goals import GoalServer
+from dreamzero_ros.nodes.policy.kinematics import Kinematics
 from dreamzero_ros.nodes.policy.markers import StatusText
 from dreamzero_ros.nodes.policy.settings import RETRY_AFTER, LiveSettings
 from dreamzero_ros.nodes.policy.status import StatusReporter
@@ -74,6 +75,7 @@ class PolicyNode(ManagedNode):
             )
         if self._binding.remark:
             self.get_logger().warning(self._binding.remark)
+        self._kinematics = Kinematics(self, self._binding, stack)
         self._chunks = self.publisher(ActionChunk, names.ACTION_CHUNK, stack)
         self._infos = self.publisher(ChunkInfo, names.CHUNK_INFO, stack)
         self._status = StatusReporter(self, stack)
@@ -273,6 +275,8 @@ class PolicyNode(ManagedNode):
         self._telemetry.on_images(capture, chunk.canvas, engine)
         self._telemetry.on_chunk(capture, observation, joint_chunk, message, options, engine)
         self._telemetry.record(recording.CHUNK_INFO, info)
+        if joint_chunk.shortfall:
+            self._status.tell_limit(joint_chunk.shortfall)
         if outside := joint_chunk.outside_training:
             self.diagnostics.warn(f"outside the training range: {', '.join(outside)}")
 
@@ -308,8 +312,7 @@ class PolicyNode(ManagedNode):
         problems = []
         if self.lease.problem:
             problems.append(Reason("lease", self.lease.problem))
-        if self._settings.problem:
-            problems.append(self._settings.problem)
+        problems += filter(None, [self._settings.problem, self._kinematics.problem])
         if not (now := self.now()) or self._pauses.paused(now):
             text = PAUSED_SIMULATOR if self.count_publishers("/clock") else NO_CLOCK
             problems.append(Reason("clock", text))
@@ -337,6 +340,9 @@ class PolicyNode(ManagedNode):
 
     def _tick(self) -> None:
         self._settings.update(self._announce)
+        self._kinematics.update()
+        if self.active:
+            self._observer.binding = self._kinematics.binding
         self._announce(always=True)
         if not self.active:
             self.diagnostics.update(WARN, "inactive")

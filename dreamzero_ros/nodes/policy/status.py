@@ -65,6 +65,11 @@ class StatusReporter:
                 self._events.publish(messages.event_message("problem", problem, self._node.now()))
         self._problems = set(standing)
 
+    def tell_limit(self, reason: Reason) -> None:
+        """Say that a chunk was cut short."""
+        self._events.publish(messages.event_message("limit", reason, self._node.now()))
+        self.complain(reason.text)
+
     def add_latency(self, seconds: float, requested: bool) -> None:
         """Note a chunk's time. Those that the motion node asked for are not mixed with others."""
         if requested != self._requested:

@@ -1,22 +1,34 @@
 """The robot profile's format. docs/profiles.md explains each key."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
+from dreamzero_ros.robot.profile.conventions import Kind
 from dreamzero_ros.robot.profile.fields import Number, RosName, Section
-from dreamzero_ros.robot.profile.parts import LEAST_JERK, Arm, Camera, Collisions, Gripper, Joint
+from dreamzero_ros.robot.profile.parts import (
+    LEAST_JERK,
+    NO_ACTION,
+    Arm,
+    Camera,
+    Collisions,
+    Gripper,
+    Joint,
+)
 from dreamzero_ros.robot.profile.timeouts import Timeouts
 from dreamzero_ros.schema.embodiment import BLACK, Framing
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH, MAX_KEPT_INSTRUCTIONS
 from dreamzero_ros.utils.images import Orientation
 
-__all__ = ["DROID_LAG", "FORMAT_VERSION", "Arm", "Gripper", "Joint", "Profile"]
+__all__ = ["DROID_LAG", "FORMAT_VERSION", "POSE", "Arm", "Gripper", "Joint", "Profile"]
 
 FORMAT_VERSION = 1
+POSE = "pose"
+"""In an `order`, the place of a pose."""
 DROID_LAG = 0.3
 """The first-order lag, in seconds, that best turns DROID's commands into its positions."""
 
@@ -84,6 +96,7 @@ class Profile(Section):
         names.update(gripper.joint for gripper in self.grippers)
         names.update(arm.controller_name for arm in self.arms if arm.controller_name)
         names.update(self.joint_state_topics)
+        names.update(str(arm.tip_link) for arm in self.pose_arms if arm.tip_link not in arm.joints)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"{listing(repeated)} may be named only once")
         if not self.camera_topics:
@@ -106,12 +119,14 @@ class Profile(Section):
 
     @model_validator(mode="after")
     def _order_is_whole(self) -> "Profile":
-        members = self._grouped(self._action_key) | self._grouped(lambda part: part.key)
+        members = self._grouped("action") | self._grouped("state")
         for key, names in (self.order or {}).items():
             if key not in members:
                 raise ValueError(f"order names the key {key}; the keys are {listing(members)}")
-            if sorted(names) != sorted(members[key]):
-                joints = listing(members[key], 64)
+            if sorted(self._spelt_out(names, members[key])) != sorted(members[key]):
+                joints = listing((name for name in members[key] if name in self.joint_names), 64)
+                if not members[key].keys() <= set(self.joint_names):
+                    joints += f", and `{POSE}` for each pose"
                 raise ValueError(f"order must name each joint of {key} once: {joints}")
         return self
 
@@ -144,6 +159,11 @@ class Profile(Section):
     def driven_arms(self) -> list[Arm]:
         """The arms that have an output. The others are only observed."""
         return [arm for arm in self.arms if arm.output != "none"]
+
+    @property
+    def pose_arms(self) -> list[Arm]:
+        """The arms of which the model sees or predicts the hand."""
+        return [arm for arm in self.arms if arm.has_poses]
 
     @property
     def driven_grippers(self) -> list[Gripper]:
@@ -179,6 +199,17 @@ class Profile(Section):
         index = self.grippers.index(gripper)
         return self.arms[index] if index < len(self.arms) else None
 
+    def withheld_as_nan(self, joint: str, targets: np.ndarray, anchor: float) -> np.ndarray:
+        """A column of a chunk, with NaN where a gripper is to be told nothing.
+
+        Where poses cannot be reached, a gripper's targets are exactly its measured position. As a
+        command, that would let go of whatever the fingers squeeze.
+        """
+        has_poses = any(arm.is_pose("action") for arm in self.arms)
+        if has_poses and any(gripper.joint == joint for gripper in self.grippers):
+            return np.where(targets == anchor, np.nan, targets)
+        return targets
+
     def grippers_in(self, arm: Arm) -> list[Gripper]:
         """Those that share an arm's controller, in which they follow its joints."""
         shared = (gripper for gripper in self.grippers if gripper.output == "arm_controller")
@@ -186,38 +217,58 @@ class Profile(Section):
 
     @property
     def keys(self) -> dict[str, dict[str, Joint]]:
-        """The joints under each state key, in the model's order."""
-        groups = self._grouped(lambda part: part.key)
-        return {key: self._ordered(key, joints) for key, joints in groups.items()}
+        """The joints or the values of poses under each state key, in the model's order."""
+        return {key: self._ordered(key, own) for key, own in self._grouped("state").items()}
 
     @property
     def action_keys(self) -> dict[str, dict[str, Joint]]:
-        """The joints under each action key. Without an `order`, theirs is that of the state."""
-        names = self.joint_names
+        """The same for each action key. Without an `order`, theirs is that of the state."""
+        ranks = {name: rank for rank, name in enumerate(self.joint_names)}
+        for arm in self.pose_arms:
+            ranks |= dict.fromkeys(
+                arm.pose_names("action"), min(map(ranks.__getitem__, arm.joints))
+            )
         return {
-            key: self._ordered(key, {name: joints[name] for name in names if name in joints})
-            for key, joints in self._grouped(self._action_key).items()
+            key: self._ordered(
+                key, {name: own[name] for name in sorted(own, key=ranks.__getitem__)}
+            )
+            for key, own in self._grouped("action").items()
         }
 
     @property
     def joint_names(self) -> list[str]:
-        return [name for joints in self.keys.values() for name in joints]
+        return self.joints_behind([name for own in self.keys.values() for name in own], "state")
+
+    def joints_behind(self, names: Sequence[str], kind: Kind) -> list[str]:
+        """These names, with an arm's joints in the place of the values of its pose."""
+        owners = {name: arm.joints for arm in self.pose_arms for name in arm.pose_names(kind)}
+        return list(dict.fromkeys(joint for name in names for joint in owners.get(name, [name])))
 
     def _action_key(self, part: Arm | Gripper) -> str:
         """A part's own action key, or that of a part that shares its state key, or the latter."""
-        parts: tuple[Arm | Gripper, ...] = (part, *self.arms, *self.grippers)
+        parts: tuple[Arm | Gripper, ...] = (*self.arms, *self.grippers)
         given = (other.action_key for other in parts if other.key == part.key)
-        return next(filter(None, given), part.key)
+        return part.action_key or next((k for k in given if k and k != NO_ACTION), part.key)
 
-    def _grouped(self, key_of: Callable[[Arm | Gripper], str]) -> dict[str, dict[str, Joint]]:
-        """The joints under each key: those of arms, then those of grippers."""
+    def _grouped(self, kind: Kind) -> dict[str, dict[str, Joint]]:
+        """The values under each key: those of arms, then those of grippers."""
         groups: dict[str, dict[str, Joint]] = {}
-        for arm in self.arms:
-            groups.setdefault(key_of(arm), {}).update(arm.joints)
-        for gripper in self.grippers:
-            groups.setdefault(key_of(gripper), {})[gripper.joint] = gripper.units
+        parts: tuple[Arm | Gripper, ...] = (*self.arms, *self.grippers)
+        for part in parts:
+            if kind == "state" or part.action_key != NO_ACTION:
+                own = part.key if kind == "state" else self._action_key(part)
+                for key, name, units in part.values(kind, own):
+                    groups.setdefault(key, {})[name] = units
         return groups
 
-    def _ordered(self, key: str, joints: dict[str, Joint]) -> dict[str, Joint]:
-        names = (self.order or {}).get(key, ())
-        return {name: joints[name] for name in names if name in joints} | joints
+    def _ordered(self, key: str, values: dict[str, Joint]) -> dict[str, Joint]:
+        names = self._spelt_out((self.order or {}).get(key, ()), values)
+        return {name: values[name] for name in names if name in values} | values
+
+    def _spelt_out(self, order: Sequence[str], members: Collection[str]) -> list[str]:
+        """In an `order`, each `pose` stands for the values of the next arm's pose."""
+        own = ([*arm.pose_names("state"), *arm.pose_names("action")] for arm in self.pose_arms)
+        poses = filter(None, ([name for name in members if name in names] for names in own))
+        return [
+            name for each in order for name in (next(poses, [each]) if each == POSE else [each])
+        ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.profile import POSE, Profile
 from dreamzero_ros.schema.errors import ProfileError, listing
 
 _BY_POSITION = ("arms", "grippers")
@@ -36,7 +36,7 @@ def with_final_names(profile: Profile) -> Profile:
 
 
 def _prefixed(profile: Profile, prefixes: Mapping[str, str]) -> Profile:
-    """Rename the joints and the tip links. `prefixes` maps old beginnings to new ones."""
+    """Rename the joints and the links. `prefixes` maps old beginnings to new ones."""
     unused = set(prefixes)
 
     def renamed(name: str) -> str:
@@ -49,8 +49,9 @@ def _prefixed(profile: Profile, prefixes: Mapping[str, str]) -> Profile:
     arms = []
     for arm in profile.arms:
         joints = {renamed(name): joint for name, joint in arm.joints.items()}
-        tip_link = arm.tip_link and renamed(arm.tip_link)
-        arms.append(arm.model_copy(update={"joints": joints, "tip_link": tip_link}))
+        tip_link, base_link = (link and renamed(link) for link in (arm.tip_link, arm.base_link))
+        links = {"tip_link": tip_link, "base_link": base_link}
+        arms.append(arm.model_copy(update={"joints": joints, **links}))
     grippers = [each.model_copy(update={"joint": renamed(each.joint)}) for each in profile.grippers]
     if unused:
         names = listing(profile.joint_names)
@@ -58,7 +59,12 @@ def _prefixed(profile: Profile, prefixes: Mapping[str, str]) -> Profile:
     changes = {"arms": tuple(arms), "grippers": tuple(grippers), "joint_prefix": None}
     result = profile.model_copy(update=changes)
     if profile.order:
-        order = {key: tuple(map(renamed, names)) for key, names in profile.order.items()}
+        order = {
+            key: tuple(
+                POSE if name == POSE and profile.pose_arms else renamed(name) for name in own
+            )
+            for key, own in profile.order.items()
+        }
         result = result.model_copy(update={"order": order})
     if len(set(result.joint_names)) < len(profile.joint_names):
         raise ProfileError("it gives two joints one name; give each a prefix of its own")

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from dreamzero_ros.robot.profile import Profile
+from dreamzero_ros.robot.profile.conventions import Convention
 from dreamzero_ros.robot.profile.errors import explain
 from dreamzero_ros.robot.profile.extending import merged, with_final_names
 from dreamzero_ros.robot.profile.parts import joints_by_name
@@ -17,8 +18,11 @@ from dreamzero_ros.utils.validation import MAX_BYTES, Form
 SHIPPED = Path(__file__).parents[1] / "profiles"
 
 _SENSING_KEYS = {
-    "arms": ("key", "action_key", "joints"),
-    "grippers": ("key", "action_key", "joint", "open", "closed", "model_open", "model_closed"),
+    "arms": ("key", "action_key", "joints", "tip_link", "tip_offset", *Convention.model_fields),
+    "grippers": (
+        *("key", "joint", "open", "closed", "model_open", "model_closed"),
+        *("action_key", "action_open", "action_closed"),
+    ),
     "joints": ("scale", "offset"),
 }
 """What an arm, a gripper and a joint need in order to be observed."""

@@ -15,14 +15,20 @@ from pydantic import (
     model_validator,
 )
 
+from dreamzero_ros.robot.profile.conventions import Convention, Kind
 from dreamzero_ros.robot.profile.fields import Number, Positive, Range, RosName, Section, no_bool
 from dreamzero_ros.schema.errors import listing
+from dreamzero_ros.utils import rotations
 
 MAX_BOXES = 32
 COLLISION_MARGIN = 0.01
 """The metres that two shapes are kept apart by default."""
 LEAST_JERK = 20
 """As a multiple of the acceleration. With less, smoothing cuts corners by more than the margins."""
+LEAST_POSE_JOINTS = 6
+"""With fewer, an arm misses nearly every pose."""
+NO_ACTION = "none"
+"""As an `action_key`: the model sees this part, and predicts nothing for it."""
 
 
 def _off_as_text(value: object) -> object:
@@ -169,7 +175,7 @@ def joints_by_name(joints: list[Any]) -> dict[Any, Any] | list[Any]:
     return named
 
 
-class Arm(Section):
+class Arm(Convention):
     """A group of joints under one of the checkpoint's keys, and the controller that drives them."""
 
     key: str
@@ -223,6 +229,34 @@ class Arm(Section):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _can_take_poses(self) -> "Arm":
+        if self.has_poses and self.tip_link is None:
+            raise ValueError("poses need a tip_link: the link whose pose the data has")
+        if self.is_pose("action") and len(self.joints) < LEAST_POSE_JOINTS:
+            raise ValueError(f"an arm needs {LEAST_POSE_JOINTS} joints or more to follow poses")
+        return self
+
+    def pose_names(self, kind: Kind) -> list[str]:
+        """The names of its state's or action's values, if those are about the hand."""
+        if not self.is_pose(kind):
+            return []
+        components = ["x", "y", "z", *rotations.COMPONENTS[self.form(kind)]]
+        return [f"{self.tip_link}.{'d' * self.is_step(kind)}{each}" for each in components]
+
+    def values(self, kind: Kind, key: str) -> list[tuple[str, str, Joint]]:
+        """The key, the name and the units of each of the model's values, which begin in `key`."""
+        if not self.is_pose(kind):
+            return [(key, name, joint) for name, joint in self.joints.items()]
+        rotation_key = self.rotation_key if key == self.key else None
+        if kind == "action":
+            rotation_key = self.action_rotation_key or rotation_key
+        metres, radians = (Joint(scale=1 / unit) for unit in self.units(kind))
+        return [
+            (key, name, metres) if index < 3 else (rotation_key or key, name, radians)
+            for index, name in enumerate(self.pose_names(kind))
+        ]
+
     @property
     def command_topic(self) -> str:
         """Where its controller takes commands, if it has an output."""
@@ -252,6 +286,8 @@ class Gripper(Section):
     action_key: str | None = None
     model_open: Number = 0.0
     model_closed: Number = 1.0
+    action_open: Number | None = None
+    action_closed: Number | None = None
     output: Literal[
         "topic", "gripper_action", "parallel_gripper_action", "arm_controller", "none"
     ] = "none"
@@ -269,6 +305,9 @@ class Gripper(Section):
     def _can_be_driven(self) -> "Gripper":
         if self.open == self.closed or self.model_open == self.model_closed:
             raise ValueError("open and closed must differ")
+        ends = self.action_open, self.action_closed
+        if ends != (None, None) and (None in ends or ends[0] == ends[1]):
+            raise ValueError("give both action_open and action_closed, and let them differ")
         if (self.output == "none") != (self.name is None):
             raise ValueError("output and name, the topic, action or controller, go together")
         if not min(self.open, self.closed) <= self.widest <= max(self.open, self.closed):
@@ -298,8 +337,14 @@ class Gripper(Section):
         """Convert a position of its joint, or an array of them, to 0 for open and 1 for closed."""
         return (position - self.open) / (self.closed - self.open)
 
-    @property
-    def units(self) -> Joint:
-        """A joint whose scale and offset convert this gripper's position to the model's value."""
-        scale = (self.model_closed - self.model_open) / (self.closed - self.open)
-        return Joint(scale=scale, offset=self.model_open - scale * self.open)
+    def model_ends(self, kind: Kind) -> tuple[float, float]:
+        """The model's state or action when it is open, and when it is closed."""
+        if kind == "action" and self.action_open is not None and self.action_closed is not None:
+            return self.action_open, self.action_closed
+        return self.model_open, self.model_closed
+
+    def values(self, kind: Kind, key: str) -> list[tuple[str, str, Joint]]:
+        """As for an arm. The scale and offset convert its position to the model's value."""
+        opened, closed = self.model_ends(kind)
+        scale = (closed - opened) / (self.closed - self.open)
+        return [(key, self.joint, Joint(scale=scale, offset=opened - scale * self.open))]

@@ -52,6 +52,19 @@ class Description:
             link = joints[name].parent
         return list(joints.values())[::-1]
 
+    def rigid_with(self, link: str) -> list[str]:
+        """`link` and those that are fixed below it. Of several in one place, the first counts."""
+        places = {link: np.eye(4)}
+        distinct = [link]
+        for parent in (queue := [link]):
+            for joint in self.joints.values():
+                if joint.parent == parent and joint.kind == "fixed" and joint.child not in places:
+                    place = places[joint.child] = places[parent] @ joint.origin
+                    queue.append(joint.child)
+                    if not any(np.allclose(place, places[name], atol=1e-6) for name in distinct):
+                        distinct.append(joint.child)
+        return distinct
+
     def with_fixed(self, positions: Mapping[str, float]) -> "Description":
         """A copy in which some joints are fixed at `positions`."""
         result = copy(self)

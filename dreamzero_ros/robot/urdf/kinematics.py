@@ -61,6 +61,7 @@ class Chain:
                 origins.append(fixed)
                 fixed = np.eye(4)
         self._tip = fixed @ [*offset, 1]
+        self._hand = np.column_stack([fixed[:, :3], self._tip])
         offsets = [*(origin[:3, 3] for origin in origins), self._tip[:3]]
         self.length = float(np.linalg.norm(offsets, axis=1).sum())
         """The distance from the root to the tip, by way of each joint."""
@@ -74,23 +75,28 @@ class Chain:
         """The tip for each of poses × joints, as poses × 3 in metres from the root."""
         return (self._frames(positions)[-1] @ self._tip)[:, :3]
 
+    def poses(self, positions: np.ndarray) -> np.ndarray:
+        """The 4 × 4 transform from the tip to the root, for each row. Its axes are its link's."""
+        return self._frames(positions)[-1] @ self._hand
+
     def tip_and_jacobian(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The tip for one pose, and its Jacobian of 6 × joints: linear velocity, then angular."""
         # The workspace and the steering both ask about each step.
         if self._last is None or self._last[0] is not position:
-            self._last = position, self._tip_and_jacobian(position)
+            pose, jacobian = self.pose_and_jacobian(position)
+            self._last = position, (pose[:3, 3], jacobian)
         return self._last[1]
 
-    def _tip_and_jacobian(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def pose_and_jacobian(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         frames = np.concatenate(self._frames(position[None]))
-        tip = (frames[-1] @ self._tip)[:3]
+        pose = frames[-1] @ self._hand
         axes = (frames[1:, :3, :3] @ self._axes[:, :, None])[:, :, 0]
         sliding = self._sliding[:, None]
         jacobian = np.zeros((6, self._width))
-        levers = tip - frames[1:, :3, 3]
+        levers = pose[:3, 3] - frames[1:, :3, 3]
         jacobian[:3, self._columns] = np.where(sliding, axes, cross(axes, levers)).T
         jacobian[3:, self._columns] = (axes * ~sliding).T
-        return tip, jacobian
+        return pose, jacobian
 
     def _frames(self, positions: np.ndarray) -> list[np.ndarray]:
         """The transforms, each poses × 4 × 4, of the root and then of each joint that moves."""
