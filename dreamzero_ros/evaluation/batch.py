@@ -73,8 +73,10 @@ class Batch:
         self._options = ReadOptions(setup.profile, self.binding, instruction, commands, urdf=urdf)
         self.replays = [Replay(part) for source in sources for part in source.parts(self._options)]
         self._warned: set[str] = set()
-        if setup.profile.pose_arms and len({bool(each.profile_for) for each in sources}) > 1:
-            raise InputError("poses become joints in a bag, but not in a data set; give each alone")
+        are_data_sets = [bool(each.profile_for) for each in sources]
+        if setup.profile.pose_arms and any(are_data_sets) and (urdf or not all(are_data_sets)):
+            fix = "leave --urdf out" if all(are_data_sets) else "give each alone"
+            raise InputError(f"poses become joints in a bag, but not in a data set; {fix}")
 
     def problems(self, check: Callable[[Episode], object] = lambda _: None) -> Iterator[str]:
         """Say why any source gives no first call, or does not pass `check`."""

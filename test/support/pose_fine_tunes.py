@@ -11,7 +11,7 @@ from support.checkpoints import INSTRUCTION, Robot, describe, drawn_image, write
 from support.data_sets import EpisodeRows, edit_json, write_data_set, write_json
 from support.fine_tunes import GRIP, PROMPT, fine_tune
 from support.poses import Reference, as_actions, with_poses
-from support.recordings import write
+from support.recordings import trajectory, write
 from support.rig import START, joint_state
 from support.robots import ARM, compressed, encoded, text
 
@@ -100,10 +100,11 @@ def write_profile(folder, convention):
     return folder / "robot.yaml"
 
 
-def panda_bag(folder, rows=(cells.PANDA_HOME,) * 16, described=True, more=()):
+def panda_bag(folder, rows=(cells.PANDA_HOME,) * 16, described=True, controlled=False, more=()):
     """Write a row of joints at each step of 15 Hz. The `more` joints are all at 0."""
     messages = [("instruction", text(INSTRUCTION))]
     messages += [("robot_description", text(cells.panda().urdf))] if described else []
+    messages += [("arm/joint_trajectory", trajectory(START, rows[:1], 1))] if controlled else []
     for step, row in enumerate(rows):
         stamp = START + round(step * SECOND / 15)
         positions = [*row, 0.04, *[0] * len(more)]

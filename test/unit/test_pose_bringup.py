@@ -20,6 +20,7 @@ from support.pose_fine_tunes import (
     panda_bag,
     pose_fine_tune,
     rlinf_franka,
+    wandering,
     write_profile,
 )
 from support.poses import POSE, STEPS
@@ -81,6 +82,18 @@ def test_the_joints_in_the_data_tell_the_convention(convention, bag, tmp_path):
 @pytest.fixture(scope="module")
 def steps(tmp_path_factory):
     return pose_fine_tune(tmp_path_factory.mktemp("steps"), SCALED, weights=True)
+
+
+@pytest.mark.heavy
+def test_the_datas_joints_give_the_home_and_its_steps_give_no_lag(tmp_path):
+    model, data = pose_fine_tune(tmp_path, STEPS)
+    bag = panda_bag(tmp_path / "bag", controlled=True)
+    path, points, _ = init(tmp_path, bag, model, "--prompt", PROMPT, "--data", data)
+    path.write_text(filled_in(path.read_text(), points))
+    profile = load_profile(path)
+    assert profile.lag == 0
+    home = np.median([wandering(episode)[0] for episode in range(3)], axis=0)
+    assert_close([joint.home for joint in profile.driven_joints.values()], home, 1e-3)
 
 
 @pytest.mark.heavy

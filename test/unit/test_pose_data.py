@@ -55,6 +55,8 @@ def test_a_replay_has_joints_as_absolute_and_the_models_steps_as_actions(steps, 
     given = "--urdf", tmp_path / "panda.urdf", "--out", tmp_path / "bare.npz"
     assert run("replay", bare, *options, *given)[0] == 0
     assert_close(np.load(tmp_path / "bare.npz")["absolute"], result["absolute"], 0)
+    assert "leave --urdf out" in run("replay", steps[1], *options, *given)[1]
+    assert "give each alone" in run("replay", steps[1], bag, *options, *given)[1]
 
 
 @pytest.mark.parametrize("kind", ["data set", "bag"])

@@ -67,7 +67,7 @@ def arm_section(
     if key.habits:
         origin += "Each `home` is where training's episodes began."
     elif controller:
-        origin += "`trials` needs each joint's `home`, which `init --data` takes from training."
+        origin += "`trials` needs each `home`, which `init --data` takes from training's joints."
     return section | {"joints": Commented(joints, origin.strip())}
 
 

@@ -208,7 +208,10 @@ class ProfileBuilder:
         doubt = "`soft` is only for an arm that yields as DROID's does (docs/safety.md)"
         section: Section = {"controller": unsure("stiff", doubt)}
         what = "seconds by which the arm in the training data trailed its commands"
-        if self._data and self._data.lag is not None:
+        has_poses = any(self._poses.slots(arm) for _, arm in self._groups(are_grippers=False))
+        if has_poses:  # A step is no target for the state, and an angle may wrap.
+            section["lag"] = unsure(0, f"the {what}, which is not measured for poses")
+        elif self._data and self._data.lag is not None:
             section["lag"] = Commented(self._data.lag, f"The {what}.")
         else:  # A fine-tune keeps DROID's tag on any arm.
             usual = DROID_LAG if self._embodiment.tag == _DROID else 0

@@ -160,14 +160,19 @@ def fill_from_data(content: Section, binding: Binding, urdf: str, data: Path) ->
     profile = binding.profile
     episodes = read_rows(data, binding)
     for section, arm in zip(content["arms"], profile.arms, strict=True):
-        unknown = [key for key, value in section.items() if is_todo(value)]
         if not arm.has_poses:
             continue
         test = ConventionTest(arm, profile, Description(urdf), episodes)
-        if test.has_joints:
-            changes, misfit = test.best(unknown)
-            if "action_space" in unknown:  # No pose fits as a step, and no step as a pose.
-                changes["action_space"] = arm.action_space
-            for key, value in changes.items() if misfit.share <= 1 else ():
-                doubt = "it fits the data's joints best, although others may fit as well"
-                section[key] = unsure(value, doubt)
+        if not test.has_joints:
+            continue
+        unknown = [key for key, value in section.items() if is_todo(value)]
+        changes, misfit = test.best(unknown)
+        if misfit.share > 1:
+            continue
+        if "action_space" in unknown:  # No pose fits as a step, and no step as a pose.
+            changes["action_space"] = arm.action_space
+        doubt = "it fits the data's joints best, although others may fit as well"
+        section |= {key: unsure(value, doubt) for key, value in changes.items()}
+        for name, line in section["joints"].value.items():
+            starts = [own.joints[name][0] for own in episodes]
+            line.setdefault("home", round(float(np.median(starts)), 3))
