@@ -13,7 +13,7 @@ from support import cells
 from support.command import run
 from support.data_sets import edit_json
 from support.doctor import faults, filled_in
-from support.fine_tunes import GRIP, PROMPT, fine_tune
+from support.fine_tunes import GRIP, PROMPT, fine_tune, ur_bag
 from support.pose_fine_tunes import (
     ANSWERS,
     FINGER,
@@ -25,7 +25,7 @@ from support.pose_fine_tunes import (
 )
 from support.poses import POSE, STEPS
 from support.reference import assert_close
-from support.robots import ARM
+from support.robots import ARM, text
 
 EXTRAS = [f"tcp_{what}_{x}" for what in ("force", "torque", "linear", "angular") for x in "xyz"]
 SCALED = STEPS | {"step_units": [0.01, 0.02]}
@@ -171,3 +171,24 @@ def test_what_a_pose_needs_and_the_robot_lacks_is_named(bag, tmp_path):
     assert "named tcp_force_x, " in refusal(bag, rlinf_franka(tmp_path / "whole", 19))
     bare = panda_bag(tmp_path / "bare", described=False)
     assert "needs the robot's URDF" in refusal(bare, rlinf_franka(tmp_path / "model"))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "order"),
+    [
+        ({"left_eef_pose": 7, "right_eef_pose": 7, "left_gripper": 1, "right_gripper": 1}, None),
+        ({"eef_pose": 16}, ["pose", "left_finger_joint1", "pose", "right_finger_joint1"]),
+    ],
+)
+def test_two_arms_each_get_their_own_pose(sizes, order, tmp_path):
+    cell = cells.two_pandas()
+    pose = dict(zip(cell.profile().joint_names, [*cell.home, 0.04, 0.04], strict=True))
+    bag = ur_bag(tmp_path / "bag", pose, more=[("robot_description", text(cell.urdf))])
+    ranges = {key: np.tile(GRIP, size) for key, size in sizes.items()}
+    path, _, _ = init(tmp_path, bag, fine_tune(tmp_path / "model", ranges), "--prompt", PROMPT)
+    content = yaml.safe_load(path.read_text())
+    for side, arm in zip(("left", "right"), content["arms"], strict=True):
+        assert (arm["state_space"], arm["rotation"]) == ("pose", "TODO")
+        assert arm["key"] in ("eef_pose", f"{side}_eef_pose")
+        assert all(joint.startswith(side) for joint in arm["joints"])
+    assert content.get("order", {}).get("eef_pose") == order
