@@ -138,9 +138,10 @@ class ConventionTest:
 def check_conventions(binding: Binding, urdf: str, data: Path) -> Iterator[Finding]:
     """Judge each arm's poses by the data set of training."""
     profile = binding.profile
+    description = Description(urdf)
     episodes = read_rows(data, binding)
     for arm in profile.pose_arms:
-        test = ConventionTest(arm, profile, Description(urdf), episodes)
+        test = ConventionTest(arm, profile, description, episodes)
         subject = str(arm.tip_link)
         if not test.has_joints:
             text = f"{data} has no positions of its joints, so its convention cannot be tested"

@@ -3,11 +3,14 @@
 import argparse
 import re
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.options import EngineOptions, ModelOptions, NodeOptions
 from dreamzero_ros.schema.parameters import parameters_of
+
+if TYPE_CHECKING:
+    from dreamzero_ros.robot.profile import Profile
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -56,6 +59,13 @@ def given_urdf(arguments: argparse.Namespace) -> str:
     from dreamzero_ros.robot.urdf.description import read_urdf
 
     return read_urdf(arguments.urdf) if arguments.urdf else ""
+
+
+def urdf_for_poses(arguments: argparse.Namespace, profile: "Profile") -> str:
+    """The same, for a command that needs a URDF for nothing else."""
+    if arguments.urdf and not profile.pose_arms:
+        raise DreamZeroError("--urdf has no effect without poses; leave it out")
+    return given_urdf(arguments)
 
 
 def add_commands_option(parser: Any) -> None:

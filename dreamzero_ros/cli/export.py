@@ -12,7 +12,7 @@ from dreamzero_ros.cli.common import (
     add_commands_option,
     add_urdf_option,
     check_namespace,
-    given_urdf,
+    urdf_for_poses,
 )
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
@@ -116,9 +116,7 @@ def _episodes(arguments: argparse.Namespace) -> Iterator["Episode"]:
                 else:
                     flags = {"instruction": arguments.instruction, "commands": arguments.commands}
                     profile = load_profile(arguments.robot)
-                    if arguments.urdf and not profile.pose_arms:
-                        raise DreamZeroError("--urdf has no effect without poses; leave it out")
-                    urdf = given_urdf(arguments)
+                    urdf = urdf_for_poses(arguments, profile)
                     options = ReadOptions(profile, decode_all=True, urdf=urdf, **flags)
                     yield from (part.read(options) for part in source.parts(options))
 

@@ -5,7 +5,7 @@ import io
 from contextlib import ExitStack
 from pathlib import Path
 
-from dreamzero_ros.cli.common import Commands, add_replay_options, given_urdf
+from dreamzero_ros.cli.common import Commands, add_replay_options, urdf_for_poses
 from dreamzero_ros.schema import DreamZeroError
 from dreamzero_ros.utils.files import check_writable, write_results
 
@@ -34,9 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.sources, arguments.namespace, arguments.episodes, stack
         )
         setup = Setup.of(sources, vars(arguments))
-        if arguments.urdf and not setup.profile.pose_arms:
-            raise DreamZeroError("--urdf has no effect without poses; leave it out")
-        batch = Batch(sources, setup, arguments.instruction, urdf=given_urdf(arguments))
+        urdf = urdf_for_poses(arguments, setup.profile)
+        batch = Batch(sources, setup, arguments.instruction, urdf=urdf)
         refuse([*problems, *batch.problems()])
         try:
             for _ in batch.run():

@@ -42,6 +42,11 @@ def names_a_step(key: str) -> bool:
     return not _STEP.isdisjoint(words_of(key))
 
 
+def are_opposite(side: str, other: str) -> bool:
+    """Whether one is left and the other right. A name without a side fits either."""
+    return {side, other} == {"left", "right"}
+
+
 def side_of(name: str) -> str:
     """Return "left" or "right", whichever a name has first, or else ""."""
     return next((word for word in words_of(name) if word in ("left", "right")), "")

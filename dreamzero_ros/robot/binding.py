@@ -11,7 +11,7 @@ import numpy as np
 from dreamzero_ros.robot import statistics
 from dreamzero_ros.robot.actions import Quantity, quantity_of
 from dreamzero_ros.robot.pose_arms import PoseArm, Solution, pose_arms, solve
-from dreamzero_ros.robot.pose_fit import pose_keys, pose_problems
+from dreamzero_ros.robot.pose_fit import pose_keys, pose_problems, trained_ranges
 from dreamzero_ros.robot.profile import Arm, Gripper, Joint, Profile
 from dreamzero_ros.robot.profile.parts import NO_ACTION
 from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
@@ -130,14 +130,8 @@ class Binding:
     def trained_poses(self) -> dict[str, np.ndarray]:
         """The range that training had for each value of a pose, in metres and radians."""
         joints = self.profile.joint_names
-        return {
-            name: ends / units.scale
-            for key in self._pose_states & self.training.state.keys()
-            for (name, units), ends in zip(
-                self._keys[key].items(), self.training.state[key].T, strict=True
-            )
-            if name not in joints
-        }
+        ranges = trained_ranges(self.profile, "state", self.training)
+        return {name: ends for name, ends in ranges.items() if name not in joints}
 
     def misorder(self, key: str, read: Mapping[str, tuple[float, float]]) -> str:
         """Say how the joints that were `read` within these ends fit training better, or ""."""

@@ -37,8 +37,8 @@ def pose_problems(
                     yield from _meaning_problems(arm, kind, key, embodiment, training)
                 if names[-1] in values:
                     yield from _rotation_problems(arm, kind, key, training)
-            yield from _unit_problems(arm, kind, _ranges(profile, kind, training))
-    ranges = _ranges(profile, "action", training)
+            yield from _unit_problems(arm, kind, trained_ranges(profile, kind, training))
+    ranges = trained_ranges(profile, "action", training)
     for gripper in profile.grippers if pose_keys(profile, "action") else ():
         stroke = abs(gripper.closed - gripper.open)
         if (own := ranges.get(gripper.joint)) is not None and np.ptp(own) > _WIDEST_GRIP * stroke:
@@ -86,7 +86,7 @@ def _unit_problems(arm: Arm, kind: Kind, ranges: dict[str, np.ndarray]) -> Itera
             )
 
 
-def _ranges(profile: Profile, kind: Kind, training: TrainingData) -> dict[str, np.ndarray]:
+def trained_ranges(profile: Profile, kind: Kind, training: TrainingData) -> dict[str, np.ndarray]:
     """The range that training had for each value, less any offset, in the robot's units."""
     statistics = training.state if kind == "state" else training.action
     return {

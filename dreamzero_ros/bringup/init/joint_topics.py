@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import combinations
 
 from dreamzero_ros.bringup.survey import Survey
-from dreamzero_ros.robot.actions import side_of
+from dreamzero_ros.robot.actions import are_opposite, side_of
 from dreamzero_ros.schema.errors import InputError, listing
 
 _APART = 0.05
@@ -18,7 +18,7 @@ def check_names_are_unique(survey: Survey) -> None:
         for one, other in combinations(sorted(heard), 2):
             gap = max(heard[one].lowest, heard[other].lowest)
             gap -= min(heard[one].highest, heard[other].highest)
-            if gap > _APART or {side_of(one), side_of(other)} == {"left", "right"}:
+            if gap > _APART or are_opposite(side_of(one), side_of(other)):
                 clashes.setdefault((one, other), []).append(name)
     if clashes:
         (one, other), names = next(iter(clashes.items()))

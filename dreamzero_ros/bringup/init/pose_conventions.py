@@ -158,11 +158,12 @@ class ConventionAsker:
 def fill_from_data(content: Section, binding: Binding, urdf: str, data: Path) -> None:
     """Replace the TODOs of each arm's convention, if the data's joints show what they are."""
     profile = binding.profile
+    description = Description(urdf)
     episodes = read_rows(data, binding)
     for section, arm in zip(content["arms"], profile.arms, strict=True):
         if not arm.has_poses:
             continue
-        test = ConventionTest(arm, profile, Description(urdf), episodes)
+        test = ConventionTest(arm, profile, description, episodes)
         if not test.has_joints:
             continue
         unknown = [key for key, value in section.items() if is_todo(value)]

@@ -12,6 +12,7 @@ from dreamzero_ros.bringup.init.pose_layout import RLINF_EXTRAS, RLINF_FRANKA, S
 from dreamzero_ros.bringup.init.state_keys import StateKey
 from dreamzero_ros.robot.actions import (
     Quantity,
+    are_opposite,
     names_a_gripper,
     names_joints,
     quantity_of,
@@ -86,7 +87,7 @@ class PoseParts:
             and key not in self._keys("action") | self._training.steps
             and names_a_gripper(key) == group.is_gripper
             and quantity_of(key, size, False) is Quantity.POSITION
-            and {side_of(key), group.side} != {"left", "right"}
+            and not are_opposite(side_of(key), group.side)
         ]
         return fitting[0] if slots and len(fitting) == 1 else None
 
@@ -192,7 +193,7 @@ class PoseParts:
     def _place(self, kind: Kind, slots: Sequence[Slot], groups: Sequence[JointGroup]) -> None:
         free = list(groups)
         for slot in slots:
-            group = next((g for g in free if {g.side, slot.side} != {"left", "right"}), None)
+            group = next((g for g in free if not are_opposite(g.side, slot.side)), None)
             if group is None:
                 raise ProfileError(
                     f"the checkpoint's {kind} `{slot.key}` is an end-effector pose, and no arm of "

@@ -11,7 +11,13 @@ from dreamzero_ros.bringup.init.joint_groups import JointGroup
 from dreamzero_ros.bringup.init.training_set import Habits, ranges_of
 from dreamzero_ros.bringup.survey import Survey
 from dreamzero_ros.robot import statistics
-from dreamzero_ros.robot.actions import Quantity, names_a_gripper, quantity_of, side_of
+from dreamzero_ros.robot.actions import (
+    Quantity,
+    are_opposite,
+    names_a_gripper,
+    quantity_of,
+    side_of,
+)
 from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 from dreamzero_ros.schema.errors import listing
 
@@ -74,7 +80,7 @@ def assign_joints(
                 f"the checkpoint's state `{key}` is {quantity.value}, and only joints and poses "
                 "can be read; judge it with `dreamzero evaluate` on its data set"
             )
-        pool = [group for group in free if {group.side, side_of(key)} != {"left", "right"}]
+        pool = [group for group in free if not are_opposite(group.side, side_of(key))]
         if grippers_apart:
             pool = [group for group in pool if group.is_gripper == names_a_gripper(key)]
         trained = training.state.get(key)
