@@ -12,6 +12,9 @@
     # Configure and activate without being told to
     autostart: true
 
+    # Run no model, and record an operator's demonstrations
+    demonstrate: false
+
     # --- The model ---
 
     # A folder or a Hugging Face id; for DROID, the released one

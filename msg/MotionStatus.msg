@@ -10,8 +10,8 @@ std_msgs/Header header
 uint8 state
 string reason          # Why it is in this state, or what it waits for.
 
-uint64 episode_id      # The episode and the instruction that it follows.
-uint32 instruction_id
+uint64 episode_id      # The episode that it follows. While armed, 0 means an operator has the arm.
+uint32 instruction_id  # The instruction that it follows.
 uint32 sequence        # The last chunk that it accepted.
 float64 row            # The fractional row of that chunk that the arm has reached.
 float64 progress       # Rows moved through since arming, over all chunks.

@@ -75,6 +75,6 @@ class Limiter:
             step = following
             seconds = seconds + STEP
             plan.take_grips(step.progress)
-        reasons = filter(None, [*plan.limited, chunk.shortfall])
+        reasons = filter(None, [*plan.log.limited, chunk.shortfall])
         limited = tuple(sorted({reason.code for reason in reasons} - {"given_up"}))
-        return Verdict("", limited, round(seconds, 2), tuple(sorted(plan.avoided)))
+        return Verdict("", limited, round(seconds, 2), tuple(sorted(plan.log.avoided)))

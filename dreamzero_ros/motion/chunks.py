@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from dreamzero_ros.motion.execution import Execution
 from dreamzero_ros.motion.limits import Limits
+from dreamzero_ros.motion.readings import Readings
+from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.events import Refusal
@@ -95,6 +98,20 @@ def checked_rows(
         column = names.index(name)
         grips[:, index] = profile.withheld_as_nan(name, rows[:, column], chunk.anchor[column])
     return rows[:, arm_columns], grips
+
+
+def placed_rows(
+    chunk: JointChunk, rows: np.ndarray, execution: Execution, readings: Readings, now: Now
+) -> np.ndarray:
+    """A chunk's checked rows on the controller's turns. Raises Refusal if they are implausible."""
+    limits = execution.limits
+    first_row = min(int(execution.first_row(chunk.stamp, now)), len(rows) - 1)
+    # The policy node may have seen a continuous joint on another turn than the controller's.
+    setpoint = execution.setpoint(now)
+    anchor = chunk.anchor[[chunk.joint_names.index(name) for name in limits.names]]
+    rows = rows + readings.turns_between(anchor, setpoint)
+    check_plausible(rows, first_row, readings.measured_near(setpoint), limits)
+    return rows
 
 
 def check_plausible(rows: np.ndarray, first: int, measured: np.ndarray, limits: Limits) -> None:

@@ -17,7 +17,7 @@ from dreamzero_ros.motion.ticks import Interval, Now
 from dreamzero_ros.motion.trajectory.path import JointPath
 from dreamzero_ros.motion.trajectory.plan import Plan, plan_chunk
 from dreamzero_ros.motion.trajectory.retreat import SetpointHistory
-from dreamzero_ros.motion.trajectory.timeline import STEP_NS, Points, Timeline
+from dreamzero_ros.motion.trajectory.timeline import STEP_NS, Planner, Points, Step, Timeline
 from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Gripper, Profile
 from dreamzero_ros.schema.options import ExecutionOptions
@@ -73,7 +73,7 @@ class Execution:
         """What each gripper in an arm's controller was last told."""
         self._is_gripping = False
         """Whether one of those may not have got its command, so that even a still arm gets one."""
-        self._options = options
+        self.speed_scale = options.speed_scale
         self._profile = profile
         self._settling = 0 if profile.controller == "stiff" else nanoseconds(profile.lag)
         """Nanoseconds that a soft arm needs to come to rest after its setpoint has."""
@@ -91,6 +91,10 @@ class Execution:
         """The plan of the chunk that is being run, or of the way home."""
         self._retreat: Plan | None = None
         """The plan that eases a blocked arm back."""
+        self.steering: Planner | None = None
+        """An operator's plan. It has no end, so the link stays proven while the arm rests."""
+        self._steered = False
+        """Whether that has changed since the last trajectory."""
         self.waiting_for: list[str] = []
         """The joint names of the grippers that hold the plan up."""
         self._ask_at: float | None = None
@@ -120,6 +124,10 @@ class Execution:
     def setpoint(self, now: Now) -> np.ndarray:
         """Where the newest timeline has the driven joints now."""
         return self.timeline.position(self.clock.at(now.ros))
+
+    def splice(self, now: Now) -> Step:
+        """The step at which a new plan would begin."""
+        return self.timeline.last_frozen(self.link.curve_time(now.ros))
 
     def progress(self, now: Now) -> float:
         """The rows that the arm has certainly moved through since arming."""
@@ -168,8 +176,7 @@ class Execution:
 
         The arm moves through the rows before it between the observation and the splice.
         """
-        splice = self.timeline.last_frozen(self.link.curve_time(now.ros))
-        return max(0.0, splice.progress - self.pacing.progress_at(stamp))
+        return max(0.0, self.splice(now).progress - self.pacing.progress_at(stamp))
 
     def follow(self, chunk: JointChunk, rows: np.ndarray, targets: np.ndarray, now: Now) -> Receipt:
         """Splice in a chunk, in place of the one that is running.
@@ -177,7 +184,7 @@ class Execution:
         `rows` is rows × driven joints, and `targets` is rows × driven grippers.
         """
         first = self.first_row(chunk.stamp, now)
-        start = self.timeline.last_frozen(self.link.curve_time(now.ros))
+        start = self.splice(now)
         task = (chunk.episode_id, chunk.instruction_id)
         latency = self.pacing.note_answer(now.ros, self.clock.rate, opens_task=task != self._task)
         self._task = task
@@ -190,7 +197,7 @@ class Execution:
             targets,
             start,
             first,
-            self._options.speed_scale,
+            self.speed_scale,
             now.steady,
         )
         self._origin = self.plan.origin
@@ -202,14 +209,21 @@ class Execution:
     def go_along(self, path: JointPath, grips: Sequence[Grip], now: Now) -> Plan:
         """Follow a path that is no chunk's. Call it only when the setpoint is at rest."""
         self.brake()
-        self._origin = self.timeline.last_frozen(self.link.curve_time(now.ros)).progress
+        self._origin = self.splice(now).progress
         self.plan = Plan(self.limits, path, grips, self._origin)
         return self.plan
+
+    def steer(self, planner: Planner) -> None:
+        """Follow an operator's plan, which is new or has changed."""
+        self.steering = planner
+        self._steered = True
 
     def brake(self) -> None:
         """Drop the plan with the grips that are still to come, so that a stop moves no gripper."""
         self.plan = None
         self._retreat = None
+        self.steering = None
+        self._steered = False
         self._ask_at = None
         self._replan = True
         self._is_gripping = False
@@ -289,8 +303,10 @@ class Execution:
             return Commands(link.holds())
         # A controller that may just have slowed has not come as far as our clock says.
         grips = [] if link.in_doubt else self._grips(now)
-        waiting = bool(self.plan and (self.waiting_for or now.steady < self._resume_at))
-        planner = self._retreat or (None if waiting else self.plan)
+        is_resuming = now.steady < self._resume_at
+        waiting = bool(self.plan and (self.waiting_for or is_resuming))
+        plan = self._retreat or (None if waiting else self.plan)
+        planner = plan or (None if is_resuming else self.steering)
         may_send = link.may_send(now.ros) and not link.in_doubt
         if link.at_rest(now.ros):
             if self._stream_guard and self._stream_guard.holding:
@@ -303,17 +319,19 @@ class Execution:
         trajectories = {}
         deadline = link.deadline(now.ros)
         time = link.curve_time(now.ros)
-        if may_send and (self._replan or time - self._renewed_at >= link.renewal):
-            renewed = self.timeline.renewed(time, planner, self._replan)
+        is_early = self._steered and link.may_renew_early(now.ros)
+        if may_send and (self._replan or is_early or time - self._renewed_at >= link.renewal):
+            renewed = self.timeline.renewed(time, planner, self._replan or self._steered)
             trajectories = self.link.send(renewed, now.ros)
         if trajectories:
             self._replan = False
+            self._steered = False
             self._renewed_at = time
             if not waiting and self.link.at_rest(now.ros):
                 self.plan = None
                 self._retreat = None
-        if planner and not self._replan and (last := self.timeline.last_planned(time)):
-            planner.prepare(last)
+        if plan and not self._replan and (last := self.timeline.last_planned(time)):
+            plan.prepare(last)
         position = self.setpoint(now)
         self._setpoints.add(position, now.steady)
         if self._stream_guard:
@@ -337,6 +355,7 @@ class Execution:
         """Take the plan up again from where the controllers have come to rest."""
         self._replan = True
         self._retreat = None
+        self.steering = None
         self._setpoints.clear()
         if soft_arm := self.limits.soft_arm:  # The new timeline does not know how far it trails.
             self._resume_at = now.steady + nanoseconds(_LAGS_TO_CATCH_UP * soft_arm.lag)

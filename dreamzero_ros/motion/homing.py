@@ -119,8 +119,10 @@ class Homing:
         worst = (distances / limits.tolerance).argmax()
         if distances[worst] <= limits.tolerance[worst] and not plan.grips:
             return ""
-        if plan.avoided:
-            cause = f"{listing(plan.avoided)} would meet; move the arm clear, or change its home"
+        if plan.log.avoided:
+            cause = (
+                f"{listing(plan.log.avoided)} would meet; move the arm clear, or change its home"
+            )
         else:
             cause = "its controller paused"
         return f"{limits.names[worst]} stopped {distances[worst]:.2f} from home, because {cause}"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dreamzero_ros.motion.execution import Execution
 from dreamzero_ros.motion.limits import Constraint
 from dreamzero_ros.motion.ticks import Now
-from dreamzero_ros.motion.trajectory.plan import Plan
+from dreamzero_ros.motion.trajectory.plan import LimitLog
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.events import Event
 from dreamzero_ros.schema.reports import MotionState
@@ -16,29 +16,32 @@ _LATENESS_SHOWN = 2 * SECOND
 
 
 class LimitNotices:
-    """Tells how the limits changed each chunk, and counts such chunks."""
+    """Tells how the limits changed each chunk or an operator's motion, and counts such chunks."""
 
     def __init__(self) -> None:
-        self._plan: Plan | None = None
-        """The plan of the last chunk that was accepted, also after its end."""
+        self._log = LimitLog()
+        """That of the last plan, also after its end."""
+        self._is_chunk = False
         self._told = 0
         self.limited_chunks = 0
         self.withheld_grips = 0
 
     @property
     def avoided(self) -> dict[str, Constraint]:
-        """The constraints that the last chunk would have met, by name."""
-        return self._plan.avoided if self._plan else {}
+        """The constraints that the last plan would have met, by name."""
+        return self._log.avoided
 
-    def watch(self, plan: Plan | None) -> None:
-        """Turn to the plan of a new chunk."""
-        self._plan = plan
-        self._told = 0
+    def watch(self, log: LimitLog, is_chunk: bool) -> None:
+        """Turn to a plan, if it is a new one."""
+        if log is not self._log:
+            self._log = log
+            self._is_chunk = is_chunk
+            self._told = 0
 
     def take_news(self) -> list[Event]:
         """What the plan has run into since the last call."""
-        news = self._plan.limited[self._told :] if self._plan else []
-        self.limited_chunks += bool(news) and not self._told
+        news = self._log.limited[self._told :]
+        self.limited_chunks += self._is_chunk and bool(news) and not self._told
         self.withheld_grips += sum(reason.code == "grip" for reason in news)
         self._told += len(news)
         return [Event("limit", reason) for reason in news]
@@ -62,7 +65,7 @@ class LateTicks:
         return self._last is not None and now.steady - self._last < _LATENESS_SHOWN
 
 
-def armed_state(execution: Execution, instruction: str, now: Now) -> tuple[MotionState, str]:
+def armed_state(execution: Execution, awaited: str, now: Now) -> tuple[MotionState, str]:
     """Whether an armed robot moves or holds, and the reason that `MotionStatus` gives for it."""
     if execution.link.paused:
         return MotionState.HOLDING, "the controller is paused: its speed scaling is 0"
@@ -70,5 +73,4 @@ def armed_state(execution: Execution, instruction: str, now: Now) -> tuple[Motio
         return MotionState.MOVING, f"waiting for {listing(execution.waiting_for)}"
     if not execution.at_rest(now):
         return MotionState.MOVING, "moving" if execution.plan else "braking"
-    awaited = "a chunk" if instruction else "an instruction"
     return MotionState.HOLDING, f"waiting for {awaited}"

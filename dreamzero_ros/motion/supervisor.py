@@ -5,18 +5,20 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 from dreamzero_ros.motion.arming import check_ready, start_execution
-from dreamzero_ros.motion.chunks import check_age, check_plausible, checked_rows, why_outdated
+from dreamzero_ros.motion.chunks import check_age, checked_rows, placed_rows, why_outdated
 from dreamzero_ros.motion.execution import Commands, Execution
+from dreamzero_ros.motion.faults import motion_fault
 from dreamzero_ros.motion.graph import Graph
 from dreamzero_ros.motion.gripper import GoalResult, GripperLogic
 from dreamzero_ros.motion.homing import GOING_HOME, Homing
 from dreamzero_ros.motion.limits_loader import Described, LimitsLoader
 from dreamzero_ros.motion.reporting import LateTicks, LimitNotices, armed_state
+from dreamzero_ros.motion.takeover import Takeover
 from dreamzero_ros.motion.ticks import LATE_TICK, Interval, Now
 from dreamzero_ros.motion.watchdog import Watchdog
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.schema import DreamZeroError, ProfileError
-from dreamzero_ros.schema.events import Event, Reason, Refusal, first, refuse_for
+from dreamzero_ros.schema.events import Event, Reason, Refusal, refuse_for
 from dreamzero_ros.schema.options import ExecutionOptions
 from dreamzero_ros.schema.reports import (
     JointChunk,
@@ -26,9 +28,6 @@ from dreamzero_ros.schema.reports import (
     Receipt,
 )
 from dreamzero_ros.schema.time import SECOND, nanoseconds
-
-_STUCK_AFTER = 10 * SECOND
-"""A chunk that moves neither its row nor the arm for this long is a fault."""
 
 
 class Supervisor:
@@ -45,6 +44,8 @@ class Supervisor:
         """`notify` gets warnings. Slow work goes to `background`."""
         if not profile.driven_arms:
             raise ProfileError("no arm of the profile has an output, so there is nothing to drive")
+        if options.demonstrate and not profile.takeover:
+            raise ProfileError("demonstrate needs an operator; give the profile a `takeover`")
         self._profile = profile
         self.options = options
         self._read_graph = read_graph
@@ -58,6 +59,7 @@ class Supervisor:
         """The motion since the last arming. It stays after a stop, to brake and to hold."""
         self._homing: Homing | None = None
         """The last request to go home, also after its end."""
+        self.takeover = Takeover(profile, notify) if profile.takeover else None
         self.active = False
         """Whether the node's lifecycle allows arming."""
         self._stop_held = False
@@ -122,6 +124,8 @@ class Supervisor:
         """Send the arm home, or raise DreamZeroError. The result tells later how that ended."""
         if not self.armed or self.execution is None:
             raise DreamZeroError("the robot is not armed; arm it first")
+        if self._taken_over:
+            raise DreamZeroError(f"the arm cannot go home now: {self._taken_over}")
         if self._homing is None or self._homing.ended:
             speed_scale = self.options.speed_scale
             self._homing = Homing(self._profile, self.execution, speed_scale, release, now)
@@ -180,14 +184,14 @@ class Supervisor:
         if self._homing and self._homing.under_way and report.instruction:
             self._homing.give_up("the policy was given an instruction on the way")
         # Arming begins a new episode, of which we may hear only on the way home.
-        interrupts = _ids(report) != _ids(self._policy) and not self._homeward
+        interrupts = _ids(report) != _ids(self._policy) and not (self._homeward or self._taken_over)
         if self.armed and self.execution and interrupts:
             self.execution.brake()
         self._policy = report
 
     def add_chunk(self, chunk: JointChunk, now: Now) -> Receipt | None:
-        """Follow a chunk, or refuse it with None. While disarmed, chunks are only a preview."""
-        if not self.armed or self.execution is None:
+        """Follow a chunk, or refuse it with None. It is ignored while disarmed or taken over."""
+        if not self.armed or self.execution is None or self._taken_over:
             return None
         # An outdated chunk comes from an ordinary race. Any other refusal is a fault.
         wanted_since = self.execution.pacing.wanted_since
@@ -236,14 +240,19 @@ class Supervisor:
         if problem := self.watchdog.problem(now) or execution.link.problem:
             self.fault(problem)
         elif self.armed:
-            self._check_motion(execution, now)
+            if fault := motion_fault(execution, self.watchdog, self._chunk_timeout, now):
+                self.fault(fault)
+                self._blocked = fault.code == "tracking_error"
         elif self._blocked and execution.at_rest(now):
             self._blocked = False
             setpoint = execution.setpoint(now)
             execution.ease_back(self.watchdog.readings.measured_near(setpoint), now)
+        if self.takeover and self.armed:
+            self._follow_operator(self.takeover, execution, now)
         if self._homing and (news := self._homing.advance(self._policy.instruction, now)):
             self._events.append(Event("notice", news))
-        if self.armed and self._policy.instruction:
+        wants_chunks = self._policy.instruction and not self.options.demonstrate
+        if self.armed and wants_chunks and not self._taken_over:
             execution.ask_if_due(now)
         commands = execution.commands(now)
         for event in self.limit_notices.take_news():
@@ -267,7 +276,11 @@ class Supervisor:
             state = MotionState.MOVING
             reason = GOING_HOME.text
         elif self.armed and execution is not None:
-            state, reason = armed_state(execution, self._policy.instruction, now)
+            awaited = "a chunk" if self._policy.instruction else "an instruction"
+            awaited = "the operator" if self.options.demonstrate else awaited
+            state, reason = armed_state(execution, awaited, now)
+            if self._taken_over and not execution.link.paused:
+                reason = self._taken_over.text
         elif self._disarmed_by.kind == "fault":
             state = MotionState.FAULT
             reason = self._fault_reason(now)
@@ -278,7 +291,7 @@ class Supervisor:
             stamp=now.ros,
             state=state,
             reason=reason,
-            episode_id=self._policy.episode_id,
+            episode_id=0 if self._taken_over else self._policy.episode_id,
             instruction_id=self._policy.instruction_id,
             sequence=max(self._sequence, 0),
             row=execution.row(now) if execution else 0.0,
@@ -292,6 +305,10 @@ class Supervisor:
     @property
     def _homeward(self) -> bool:
         return self._homing is not None and self._homing.under_way
+
+    @property
+    def _taken_over(self) -> Reason | None:
+        return self.takeover.state if self.takeover else None
 
     @property
     def _is_easing_back(self) -> bool:
@@ -311,6 +328,8 @@ class Supervisor:
         self._load_description()
         refuse_for(self.watchdog.problem(now))
         limits = self.loader.result().limits
+        if self.takeover:
+            self.takeover.prepare(self.loader.result(), now)
         self.execution = start_execution(
             self._profile, self.options, limits, self.watchdog, self._grippers(), now, self._notify
         )
@@ -332,6 +351,8 @@ class Supervisor:
         self.armed = False
         self._blocked = False
         self._events.append(event)
+        if self.takeover:
+            self._events += [Event("notice", news) for news in self.takeover.end()]
 
     def _warn(self, event: Event) -> None:
         self._events.append(event)
@@ -380,41 +401,23 @@ class Supervisor:
         """Check a chunk and hand it to the execution. Raises Refusal if it must not be run."""
         check_age(chunk, now.ros, self._chunk_timeout)
         refuse_for(self.watchdog.problem(now))
-        limits = execution.limits
-        readings = self.watchdog.readings
-        rows, grips = checked_rows(chunk, self._profile, limits, self.options.simulated)
-        first_row = min(int(execution.first_row(chunk.stamp, now)), len(rows) - 1)
-        # The policy node may have seen a continuous joint on another turn than the controller's.
-        setpoint = execution.setpoint(now)
-        anchor = chunk.anchor[[chunk.joint_names.index(name) for name in limits.names]]
-        rows = rows + readings.turns_between(anchor, setpoint)
-        check_plausible(rows, first_row, readings.measured_near(setpoint), limits)
+        rows, grips = checked_rows(chunk, self._profile, execution.limits, self.options.simulated)
+        rows = placed_rows(chunk, rows, execution, self.watchdog.readings, now)
         receipt = execution.follow(chunk, rows, grips, now)
         self._sequence = chunk.sequence
-        self.limit_notices.watch(execution.plan)
+        assert execution.plan is not None
+        self.limit_notices.watch(execution.plan.log, is_chunk=True)
         return receipt
 
-    def _check_motion(self, execution: Execution, now: Now) -> None:
-        """Fault if a gripper fails, the arm is blocked or stuck, or a chunk is overdue."""
-        waited = now.steady - execution.wanted_steady
-        timeout = self._chunk_timeout
-        if problem := first(gripper.problem for gripper in execution.grippers):
-            self.fault(problem)
-        elif problem := self.watchdog.tracking_problem(
-            execution.link.possible, execution.clock, now
-        ):
-            self.fault(problem)
-            self._blocked = True
-        elif execution.without_headway_for(now) > _STUCK_AFTER:
-            # Otherwise a chunk from long ago could suddenly go on.
-            text = (
-                f"a chunk made no headway for {_STUCK_AFTER // SECOND} s; if ticks are late, "
-                "keep a core free for the motion node"
-            )
-            self.fault(Reason("no_progress", text))
-        elif execution.pacing.wanted_since and waited > nanoseconds(timeout):
-            text = f"no chunk came for {timeout:g} s; see the policy node, or raise timeouts.chunk"
-            self.fault(Reason("chunk_timeout", text))
+    def _follow_operator(self, takeover: Takeover, execution: Execution, now: Now) -> None:
+        if fault := takeover.fault(now):
+            self.fault(fault)
+            return
+        self._events += [Event("notice", news) for news in takeover.advance(execution, now)]
+        if takeover.state and self._homing:
+            self._homing.give_up(takeover.state.text)
+        if takeover.plan:
+            self.limit_notices.watch(takeover.plan.log, is_chunk=False)
 
 
 def _ids(report: PolicyReport) -> tuple[int, int]:

@@ -49,6 +49,11 @@ Code = Literal[
     "implausible_chunk",
     "chunk_timeout",
     "no_progress",
+    # Taking over
+    "taken_over",
+    "following",
+    "handed_back",
+    "operator_device",
     # Limits
     "position",
     "velocity",
@@ -65,6 +70,7 @@ Code = Literal[
     "inference",
     "recording_ended",
     "recording_gap",
+    "no_prediction",
     # Notices
     "armed",
     "going_home",

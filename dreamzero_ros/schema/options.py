@@ -26,6 +26,8 @@ MODES = ("stop_and_go", "continuous")
 MIN_SPEED_SCALE = 0.05
 RECORDED_VIDEO = ("none", "pictures", "latents")
 
+_DEMONSTRATE = "Run no model, and record an operator's demonstrations"
+
 
 @dataclass(frozen=True)
 class NodeOptions:
@@ -139,6 +141,7 @@ class PolicyNodeOptions(RecordingOptions, EngineOptions, NodeOptions):
     """The parameters of the policy node."""
 
     black_views: str | None = optional("Views that the model sees as black, or all")
+    demonstrate: bool = option(False, _DEMONSTRATE)
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,7 @@ class ExecutionOptions:
     mode: str = option(MODES[0], "Whether the arm rests between chunks", choices=MODES)
     speed_scale: float = option(1.0, "Slows all motion, for first trials", (MIN_SPEED_SCALE, 1))
     simulated: bool = option(False, "Whether it may run a test checkpoint, or without a floor")
+    demonstrate: bool = option(False, _DEMONSTRATE)
     use_sim_time: bool = False
     """rclpy declares this parameter itself."""
 

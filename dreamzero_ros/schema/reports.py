@@ -84,3 +84,8 @@ class MotionReport:
     continuous: bool = False
     limited_chunks: int = 0
     refused_chunks: int = 0
+
+    @property
+    def is_taken_over(self) -> bool:
+        """Whether an operator's pedal keeps the arm from the policy. It then follows no episode."""
+        return self.state.armed and not self.episode_id

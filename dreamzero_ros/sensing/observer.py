@@ -107,6 +107,8 @@ class Observer:
         self._motion = armed
         if armed:
             self._progress.add(armed.stamp, armed.progress)
+        if armed and armed.is_taken_over:  # The KV cache knows only motion that the model planned.
+            self._forget_calls()
 
     def expect(self, receipt: Receipt) -> None:
         """Take the motion node's receipt for a chunk, which says when it will want the next."""
@@ -274,6 +276,8 @@ class Observer:
             return "waiting for an instruction"
         if self.pending:
             return "computing a chunk"
+        if self._motion and self._motion.is_taken_over:
+            return "waiting for the operator"
         return "waiting for the arm" if self._motion else "waiting until the next chunk is due"
 
     def _frames(self, times: list[int]) -> Frames:

@@ -129,6 +129,8 @@ class Rig:
         self.rejections: list[str] = []
         self.task: PolicyReport | None = PolicyReport(1, 1, "a task")
         """The policy node's heartbeat. With None, that node is silent."""
+        self.inputs: list[Callable[[], None]] = []
+        """Each gives the motion logic further messages, on every tick."""
         self._streamed = profile.driven_arms[0].output == "positions"
         self._in_transit: deque[tuple[int, str, Points | np.ndarray]] = deque()
         self._coming_back: deque[tuple[int, Any, dict[str, ControllerState]]] = deque()
@@ -215,6 +217,8 @@ class Rig:
         self._feed_back()
         if self.task:
             self.supervisor.add_policy(self.task, self.now)
+        for deliver in self.inputs:
+            deliver()
         if not self.frozen:
             self.send()
 

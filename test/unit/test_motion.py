@@ -100,7 +100,7 @@ def test_limiting_is_counted_and_reported(speed, start, limit):
     assert rig.report.limited_chunks == 1
     (reason,) = (reason for reason in rig.reasons("limit") if reason.code == limit)
     assert reason.subjects == ("panda_joint1",)
-    assert f"a chunk was limited in {limit}" in rig.notices
+    assert f"a chunk was limited in {limit}, at panda_joint1" in rig.notices
     check(rig)
 
 

@@ -116,6 +116,8 @@ class ControllerTracker:
         self.heard_at = 0
         self.confirmed = 0
         """The number of the newest message that it is known to have."""
+        self.states_of_confirmed = 0
+        """How many of its states have shown that message."""
         self.prompt_at = 0
         """When the newest message was sent that it is known to have got in time."""
         self.slowdown = SlowdownCheck()
@@ -137,6 +139,7 @@ class ControllerTracker:
     def confirm(self, number: int) -> None:
         """Note that the controller has the message with this number."""
         self.confirmed = number
+        self.states_of_confirmed = 0
 
     def check_speed(self, message: SentTrajectory) -> None:
         """Compare its setpoint with the `message` that it follows, which is all Humble offers."""

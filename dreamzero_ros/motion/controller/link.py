@@ -40,6 +40,8 @@ _SETTLING_TIMEOUT = 3 * SECOND
 """How long after the curve's end a controller may take to show that it is at rest."""
 _RENEWAL = 2 * STEP_NS
 """Nanoseconds between two trajectories while the plan stays the same."""
+_EARLY_RENEWAL = 3 * STEP_NS // 4
+"""The least for an operator's plan, which changes all the time: every second tick."""
 _SPARSE_STATES = nanoseconds(0.03)
 """States that are further apart could all fall on a trajectory's arrival, and hide its speed."""
 _PROOF_LASTS = nanoseconds(0.3)
@@ -157,6 +159,14 @@ class TrajectoryLink:
         held_back = self.out_of_sync or self.paused or self.problem
         return not held_back and now + TRANSIT <= self.deadline(now)
 
+    def may_renew_early(self, now: int) -> bool:
+        """Only two states on one trajectory show a controller's speed, so those are waited for."""
+        newest = self._history.newest
+        return now - newest.sent_at >= _EARLY_RENEWAL and all(
+            c.state is None or (c.confirmed == newest.number and c.states_of_confirmed >= 2)
+            for c in self._controllers
+        )
+
     def deadline(self, now: int) -> int:
         """The ROS time after which a message that is made `now` could make a setpoint jump."""
         time = self.curve_time(now)
@@ -271,6 +281,7 @@ class TrajectoryLink:
             is_new = message.number > controller.confirmed
             if is_new:
                 self._note_arrival(controller, message, before, state.stamp)
+            controller.states_of_confirmed += 1
             if state.trajectory_time is not None:
                 self._clock_sync.synchronize(controller, message, is_new)
             else:

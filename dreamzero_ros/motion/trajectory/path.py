@@ -8,6 +8,7 @@ from scipy.interpolate import CubicSpline
 
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.motion.trajectory.smoothing import lagged, smooth
+from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.events import Code, Reason
 
 _SAMPLES_A_ROW = 4
@@ -81,7 +82,8 @@ class JointPath:
     def _note(self, limit: Code, limits: Limits, binds: np.ndarray) -> None:
         """Note a limit for each joint at which it `binds`, which is samples × joints."""
         if joints := list(compress(limits.names, np.atleast_1d(binds.any(axis=0)))):
-            self.limited.append(Reason(limit, f"a chunk was limited in {limit}", *joints))
+            text = f"a chunk was limited in {limit}, at {listing(joints)}"
+            self.limited.append(Reason(limit, text, *joints))
 
     def _interpolate(self, samples: np.ndarray, row: float) -> np.ndarray:
         place = min(max((row - self._rows[0]) / self._spacing, 0), len(samples) - 1)

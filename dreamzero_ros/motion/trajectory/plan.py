@@ -24,6 +24,24 @@ _ROUNDING = 1e-7
 """Rows that are this close count as the same."""
 
 
+class LimitLog:
+    """What a planner has run into."""
+
+    def __init__(self, limited: Sequence[Reason] = ()) -> None:
+        self.limited = list(limited)
+        """How limits have clipped, slowed, deflected or ended the motion so far."""
+        self.avoided: dict[str, Constraint] = {}
+        """The constraints that it would have met, by name."""
+
+    def note(self, constraint: Constraint | None) -> None:
+        if constraint is None:
+            return
+        if constraint.name not in self.avoided:
+            text = f"kept apart: {constraint.name}"
+            self.limited.append(Reason(constraint.limit, text, *constraint.pair))
+        self.avoided[constraint.name] = constraint
+
+
 class Plan:
     """A planner for one chunk. Arm and grippers share its row, so grasps keep their place.
 
@@ -40,10 +58,7 @@ class Plan:
         self.origin = origin
         self.grips = list(grips)
         """The grips that are still to come. The arm does not go past one that halts it."""
-        self.limited = list(path.limited)
-        """How limits have clipped, slowed, deflected or ended the chunk so far."""
-        self.avoided: dict[str, Constraint] = {}
-        """The constraints that it would have met, by name."""
+        self.log = LimitLog(path.limited)
         self._given_up = False
         self._ended_at_constraint = False
         self._prepared: list[Step] = []
@@ -95,16 +110,12 @@ class Plan:
         following = row + full_advance * min(max(2 - behind / 3, 0), 1)
         following = min(following, self._furthest_row(step, row, following, arrived))
         wanted = (velocity_filter.deflect(self._target(following, step)) - goal) / STEP
-        wanted += self._towards(goal - step.position)
+        wanted += towards(goal - step.position, limits)
         overspeed = max(1, (abs(wanted) / path.fastest).max())
         velocity, braking = velocity_filter.step(wanted / overspeed)
 
-        if constraint := velocity_filter.met:
-            if constraint.name not in self.avoided:
-                self.limited.append(
-                    Reason(constraint.limit, f"kept apart: {constraint.name}", *constraint.pair)
-                )
-            self.avoided[constraint.name] = constraint
+        constraint = velocity_filter.met
+        self.log.note(constraint)
         at_last_row = row >= path.last_row - _ROUNDING
         # Braking forgets for how long it was hindered, so it would otherwise try again for ever.
         self._ended_at_constraint = stuck and at_last_row
@@ -117,15 +128,9 @@ class Plan:
             self._give_up(Reason("given_up", text, *constraint.pair))
             return None
         hindered = step.hindered + 1 if constraint else step.hindered
-        soft_arm = limits.soft_arm
-        return Step(
-            position=step.position + velocity * STEP,
-            velocity=velocity,
-            braking=braking,
+        return step.followed_by(velocity, braking, limits)._replace(
             progress=max(step.progress, self.origin + following),
-            planned=True,
             hindered=hindered if waiting else 0,
-            trail=soft_arm.trail_after(step.trail, velocity * STEP) if soft_arm else step.trail,
         )
 
     def take_grips(self, row: float) -> list[Grip]:
@@ -136,7 +141,7 @@ class Plan:
 
     def _give_up(self, reason: Reason) -> None:
         self._given_up = True
-        self.limited.append(reason)
+        self.log.limited.append(reason)
 
     def _target(self, row: float, step: Step) -> np.ndarray:
         """The path's place at `row`. A joint that has left its margin may not go back into it."""
@@ -162,14 +167,15 @@ class Plan:
             return grip.row
         return ahead[1].row - JUST_BEFORE if len(ahead) > 1 else self.path.last_row
 
-    def _towards(self, error: np.ndarray) -> np.ndarray:
-        """A velocity that closes `error` without overshoot."""
-        speed = stoppable_speed(abs(error), self._limits.acceleration / 2)
-        return np.sign(error) * np.minimum(abs(error) / _CATCH_UP_TIME, speed)
-
     def _arrived(self, step: Step, goal: np.ndarray) -> bool:
         slow = abs(step.velocity) <= self._limits.acceleration * STEP
         return bool((slow & (abs(goal - step.position) < self._limits.tolerance / 10)).all())
+
+
+def towards(error: np.ndarray, limits: Limits) -> np.ndarray:
+    """A velocity that closes `error` without overshoot."""
+    speed = stoppable_speed(abs(error), limits.acceleration / 2)
+    return np.sign(error) * np.minimum(abs(error) / _CATCH_UP_TIME, speed)
 
 
 def plan_chunk(

@@ -49,6 +49,12 @@ class Step(NamedTuple):
     def resting(cls, position: np.ndarray, progress: float = 0.0) -> "Step":
         return cls(position, 0 * position, np.empty((0, len(position))), progress)
 
+    def followed_by(self, velocity: np.ndarray, braking: np.ndarray, limits: Limits) -> "Step":
+        """A planner's next step, at the same progress."""
+        move = velocity * STEP
+        trail = limits.soft_arm.trail_after(self.trail, move) if limits.soft_arm else self.trail
+        return Step(self.position + move, velocity, braking, self.progress, True, trail=trail)
+
 
 Planner = Callable[[Step], Step | None]
 """A function that gives the step after this one, or None when it is done."""

@@ -7,7 +7,8 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from sensor_msgs.msg import JointState
+from geometry_msgs.msg import TwistStamped
+from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import Bool, Float64, String
 
 from dreamzero_ros.motion.controller.clock_sync import USUAL_DELAY
@@ -15,6 +16,7 @@ from dreamzero_ros.motion.execution import Commands
 from dreamzero_ros.motion.homing import Homing
 from dreamzero_ros.motion.limits.collision import load_clearances
 from dreamzero_ros.motion.supervisor import Supervisor
+from dreamzero_ros.motion.takeover import Takeover
 from dreamzero_ros.motion.ticks import Now
 from dreamzero_ros.msg import ActionChunk, ChunkReceipt, PolicyStatus
 from dreamzero_ros.nodes.common import messages, names
@@ -47,6 +49,7 @@ _SENDING_TIME = SECOND // 100
 """A trajectory that has less than this left before its deadline is not sent."""
 _ONE_INSTANT = SECOND // 2000
 """Two clocks that are read within this count as read together."""
+_DEVICE_TYPES = {kind.__name__: kind for kind in (Bool, JointState, Joy, TwistStamped)}
 
 
 class MotionNode(ManagedNode):
@@ -76,6 +79,8 @@ class MotionNode(ManagedNode):
             for topic in profile.joint_state_topics
         ]
         self._open_outputs(profile, stack)
+        if supervisor.takeover:
+            self._open_devices(supervisor.takeover)
         urdf = profile.description_topic
         self._inputs = [
             self._latched(Bool, names.STOP, self._on_stop_topic, depth=10),
@@ -129,6 +134,16 @@ class MotionNode(ManagedNode):
                 raise DreamZeroError(
                     f"the controller's reference must be watched, but {NO_CONTROL_MSGS}"
                 )
+
+    def _open_devices(self, takeover: Takeover) -> None:
+        def add(topic: str, message: Any) -> None:
+            takeover.add(topic, message, self._now())
+
+        for topic, kind in {each.topic: each.kind for each in takeover.inputs}.items():
+            on_message = partial(add, topic)
+            self._polled.append(
+                PolledSubscription(self, _DEVICE_TYPES[kind], topic, on_message, 10)
+            )
 
     def activate(self, stack: ExitStack) -> None:
         self._supervisor.active = True

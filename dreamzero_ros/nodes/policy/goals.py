@@ -30,7 +30,7 @@ class _Goal:
         self.ended = Future()
         self.chunks = 0
         self.executed = False
-        """Whether the motion node has begun one of its chunks."""
+        """Whether the motion node has begun one of its chunks, or has followed an operator."""
         self._accepted_at = time.monotonic()
         self._reported_at = 0.0
 
@@ -81,8 +81,9 @@ class GoalServer:
     def follow(self, motion: MotionReport, instruction_id: int) -> None:
         """Take a status of the motion node, and the id of the instruction that is in force."""
         goal = self._goal
-        if goal and goal.chunks and motion.instruction_id == instruction_id:
-            goal.executed |= motion.state == MotionState.MOVING
+        if goal and (goal.chunks or motion.is_taken_over):
+            is_ours = motion.instruction_id == instruction_id
+            goal.executed |= is_ours and motion.state == MotionState.MOVING
 
     def update(self, activity: str, obstacle: str, motion: MotionReport | None) -> None:
         """End the goal if due, or send feedback. `obstacle` says why the arm cannot move."""

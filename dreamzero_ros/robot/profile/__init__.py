@@ -18,6 +18,7 @@ from dreamzero_ros.robot.profile.parts import (
     Gripper,
     Joint,
 )
+from dreamzero_ros.robot.profile.takeover import TakeoverDevices
 from dreamzero_ros.robot.profile.timeouts import Timeouts
 from dreamzero_ros.schema.embodiment import BLACK, Framing
 from dreamzero_ros.schema.errors import listing
@@ -89,6 +90,7 @@ class Profile(Section):
     grippers: tuple[Gripper, ...] = ()
     order: dict[str, tuple[str, ...]] | None = None
     collisions: Collisions = Collisions()
+    takeover: TakeoverDevices | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> "Profile":
@@ -115,6 +117,14 @@ class Profile(Section):
             raise ValueError(
                 "an arm has an output, so say `controller: soft` or `controller: stiff`"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_taken_over(self) -> "Profile":
+        if self.takeover:
+            self.takeover.check(self.driven_hands, self.joint_state_topics)
+        elif self.timeouts.operator != Timeouts().operator:
+            raise ValueError("timeouts.operator has no effect without takeover")
         return self
 
     @model_validator(mode="after")
@@ -168,6 +178,15 @@ class Profile(Section):
     @property
     def driven_grippers(self) -> list[Gripper]:
         return [gripper for gripper in self.grippers if gripper.output != "none"]
+
+    @property
+    def driven_hands(self) -> list[tuple[Arm, Gripper | None]]:
+        """Each driven arm, with its gripper if that is driven too."""
+        grippers = self.driven_grippers
+        return [
+            (arm, next((each for each in grippers if self.arm_of(each) is arm), None))
+            for arm in self.driven_arms
+        ]
 
     @property
     def driven_joints(self) -> dict[str, Joint]:

@@ -47,6 +47,12 @@ _EXAMPLES = {
     "boxes": "boxes: {post: {x: [0.4, 0.5], y: [0, 0.1], z: [0, 1]}}",
     "touch": "touch: [tray]",
     "ignore": "ignore: [cage_link, [wrist_link, camera_link]]",
+    "takeover": "takeover: {pedal: pedal, devices: [{leader: leader/joint_states}]}",
+    "pedal": "pedal: {topic: joy, button: 4}",
+    "button": "button: 4",
+    "devices": "devices: [{leader: leader/joint_states}]",
+    "speed": "speed: [0.1, 0.5]",
+    "gripper": "gripper: {joint: trigger, open: 0, closed: 1}, or gripper: {topic: joy, button: 0}",
 }
 _ENTRY_EXAMPLES = {"joints": _A_JOINT, "cameras": _A_CAMERA}
 """For the mappings whose keys are the user's own names, an example of one entry."""

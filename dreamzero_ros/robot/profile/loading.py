@@ -115,8 +115,10 @@ def _sensing_part(content: dict[Any, Any]) -> dict[Any, Any]:
             }
         return kept
 
-    dropped = ("prompt", "controller", "lag", "collisions")
+    dropped = ("prompt", "controller", "lag", "collisions", "takeover")
     result = {key: value for key, value in content.items() if key not in dropped}
+    if isinstance(timeouts := result.get("timeouts"), dict):
+        result["timeouts"] = {key: value for key, value in timeouts.items() if key != "operator"}
     for kind in ("arms", "grippers"):
         if isinstance(result.get(kind), list):
             result[kind] = [only(kind, section) for section in result[kind]]

@@ -23,6 +23,7 @@ class Timeouts(Section):
     sensing: Annotated[Number, Field(ge=0.05, le=10)] = 1.0
     joint_states: Annotated[Number, Field(ge=0.02, le=2)] = 0.25
     policy: Annotated[Number, Field(ge=0.2, le=5)] = 0.5
+    operator: Annotated[Number, Field(ge=0.05, le=1)] = 0.25
     chunk: Annotated[Number, Field(ge=0.1, le=MAX_CHUNK_TIMEOUT)] = 10.0
 
     @property
