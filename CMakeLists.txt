@@ -19,6 +19,7 @@ rosidl_generate_interfaces(${PROJECT_NAME}
   msg/Event.msg
   msg/MotionStatus.msg
   msg/PolicyStatus.msg
+  msg/Surprise.msg
   action/ExecuteInstruction.action
   DEPENDENCIES action_msgs builtin_interfaces std_msgs
 )

@@ -50,6 +50,14 @@ def add_replay_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser, EngineOptions)
 
 
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags by which `review` and `export` choose among a recording's trials."""
+    parser.add_argument("--trials", help="only these, by their numbers in `review`, as in 1,3,5-9")
+    parser.add_argument(
+        "--variant", action="append", default=[], help="only the trials of this variant of a plan"
+    )
+
+
 def add_urdf_option(parser: Any) -> None:
     parser.add_argument("--urdf", type=Path, help="in place of the source's robot_description")
 

@@ -34,6 +34,12 @@ class RecordedChunk:
     image_age: float | None = None
     latency: float | None = None
     """None unless the motion node accepted it. These three came with format version 3."""
+    surprise: float | None = None
+    """How far the next chunk's frames were from this one's prediction."""
+    received: Callable[[], list[np.ndarray]] | None = None
+    """Gives its newest canvas, or if none was recorded each view's newest image. It may raise."""
+    no_prediction: str = ""
+    """Why it has no predicted video, if it has none."""
     predicted: list[Callable[[], np.ndarray]] = field(default_factory=list)
     """Each gives one image of its predicted video, or raises InputError if that is corrupt."""
     latents: Callable[[], np.ndarray] | None = None

@@ -47,6 +47,24 @@ class Mark(NamedTuple):
     kind: str
     text: str
     code: str = ""
+    subjects: tuple[str, ...] = ()
+
+
+class Wait(NamedTuple):
+    """A time for which the arm made no headway, and what it waited for."""
+
+    start: float
+    end: float
+    label: str
+
+
+class Takeover(NamedTuple):
+    """The time for which an operator held the pedal."""
+
+    start: float
+    end: float
+    following: tuple[float, ...] = ()
+    """When the arm began to follow: after the policy's braking, and after each interruption."""
 
 
 @dataclass
@@ -66,10 +84,17 @@ class Trial:
     """The last that `dreamzero trials` said about it."""
     cut: str = ""
     """Why a part of it is missing, if one is."""
+    takeovers: list[Takeover] = field(default_factory=list)
+    """One outside of any task is a trial of its own, with no instruction."""
 
     @property
     def verdict(self) -> str:
-        return (self.notice and self.notice.verdict) or ""
+        """An attempt of `dreamzero trials` is void until it is judged. Any other task has ""."""
+        return (self.notice.verdict or "void") if self.notice else ""
+
+    @property
+    def variant(self) -> str:
+        return self.notice.variant if self.notice else ""
 
 
 @dataclass
@@ -100,6 +125,7 @@ class Episode:
     setpoints: Mapping[str, np.ndarray] = field(default_factory=dict)
     """What the motion node sent to each joint and gripper."""
     marks: Sequence[Mark] = ()
+    waits: Sequence[Wait] = ()
     troubles: Sequence[Mark] = ()
     """Why the recording has gaps, or ended early."""
     chunks: Mapping[str, RecordedChunk] = field(default_factory=dict)

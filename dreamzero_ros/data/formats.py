@@ -1,6 +1,5 @@
 """Opening a user's path, whatever its format."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,10 +10,9 @@ from dreamzero_ros.data.bag.source import BagSource
 from dreamzero_ros.data.lerobot.data_set import DataSet, is_data_set
 from dreamzero_ros.data.lerobot.source import data_set_sources
 from dreamzero_ros.data.recording.source import recording_sources
+from dreamzero_ros.data.selection import ranges_in
 from dreamzero_ros.data.source import Source
 from dreamzero_ros.schema import DreamZeroError, InputError
-
-_RANGE = re.compile(r"(\d{1,9})(?:[-–](\d{1,9}))?", re.ASCII)
 
 
 @contextmanager
@@ -61,11 +59,7 @@ def open_all(
 
 
 def _ranges(text: str) -> list[range]:
-    ranges = []
-    for part in re.sub(r"\s*([-–])\s*", r"\1", text).strip("[] ").replace(",", " ").split() or [""]:
-        match = _RANGE.fullmatch(part)
-        indices = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
-        if not indices:
-            raise DreamZeroError(f"--episodes is {text!r}; give indices and ranges, as in 0,3,5-9")
-        ranges.append(indices)
-    return ranges
+    ranges = ranges_in(text)
+    if not ranges or any(prefix is not None for prefix, _ in ranges):
+        raise DreamZeroError(f"--episodes is {text!r}; give indices and ranges, as in 0,3,5-9")
+    return [indices for _, indices in ranges]

@@ -100,6 +100,7 @@ class _Metadata(BaseModel):
     chunk_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     plan: PlanSummary = PlanSummary()
     fingerprint: str = ""
+    outputs: list[str] = []
 
 
 class RemoteEngine(Engine):
@@ -115,6 +116,7 @@ class RemoteEngine(Engine):
         self.plan = PlanSummary()
         self.training = TrainingData()
         self.fingerprint = ""
+        self._tells_surprise = False
         self._session_id = ""
         self._chunk_seconds = 0.0
         self._cold_calls = _COLD_CALLS
@@ -245,6 +247,7 @@ class RemoteEngine(Engine):
         self.plan = metadata.plan
         self.training = metadata.training.data(metadata.embodiment)
         self.fingerprint = metadata.fingerprint
+        self._tells_surprise = "surprise" in metadata.outputs
         self._adapt_timeout(metadata.chunk_seconds)
         return metadata.embodiment
 
@@ -291,7 +294,7 @@ class RemoteEngine(Engine):
             message[key] = np.array(observation.state[name], np.float64, ndmin=1)
         if not self._client.ours:
             return message | {"endpoint": "infer"}
-        outputs = ["absolute", "outside_training", "picture"]
+        outputs = ["absolute", "outside_training", "picture", *["surprise"] * self._tells_surprise]
         return message | {"sampling": dict(self._model.sampling), "outputs": outputs}
 
     def _chunk(self, reply: Any, anchor: np.ndarray, restart: bool) -> Chunk:
@@ -308,4 +311,5 @@ class RemoteEngine(Engine):
         if not self._client.ours:
             return Chunk(actions.astype(float), anchor, restart)
         outside = tuple(parts["outside_training"])
-        return Chunk(actions, anchor, parts["restarted"], outside, parts["picture"])
+        canvas = parts["picture"]
+        return Chunk(actions, anchor, parts["restarted"], outside, canvas, parts.get("surprise"))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dreamzero_ros.engine.absent import NoModel
 from dreamzero_ros.engine.factory import LocalModel, choose_model
 from dreamzero_ros.engine.remote import RemoteModel
 from dreamzero_ros.robot.profile import Profile
@@ -18,13 +19,13 @@ class EngineSwitcher:
     `check` is quick, and for any thread. The rest belongs to the thread that computes chunks.
     """
 
-    def __init__(self, model: LocalModel | RemoteModel, profile: Profile) -> None:
+    def __init__(self, model: LocalModel | RemoteModel | NoModel, profile: Profile) -> None:
         """Load or connect. That takes minutes for a large model."""
         self._profile = profile
         self._local_model = model if isinstance(model, LocalModel) else None
         self.current = model.open()
         """The engine that computes the next chunk."""
-        self._local = self.current if self._local_model else None
+        self._local = None if isinstance(model, RemoteModel) else self.current
         self._warm_ups: dict[tuple[str | None, Sampling], float] = {}
         """The seconds of the slowest chunk, for each server and sampling that is warmed up."""
 
@@ -32,12 +33,12 @@ class EngineSwitcher:
         """Raise DreamZeroError for options that could not take effect."""
         if options.server:
             self._remote_model(options)
-        elif self._local_model is None:
+        elif self._local is None:
             raise DreamZeroError("this node has loaded no checkpoint, so it needs a server")
-        else:
+        elif self._local_model:
             choose_model(options, self._profile)
             self._local_model.check_change(options)
-            if self._local and options.sampling.unquantized:
+            if options.sampling.unquantized:
                 self._local.plan.check_lossless()
 
     def switch(self, options: EngineOptions) -> None:

@@ -40,6 +40,8 @@ class Call(NamedTuple):
     """What was measured, in the robot's units."""
     skew: float
     """Seconds between the state and the newest image of the camera furthest from it."""
+    surprise: float | None
+    """How far its frames were from the prediction of the call before."""
 
 
 @dataclass(eq=False)
@@ -146,7 +148,10 @@ class Batch:
                 notify(
                     f"{answer.shortfall.subjects[0]} cannot reach all poses, so chunks stop short"
                 )
-            yield Call(capture.moment, state, chunk.absolute, answer, capture.positions, skew)
+            measured = capture.positions
+            yield Call(
+                capture.moment, state, chunk.absolute, answer, measured, skew, chunk.surprise
+            )
 
     def _warn(self, notices: list[str], text: str) -> None:
         """Keep a remark, and print it once: the episodes of a data set all have the same ones."""

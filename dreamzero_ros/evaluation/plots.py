@@ -19,10 +19,13 @@ LEFT, RIGHT = 0.075, 0.99
 """Where the time axis begins and ends, as shares of a plot's width."""
 OWN_UNIT = "as recorded"
 """In place of a unit that is not known."""
+SURPRISE = "surprise: how far the next frames were from the prediction"
+"""The title of that panel."""
 
 _WIDTH = 11.0
 _PANEL_HEIGHT = 1.25
 """In inches, like the width."""
+_LETTERS_ACROSS = 160
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "dreamzero_ros",
@@ -44,6 +47,8 @@ class LineStyle(NamedTuple):
     width: float = 1.5
     dashes: tuple[float, ...] = ()
     """The lengths of dashes and of the spaces between them, in widths."""
+    marker: str = ""
+    """Matplotlib's name for what is drawn at each point."""
 
 
 MEASURED = LineStyle("#aab1ba", 4)
@@ -56,10 +61,20 @@ class Panel(NamedTuple):
     curves: Sequence[tuple[LineStyle, np.ndarray]]
 
 
+class Band(NamedTuple):
+    """A stretch of time that is shaded, and labelled where there is room."""
+
+    start: float
+    end: float
+    label: str
+    colour: str
+
+
 def plot(
     panels: Mapping[str, Panel],
     span: tuple[float, float] | None = None,
     moments: Sequence[tuple[float, str]] = (),
+    bands: Sequence[Band] = (),
 ) -> str:
     """An SVG's data URL, with one panel under another. `moments` are times, each with a colour."""
     height = _PANEL_HEIGHT * len(panels) + 0.3
@@ -75,17 +90,30 @@ def plot(
             axes.tick_params(labelbottom=True)
             for line, curve in panel.curves:
                 dashes = (0, line.dashes) if line.dashes else "-"
-                axes.plot(*curve, color=line.colour, linewidth=line.width, linestyle=dashes)
+                axes.plot(*curve, color=line.colour, lw=line.width, ls=dashes, marker=line.marker)
+            across = axes.get_xaxis_transform()
+            if bands:
+                stretches = [(band.start, band.end - band.start) for band in bands]
+                shades = [band.colour for band in bands]
+                axes.broken_barh(stretches, (0, 1), color=shades, alpha=0.5, transform=across)
             if moments:
                 times, colours = zip(*moments, strict=True)
-                across = axes.get_xaxis_transform()
                 axes.vlines(times, 0, 1, colours, linewidth=0.8, transform=across)
         column[-1].set_xlabel("time, s")
         if span:
             column[-1].set_xlim(span)
+        _label(column[0], bands)
         content = io.BytesIO()
         figure.savefig(content, format="svg", metadata={"Date": None})
     return data_url("image/svg+xml", content.getvalue())
+
+
+def _label(axes: Any, bands: Sequence[Band]) -> None:
+    letter = np.ptp(axes.get_xlim()) / _LETTERS_ACROSS
+    for start, end, label, _ in bands:
+        if end - start > letter * len(label):
+            place = {"ha": "center", "va": "top", "transform": axes.get_xaxis_transform()}
+            axes.text((start + end) / 2, 0.95, printable(label), **place)
 
 
 def joined(curves: Iterable[np.ndarray]) -> np.ndarray:

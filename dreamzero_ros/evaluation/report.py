@@ -139,4 +139,13 @@ def _plot(section: Sequence[_Shown]) -> str:
                 chunks = (np.array([o.times, o.predicted[:, column]]) for o in score.outcomes)
                 curves.append((style, plots.joined(chunks)))
         panels[joint] = Panel(units.get(joint, plots.OWN_UNIT), curves)
+    surprises = [
+        (
+            style._replace(marker="o"),
+            np.array([(o.time, o.surprise) for o in score.outcomes], float).T,
+        )
+        for style, _, score, _ in section
+    ]
+    if any(np.isfinite(curve[1]).any() for _, curve in surprises):
+        panels[plots.SURPRISE] = Panel("", surprises)
     return plots.plot(panels)

@@ -45,6 +45,8 @@ class Outcome(NamedTuple):
     """From where the chunk before would have been by now to this one's first row."""
     skew: float
     verdict: Verdict
+    surprise: float | None = None
+    """How far the next call's frames were from this chunk's predicted video."""
 
 
 class Score:
@@ -77,6 +79,8 @@ class Score:
         self._weights = _weights(binding, self.joints, self.units)
         self.outcomes = list[Outcome]()
         for call in replay.calls:
+            if self.outcomes:
+                self.outcomes[-1] = self.outcomes[-1]._replace(surprise=call.surprise)
             self.outcomes.append(self._judge(call))
 
     def squares(self, outcomes: Sequence[Outcome] | None = None) -> np.ndarray:
@@ -163,6 +167,7 @@ class Score:
             "error_ratio": error_ratio(self.squares([outcome])),
             "jump": jump,
             "skew": outcome.skew,
+            "surprise": outcome.surprise,
             "outside_training": outcome.chunk.outside_training,
             **outcome.verdict._asdict(),
         }

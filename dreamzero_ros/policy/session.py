@@ -20,6 +20,7 @@ from dreamzero_ros.policy.pipeline import Pipeline
 from dreamzero_ros.policy.predicted_video import PredictedVideo
 from dreamzero_ros.policy.prompt import Prompt
 from dreamzero_ros.policy.sampler import VideoAndActions, denoise, final_noise_level
+from dreamzero_ros.policy.surprise import surprise
 from dreamzero_ros.policy.transforms import Transforms
 from dreamzero_ros.policy.window import Window
 from dreamzero_ros.schema import Chunk, DreamZeroError, Observation, Sampling
@@ -174,6 +175,9 @@ class InferenceSession:
         chunk = _to_chunk(
             pipeline.transforms, samples, state, sampling, window, canvases[-1], instruction.id
         )
+        if not chunk.restarted:
+            distance = surprise(self.history.predicted[-1][-1], window.observed[-1])
+            chunk = replace(chunk, surprise=float(_to_numpy(distance)))
 
         def commit() -> tuple[Chunk, PredictedVideo]:
             self.history.instructions.count_chunk(instruction)

@@ -9,7 +9,7 @@ import numpy as np
 class Chunk:
     """Targets for the next control steps. Row j is meant for j steps after the state was read.
 
-    A server is asked only for what a robot needs, so the fields after `canvas` are then unset.
+    A server is asked only for what a robot needs, so the fields after `surprise` are then unset.
     """
 
     absolute: np.ndarray
@@ -22,6 +22,8 @@ class Chunk:
     """State values beyond the range of the training data, as `key[index]`."""
     canvas: np.ndarray | None = None
     """The newest canvas that the model received, as H×W×3 uint8 RGB. Other servers send none."""
+    surprise: float | None = None
+    """How far its frames were from the video of the chunk before. A restart has none."""
     normalized: np.ndarray | None = None
     """The sampler's own output, unused columns included."""
     position: int | None = None

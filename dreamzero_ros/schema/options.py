@@ -9,7 +9,7 @@ config/dreamzero.yaml to them.
 from dataclasses import dataclass
 from pathlib import Path
 
-from dreamzero_ros.schema.errors import DreamZeroError, check_choice
+from dreamzero_ros.schema.errors import DreamZeroError, check_choice, listing
 from dreamzero_ros.schema.parameters import changed, option, optional, parameters_of
 from dreamzero_ros.schema.runtime import ATTENTION_KERNELS, COMPILE_MODES, Runtime
 from dreamzero_ros.schema.sampling import (
@@ -142,6 +142,15 @@ class PolicyNodeOptions(RecordingOptions, EngineOptions, NodeOptions):
 
     black_views: str | None = optional("Views that the model sees as black, or all")
     demonstrate: bool = option(False, _DEMONSTRATE)
+
+    def check_demonstration(self) -> None:
+        """Refuse what makes no sense without a model."""
+        own = changed(self, PolicyNodeOptions)
+        about_models = [*parameters_of(EngineOptions), "black_views", "record_video"]
+        if self.demonstrate and (idle := [name for name in about_models if name in own]):
+            raise DreamZeroError(f"demonstrate runs no model, so {listing(idle)} has no effect")
+        if self.demonstrate and not self.record:
+            raise DreamZeroError("the demonstrations would be lost; give record a folder")
 
 
 @dataclass(frozen=True)

@@ -25,3 +25,7 @@ class TrialNotice(BaseModel):
     verdict: Grade | None = None
     note: str = ""
     ended_by: str = ""
+    plan: str = ""
+    """It tells one plan's results from another's."""
+    revision: int = 0
+    """How often the verdict was corrected. The highest counts, wherever it is stored."""

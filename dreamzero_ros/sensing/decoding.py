@@ -85,13 +85,14 @@ def black_views(text: str | None, views: Collection[str]) -> list[str]:
     return named
 
 
-def decode_frame(frame: Frame, size: tuple[int, int]) -> Decoded:
-    """One frame as the model would see it, at this width and height. May raise `FrameError`."""
+def decode_frame(frame: Frame, size: tuple[int, int] | None) -> Decoded:
+    """One frame as the model would see it, at this size or its own. May raise `FrameError`."""
     try:
         image = frame.orientation.apply(images.decode(frame.message))
     except InputError as error:
         raise FrameError(frame, error) from error
     height, width = image.shape[:2]
+    size = size or (width, height)
     notice = ""
     if not same_aspect((width, height), size):
         notice = (

@@ -35,6 +35,8 @@ class Observer:
         self.binding = binding
         """It may be replaced by one that is `described`. Poses are not observed without that."""
         self._profile = binding.profile
+        self.has_model = True
+        """Without one, as in a demonstration, no capture is ever due."""
         self._notify = notify
         self._period = nanoseconds(binding.embodiment.horizon / self._profile.control_rate)
         self._told: set[str] = set()
@@ -107,7 +109,7 @@ class Observer:
         self._motion = armed
         if armed:
             self._progress.add(armed.stamp, armed.progress)
-        if armed and armed.is_taken_over:  # The KV cache knows only motion that the model planned.
+        if self.is_taken_over:  # The KV cache knows only motion that the model planned.
             self._forget_calls()
 
     def expect(self, receipt: Receipt) -> None:
@@ -115,6 +117,10 @@ class Observer:
         newest = (receipt.episode_id, receipt.sequence + 1) == (self.episode_id, self._sequence)
         if newest and self._motion and not self.pending:
             self.forecast.expect_request(receipt.next_request, self._motion)
+
+    @property
+    def is_taken_over(self) -> bool:
+        return self._motion is not None and self._motion.is_taken_over
 
     @property
     def request(self) -> int:
@@ -140,6 +146,8 @@ class Observer:
         """Return the next capture, if one is due. End it with `complete` or `fail`."""
         self._advance(now)
         if self.pending or not self.instruction or not self.inputs.are_fresh(now):
+            return None
+        if not self.has_model:
             return None
         if self._profile.pose_arms and not self.binding.pose_arms:
             return None
@@ -276,7 +284,7 @@ class Observer:
             return "waiting for an instruction"
         if self.pending:
             return "computing a chunk"
-        if self._motion and self._motion.is_taken_over:
+        if self.is_taken_over or not self.has_model:
             return "waiting for the operator"
         return "waiting for the arm" if self._motion else "waiting until the next chunk is due"
 

@@ -15,6 +15,7 @@ OUTPUTS = (
     "normalized",
     "picture",
     "outside_training",
+    "surprise",
     "steps_ran",
     "video",
     "video_latents",

@@ -30,6 +30,7 @@ from dreamzero_ros.schema.parameters import changed
 from dreamzero_ros.serving.connection import Connection
 from dreamzero_ros.serving.handler import ClientHandler, ServerContext
 from dreamzero_ros.serving.health import STUCK_AFTER, Health
+from dreamzero_ros.serving.messages import OUTPUTS
 from dreamzero_ros.serving.scheduler import Scheduler
 
 MAX_CONNECTIONS = 128
@@ -67,6 +68,7 @@ class Server:
             "training": pipeline.transforms.data.as_data(),
             "prompt": pipeline.prompter.template,
             "layout": pipeline.stitcher.layout,
+            "outputs": list(OUTPUTS),
             "max_sessions": pipeline.slots.capacity,
             "plan": asdict(pipeline.plan.summary),
             "fingerprint": digest(pipeline.digest, repr(changed(pipeline.sampling, Sampling))),

@@ -15,9 +15,8 @@ import pytest
 from dreamzero_ros import Observation, Sampling, demo
 from dreamzero_ros.cli import main
 from dreamzero_ros.engine.local import LocalEngine
-from dreamzero_ros.evaluation.review import pages, sections
+from dreamzero_ros.evaluation.review import causes, pages, sections
 from dreamzero_ros.evaluation.review.latents import decode_latents
-from dreamzero_ros.evaluation.review.video import VideoComposer
 from dreamzero_ros.schema.options import ModelOptions
 from support.pages import HOSTILE, Page
 from support.recordings import assert_replays, generated, open_recording, write
@@ -66,7 +65,7 @@ def test_a_recording_of_format_2_holds_all_that_happened_in_each_trial():
             ("usual", "failure"),
         ]
         assert (first.settings, second.settings) == ({"quality": "fast", "guidance": 1}, {})
-        (fault,) = (mark for mark in sections.marks_of(episode) if mark.kind == "fault")
+        (fault,) = (mark for mark in causes.marks_of(episode) if mark.kind == "fault")
         assert (fault.text, fault.time) == (FAULT, pytest.approx(second.end, abs=0.2))
         assert episode.cameras["wrist"].times[-1] > second.end + 1
         chunk = first.chunks[0]
@@ -96,14 +95,14 @@ def test_the_page_needs_no_model_and_shows_the_fault_beside_the_videos(tmp_path)
     subprocess.run(command, check=True)
     page = Page(tmp_path / "r.html")
     assert page.fetches() == []
-    assert [link["href"] for link in page.all("a")[:2]] == ["#t1", "#t2"]
+    assert [link["href"] for link in page.all("a")[:3]] == ["#t1", "#scene1-1", "#t2"]
     section = page.all("section")[1]
     (button,) = (each for each in page.all("button") if each.get("title") == FAULT)
     assert 0 < float(button["data-time"]) < float(section["data-end"])
     frames = frames_of(page.embedded("video/webm")[1])
     assert len(frames) / 5 == pytest.approx(float(section["data-end"]), abs=0.2)
-    cameras, predicted = np.hsplit(frames[8], 2)
-    assert min(cameras[:200].std(), predicted.std()) > 20
+    cameras, canvases = np.hsplit(frames[8], [640])
+    assert min(each.std() for each in (cameras[:200], *np.vsplit(canvases, 2))) > 20
     silent = frames[round(5 * float(button["data-time"]))]
     assert silent[40:200, :640].mean() < 0.7 * cameras[40:200].mean()
     plot = page.embedded("image/svg+xml")[1].decode()
@@ -117,7 +116,7 @@ def test_the_page_needs_no_model_and_shows_the_fault_beside_the_videos(tmp_path)
 def test_a_recording_of_format_1_is_reviewed_too(tmp_path):
     page = reviewed(FORMATS / "recording-1.mcap", tmp_path)
     assert "Task 1: touch the" in page.text
-    assert frames_of(*page.embedded("video/webm"))[-1].shape == (400, 640, 3)
+    assert frames_of(*page.embedded("video/webm"))[-1].shape == (400, 1004, 3)
 
 
 @pytest.mark.heavy
@@ -144,7 +143,7 @@ def test_text_stays_text_and_grips_are_marked(by_hand, tmp_path):
         made.notice(json.dumps(facts | texts | {"episode_id": made.episode_id}))
         made.wait(0.2)
     page = reviewed(tmp_path / "recordings", tmp_path)
-    assert (page.text.count(HOSTILE), len(page.all("script")), page.fetches()) == (5, 1, [])
+    assert (page.text.count(HOSTILE), len(page.all("script")), page.fetches()) == (6, 1, [])
     assert all(words in page.text for words in ("Trial 7", "0.5 s grasp", "1.0 s release"))
 
 
@@ -196,7 +195,7 @@ def test_sentences_are_read_only_where_a_recording_has_no_codes(has_codes, by_ha
         made.wait(2)
     with open_recording(made.path) as episode:
         assert episode.trials[0].aftermath == pytest.approx(1 if has_codes else 0.5)
-        assert sections.marks_of(episode) == []
+        assert causes.marks_of(episode) == []
 
 
 def test_trials_follow_each_other_when_a_simulators_time_starts_over(by_hand):
@@ -225,7 +224,7 @@ def test_latents_decode_to_the_video_that_the_model_predicted(by_hand):
             expected.append(engine.video_decoder()())
     with open_recording(made.path) as episode:
         (trial,) = episode.trials
-        assert not VideoComposer(episode.cameras, trial.chunks).has_predictions
+        assert "give --checkpoint" in trial.chunks[0].no_prediction
         decode_latents(episode, ModelOptions(checkpoint=demo.CHECKPOINT, device="cpu"))
         decoded = [[image() for image in chunk.predicted] for chunk in trial.chunks]
     errors = abs(np.array(decoded, float) - expected).mean(axis=(1, 2, 3, 4))

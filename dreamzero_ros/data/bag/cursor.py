@@ -9,6 +9,7 @@ import numpy as np
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.data.episode import Camera
 from dreamzero_ros.data.stats import InputStats
+from dreamzero_ros.schema import InputError
 from dreamzero_ros.sensing import images
 from dreamzero_ros.utils.images import Orientation
 
@@ -28,7 +29,9 @@ class Cursor:
             self._unread = enumerate(self._read())
             self._recent.clear()
         while not self._recent or self._recent[-1][0] < place:
-            self._recent.append(next(self._unread))
+            if (following := next(self._unread, None)) is None:
+                raise InputError("a message is missing from the bag")
+            self._recent.append(following)
         return dict(self._recent)[place]
 
     def image(self, place: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from dreamzero_ros.sensing.topics import COMPRESSED_IMAGE, JOINT_STATE, TEXT
 from dreamzero_ros.utils.validation import Model
 
 FORMAT_VERSION = 3
-"""Version 2 lacks the events, and each chunk's info and receipt. Version 1 lacks more."""
+"""Version 2 lacks the events, and each chunk's info, receipt, canvas and surprise."""
 AFTERMATH = 2 * SECOND
 """For how long the cameras are recorded after a task has ended."""
 
@@ -26,6 +26,7 @@ OBSERVATION = "/dreamzero/recording/observation"
 JOINTS = "/dreamzero/recording/joint_states"
 CAMERAS = "/dreamzero/recording/cameras/compressed"
 PREDICTED = "/dreamzero/recording/predicted/compressed"
+MODEL_INPUT = "/dreamzero/recording/model_input/compressed"
 LATENTS = "/dreamzero/recording/latents"
 SETPOINTS = "/dreamzero/setpoints"
 GRIPPER_GOALS = "/dreamzero/gripper_goals"
@@ -34,6 +35,7 @@ POLICY_STATUS = "/dreamzero/policy_status"
 ACTION_CHUNK = "/dreamzero/action_chunk"
 CHUNK_INFO = "/dreamzero/chunk_info"
 CHUNK_RECEIPT = "/dreamzero/chunk_receipt"
+SURPRISE = "/dreamzero/surprise"
 MOTION_STATUS = "/dreamzero/motion_status"
 EVENTS = "/dreamzero/events"
 DESCRIPTION = "/robot_description"
@@ -42,13 +44,14 @@ TF_STATIC = "/tf_static"
 
 TYPES = {
     **dict.fromkeys((SETTINGS, OBSERVATION, DESCRIPTION, TRIAL), TEXT),
-    **dict.fromkeys((FRAMES, CAMERAS, PREDICTED), COMPRESSED_IMAGE),
+    **dict.fromkeys((FRAMES, CAMERAS, PREDICTED, MODEL_INPUT), COMPRESSED_IMAGE),
     **dict.fromkeys((JOINTS, SETPOINTS, GRIPPER_GOALS), JOINT_STATE),
     **dict.fromkeys((TF, TF_STATIC), "tf2_msgs/msg/TFMessage"),
     LATENTS: "std_msgs/msg/Float32MultiArray",
     ACTION_CHUNK: "dreamzero_ros/msg/ActionChunk",
     CHUNK_INFO: "dreamzero_ros/msg/ChunkInfo",
     CHUNK_RECEIPT: "dreamzero_ros/msg/ChunkReceipt",
+    SURPRISE: "dreamzero_ros/msg/Surprise",
     MOTION_STATUS: "dreamzero_ros/msg/MotionStatus",
     POLICY_STATUS: "dreamzero_ros/msg/PolicyStatus",
     EVENTS: "dreamzero_ros/msg/Event",

@@ -12,6 +12,10 @@ from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag import Bag
 from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.trial import TrialNotice
+from dreamzero_ros.utils.files import replacing
+
+CORRECTIONS = "corrected_verdicts.jsonl"
+"""Beside a folder's recordings, the notices of verdicts that were corrected with no node running."""
 
 _RECORDED = re.compile(r"(dreamzero_\d{8}_\d{6})([^.]*)(?:\.(\d+))?\.mcap")
 """How the recorder names a file: by its run's date and tag, and from the second on by a number."""
@@ -38,7 +42,30 @@ def notices_about(bags: Sequence[Bag], others: Iterable[Path]) -> list[TrialNoti
     for path in sorted(each.resolve() for folder in folders for each in folder.iterdir()):
         if _RECORDED.fullmatch(path.name) and path not in found:
             found[path] = _stored_notices(path, path.stat().st_size)
-    return [notice for path in in_order(found) for notice in found[path]]
+    notices = [notice for path in in_order(found) for notice in found[path]]
+    notices += [notice for folder in sorted(folders) for notice in _corrections(folder)]
+    return sorted(notices, key=lambda notice: notice.revision)
+
+
+def add_correction(folder: Path, notice: TrialNotice) -> None:
+    """Raises InputError unless the folder has a recording of that attempt."""
+    known = notices_about([], [folder]) if folder.is_dir() else []
+    if not any(each.episode_id == notice.episode_id for each in known):
+        raise InputError(f"{folder} has no recording of trial {notice.trial}")
+    lines = [each.model_dump_json() + "\n" for each in (*_corrections(folder), notice)]
+    with replacing(folder / CORRECTIONS) as draft:
+        draft.write_text("".join(lines), "utf-8")
+
+
+def _corrections(folder: Path) -> list[TrialNotice]:
+    path = folder / CORRECTIONS
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    try:
+        return [TrialNotice.model_validate_json(line) for line in lines if line.strip()]
+    except ValidationError:
+        raise InputError(
+            f"{path} is damaged; remove it, and correct those verdicts again"
+        ) from None
 
 
 @lru_cache(4096)

@@ -1,7 +1,7 @@
 """Reading the files of a recording, of any version, into one `Episode`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -15,16 +15,26 @@ from dreamzero_ros.data.bag.writer import Trouble
 from dreamzero_ros.data.checks import Checks
 from dreamzero_ros.data.chunks import RecordedChunk, chunk_name
 from dreamzero_ros.data.episode import Episode, Mark, ReadOptions
-from dreamzero_ros.data.recording import File, legacy
+from dreamzero_ros.data.recording import File, Observed, legacy
 from dreamzero_ros.data.recording.clock import RecordingClock
 from dreamzero_ros.data.recording.trials import TrialTracker
+from dreamzero_ros.data.recording.waits import WaitTracker
 from dreamzero_ros.data.series import Samples
 from dreamzero_ros.data.stats import InputStats
+from dreamzero_ros.schema import InputError
 from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.sensing.topics import absolute_name
 from dreamzero_ros.utils.images import Orientation
+
+_NO_PREDICTION: dict[object, str] = {
+    "none": "it was not recorded; use record_video:=pictures",
+    "server": "a server is not asked for it",
+    "latents": "it was recorded as latents; give --checkpoint",
+    "pictures": "the recording ended before it was decoded, or has a gap there",
+}
+"""Why a chunk may lack its predicted video, by `record_video`, if no event says more."""
 
 
 class RecordingReader:
@@ -51,13 +61,18 @@ class RecordingReader:
         self._tracker = TrialTracker(notices)
         self._setpoints = defaultdict[str, Samples](Samples)
         self._chunks: dict[str, RecordedChunk] = {}
-        self._call_settings: Mapping[str, object] = {}
+        self._waits = WaitTracker()
+        self._observed: Observed | None = None
+        """The call whose chunk comes next."""
         self._armed_episodes: set[int] = set()
         self._previous: dict[str, Any] = {}
         """The message before the one that is being read, of each topic in this run."""
         self._places = Counter[str]()
         """How many messages of each topic came before it."""
         self._predictions = Cursor([(file.bag, recording.PREDICTED) for file in files])
+        self._canvases = Cursor([(file.bag, recording.MODEL_INPUT) for file in files])
+        self._frames = Cursor([(file.bag, recording.FRAMES) for file in files])
+        self._frame_count = 0
         self._latents = Cursor([(file.bag, recording.LATENTS) for file in files])
 
     def read(self) -> Episode:
@@ -89,6 +104,7 @@ class RecordingReader:
             file_starts=starts,
             setpoints={name: samples.series() for name, samples in self._setpoints.items()},
             marks=sorted(self._tracker.marks),
+            waits=self._waits.waits,
             troubles=self._troubles,
             chunks=self._chunks,
             armed_episodes=self._armed_episodes,
@@ -117,6 +133,8 @@ class RecordingReader:
             recording.CHUNK_INFO: self._on_info,
             recording.CHUNK_RECEIPT: self._on_receipt,
             recording.PREDICTED: self._on_prediction,
+            recording.MODEL_INPUT: self._on_canvas,
+            recording.SURPRISE: self._on_surprise,
             recording.LATENTS: self._on_latents,
             recording.MOTION_STATUS: self._on_motion,
             recording.POLICY_STATUS: self._on_policy,
@@ -142,6 +160,7 @@ class RecordingReader:
         if self._file.settings.version > 1:  # Version 1 does not say when a task ended.
             self._tracker.note_cut("the recording ends during it")
         self._tracker.end_run(self._now)
+        self._waits.end(self._now)
 
     def _on_clock_step(self) -> None:
         text = "the clock was set, or nothing was recorded for a minute"
@@ -169,7 +188,8 @@ class RecordingReader:
             self._setpoints[name].add(time, position)
 
     def _on_observation(self, message: Any) -> None:
-        self._call_settings = self._file.observed(message).settings or {}
+        self._observed = self._file.observed(message)
+        self._frame_count += sum(map(len, self._observed.frames.values()))
 
     def _on_chunk(self, message: Any) -> None:
         observed = self._time_of(message)
@@ -184,7 +204,12 @@ class RecordingReader:
         chunk.sequence = message.sequence
         self._chunks[chunk_name(message)] = chunk
         self._tracker.follow(message, observed)
-        self._tracker.add_chunk(chunk, self._call_settings)
+        call = self._observed
+        settings = (call and call.settings) or {}
+        chunk.received = call and partial(_newest_images, self._frames, self._frame_count, call)
+        video = self._file.settings.parameters.get("record_video", "none")
+        chunk.no_prediction = _NO_PREDICTION.get("server" if settings.get("server") else video, "")
+        self._tracker.add_chunk(chunk, settings)
         self._tracker.extend(max(self._now, observed))
 
     def _on_info(self, info: Any) -> None:
@@ -201,6 +226,15 @@ class RecordingReader:
             place = self._places[recording.PREDICTED]
             chunk.predicted.append(partial(self._predictions.image, place))
 
+    def _on_canvas(self, message: Any) -> None:
+        read = partial(self._canvases.image, self._places[recording.MODEL_INPUT])
+        if chunk := self._chunks.get(message.header.frame_id):
+            chunk.received = lambda: [read()]
+
+    def _on_surprise(self, message: Any) -> None:
+        if chunk := self._chunks.get(chunk_name(message)):
+            chunk.surprise = message.surprise
+
     def _on_latents(self, message: Any) -> None:
         """They follow their chunk at once."""
         shape = [dimension.size for dimension in message.layout.dim]
@@ -211,6 +245,7 @@ class RecordingReader:
     def _on_motion(self, status: Any) -> None:
         time = self._advance(status)
         state = MotionState(status.state)
+        self._waits.add(status, time)
         if state.armed:
             self._armed_episodes.add(status.episode_id)
         chunk = self._chunks.get(chunk_name(status))
@@ -229,8 +264,24 @@ class RecordingReader:
             self._tracker.marks += legacy.policy_marks(before, status, time)
 
     def _on_event(self, event: Any) -> None:
-        mark = Mark(self._time_of(event), event.kind, event.text, event.code)
-        self._tracker.marks.append(mark)
+        mark = Mark(self._time_of(event), event.kind, event.text, event.code, (*event.subjects,))
+        self._tracker.add_mark(mark)
+        if event.code == "no_prediction":
+            for name in self._chunks.keys() & mark.subjects:
+                self._chunks[name].no_prediction = event.text
         if event.code in get_args(Trouble):
             self._troubles.append(mark)
             self._tracker.note_cut(event.text)
+
+
+def _newest_images(frames: Cursor, end: int, call: Observed) -> list[np.ndarray]:
+    """A call's images come view by view, up to the place `end`. Raises InputError if some are lost."""
+    place = end - sum(map(len, call.frames.values())) - 1
+    images = []
+    for view, stamps in call.frames.items():
+        place += len(stamps)
+        header = frames.message(place).header
+        if (header.frame_id, stamp_of(header.stamp)) != (view, stamps[-1]):
+            raise InputError("the images of a call are missing")
+        images.append(frames.image(place))
+    return images

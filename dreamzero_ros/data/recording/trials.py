@@ -1,15 +1,19 @@
 """Finding a recording's trials, in what its two nodes published."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from dreamzero_ros.data.chunks import RecordedChunk
-from dreamzero_ros.data.episode import Mark, Trial
+from dreamzero_ros.data.episode import Mark, Takeover, Trial
 from dreamzero_ros.data.recording import AFTERMATH
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.schema.trial import TrialNotice
+
+_BRAKING = 1.0
+"""The seconds after a release in which the arm and the gripper may still be moving."""
 
 
 class TrialTracker:
@@ -20,6 +24,8 @@ class TrialTracker:
         self.trials: list[Trial] = []
         self.marks: list[Mark] = []
         self._notices = {notice.episode_id: notice for notice in notices}
+        self._takeovers: list[Takeover] = []
+        """Those of this run. One that has not ended yet lasts for ever."""
         self._current: Trial | None = None
         self._instruction_id: int | None = None
         self._ended = 0
@@ -42,6 +48,17 @@ class TrialTracker:
                 self.note_cut("the recording begins during it")
             trial.chunks.append(chunk)
             trial.settings = settings
+
+    def add_mark(self, mark: Mark) -> None:
+        self.marks.append(mark)
+        takeovers = self._takeovers
+        if mark.code == "taken_over":
+            takeovers.append(Takeover(mark.time, math.inf))
+        elif takeovers and takeovers[-1].end == math.inf:
+            start, end, following = takeovers[-1]
+            following += (mark.time,) * (mark.code == "following")
+            end = mark.time if mark.code == "handed_back" else end
+            takeovers[-1] = Takeover(start, end, following)
 
     def note_cut(self, why: str) -> None:
         """Note that a part of the current trial is missing."""
@@ -66,9 +83,27 @@ class TrialTracker:
         self._instruction_id = None
         homings = [m.time for m in self.marks if m.kind == "notice" and m.code == "going_home"]
         homings.sort()
-        own = self.trials[self._ended :]
+        own = self.trials[self._ended :] = self._with_takeovers(self.trials[self._ended :], time)
         for trial, following in zip_longest(own, own[1:]):
             later = homings[bisect_left(homings, trial.end) :][:1]
             later += [following.start] if following else []
             trial.aftermath = max(0, min(AFTERMATH / SECOND, min([time, *later]) - trial.end))
         self._ended = len(self.trials)
+
+    def _with_takeovers(self, trials: list[Trial], run_end: float) -> list[Trial]:
+        """A run's trials with their take-overs, and a trial for each take-over that is in none."""
+        takeovers, self._takeovers = self._takeovers, []
+        starts = [each.start for each in (*trials, *takeovers)]
+        others = []
+        for start, end, following in takeovers:
+            end = min([end, run_end, *(each.start for each in takeovers if each.start > start)])
+            during = [trial for trial in trials if trial.start < end and start < trial.end]
+            if following and not during:
+                last = min([end + _BRAKING, run_end, *(each for each in starts if each > start)])
+                others.append(Trial("", start, last))
+                during = others[-1:]
+            for trial in during:
+                first, last = max(start, trial.start), min(end, trial.end)
+                since = sorted({max(time, first) for time in following if time < last})
+                trial.takeovers.append(Takeover(first, last, tuple(since)))
+        return sorted([*trials, *others], key=lambda trial: trial.start) if others else trials

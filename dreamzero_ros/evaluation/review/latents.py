@@ -38,6 +38,8 @@ def decode_latents(episode: Episode, options: ModelOptions) -> None:
     def image(window: int, index: int) -> np.ndarray:
         return video(window)[1 + index]  # The first is what the cameras saw.
 
+    for chunk in episode.chunks.values():
+        chunk.no_prediction = "the latents since the model's last restart are not all recorded"
     for window, chunks in enumerate(windows):
         for index in range(count * len(chunks)):
             chunks[index // count].predicted.append(partial(image, window, index))

@@ -17,11 +17,17 @@ from dreamzero_ros.nodes.common.worker import Worker
 from dreamzero_ros.schema.observation import FRAMES_PER_OBSERVATION
 from dreamzero_ros.schema.time import nanoseconds
 
-Keeper = Callable[[np.ndarray, list[int]], None]
-"""Takes a chunk's predicted images, and the time that each predicts."""
-
 _MOST_WAITING = 32
 """How many predictions may wait to be decoded for a recording. Older ones are left out of it."""
+
+
+class Keeper(NamedTuple):
+    """Where a chunk's predicted video is recorded."""
+
+    keep: Callable[[np.ndarray, list[int]], None]
+    """Takes the images, and the time that each predicts."""
+    lose: Callable[[str], None]
+    """Takes the reason why there are none."""
 
 
 class _Prediction(NamedTuple):
@@ -29,7 +35,7 @@ class _Prediction(NamedTuple):
 
     decode: Callable[[], np.ndarray]
     stamp: int
-    keep: Keeper | None
+    keeper: Keeper | None
 
 
 class Images:
@@ -56,7 +62,7 @@ class Images:
         image: np.ndarray | None,
         stamp: int,
         video: Callable[[], np.ndarray] | None,
-        keep: Keeper | None,
+        keeper: Keeper | None,
     ) -> None:
         """Publish a chunk's input canvas, and have `video` decode its prediction in a thread.
 
@@ -64,10 +70,12 @@ class Images:
         """
         if image is not None and self._input.get_subscription_count():
             self._input.publish(image_message(image, stamp))
-        if video and (keep or self._video.get_subscription_count()):
-            if keep is None:
+        if video and (keeper or self._video.get_subscription_count()):
+            if keeper is None:
                 self._waiting.clear()
-            self._waiting.append(_Prediction(video, stamp, keep))
+            elif len(self._waiting) == _MOST_WAITING and (oldest := self._waiting[0].keeper):
+                oldest.lose("decoding fell too far behind the chunks; use record_video:=latents")
+            self._waiting.append(_Prediction(video, stamp, keeper))
             self._decode_next()
 
     def _decode_next(self) -> None:
@@ -78,12 +86,14 @@ class Images:
     def _decoded(self, prediction: _Prediction, future: Future[np.ndarray]) -> None:
         if error := future.exception():
             self._node.diagnostics.warn(f"cannot decode the predicted video: {error}")
+            if prediction.keeper:
+                prediction.keeper.lose(f"it could not be decoded: {error}")
         else:
             images = future.result()
             offsets = self._spacing * np.arange(1, len(images) + 1)
             stamps = [prediction.stamp + nanoseconds(offset) for offset in offsets.tolist()]
-            if prediction.keep:
-                prediction.keep(images, stamps)
+            if prediction.keeper:
+                prediction.keeper.keep(images, stamps)
             if self._video.get_subscription_count():
                 self._playing = deque(zip(images, stamps, strict=True))
                 self._play()

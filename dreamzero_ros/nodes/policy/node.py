@@ -11,7 +11,7 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import String
 
 from dreamzero_ros.data import recording
-from dreamzero_ros.msg import ActionChunk, ChunkInfo, ChunkReceipt, MotionStatus
+from dreamzero_ros.msg import ActionChunk, ChunkReceipt, MotionStatus
 from dreamzero_ros.nodes.common import messages, names
 from dreamzero_ros.nodes.common.diagnostics import WARN, RosLogHandler
 from dreamzero_ros.nodes.common.managed import ManagedNode
@@ -62,6 +62,7 @@ class PolicyNode(ManagedNode):
 
     def configure(self, stack: ExitStack) -> None:
         options = from_values(PolicyNodeOptions, self.parameter_values())
+        options.check_demonstration()
         profile = load_profile(options.robot)
         self._profile_fingerprint = fingerprint_of(profile)
         recorder = start_recorder(self, options, profile, stack)
@@ -77,7 +78,6 @@ class PolicyNode(ManagedNode):
             self.get_logger().warning(self._binding.remark)
         self._kinematics = Kinematics(self, self._binding, stack)
         self._chunks = self.publisher(ActionChunk, names.ACTION_CHUNK, stack)
-        self._infos = self.publisher(ChunkInfo, names.CHUNK_INFO, stack)
         self._status = StatusReporter(self, stack)
         self._telemetry = Telemetry(self, self._binding, recorder, stack)
         self.every(_TICK, self._tick, stack)
@@ -107,6 +107,7 @@ class PolicyNode(ManagedNode):
     def activate(self, stack: ExitStack) -> None:
         profile = self._binding.profile
         self._observer = Observer(self._binding, self.diagnostics.warn, live=True)
+        self._observer.has_model = not self._settings.options.demonstrate
         self._others: list[PolledSubscription] = [
             TimedSubscription(self, String, names.STOPPED, self._on_stopped, 10, latched=True),
             TimedSubscription(self, String, INSTRUCTION, self._on_instruction, 10, latched=True),
@@ -260,21 +261,15 @@ class PolicyNode(ManagedNode):
         self._chunks.publish(message)
         self._engine_problem = ""
         engine = self._settings.engine
-        info = ChunkInfo(
-            episode_id=capture.episode_id,
-            sequence=capture.sequence,
-            image_age=(now - capture.image_stamp) / SECOND,
-            plan=engine.plan.name,
-        )
-        self._infos.publish(messages.stamped(info, now))
-        self._status.image_ages.append(info.image_age)
+        image_age = (now - capture.image_stamp) / SECOND
+        self._status.image_ages.append(image_age)
         if not capture.requested:  # Or else the motion node's receipt will tell.
             self._status.add_latency(seconds, requested=False)
         self._goals.count_chunk()
         options = self._settings.options
-        self._telemetry.on_images(capture, chunk.canvas, engine)
         self._telemetry.on_chunk(capture, observation, joint_chunk, message, options, engine)
-        self._telemetry.record(recording.CHUNK_INFO, info)
+        self._telemetry.on_info(capture, image_age, chunk.surprise, engine)
+        self._telemetry.on_images(capture, chunk.canvas, engine)
         if joint_chunk.shortfall:
             self._status.tell_limit(joint_chunk.shortfall)
         if outside := joint_chunk.outside_training:

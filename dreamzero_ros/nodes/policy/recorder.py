@@ -19,12 +19,13 @@ from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag.mcap_writer import Entry
 from dreamzero_ros.data.bag.writer import BagWriter, Trouble
 from dreamzero_ros.msg import ActionChunk, Event
-from dreamzero_ros.nodes.common.messages import stamped
+from dreamzero_ros.nodes.common.messages import event_message, stamped
 from dreamzero_ros.nodes.common.serializing import Serializer, image_bytes, latents_bytes
 from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.urdf.description import Description
 from dreamzero_ros.robot.urdf.transforms import fixed_transforms, moving_transforms
 from dreamzero_ros.schema import DreamZeroError, Observation, ProfileError
+from dreamzero_ros.schema.events import Reason
 from dreamzero_ros.schema.options import PolicyNodeOptions, SamplingOptions
 from dreamzero_ros.schema.parameters import Value, changed, from_values
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
@@ -105,8 +106,8 @@ class Recorder:
         positions = dict(zip(message.name, message.position, strict=False))
         self._write(lambda: [(topic, self._serializer.joint_state(stamp, positions))])
 
-    def add_camera(self, view: str, frame: Frame, size: tuple[int, int]) -> None:
-        """Record a camera's newest frame at the size of training, if one is due."""
+    def add_camera(self, view: str, frame: Frame, size: tuple[int, int] | None) -> None:
+        """Record a camera's newest frame at the size of training, or its own, if one is due."""
         if abs(frame.stamp - self._cameras_at.get(view, 0)) >= self._camera_spacing:
             self._cameras_at[view] = frame.stamp
             entries = partial(_camera_entries, view, frame, size)
@@ -137,6 +138,15 @@ class Recorder:
             return images + call
 
         self._write(entries, sum(video.nbytes for video in videos.values()), flush=True)
+
+    def add_input(self, chunk_name: str, canvas: np.ndarray, stamp: int) -> None:
+        """Record the newest canvas that the model received for a chunk."""
+        png = partial(image_bytes, canvas, "png", stamp, chunk_name)
+        self._write(lambda: [(recording.MODEL_INPUT, png())], canvas.nbytes)
+
+    def note_no_prediction(self, chunk_name: str, why: str) -> None:
+        reason = Reason("no_prediction", why, chunk_name)
+        self.add(recording.EVENTS, event_message("notice", reason, self._now()))
 
     def add_prediction(self, chunk_name: str, images: np.ndarray, stamps: list[int]) -> None:
         """Record a chunk's predicted images, each with the time that it predicts."""
@@ -193,7 +203,7 @@ def _note(code: Trouble, text: str, time: int) -> list[Entry]:
     return [(recording.EVENTS, serialize_message(event))]
 
 
-def _camera_entries(view: str, frame: Frame, size: tuple[int, int]) -> list[Entry]:
+def _camera_entries(view: str, frame: Frame, size: tuple[int, int] | None) -> list[Entry]:
     try:
         image = decode_frame(frame, size).image
     except FrameError:

@@ -9,6 +9,7 @@ from functools import partial
 from std_msgs.msg import Float64
 
 from dreamzero_ros.engine import Engine
+from dreamzero_ros.engine.absent import NoModel
 from dreamzero_ros.engine.factory import choose_model
 from dreamzero_ros.engine.switching import EngineSwitcher
 from dreamzero_ros.nodes.common import names
@@ -69,6 +70,7 @@ class LiveSettings:
 
     def change(self, options: PolicyNodeOptions) -> None:
         """Have `update` apply these options, or refuse them with a DreamZeroError."""
+        options.check_demonstration()
         self._engines.check(options)
         self._warn_of_black(options)
         self._wanted = options
@@ -122,7 +124,7 @@ class LiveSettings:
         node = self._node
         options = self.options
         profile = self._profile
-        model = choose_model(options, profile)
+        model = NoModel(profile) if options.demonstrate else choose_model(options, profile)
         verb = "connecting to" if options.server else "loading and warming up"
         activity = f"{verb} {model.source}"
 

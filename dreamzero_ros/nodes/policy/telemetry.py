@@ -12,11 +12,12 @@ from dreamzero_ros.data import recording
 from dreamzero_ros.data.bag import metadata
 from dreamzero_ros.data.chunks import chunk_name
 from dreamzero_ros.engine import Engine
-from dreamzero_ros.msg import Event
+from dreamzero_ros.msg import ChunkInfo, Event, Surprise
 from dreamzero_ros.nodes.common import names
 from dreamzero_ros.nodes.common.managed import ManagedNode
+from dreamzero_ros.nodes.common.messages import stamped
 from dreamzero_ros.nodes.common.subscriptions import AdaptiveQosSubscription, PolledSubscription
-from dreamzero_ros.nodes.policy.images import Images
+from dreamzero_ros.nodes.policy.images import Images, Keeper
 from dreamzero_ros.nodes.policy.markers import Markers, StatusText
 from dreamzero_ros.nodes.policy.recorder import Recorder
 from dreamzero_ros.robot.binding import Binding
@@ -59,6 +60,8 @@ class Telemetry:
         self._recorder = recorder
         profile = binding.profile
         self._images = Images(node, binding.embodiment.horizon / profile.control_rate, stack)
+        self._infos = node.publisher(ChunkInfo, names.CHUNK_INFO, stack)
+        self._surprises = node.publisher(Surprise, names.SURPRISE, stack)
         self._markers = Markers(node, profile, stack)
         self._urdf = AdaptiveQosSubscription(
             node, String, profile.description_topic, self._describe, 1, latched=True
@@ -98,12 +101,33 @@ class Telemetry:
             latents = engine.video_latents()
             self._recorder.add_call(observed, observation, message, latents)
 
+    def on_info(
+        self, capture: Capture, image_age: float, surprise: float | None, engine: Engine
+    ) -> None:
+        """Tell how the newest chunk was made, and what became of the prediction before it."""
+        now = self._node.now()
+        ids = {"episode_id": capture.episode_id, "sequence": capture.sequence}
+        info = stamped(ChunkInfo(**ids, image_age=image_age, plan=engine.plan.name), now)
+        self._infos.publish(info)
+        self.record(recording.CHUNK_INFO, info)
+        if surprise is not None:
+            ids["sequence"] -= 1
+            message = stamped(Surprise(**ids, surprise=float(surprise)), now)
+            self._surprises.publish(message)
+            self.record(recording.SURPRISE, message)
+
     def on_images(self, capture: Capture, canvas: np.ndarray | None, engine: Engine) -> None:
         """Show what the model saw for its newest chunk, and the video that it predicted."""
-        keep = None
-        if self._recorder and self._recorder.video == "pictures":
-            keep = partial(self._recorder.add_prediction, chunk_name(capture))
-        self._images.show(canvas, capture.stamp, engine.video_decoder(), keep)
+        recorder = self._recorder
+        name = chunk_name(capture)
+        keeper = None
+        if recorder and canvas is not None:
+            recorder.add_input(name, canvas, capture.stamp)
+        if recorder and recorder.video == "pictures":
+            keeper = Keeper(
+                partial(recorder.add_prediction, name), partial(recorder.note_no_prediction, name)
+            )
+        self._images.show(canvas, capture.stamp, engine.video_decoder(), keeper)
 
     def record(self, topic: str, message: Any) -> None:
         """Record a message as it was published, under its topic in `recording`."""
@@ -111,18 +135,18 @@ class Telemetry:
             self._recorder.add(topic, message)
 
     def on_sensors(self, observer: Observer) -> None:
-        """Record the newest joints, and the cameras until just after a task."""
+        """Record the newest joints, and the cameras until just after a task or a take-over."""
         recorder = self._recorder
         if recorder is None:
             return
         now = self._node.now()
         if latest := observer.inputs.joints.latest(now):
             recorder.add_joints(*latest)
-        if observer.instruction:
+        if observer.instruction or observer.is_taken_over:
             self._cameras_until = now + recording.AFTERMATH
         if 0 < self._cameras_until - now <= recording.AFTERMATH:
             for view, frame in observer.newest_frames().items():
-                recorder.add_camera(view, frame, self._binding.embodiment.resolutions[view])
+                recorder.add_camera(view, frame, self._binding.embodiment.resolutions.get(view))
 
     def take_commands(self) -> None:
         """Record what the motion node has commanded. Call it a few times a second."""
