@@ -1,12 +1,22 @@
 """The format of a plan of trials. docs/trials.md explains each key."""
 
+import math
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import yaml
-from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StringConstraints,
+    Tag,
+    model_validator,
+)
 
 from dreamzero_ros.robot.profile.fields import Section
 from dreamzero_ros.schema.errors import DreamZeroError, listing
@@ -14,6 +24,7 @@ from dreamzero_ros.schema.observation import MAX_INSTRUCTION_LENGTH
 from dreamzero_ros.schema.options import (
     MOTION_SETTINGS,
     POLICY_SETTINGS,
+    LoadingOptions,
     MotionNodeOptions,
     PolicyNodeOptions,
 )
@@ -23,6 +34,7 @@ from dreamzero_ros.utils.validation import MAX_BYTES, Form, StrictLoader, place_
 FORMAT_VERSION = 1
 MAX_TRIALS = 2000
 MAX_VARIANTS = 8
+MAX_SECONDS = 3600
 
 _PARAMETERS = parameters_of(PolicyNodeOptions) | parameters_of(MotionNodeOptions)
 SETTINGS = {name: _PARAMETERS[name] for name in (*POLICY_SETTINGS, *MOTION_SETTINGS)}
@@ -35,6 +47,8 @@ _EXAMPLES = {
     "instructions": "instructions: [put the cup in the sink]",
     "trials": "trials: 10",
     "time_limit": "time_limit: 30",
+    "motion_limit": "motion_limit: 20",
+    "stages": "stages: [reached, grasped, placed]",
     "variants": "variants: {usual: {}, fast: {quality: fast}}",
 }
 
@@ -65,6 +79,12 @@ def _parsed_settings(given: object) -> object:
         return {}
     if not isinstance(given, dict):
         return given
+    if loading := {name: given[name] for name in parameters_of(LoadingOptions) if name in given}:
+        flags = shlex.join(f"--{name}={value}" for name, value in loading.items())
+        raise ValueError(
+            f"a node holds one model, so serve this one with `dreamzero serve {flags} --robot "
+            'PROFILE --port 8000`, and give the variant `server: "ws://localhost:8000"` instead'
+        )
     settings = {}
     for name, value in given.items():
         if name not in SETTINGS:
@@ -83,6 +103,20 @@ _Instruction = Annotated[
 ]
 _Name = Annotated[str, Field(min_length=1, max_length=64)]
 _Settings = Annotated[dict[str, Value], BeforeValidator(_parsed_settings)]
+_Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+_StageNames = Annotated[tuple[_Name, ...], Field(min_length=2, max_length=10)]
+_Stages = Annotated[
+    Annotated[_StageNames, Tag("<all>")]
+    | Annotated[dict[_Instruction, _StageNames], Tag("<each>")],
+    Discriminator(lambda given: "<each>" if isinstance(given, dict) else "<all>"),
+]
+
+
+class TimeLimits(NamedTuple):
+    """The seconds that a trial may take in all, and for which the policy may move the arm."""
+
+    total: float
+    motion: float
 
 
 class TrialPlan(Section):
@@ -94,12 +128,15 @@ class TrialPlan(Section):
     instructions: Annotated[tuple[_Instruction, ...], Field(min_length=1)]
     trials: Annotated[int, Field(ge=1)]
     """Of each instruction, for each variant."""
-    time_limit: Annotated[float, Field(gt=0, le=3600)]
+    time_limit: _Seconds | None = None
+    motion_limit: _Seconds | None = None
     variants: dict[_Name, _Settings] = Field(
         default={"as launched": {}}, min_length=1, max_length=MAX_VARIANTS
     )
     seed: Annotated[int, Field(ge=0)] | None = None
     home: bool = True
+    stages: _Stages | None = None
+    preference: bool = False
 
     @model_validator(mode="after")
     def _within_limits(self) -> "TrialPlan":
@@ -109,6 +146,30 @@ class TrialPlan(Section):
         if total > MAX_TRIALS:
             raise ValueError(f"trials comes to {total} in all; a plan may have {MAX_TRIALS}")
         return self
+
+    @model_validator(mode="after")
+    def _takes_effect(self) -> "TrialPlan":
+        if not (self.time_limit or self.motion_limit):
+            raise ValueError("add a limit in seconds, as in `time_limit: 30` or `motion_limit: 20`")
+        if self.time_limit and self.time_limit <= (self.motion_limit or 0):
+            raise ValueError("motion_limit has no effect unless it is below time_limit")
+        if self.preference and len(self.variants) < 2:
+            raise ValueError("a preference needs two variants or more")
+        if isinstance(self.stages, dict) and self.stages.keys() != set(self.instructions):
+            raise ValueError("give stages as one list, or a list under each of the instructions")
+        return self
+
+    @property
+    def scenes(self) -> int:
+        return len(self.instructions) * self.trials
+
+    @property
+    def time_limits(self) -> TimeLimits:
+        return TimeLimits(self.time_limit or MAX_SECONDS, self.motion_limit or math.inf)
+
+    def stages_of(self, instruction: str) -> tuple[str, ...]:
+        """The last of them is the success. There are none unless the plan scores progress."""
+        return self.stages[instruction] if isinstance(self.stages, dict) else self.stages or ()
 
     def settings_of(self, variant: str) -> dict[str, Value]:
         """What a variant changes. All else stays as the nodes have it."""

@@ -3,6 +3,7 @@
 import fcntl
 import random
 import secrets
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.fingerprints import WEIGHTS
 from dreamzero_ros.schema.options import LoadingOptions
 from dreamzero_ros.schema.parameters import Value, parameters_of
-from dreamzero_ros.schema.trial import Grade
+from dreamzero_ros.schema.trial import Grade, TrialNotice
 from dreamzero_ros.trials.plan import SETTINGS, TrialPlan
 from dreamzero_ros.utils.files import replacing
 
@@ -25,6 +26,8 @@ _PLACES = ("robot", "checkpoint", "revision", "base", "tokenizer", "server")
 _SETTINGS = [name for name in SETTINGS if name != "token_file"]
 _SET_UP = ("robot", "simulated", *parameters_of(LoadingOptions), *_SETTINGS)
 """The parameters that must not change within one plan's trials."""
+
+JudgedBy = Literal["nobody", "operator", "topic", "rule"]
 
 
 class Trial(BaseModel):
@@ -44,6 +47,9 @@ class TrialOutcome(BaseModel):
     seconds: float | None = None
     executed: bool = False
     """Whether the arm began any chunk."""
+    motion_seconds: float | None = None
+    """For how long the policy moved the arm."""
+    takeovers: int = 0
     latencies: list[float] = []
     """For each chunk, the seconds from the motion node's request until it had the chunk."""
     inference_times: list[float] = []
@@ -61,14 +67,29 @@ class Attempt(TrialOutcome):
     trial: int
     began: str
     verdict: Grade = "void"
-    judge: Literal["nobody", "operator", "topic", "rule"] = "nobody"
+    judge: JudgedBy = "nobody"
     note: str = ""
+    stage: int | None = None
+    """How many of the plan's stages the policy reached by itself, unless it succeeded."""
+    revision: int = 0
+    """How often its verdict was corrected."""
+
+    @property
+    def succeeded(self) -> bool:
+        """A success after a take-over is the operator's."""
+        return self.verdict == "success" and not self.takeovers
+
+    def needs_stage(self, verdict: Grade) -> bool:
+        """Whether this verdict leaves open how far the policy got."""
+        return verdict == "partial" or (verdict != "void" and self.takeovers > 0)
 
 
 class Results(BaseModel):
     """The content of results.json."""
 
     version: Literal[2] = 2
+    name: str = ""
+    """It tells these trials from all others in a recording. Version 1 has none."""
     plan: TrialPlan
     seed: int
     order: list[Trial]
@@ -77,6 +98,10 @@ class Results(BaseModel):
     fingerprints: dict[str, dict[str, str]] = {}
     """For each variant, those of the weights and the profiles that it runs with."""
     attempts: list[Attempt] = []
+    preferences: dict[int, str] = {}
+    """For each scene the variant that went best, or "" if none stood out."""
+    extensions: int = 0
+    """How often the plan was given more trials."""
 
     @model_validator(mode="before")
     @classmethod
@@ -91,18 +116,29 @@ class Results(BaseModel):
 
     @classmethod
     def begin(cls, plan: TrialPlan) -> "Results":
-        """Draw the order. Each scene has all variants, so that drift favours none of them."""
         seed = secrets.randbelow(10**9) if plan.seed is None else plan.seed
-        generator = random.Random(seed)
-        scenes = [instruction for instruction in plan.instructions for _ in range(plan.trials)]
-        order: list[Trial] = []
-        for scene, instruction in enumerate(scenes, 1):
-            for variant in generator.sample(list(plan.variants), len(plan.variants)):
+        results = cls(name=secrets.token_hex(6), plan=plan, seed=seed, order=[])
+        results._add_scenes(plan.trials)
+        return results
+
+    def extend(self, plan: TrialPlan) -> None:
+        """Take a plan with more `trials`. Its new scenes come after all the others."""
+        self._add_scenes(plan.trials - self.plan.trials)
+        self.plan = plan
+        self.extensions += 1
+
+    def _add_scenes(self, count: int) -> None:
+        """Draw their order. Each scene has all variants, so that drift favours none of them."""
+        order = self.order
+        variants = list(self.plan.variants)
+        generator = random.Random(f"{self.seed} {len(order)}" if order else self.seed)
+        scenes = [instruction for instruction in self.plan.instructions for _ in range(count)]
+        for scene, instruction in enumerate(scenes, len(order) // len(variants) + 1):
+            for variant in generator.sample(variants, len(variants)):
                 number = len(order) + 1
                 order.append(
                     Trial(number=number, scene=scene, instruction=instruction, variant=variant)
                 )
-        return cls(plan=plan, seed=seed, order=order)
 
     def trial_of(self, attempt: Attempt) -> Trial:
         return self.order[attempt.trial - 1]
@@ -114,6 +150,60 @@ class Results(BaseModel):
     def next_trial(self) -> Trial | None:
         counted = self.counted()
         return next((trial for trial in self.order if trial.number not in counted), None)
+
+    def finished_scenes(self) -> list[int]:
+        counts = Counter(self.trial_of(attempt).scene for attempt in self.counted().values())
+        return sorted(scene for scene, count in counts.items() if count == len(self.plan.variants))
+
+    def scenes_without_preference(self) -> list[int]:
+        scenes = self.finished_scenes() if self.plan.preference else []
+        return [scene for scene in scenes if scene not in self.preferences]
+
+    @property
+    def is_finished(self) -> bool:
+        return not (self.next_trial() or self.scenes_without_preference())
+
+    def last_attempt(self, number: str) -> Attempt:
+        """That of the trial whose number a user has typed. Only it may count."""
+        for attempt in reversed(self.attempts):
+            if number.strip().lstrip("0") == str(attempt.trial):
+                return attempt
+        raise DreamZeroError(f"no trial with the number {number[:20]!r} has been run")
+
+    def judge(
+        self,
+        attempt: Attempt,
+        verdict: Grade,
+        by: JudgedBy,
+        stage: int | None = None,
+        note: str = "",
+    ) -> None:
+        """Give or correct a verdict."""
+        attempt.revision += attempt.judge != "nobody"
+        attempt.verdict = verdict
+        attempt.judge = by
+        attempt.note = note
+        attempt.stage = None if attempt.succeeded else stage
+        if verdict == "void":  # The preference was about this run.
+            self.preferences.pop(self.trial_of(attempt).scene, None)
+
+    def progress(self, attempt: Attempt) -> float | None:
+        """The share of its stages that the policy reached by itself, if the plan has stages."""
+        stages = self.plan.stages_of(self.trial_of(attempt).instruction)
+        if not stages or attempt.verdict == "void":
+            return None
+        return 1.0 if attempt.succeeded else (attempt.stage or 0) / len(stages)
+
+    def notice(self, phase: str, trial: Trial, **facts: object) -> TrialNotice:
+        place = {"trial": trial.number, "scene": trial.scene, "instruction": trial.instruction}
+        return TrialNotice.model_validate({"phase": phase, "plan": self.name, **place, **facts})
+
+    def notice_of(self, attempt: Attempt) -> TrialNotice:
+        trial = self.trial_of(attempt)
+        facts = attempt.model_dump(
+            include={"episode_id", "verdict", "note", "ended_by", "revision"}
+        )
+        return self.notice("verdict", trial, variant=trial.variant, **facts)
 
     def note_parameters(self, parameters: Mapping[str, Value]) -> None:
         """Keep the nodes' own parameters until the first attempt, and then refuse others."""
@@ -176,10 +266,12 @@ def read_results(folder: Path, plan: TrialPlan) -> Results:
     changed = [key for key, value in plan if getattr(results.plan, key) != value]
     if changed and not results.attempts:
         return Results.begin(plan)
-    if changed:
+    if changed == ["trials"] and plan.trials > results.plan.trials:
+        results.extend(plan)
+    elif changed:
         raise DreamZeroError(
-            f"the plan's {listing(changed)} changed after the trials in {folder} began; "
-            "undo that to go on, or give another --out"
+            f"the plan's {listing(changed)} changed after the trials in {folder} began, and only "
+            "`trials` may be raised; undo that to go on, or give another --out"
         )
     return results
 

@@ -1,73 +1,25 @@
 """The course of a plan's trials: home, scene, run and verdict, each saved at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Literal, Protocol
 
 from dreamzero_ros.schema.errors import DreamZeroError, listing
 from dreamzero_ros.schema.parameters import Value
-from dreamzero_ros.schema.trial import GRADES, MAX_NOTE_LENGTH, Grade, TrialNotice
+from dreamzero_ros.schema.trial import MAX_NOTE_LENGTH
 from dreamzero_ros.trials.console import Console, Leaving
+from dreamzero_ros.trials.judging import Judge
 from dreamzero_ros.trials.plan import SETTINGS
-from dreamzero_ros.trials.results import Attempt, Results, Trial, TrialOutcome
+from dreamzero_ros.trials.results import Attempt, Results, Trial
+from dreamzero_ros.trials.robot import Robot
 
 _HOME_KEY = "h"
 _OPEN_KEY = "o"
 _ARM_KEY = "a"
-_GRADE_KEYS = {grade[0]: grade for grade in GRADES}
 _MOST_VOIDS = 3
 """With nobody attending, so many void attempts in a row end the run."""
-
-
-class Robot(Protocol):
-    """The two nodes. The arm is disarmed whenever a method returns or raises."""
-
-    def idle(self) -> None:
-        """Take what messages have come, pausing briefly if none has."""
-
-    def parameters(self) -> dict[str, Value]:
-        """The nodes' own parameters, whatever has been applied."""
-
-    def apply(self, settings: Mapping[str, Value]) -> None:
-        """Put settings in place of the last ones, and wait until the policy is ready with them.
-
-        They last only as long as this process.
-        """
-
-    def fingerprints(self) -> dict[str, str]:
-        """Those of the weights and profiles in use. Raises if what was applied has been lost."""
-
-    def release(self) -> None:
-        """Give the nodes their own settings back in haste, even after a signal."""
-
-    def announce(self, notice: TrialNotice) -> None: ...
-
-    def recording_problem(self) -> str:
-        """Why the policy node's recording has ended early, or ""."""
-
-    def has_judge(self) -> bool:
-        """Whether anything publishes verdicts."""
-
-    def take_verdicts(self) -> list[str]:
-        """The texts that have come on the verdict topic since the last call."""
-
-    def go_home(self, stop_for: Callable[[], str], release: bool = False) -> bool:
-        """Arm, and go home unless `stop_for` gives a reason to stop.
-
-        Returns whether a gripper was left closed, as it is without `release`.
-        """
-
-    def perform(
-        self,
-        instruction: str,
-        time_limit: float,
-        on_start: Callable[[int], None],
-        stop_for: Callable[[], str],
-    ) -> TrialOutcome:
-        """Arm, and follow an instruction. `on_start` gets the id of its episode."""
 
 
 class TrialRunner:
@@ -78,9 +30,7 @@ class TrialRunner:
         self._folder = folder
         self._robot = robot
         self._console = console
-        self._heard: tuple[Grade, str] | None = None
-        """The first verdict on the topic since the trial's start, with its note."""
-        self._complained = False
+        self._judge = Judge(results, folder, robot, console)
 
     def run(self, unchanged: bool = False) -> None:
         """Run to the plan's end. Raises `Leaving` if the operator quits before that."""
@@ -91,6 +41,7 @@ class TrialRunner:
             self._try_each_variant()
             self._judge_leftover()
             while True:
+                self._judge.ask_preferences()
                 if trial := results.next_trial():
                     self._try(trial)
                     self._check_headway()
@@ -110,6 +61,8 @@ class TrialRunner:
         if not self._console.attended:
             if not usual["simulated"]:
                 raise DreamZeroError("--unattended arms the robot, so it needs simulated:=true")
+            if self._results.plan.preference:
+                raise DreamZeroError("only an operator gives a preference; leave out --unattended")
             if not self._robot.has_judge():
                 raise DreamZeroError("--unattended needs a publisher on dreamzero/verdict")
         self._results.note_parameters(usual)
@@ -135,9 +88,9 @@ class TrialRunner:
         for attempt in self._results.attempts[-1:]:
             if self._console.attended and attempt.judge == "nobody" and attempt.seconds is not None:
                 self._console.say(f"Trial {attempt.trial} was run, but has no verdict yet.")
-                self._ask_verdict(attempt, self._robot.idle)
+                self._judge.ask(attempt)
             elif attempt.episode_id:  # It may have been corrected while nothing was recording.
-                self._keep(attempt)
+                self._judge.keep(attempt)
 
     def _try(self, trial: Trial) -> None:
         """Make one attempt. An operator is told what prevents it, and may try again."""
@@ -149,7 +102,7 @@ class TrialRunner:
             console.say(f"Warning: {problem}")
         try:
             if self._prepare(trial):
-                self._judge(self._perform(trial))
+                self._judge.judge(self._perform(trial))
         except DreamZeroError as error:
             if not console.attended:
                 raise
@@ -170,7 +123,7 @@ class TrialRunner:
                 if not self._allowed(prompt, _OPEN_KEY, trial):
                     return False
                 self._robot.go_home(self._stop_key, release=True)
-        self._announce("prepare", trial)
+        self._robot.announce(self._results.notice("prepare", trial))
         self._apply(trial.variant)
         earlier = [self._results.trial_of(attempt).scene for attempt in self._results.attempts]
         scene = "Put the scene back as it began" if trial.scene in earlier else "Set a new scene"
@@ -183,14 +136,13 @@ class TrialRunner:
         attempt = Attempt(trial=trial.number, began=began)
         attempts.append(attempt)
         self._results.save(self._folder)
-        self._heard = None
-        self._robot.take_verdicts()  # Even a run that never starts must not get an earlier one's.
+        self._judge.start()  # Even a run that never starts must not get an earlier one's.
         if self._console.attended:
             self._console.say("Running. The space bar, or any other key, stops the arm.")
         try:
             outcome = self._robot.perform(
                 trial.instruction,
-                self._results.plan.time_limit,
+                self._results.plan.time_limits,
                 partial(self._on_start, trial, attempt),
                 lambda: self._stop_key() or self._stop_verdict(attempt),
             )
@@ -204,6 +156,8 @@ class TrialRunner:
         self._console.say(f"Ended after {attempt.seconds:.1f} s by {attempt.ended_by}.")
         if not attempt.executed:
             self._console.say("No chunk was executed.")
+        if attempt.takeovers:
+            self._console.say("It was taken over, so a success is not counted as the policy's.")
         if not attempt.fault:
             self._check_attempt(attempt, trial.variant)
         return attempt
@@ -213,54 +167,19 @@ class TrialRunner:
         try:
             self._check_in_effect(variant)
         except DreamZeroError as error:
-            attempt.judge = "rule"
-            attempt.note = str(error)[:MAX_NOTE_LENGTH]
-            self._keep(attempt)
+            self._results.judge(attempt, "void", "rule", note=str(error)[:MAX_NOTE_LENGTH])
+            self._judge.keep(attempt)
             raise
 
     def _on_start(self, trial: Trial, attempt: Attempt, episode_id: int) -> None:
-        self._robot.take_verdicts()  # They are about an earlier trial.
+        self._judge.start()
         attempt.episode_id = episode_id
-        self._announce("start", trial, episode_id=episode_id)
-
-    def _judge(self, attempt: Attempt) -> None:
-        """Take the topic's verdict, or else the operator's, or else go by how the run ended."""
-        if self._console.attended and not self._heard and self._ask_verdict(attempt, self._listen):
-            return
-        if self._heard:
-            attempt.verdict, attempt.note = self._heard
-            attempt.judge = "topic"
-        else:
-            attempt.verdict = "failure" if attempt.executed else "void"
-            attempt.judge = "rule"
-        self._keep(attempt)
-        self._console.say(f"Verdict: {attempt.verdict}. {attempt.note}")
-
-    def _ask_verdict(self, attempt: Attempt, idle: Callable[[], object]) -> bool:
-        """Returns whether the operator gave one, before `idle` ended the wait."""
-        prompt = "[s] success  [p] partial progress  [f] failure  [v] void, to run it again"
-        key = self._console.choose(prompt, "".join(_GRADE_KEYS), idle)
-        if not key:
-            return False
-        attempt.verdict = _GRADE_KEYS[key]
-        attempt.judge = "operator"
-        self._keep(attempt)
-        prompt = f"Verdict: {attempt.verdict}. Type a note, or just Enter: "
-        if note := self._console.line(prompt, self._robot.idle):
-            attempt.note = note[:MAX_NOTE_LENGTH]
-            self._keep(attempt)
-        return True
-
-    def _keep(self, attempt: Attempt) -> None:
-        self._results.save(self._folder)
-        trial = self._results.trial_of(attempt)
-        facts = attempt.model_dump(include={"episode_id", "verdict", "note", "ended_by"})
-        self._announce("verdict", trial, variant=trial.variant, **facts)
+        self._robot.announce(self._results.notice("start", trial, episode_id=episode_id))
 
     def _allowed(self, prompt: str, key: str, trial: Trial | None) -> bool:
         """Wait for the operator's key. Returns False if a corrected verdict changes the trial."""
         attempts = self._results.attempts
-        others = {"c": "correct the last verdict"} if attempts else {}
+        others = {"c": "correct the last verdict", "e": "an earlier one"} if attempts else {}
         others["q"] = "quit"
         prompt += "".join(f"  [{other}] {meaning}" for other, meaning in others.items())
         while self._console.attended:
@@ -269,7 +188,11 @@ class TrialRunner:
                 break
             if chosen == "q":
                 raise Leaving
-            self._ask_verdict(attempts[-1], self._robot.idle)
+            if chosen == "c":
+                self._judge.ask(attempts[-1])
+            else:
+                self._judge.correct_earlier()
+            self._judge.ask_preferences()
             if self._results.next_trial() != trial:
                 return False
         return True
@@ -287,34 +210,13 @@ class TrialRunner:
         variants = self._results.plan.variants.values()
         return [float(variant.get("speed_scale", own["speed_scale"])) for variant in variants]
 
-    def _announce(
-        self, phase: Literal["prepare", "start", "verdict"], trial: Trial, **facts: object
-    ) -> None:
-        place = {"trial": trial.number, "scene": trial.scene, "instruction": trial.instruction}
-        self._robot.announce(TrialNotice.model_validate({"phase": phase, **place, **facts}))
-
     def _stop_key(self) -> str:
         """The keys that start a motion do not stop it, since a key that is held repeats."""
         keys = set(self._console.typed().lower())
         return "the operator" if keys - {_HOME_KEY, _OPEN_KEY, _ARM_KEY} else ""
 
     def _stop_verdict(self, attempt: Attempt) -> str:
-        return "a verdict" if attempt.episode_id and self._hears_verdict() else ""
-
-    def _listen(self) -> bool:
-        self._robot.idle()
-        return self._hears_verdict()
-
-    def _hears_verdict(self) -> bool:
-        for text in self._robot.take_verdicts():
-            word, _, note = text.partition(":")
-            grade = next((grade for grade in GRADES if grade == word.strip().lower()), None)
-            if grade:
-                self._heard = self._heard or (grade, note.strip()[:MAX_NOTE_LENGTH])
-            elif not self._complained:
-                self._complained = True
-                self._console.say(f"Ignored the verdict {text[:80]!r}; give {listing(GRADES)}.")
-        return self._heard is not None
+        return "a verdict" if attempt.episode_id and self._judge.hears_verdict(attempt) else ""
 
     def _check_headway(self) -> None:
         last = self._results.attempts[-_MOST_VOIDS:]

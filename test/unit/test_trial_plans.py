@@ -61,7 +61,12 @@ def test_nothing_is_taken_for_what_yaml_would_make_of_it(tmp_path):
         ("limit: 30", "limit: 1:30", "line 6: time_limit: give a valid number"),
         ("fast: {", "usual: {", "line 9: usual is repeated"),
         ("guidance: 2", "guidance: 2,5", "line 9: variants.fast: unknown key '5'"),
-        ("guidance: 2", "checkpoint: other", "a variant may set quality"),
+        ("guidance: 2", "robot: other", "a variant may set quality"),
+        ("guidance: 2", "checkpoint: my run; ls", "`dreamzero serve '--checkpoint=my run; ls' "),
+        ("time_limit: 30", "", "as in `time_limit: 30` or `motion_limit: 20`"),
+        ("limit: 30", "limit: 30\nmotion_limit: 30", "no effect unless it is below time_limit"),
+        ("limit: 30", "limit: 30\nstages: 3", "`stages: [reached, grasped, placed]`"),
+        ("limit: 30", "limit: 30\nstages: {wave: [a, b]}", "under each of the instructions"),
         ("guidance: 2", "guidance: 200", "guidance is '200'; give a number from 0 to 100"),
         ("guidance: 2", "steps: all", "give only one of the two"),
         ("mode: continuous", "mode: smooth", "choose one of stop_and_go, continuous"),
@@ -71,6 +76,15 @@ def test_a_mistake_is_named(tmp_path, old, new, words):
     with pytest.raises(DreamZeroError) as caught:
         loaded(tmp_path, PLAN.replace(old, new))
     assert words in str(caught.value)
+
+
+def test_stages_may_differ_by_instruction_and_a_limit_may_be_of_motion_alone(tmp_path):
+    stages = "stages:\n  put the cup in the sink: [grasp, drop]\n  öffne die Tür: [a, b, c]\n"
+    plan = loaded(tmp_path, PLAN.replace("time_limit", "motion_limit") + stages)
+    assert list(map(plan.stages_of, plan.instructions)) == [("grasp", "drop"), ("a", "b", "c")]
+    assert plan.time_limits == (3600, 30)
+    results = Results.begin(plan)
+    assert Results.model_validate_json(results.model_dump_json()) == results
 
 
 def test_a_variant_displaces_the_usual_schedule_and_another_servers_token(tmp_path):

@@ -12,6 +12,7 @@ from dreamzero_ros.trials.plan import TrialPlan, load_plan
 from dreamzero_ros.trials.results import Attempt, Results, claimed, read_results
 from dreamzero_ros.trials.statistics import comparisons, tally
 from dreamzero_ros.trials.tables import table, write_csv_files
+from support.recordings import open_recording
 from support.reference import ROOT
 
 FORMATS = ROOT / "test" / "formats"
@@ -38,12 +39,12 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
-def test_a_tally_has_wilsons_interval_and_leaves_void_trials_out():
+def test_a_tally_has_an_exact_interval_and_leaves_void_trials_out():
     results = judged(a="sssssssspfv")
     results.attempts[-1].fault = "blocked"
     own = tally(results, "a")
     assert (own.trials, own.successes, own.partial, own.failures, own.void) == (10, 8, 1, 1, 1)
-    assert (own.interval_low, own.interval_high) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    assert (own.interval_low, own.interval_high) == pytest.approx((0.4439, 0.9748), abs=1e-4)
     assert (own.median_seconds_to_success, own.worst_latency, own.faults) == (4.5, 1.0, 1)
 
 
@@ -67,6 +68,62 @@ def test_more_variants_need_more_evidence():
     compared = comparisons(judged(a="ssssss", b="ffffff", c="ssssss"))
     assert compared["b"].p_value == pytest.approx(2 * 2 / 2**6)
     assert not compared["b"].beyond_chance
+
+
+def test_a_success_after_a_take_over_is_not_the_policys():
+    results = judged(a="ssss", b="ssss")
+    for attempt in results.attempts:
+        attempt.takeovers = 2 * (results.trial_of(attempt).variant == "b" and attempt.trial > 2)
+    own = tally(results, "b")
+    assert (own.successes, own.rescued, own.takeovers) == (1, 3, 6)
+    assert comparisons(results)["b"].differences["success"].mean == -0.75
+    assert "Take-overs  Rescued" in table(results)
+
+
+def test_stages_and_preferences_tell_variants_apart_that_never_succeed(tmp_path):
+    results = judged(a="p" * 10, b="p" * 10)
+    results.plan = results.plan.model_copy(update={"stages": tuple("wxyz"), "preference": True})
+    for attempt in results.attempts:
+        attempt.stage = {"a": 0, "b": 3}[results.trial_of(attempt).variant]
+    results.preferences = dict(enumerate([*"bbbbbbbb", "", ""], 1))
+    rows = [line.split() for line in table(results).splitlines() if line.startswith("  b ")][1:]
+    assert [(row[1], row[2], row[-1]) for row in rows] == [
+        ("success", "+0", "chance"),
+        ("progress", "+75", "better"),
+        ("preference", "+80", "better"),
+    ]
+    write_csv_files(results, tmp_path)
+    row = rows_of(tmp_path / "summary.csv")[1]
+    assert 0 < float(row["progress_difference_low"]) < float(row["progress"]) == 0.75
+    assert [row["preferred"] for row in rows_of(tmp_path / "trials.csv")].count("True") == 8
+
+
+def test_a_verdict_is_corrected_without_a_robot_and_the_recording_learns_of_it(tmp_path, capsys):
+    (runs := tmp_path / "runs").mkdir()
+    shutil.copy(FORMATS / "recording-2.mcap", runs / "dreamzero_20200101_000000_0000.mcap")
+    shutil.copy(FORMATS / "trial-results-1.json", tmp_path / "results.json")
+    stored = (tmp_path / "results.json").read_bytes()
+
+    def correct(*words):
+        plan = str(FORMATS / "plan-1.yaml")
+        return main(["trials", plan, "--out", str(tmp_path), "--correct", *map(str, words)])
+
+    for words, cause in [
+        ((1, "failure"), "give its folder as --record"),
+        ((3, "failure"), "no trial with the number '3'"),
+        ((1, "good"), "give success, partial, failure"),
+        ((1, "partial 2"), "it has no stages"),
+        ((1, "preferred"), "`preference: true`"),
+    ]:
+        assert correct(*words) == 1
+        assert cause in capsys.readouterr().err
+    assert (tmp_path / "results.json").read_bytes() == stored
+    assert correct(1, "Failure: it had been pushed", "--record", runs) == 0
+    assert correct(2, "success", "--record", runs) == 0
+    assert [row["successes"] for row in rows_of(tmp_path / "summary.csv")] == ["1", "0"]
+    with open_recording(runs) as episode:
+        assert [trial.verdict for trial in episode.trials] == ["failure", "success"]
+        assert episode.trials[0].notice.note == "it had been pushed"
 
 
 def test_text_stays_text_in_a_spreadsheet_and_in_the_terminal(tmp_path):

@@ -43,6 +43,8 @@ class NotedRobot:
         self.refusals = []
         self.executes = True
         self.holding = False
+        self.taken_over = 0
+        self.notices = []
 
     def idle(self):
         pass
@@ -65,6 +67,10 @@ class NotedRobot:
 
     def announce(self, notice):
         assert bool(notice.variant) == (notice.phase == "verdict")
+        self.notices.append(notice)
+
+    def takeovers(self):
+        return self.taken_over
 
     def recording_problem(self):
         return "the recording has ended" if self.done else ""
@@ -82,7 +88,7 @@ class NotedRobot:
         self.verdicts.append("success: left over from the trial before")
         return self.holding
 
-    def perform(self, instruction, time_limit, on_start, stop_for):
+    def perform(self, instruction, limits, on_start, stop_for):
         if self.refusals:
             raise DreamZeroError(self.refusals.pop())
         self.done.append(("run", self.values["guidance"]))
@@ -90,7 +96,9 @@ class NotedRobot:
         if self.detector:
             self.verdicts += ["?", "Success" if self.values["guidance"] == 5 else "failure: blind"]
         ended_by = stop_for() or "the time limit"
-        return TrialOutcome(ended_by=ended_by, seconds=1, executed=self.executes)
+        return TrialOutcome(
+            ended_by=ended_by, seconds=1, executed=self.executes, takeovers=self.taken_over
+        )
 
 
 class Operator:
@@ -117,11 +125,11 @@ class Operator:
         return next(self._answers)
 
 
-def run_trials(folder, robot, answers, unchanged=False):
+def run_trials(folder, robot, answers, unchanged=False, plan=PLAN):
     operator = Operator(answers)
     with suppress(Leaving):
-        TrialRunner(read_results(folder, PLAN), folder, robot, operator).run(unchanged)
-    return read_results(folder, PLAN), operator.seen
+        TrialRunner(read_results(folder, plan), folder, robot, operator).run(unchanged)
+    return read_results(folder, plan), operator.seen
 
 
 def outcomes(results):
@@ -160,6 +168,85 @@ def test_a_verdict_can_be_corrected_and_a_void_one_brings_its_trial_back(tmp_pat
     results, seen = run_trials(tmp_path, NotedRobot(), [*"has", "", *"cv", "", "q"])
     assert outcomes(results) == [(1, "void")]
     assert seen.count("Trial 1 of 4") == 2
+
+
+def test_an_earlier_verdict_is_corrected_by_its_number_and_announced_as_a_revision(tmp_path):
+    robot = NotedRobot()
+    answers = [*"has", "", *"has", "", "e", "9", "e", " 1", "f", "it fell over later", "q"]
+    results, seen = run_trials(tmp_path, robot, answers)
+    assert outcomes(results) == [(1, "failure"), (2, "success")]
+    assert "no trial with the number '9'" in seen
+    last = robot.notices[-1]
+    assert (last.trial, last.verdict, last.revision, last.plan) == (1, "failure", 1, results.name)
+
+
+def test_the_stage_is_asked_for_whenever_the_verdict_leaves_it_open(tmp_path):
+    plan = PLAN.model_copy(update={"stages": ("reached", "grasped", "lifted", "placed")})
+    robot = NotedRobot()
+    run_trials(tmp_path, robot, [*"has", "", *"haf", "", *"hap3", "", "q"], plan=plan)
+    robot.taken_over = 2
+    results, seen = run_trials(tmp_path, robot, [*"has1", "", "t"], plan=plan)
+    assert [results.progress(attempt) for attempt in results.attempts] == [1, 0, 0.75, 0.25]
+    assert [attempt.succeeded for attempt in results.attempts] == [True, False, False, False]
+    assert "before the first take-over:  [0] none  [1] reached  [2] grasped  [3] lifted\n" in seen
+
+
+@pytest.mark.parametrize(
+    ("said", "verdict", "progress"),
+    [
+        (["stage 1", "stage 2"], "partial", 2 / 3),
+        (["stage 1", "failure: dropped"], "failure", 1 / 3),
+        (["partial 2"], "partial", 2 / 3),
+        (["stage 3", "stage"], "failure", 0),
+        (["stage 1", "take over", "stage 2", "success"], "success", 1 / 3),
+        (["stage 1", "success"], "success", 1),
+    ],
+)
+def test_a_detector_tells_the_stages_until_a_take_over(said, verdict, progress, tmp_path):
+    plan = PLAN.model_copy(update={"stages": ("reached", "grasped", "placed")})
+    robot = NotedRobot()
+
+    def perform(instruction, limits, on_start, stop_for):
+        on_start(1)
+        robot.taken_over = 0
+        for text in said:
+            robot.taken_over += text == "take over"
+            robot.verdicts.append(text)
+            stop_for()
+        return TrialOutcome(seconds=1, executed=True, takeovers=robot.taken_over)
+
+    robot.perform = perform
+    results, _ = run_trials(tmp_path, robot, None, plan=plan)
+    assert {(a.verdict, results.progress(a)) for a in results.attempts} == {(verdict, progress)}
+
+
+def test_each_scene_gets_a_preference_blindly_and_again_if_one_of_its_runs_is_void(tmp_path):
+    plan = PLAN.model_copy(update={"preference": True})
+    results, seen = run_trials(tmp_path, NotedRobot(), [*"has", "", *"has", "", "q"], plan=plan)
+    assert (results.preferences, "[1] trial 1  [2] trial 2" in seen) == ({}, True)
+    answers = ["1", *"cv", "", *"haf", "", "2", *"has", "", *"has", "", "n", "t"]
+    results, seen = run_trials(tmp_path, NotedRobot(), answers, plan=plan)
+    assert (results.preferences, results.is_finished) == (
+        {1: results.order[1].variant, 2: ""},
+        True,
+    )
+    assert not any(word in seen for word in ("alpha", "omega"))
+    with pytest.raises(DreamZeroError, match="only an operator gives a preference"):
+        run_trials(tmp_path, NotedRobot(), None, plan=plan)
+
+
+def test_a_finished_plan_goes_on_when_it_is_given_more_trials(tmp_path):
+    before, _ = run_trials(tmp_path, NotedRobot(detector=True), None)
+    more = PLAN.model_copy(update={"trials": 5})
+    after, _ = run_trials(tmp_path, NotedRobot(detector=True), None, plan=more)
+    assert (after.order[:4], after.attempts[:4]) == (before.order, before.attempts)
+    assert (after.finished_scenes(), after.extensions, after.name) == (
+        [*range(1, 6)],
+        1,
+        before.name,
+    )
+    with pytest.raises(DreamZeroError, match="only `trials` may be raised"):
+        read_results(tmp_path, PLAN)
 
 
 def test_a_refusal_to_arm_is_shown_and_is_no_attempt(tmp_path):

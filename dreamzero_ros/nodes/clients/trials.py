@@ -28,6 +28,7 @@ from dreamzero_ros.schema.parameters import Value
 from dreamzero_ros.schema.reports import MotionState
 from dreamzero_ros.schema.time import SECOND, stamp_of
 from dreamzero_ros.schema.trial import TrialNotice
+from dreamzero_ros.trials.plan import TimeLimits
 from dreamzero_ros.trials.results import TrialOutcome
 
 _SETTINGS = {names.POLICY_NODE: POLICY_SETTINGS, names.MOTION_NODE: MOTION_SETTINGS}
@@ -60,6 +61,9 @@ class RosRobot:
         self._judge = AdaptiveQosSubscription(node, String, names.VERDICT, self._on_verdict, 10)
         self._arrival = Event()
         """The motion node's last word of an arm that has come home."""
+        self._takeovers = deque[int](maxlen=_MOST_CHUNKS)
+        """The stamp of each."""
+        self._began = 0
         node.create_subscription(Event, names.EVENTS, self._on_event, EVENTS_QOS)
         latched = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._notices = node.create_publisher(String, names.TRIAL, latched)
@@ -162,6 +166,9 @@ class RosRobot:
         self._verdicts.clear()
         return texts
 
+    def takeovers(self) -> int:
+        return sum(stamp >= self._began for stamp in self._takeovers)
+
     def go_home(self, stop_for: Callable[[], str], release: bool = False) -> bool:
         service = names.RELEASE_AND_HOME if release else names.HOME
         with self._armed(stop_for):
@@ -181,27 +188,34 @@ class RosRobot:
     def perform(
         self,
         instruction: str,
-        time_limit: float,
+        limits: TimeLimits,
         on_start: Callable[[int], None],
         stop_for: Callable[[], str],
     ) -> TrialOutcome:
         outcome = TrialOutcome()
-        goal = ExecuteInstruction.Goal(instruction=instruction, time_limit=time_limit)
+        goal = ExecuteInstruction.Goal(instruction=instruction, time_limit=float(limits.total))
+        self._takeovers.clear()
+        self._began = stamp_of(self._motion.newest.header.stamp)
         with self._armed(stop_for):
             self._receipts.clear()
             self._infos.clear()
             began = stamp_of(self._motion.newest.header.stamp)
             running = _Goal(self._goals, goal)
-            while not (ended_by := stop_for() or self._ending(running)):
+            moved = 0.0
+            while not (ended_by := stop_for() or self._ending(running, moved >= limits.motion)):
+                before = self._motion.last
                 self._caller.spin()
+                moved += _seconds_of_motion(before, self._motion.last)
                 self._follow(outcome, instruction, on_start)
             outcome.ended_by = ended_by
             outcome.seconds = (stamp_of(self._motion.last.header.stamp) - began) / SECOND
+            outcome.motion_seconds = round(moved, 3)
         outcome.latencies = [round(receipt.latency, 4) for receipt in self._receipts]
         outcome.image_ages = [round(info.image_age, 4) for info in self._infos]
         outcome.model_plan = self._infos[-1].plan if self._infos else ""
         with self._caller.undisturbed():
             outcome.fault = self._fault()
+        outcome.takeovers = self.takeovers()
         if outcome.fault:
             outcome.ended_by = f"a fault: {outcome.fault}"
         return outcome
@@ -215,6 +229,8 @@ class RosRobot:
     def _on_event(self, event: Event) -> None:
         if event.code in ("at_home", "left_closed"):
             self._arrival = event
+        elif event.code == "taken_over":
+            self._takeovers.append(stamp_of(event.header.stamp))
 
     def _on_verdict(self, message: String) -> None:
         self._verdicts.append(message.data)
@@ -228,14 +244,14 @@ class RosRobot:
             on_start(policy.episode_id)
         outcome.executed |= self._motion.last.state == MotionStatus.MOVING
 
-    def _ending(self, goal: "_Goal") -> str:
+    def _ending(self, goal: "_Goal", has_moved_enough: bool) -> str:
         """What has ended the run, or ""."""
         motion = self._motion.last
         if self._motion.silence():
             return "the motion node's silence"
         if not MotionState(motion.state).armed:
             return f"a stop: {motion.reason}"
-        return goal.ending()
+        return "the motion limit" if has_moved_enough else goal.ending()
 
     def _fault(self) -> str:
         try:
@@ -296,6 +312,13 @@ class RosRobot:
         while heartbeat.count < count:
             heartbeat.check()
             self._caller.spin()
+
+
+def _seconds_of_motion(before: MotionStatus, after: MotionStatus) -> float:
+    """For how long the policy moved the arm between two statuses. An operator's time is not its."""
+    if before.state != MotionStatus.MOVING or not before.episode_id:
+        return 0.0
+    return max(stamp_of(after.header.stamp) - stamp_of(before.header.stamp), 0) / SECOND
 
 
 class _Goal:
