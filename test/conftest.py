@@ -34,6 +34,7 @@ _DDS_WITH_A_MODEL = {
     "test_recording_over_dds.py",
     "test_server_over_dds.py",
     "test_stops_over_dds.py",
+    "test_takeover_over_dds.py",
     "test_trials_over_dds.py",
 }
 """Each of these files needs more than a core, so one worker runs them all, one after another."""

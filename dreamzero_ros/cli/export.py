@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from dreamzero_ros.cli.common import (
     Commands,
     add_commands_option,
+    add_selection_options,
     add_urdf_option,
     check_namespace,
     urdf_for_poses,
@@ -20,7 +21,8 @@ from dreamzero_ros.schema.observation import MAX_IMAGE_SIDE
 if TYPE_CHECKING:
     from dreamzero_ros.data.episode import Episode
 
-_FOR_BAGS = ("robot", "namespace", "instruction", "commands", "urdf")
+_FOR_BAGS = ("robot", "namespace", "commands", "urdf")
+_FOR_RECORDINGS = ("successes", "corrections", "trials", "variant")
 
 
 def add_to(commands: Commands) -> None:
@@ -29,6 +31,22 @@ def add_to(commands: Commands) -> None:
         "sources", nargs="+", type=Path, metavar="SOURCE", help="a recording, or any other bag"
     )
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the data set")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument(
+        "--format",
+        choices=("2.1", "3.0"),
+        help="LeRobot's: 2.1 for DreamZero's trainer, which is the default, or 3.0 for LeRobot",
+    )
+    kind.add_argument(
+        "--append", action="store_true", help="add to the data set at --out, in its own format"
+    )
+    add_selection_options(parser)
+    parser.add_argument(
+        "--corrections", action="store_true", help="only the rows that an operator drove"
+    )
+    parser.add_argument(
+        "--instruction", help="in place of a bag's, or for a recording's take-overs outside a task"
+    )
     verdicts = parser.add_mutually_exclusive_group()
     verdicts.add_argument("--successes", action="store_true", help="only the trials that succeeded")
     verdicts.add_argument(
@@ -52,7 +70,6 @@ def add_to(commands: Commands) -> None:
     group = parser.add_argument_group("for bags that are no recordings of ours")
     group.add_argument("--robot", help="a shipped profile's name, or a YAML file")
     group.add_argument("--namespace", default="", help="of the profile's topics")
-    group.add_argument("--instruction", help="in place of the bag's")
     add_commands_option(group)
     add_urdf_option(group)
     parser.set_defaults(run=run)
@@ -65,8 +82,23 @@ def run(arguments: argparse.Namespace) -> int:
     if not 0 < arguments.max_gap <= 10:
         raise DreamZeroError(f"--max-gap is {arguments.max_gap:g}; give above 0, and at most 10")
     _check_sources(arguments)
+    if size and arguments.append:
+        raise DreamZeroError("the data set has its own size of videos, so --size has no effect")
+    flags = (
+        "max_gap",
+        "successes",
+        "include",
+        "pad",
+        "corrections",
+        "trials",
+        "instruction",
+        "append",
+    )
     options = ExportOptions(
-        size, arguments.max_gap, arguments.successes, arguments.include, arguments.pad
+        size=size,
+        variants=arguments.variant,
+        format=arguments.format or "2.1",
+        **{name: getattr(arguments, name) for name in flags},
     )
     print(export(partial(_episodes, arguments), arguments.out, options))
     return 0
@@ -91,8 +123,11 @@ def _check_sources(arguments: argparse.Namespace) -> None:
             bags += [] if bag.has(SETTINGS) else [path]
     if bags and not arguments.robot:
         raise DreamZeroError(f"{bags[0]} is no recording of ours, so give its --robot")
-    if bags and arguments.successes:
-        raise DreamZeroError(f"{bags[0]} has no verdicts, so --successes cannot choose in it")
+    for flag in _FOR_RECORDINGS:
+        if bags and getattr(arguments, flag):
+            raise DreamZeroError(
+                f"{bags[0]} has no verdicts or take-overs, so --{flag} cannot choose in it"
+            )
     if arguments.include and len(bags) == len(arguments.sources):
         raise DreamZeroError(f"{bags[0]} has no verdicts, so --include has no effect")
     if arguments.instruction is not None and not arguments.instruction.strip():

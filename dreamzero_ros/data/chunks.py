@@ -43,6 +43,8 @@ class RecordedChunk:
     predicted: list[Callable[[], np.ndarray]] = field(default_factory=list)
     """Each gives one image of its predicted video, or raises InputError if that is corrupt."""
     latents: Callable[[], np.ndarray] | None = None
+    is_interrupted: bool = False
+    """Whether an operator took over. The motion node names it again afterwards, at a later row."""
     _progress: list[tuple[float, float]] = field(default_factory=list)
     """Fractional rows in rising order, each with the time at which the arm was there."""
 
@@ -58,7 +60,7 @@ class RecordedChunk:
         """
         self.accepted = time if self.accepted is None else self.accepted
         if self._progress:
-            advanced = state.armed and row > self._progress[-1][0]
+            advanced = state.armed and not self.is_interrupted and row > self._progress[-1][0]
         else:
             advanced = state == MotionState.MOVING
         if advanced:

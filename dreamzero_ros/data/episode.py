@@ -86,6 +86,8 @@ class Trial:
     """Why a part of it is missing, if one is."""
     takeovers: list[Takeover] = field(default_factory=list)
     """One outside of any task is a trial of its own, with no instruction."""
+    ids: tuple[int, int] | None = None
+    """Those of its first episode, which is drawn at random, and of its instruction."""
 
     @property
     def verdict(self) -> str:

@@ -15,6 +15,7 @@ from dreamzero_ros.schema.parameters import parameters_of
 from dreamzero_ros.schema.reports import PolicyReport
 from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.sensing.inputs import Frame
+from support.operators import Operator
 from support.rig import TICK, Rig, ScriptedPolicy, image
 from support.robots import HOME, profile
 
@@ -45,6 +46,8 @@ class RigRecording(ExitStack):
         self.rig.supervisor.add_chunk = self._add_chunk
         self._told = 0
         self._status = None
+        self._gripped = 0
+        self.operator = Operator(self.rig) if self.rig.profile.takeover else None
         self.rig.start()
 
     @property
@@ -80,9 +83,18 @@ class RigRecording(ExitStack):
             self.notice(episode_id, verdict)
         return episode_id
 
-    def notice(self, episode_id, verdict):
+    def take_over(self, way, seconds, hesitation=0.0):
+        """Press the pedal, move the leader along a straight line, and let go."""
+        self.operator.pressed = True
+        self.run(0.6 + hesitation)
+        self.operator.move(way, seconds, self._record_tick)
+        self.run(0.6 + hesitation)
+        self.operator.pressed = False
+
+    def notice(self, episode_id, verdict, **others):
         facts = {"episode_id": episode_id, "verdict": verdict, "instruction": "sway"}
-        notice = TrialNotice(phase="verdict" if verdict else "start", trial=1, scene=1, **facts)
+        facts |= {"trial": 1, "scene": 1} | others
+        notice = TrialNotice(phase="verdict" if verdict else "start", **facts)
         self.recorder.add(recording.TRIAL, String(data=notice.model_dump_json()))
 
     def run(self, seconds):
@@ -112,6 +124,10 @@ class RigRecording(ExitStack):
             setpoint = rig.supervisor.execution.setpoint(rig.now).tolist()
             setpoints = JointState(name=list(rig.profile.driven_joints), position=setpoint)
             self.recorder.add_command(recording.SETPOINTS, messages.stamped(setpoints, self.now))
+        for _, position in rig.grips[self._gripped :]:
+            goal = JointState(name=list(rig.hands), position=[position])
+            self.recorder.add_command(recording.GRIPPER_GOALS, messages.stamped(goal, self.now))
+        self._gripped = len(rig.grips)
         for event in rig.events[self._told :]:
             self.recorder.add(recording.EVENTS, messages.event_message(*event, self.now))
         self._told = len(rig.events)

@@ -9,7 +9,7 @@ pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
 from dreamzero_ros.cli import main
 from dreamzero_ros.data.bag import writer
-from dreamzero_ros.data.export.writer import LEAST_ROWS
+from dreamzero_ros.data.export.layouts import LEAST_ROWS
 from dreamzero_ros.schema.time import SECOND
 from support.arms import line
 from support.exports import Exported

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +12,13 @@ import numpy as np
 from tqdm import tqdm
 
 from dreamzero_ros.data.episode import Episode, Trial
-from dreamzero_ros.data.export.folder import drafting
+from dreamzero_ros.data.export import origins
+from dreamzero_ros.data.export.folder import amending, drafting
+from dreamzero_ros.data.export.layouts import LAYOUTS, LEAST_ROWS
 from dreamzero_ros.data.export.resampler import Segment, segments
-from dreamzero_ros.data.export.writer import LEAST_ROWS, REPORT_FILE, DataSetWriter
+from dreamzero_ros.data.export.writer import DataSetWriter
+from dreamzero_ros.data.lerobot.data_set import DataSet, is_data_set
+from dreamzero_ros.data.selection import Selection
 from dreamzero_ros.schema import DreamZeroError, InputError
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.utils.text import printable
@@ -30,53 +35,91 @@ class ExportOptions(NamedTuple):
     include: Collection[str] = ()
     """The verdicts that are wanted, of those that are usually left out."""
     pad: bool = False
+    corrections: bool = False
+    trials: str | None = None
+    variants: Collection[str] = ()
+    instruction: str | None = None
+    """For the take-overs that had none."""
+    format: str = "2.1"
+    append: bool = False
 
 
 def export(episodes: Callable[[], Iterable[Episode]], out: Path, options: ExportOptions) -> str:
-    """Write all or nothing to a new or empty folder, and say what was written."""
-    with drafting(out) as draft:
-        run = _Export(DataSetWriter(draft, options.size), options)
+    """Write all or nothing to a new folder or an existing data set, and say what was written."""
+    if options.append and not is_data_set(out):
+        raise DreamZeroError(f"{out} is no data set to add to; leave out --append to make one")
+    with amending(out) if options.append else drafting(out) as draft:
+        before = DataSet(out) if options.append else None
+        if before and before.remarks:
+            raise InputError(
+                f"nothing is added to a data set that is not whole: {before.remarks[0]}"
+            )
+        version = before.info.codebase_version.removeprefix("v") if before else options.format
+        layout = LAYOUTS[version](draft, before)
+        rows_before = layout.rows
+        # DreamZero's trainer does not read 3.0, and others take any length.
+        least_rows = 0 if version == "3.0" and not options.pad else LEAST_ROWS
+        run = _Export(DataSetWriter(layout, options.size), options, least_rows)
         run.add_all(episodes())
-        if run.short and not run.writer.episodes:
+        if run.short and not (layout.added or before):
             # There is nothing for DreamZero's trainer, but others can use short episodes.
             run.keeps_short = True
             run.add_all(episodes())
         run.finish()
-    writer = run.writer
-    warned = f"; its {REPORT_FILE} keeps the warnings" if run.notices else ""
+    warned = f"; its {origins.FILE} keeps the warnings" if run.notices else ""
     unfit = ", of which DreamZero's trainer can use none" if run.keeps_short else ""
-    return f"Wrote {len(writer.episodes)} episodes{unfit}, {writer.rows} rows, to {out}{warned}"
+    counts = f"{len(layout.added)} episodes{unfit}, {layout.rows - rows_before} rows"
+    return f"{'Added' if before else 'Wrote'} {counts}, to {out}{warned}"
 
 
 class _Export:
     """Chooses what is fit to train on, and tells of all else."""
 
-    def __init__(self, writer: DataSetWriter, options: ExportOptions) -> None:
-        self.writer = writer
+    def __init__(self, writer: DataSetWriter, options: ExportOptions, least_rows: int) -> None:
+        self._writer = writer
         self._options = options
+        self._origins = origins.Origins(writer.layout.folder)
+        self._selection = Selection(options.trials, options.variants)
+        self._least_rows = least_rows
         self.notices: dict[str, None] = {}
         self.short: list[str] = []
         """Where each episode that is too short begins."""
         self.keeps_short = False
         self._unwanted = Counter[str]()
+        self._known = 0
+        """How many trials the data set had already."""
+        self._uses_instruction = False
 
     def add_all(self, episodes: Iterable[Episode]) -> None:
         self.short.clear()
         self._unwanted.clear()
+        self._selection.start_over()
         for episode in tqdm(episodes, unit=" sources", disable=None):
             for warning in episode.warnings:
                 self._notify(episode.name, warning)
+            self._uses_instruction |= not episode.is_recording
             try:
                 _check(episode)
-                for trial in episode.trials:
+                for trial in filter(self._selection.choose, episode.trials):
                     self._add_trial(episode, trial)
             except InputError as error:
                 raise InputError(f"{episode.name}: {error}") from error
+        self._selection.check()
 
     def finish(self) -> None:
-        if self._unwanted and not self._options.successes:
+        options = self._options
+        layout = self._writer.layout
+        if options.instruction and not self._uses_instruction:
+            raise DreamZeroError(
+                "--instruction has no effect on these trials, which have their own"
+            )
+        if self._unwanted and not options.successes:
             counts = ", ".join(f"{count} × {verdict}" for verdict, count in self._unwanted.items())
             self._notify("trials", f"{counts} are left out; --include takes them in")
+        if self._known:
+            self._notify(
+                "trials", f"{self._known} are left out, since the data set has them already"
+            )
         if self.short:
             fate = "marked as discarded in meta/info.json" if self.keeps_short else "left out"
             self._notify(
@@ -84,33 +127,49 @@ class _Export:
                 f"{len(self.short)} episodes are too short for DreamZero's trainer, which needs "
                 f"{LEAST_ROWS} rows, and are {fate}; --pad lengthens them",
             )
-        if not self.writer.episodes:
-            kind = "successful trial" if self._options.successes else "episode"
-            raise DreamZeroError(f"the sources hold no {kind} to export")
-        self.writer.finish(list(self.notices))
+        if not layout.added:
+            kind = "successful trial" if options.successes else "episode"
+            kind = "correction" if options.corrections else kind
+            raise DreamZeroError(
+                f"the sources hold no {'new ' * bool(self._known)}{kind} to export"
+            )
+        for remark in layout.finish():
+            self._notify("the data set", remark)
+        self._origins.write(list(self.notices))
 
     def _add_trial(self, episode: Episode, trial: Trial) -> None:
         options = self._options
-        # `dreamzero trials` counts an attempt as void until it has a verdict.
-        verdict = trial.verdict or ("void" if trial.notice else "")
-        is_unwanted = verdict in _LEFT_OUT and verdict not in options.include
-        if is_unwanted or (options.successes and verdict != "success"):
-            self._unwanted[verdict] += 1
+        source, start = episode.locate(trial.start)
+        notify = partial(self._notify, source)
+        if not trial.instruction and not options.instruction:
+            notify(f"the take-over at {start:.1f} s is left out; give its task as --instruction")
             return
-        notify = partial(self._notify, episode.locate(trial.start)[0])
-        for segment in segments(episode, trial, options.max_gap, notify):
-            self._add_segment(segment, notify)
+        if not trial.instruction:
+            self._uses_instruction = True
+            trial = replace(trial, instruction=str(options.instruction))
+        is_unwanted = trial.verdict in _LEFT_OUT and trial.verdict not in options.include
+        if options.corrections and not trial.takeovers:
+            return
+        if is_unwanted or (options.successes and trial.verdict != "success"):
+            self._unwanted[trial.verdict] += 1
+        elif self._origins.had(episode, trial):
+            self._known += 1
+        else:
+            for segment in segments(episode, trial, options.max_gap, options.corrections, notify):
+                self._add_segment(segment, notify)
 
     def _add_segment(self, segment: Segment, notify: Callable[[str], None]) -> None:
         source, start = segment.episode.locate(segment.start)
-        lacking = max(0, LEAST_ROWS - segment.rows)
+        lacking = max(0, self._least_rows - segment.rows)
         if lacking and not self._options.pad:
             self.short.append(f"{source} at {start:.1f} s")
             if not self.keeps_short:
                 return
         if segment.cut:
             notify(f"the episode at {start:.1f} s is only a part of its task: {segment.cut}")
-        self.writer.add(segment, lacking if self._options.pad else 0, notify)
+        padding = lacking if self._options.pad else 0
+        self._origins.add(self._writer.layout.next_index, segment, padding)
+        self._writer.add(segment, padding, notify)
 
     def _notify(self, source: str, text: str) -> None:
         if (notice := f"{source}: {text}") not in self.notices:

@@ -49,7 +49,7 @@ class Allowance:
             return None
         # A soft arm trails its setpoints, and those of a stiff one trail the actions.
         lag = 0 if has_setpoints and self._profile.controller == "soft" else self._profile.lag
-        allowed = {n: way[:-1] + lag / chunk.period * np.diff(way) for n, way in went.items()}
+        allowed = {n: leading(way, lag / chunk.period) for n, way in went.items()}
         is_exact = has_setpoints and not lag
         # Before format 3, a limit has no code, and may have only slowed the chunk.
         if is_exact and any(mark.code for mark in self._limits[first:end]):
@@ -72,6 +72,11 @@ class Allowance:
             start = actions[gripper.joint][0]
             actions[gripper.joint] = _grips(gripper, start, targets[gripper.joint])
         return actions
+
+
+def leading(way: np.ndarray, lag: float) -> np.ndarray:
+    """The targets that take an arm along `way` if it trails by `lag` rows. They are one fewer."""
+    return way[:-1] + lag * np.diff(way)
 
 
 def _grips(gripper: Gripper, start: float, targets: np.ndarray) -> np.ndarray:

@@ -27,11 +27,14 @@ class Segment(NamedTuple):
     """Why it is not all of its trial."""
     positions: Mapping[str, np.ndarray]
     actions: Mapping[str, np.ndarray]
+    by_operator: np.ndarray
     images: Mapping[str, Iterator[np.ndarray]]
     """Each view's image for every row. Use them up before asking for the next segment."""
 
 
-def segments(episode: Episode, trial: Trial, max_gap: float, notify: Notify) -> Iterator[Segment]:
+def segments(
+    episode: Episode, trial: Trial, max_gap: float, only_corrections: bool, notify: Notify
+) -> Iterator[Segment]:
     """Yield each stretch of a trial's rows in which no input is silent for over `max_gap` s."""
     if episode.is_recording:
         stretches = executed_rows(episode, trial, notify)
@@ -40,7 +43,7 @@ def segments(episode: Episode, trial: Trial, max_gap: float, notify: Notify) -> 
     for rows in stretches:
         sound = _sound_rows(episode, rows.times, max_gap, notify)
         cut = rows.cut or ("" if sound.all() else "an input has a gap")
-        for first, end in _runs(sound):
+        for first, end in runs_of(sound & rows.by_operator if only_corrections else sound):
             if end - first < _LEAST_ROWS:
                 continue
             times = rows.times[first:end]
@@ -55,8 +58,10 @@ def segments(episode: Episode, trial: Trial, max_gap: float, notify: Notify) -> 
                 for view, camera in episode.cameras.items()
             }
             actions = {name: values[first:end] for name, values in rows.actions.items()}
+            start = float(times[0])
+            by_operator = rows.by_operator[first:end]
             yield Segment(
-                episode, trial, float(times[0]), len(times), cut, positions, actions, images
+                episode, trial, start, len(times), cut, positions, actions, by_operator, images
             )
 
 
@@ -73,7 +78,7 @@ def _sound_rows(episode: Episode, times: np.ndarray, max_gap: float, notify: Not
         between = interpolate(np.array([stamps, stamps]), times, max_gap + ROUNDING)
         covered = near | np.isfinite(between)
         sound &= covered
-        for run in _runs(~covered):
+        for run in runs_of(~covered):
             gaps.setdefault(run, []).append(name)
     for (first, end), names in sorted(gaps.items()):
         since, until = (episode.locate(times[row])[1] for row in (first, end - 1))
@@ -99,7 +104,7 @@ def _nearest(
     return indices.tolist()
 
 
-def _runs(flags: np.ndarray) -> list[tuple[int, int]]:
+def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
     """The start and the end of each stretch of true values."""
     edges = np.flatnonzero(np.diff(np.concatenate([[False], flags, [False]]))).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dreamzero_ros.data.chunks import RecordedChunk
-from dreamzero_ros.data.episode import Episode, Trial
+from dreamzero_ros.data.episode import Episode, Takeover, Trial
 from dreamzero_ros.data.export.allowed import Allowance
+from dreamzero_ros.data.export.takeovers import Piece, takeover_pieces
 from dreamzero_ros.data.series import ROUNDING, interpolate, nearest
 from dreamzero_ros.data.source import Notify
 from dreamzero_ros.schema.errors import InputError, listing
@@ -22,16 +22,10 @@ class Rows(NamedTuple):
     times: np.ndarray
     actions: dict[str, np.ndarray]
     """What each joint was told at those times, in the robot's units."""
+    by_operator: np.ndarray
+    """Whether an operator had taken over."""
     cut: str = ""
     """Why they are not all of their trial."""
-
-
-class _Executed(NamedTuple):
-    """The rows of one chunk that the arm executed, with the driven joints' actions."""
-
-    chunk: RecordedChunk
-    rows: np.ndarray
-    actions: dict[str, np.ndarray]
 
 
 def input_times(episode: Episode) -> dict[str, np.ndarray]:
@@ -45,47 +39,64 @@ def input_times(episode: Episode) -> dict[str, np.ndarray]:
 
 
 def executed_rows(episode: Episode, trial: Trial, notify: Notify) -> Iterator[Rows]:
-    """The rows of the policy's chunks that the arm executed, so without the waits for the model."""
+    """The rows that the arm executed for the policy or an operator, so without any waits."""
     _, start = episode.locate(trial.start)
-    if not any(len(chunk.executed_rows()) for chunk in trial.chunks):
+    if not (trial.takeovers or any(len(chunk.executed_rows()) for chunk in trial.chunks)):
         notify(f"the trial at {start:.1f} s is left out, since no chunk was executed")
         return
     profile = episode.profile
-    driven = [*profile.driven_joints, *(gripper.joint for gripper in profile.driven_grippers)]
-    if lacking := [name for name in driven if name not in trial.chunks[0].targets]:
+    grippers = [gripper.joint for gripper in profile.driven_grippers]
+    driven = [*profile.driven_joints, *grippers]
+    if lacking := [n for n in driven for chunk in trial.chunks[:1] if n not in chunk.targets]:
         raise InputError(f"its chunks hold no positions of {listing(lacking)}")
     input_times(episode)  # It names a missing joint, which the allowance takes for granted.
     allowance = Allowance(episode)
-    runs, cut = _unbroken_runs(trial, allowance)
+    runs, cut = _unbroken_runs(episode, trial, allowance)
     if not runs:
-        notify(f"the trial at {start:.1f} s is left out, since {cut}")
+        notify(f"the trial at {start:.1f} s is left out, since {cut or 'the arm did not move'}")
     for run in runs:
-        times = np.concatenate([chunk.times_of(rows) for chunk, rows, _ in run])
-        actions = {n: np.concatenate([own[n] for *_, own in run]) for n in profile.driven_joints}
-        targets = {n: np.concatenate([c.targets[n][rows] for c, rows, _ in run]) for n in driven}
-        yield Rows(times, actions | allowance.other_actions(times, targets), trial.cut or cut)
+        times = np.concatenate([piece.times for piece in run])
+        actions = {n: np.concatenate([p.actions[n] for p in run]) for n in profile.driven_joints}
+        targets = {n: np.concatenate([p.targets[n] for p in run]) for n in grippers}
+        by_operator = np.concatenate([np.full(len(p.times), p.by_operator) for p in run])
+        actions |= allowance.other_actions(times, targets)
+        yield Rows(times, actions, by_operator, trial.cut or cut)
 
 
-def _unbroken_runs(trial: Trial, allowance: Allowance) -> tuple[list[list[_Executed]], str]:
-    """A trial's executed chunks in runs that follow one another, and why any are apart."""
-    runs: list[list[_Executed]] = [[]]
+def _unbroken_runs(
+    episode: Episode, trial: Trial, allowance: Allowance
+) -> tuple[list[list[Piece]], str]:
+    """A trial's chunks and take-overs in runs that follow one another, and why any are apart."""
+    runs: list[list[Piece]] = [[]]
     cut = ""
-    for before, chunk in zip([None, *trial.chunks], trial.chunks, strict=False):
-        rows = chunk.executed_rows()
-        rows = rows[chunk.times_of(rows) <= trial.end + ROUNDING]
-        if before and before.episode_id != chunk.episode_id:
+    before = None
+    starts = [*((c.observed, c) for c in trial.chunks), *((t.start, t) for t in trial.takeovers)]
+    for _, each in sorted(starts, key=lambda pair: pair[0]):
+        if isinstance(each, Takeover):
+            for piece in takeover_pieces(episode, trial, each):
+                if piece:
+                    runs[-1].append(piece)
+                else:
+                    runs.append([])
+                    cut = "the recording lacks the setpoints of a take-over"
+            continue
+        if before and before.episode_id != each.episode_id:
             # After a restart by arming, the scene may have been changed.
             runs.append([])
-        elif before and chunk.sequence > before.sequence + 1:
+        elif before and each.sequence > before.sequence + 1:
             runs.append([])
             cut = "the recording lacks some of its chunks"
+        before = each
+        rows = each.executed_rows()
+        rows = rows[each.times_of(rows) <= trial.end + ROUNDING]
         if not len(rows):
             continue
-        if (actions := allowance.arm_actions(chunk, rows)) is None:
+        if (actions := allowance.arm_actions(each, rows)) is None:
             runs.append([])
             cut = "a limit overrode the model's targets"
         else:
-            runs[-1].append(_Executed(chunk, rows, actions))
+            targets = {name: values[rows] for name, values in each.targets.items()}
+            runs[-1].append(Piece(each.times_of(rows), actions, targets))
     runs = [run for run in runs if run]
     return runs, cut or ("the policy started over" if runs[1:] else trial.cut)
 
@@ -110,7 +121,8 @@ def demonstrated_rows(
     for first, last in zip([start, *known[gaps + 1]], [*known[gaps], end], strict=True):
         times = np.arange(first, last + ROUNDING, 1 / profile.control_rate)
         if len(times):
-            yield Rows(times, _actions(episode, times, max_gap, notify), cut)
+            actions = _actions(episode, times, max_gap, notify)
+            yield Rows(times, actions, np.zeros(len(times), bool), cut)
 
 
 def _actions(

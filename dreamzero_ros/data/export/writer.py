@@ -1,117 +1,113 @@
-"""Writing a LeRobot data set of format 2.1, with the modality.json of DreamZero's trainer."""
+"""Writing segments as the episodes of a LeRobot data set, in the model's units."""
 
-import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import repeat
-from pathlib import Path
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dreamzero_ros.data.export import features
+from dreamzero_ros.data.export.features import ACTION, INTERVENTION, STATE, Groups
+from dreamzero_ros.data.export.layouts import Layout, write_json
 from dreamzero_ros.data.export.resampler import Segment
+from dreamzero_ros.data.lerobot.data_set import DataSet
+from dreamzero_ros.data.lerobot.meta import Feature, Info
+from dreamzero_ros.data.lerobot.statistics import Statistics, summary
 from dreamzero_ros.data.source import Notify
 from dreamzero_ros.data.video import write_video
 from dreamzero_ros.robot.pose_arms import PoseArm, pose_arms
-from dreamzero_ros.robot.profile import Joint, Profile
+from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.profile.conventions import Convention
 from dreamzero_ros.schema import InputError, ProfileError
 from dreamzero_ros.utils.images import fit, same_aspect
 
-REPORT_FILE = "meta/dreamzero_ros.json"
-REPORT_VERSION = 2
-"""Version 1 lacks each episode's `cut` and `padding`."""
-LEAST_ROWS = 48
-"""DreamZero's trainer never samples an episode of up to 24 rows, and crashes on one of under 48."""
-
-_STATE = "observation.state"
-_ACTION = "action"
-_TASK = "annotation.task"
-_ANNOTATIONS = (
-    "task",
-    "language.action_text",
-    "language.language_instruction",
-    "language.language_instruction_2",
-    "language.language_instruction_3",
-)
-"""The keys under which DreamZero's configurations look for the instruction."""
-_INDICES = ("frame_index", "episode_index", "index", "task_index")
-_EPISODES_A_FOLDER = 1000
-_DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
-_VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
-# Training reads single frames, so key frames are close together.
-_H264 = {"crf": "16", "g": "8", "bf": "0", "preset": "fast"}
 _SAMPLED_ROWS = 16
 """An image's statistics come from a grid with about so many rows."""
-
-_Groups = Mapping[str, Mapping[str, Joint]]
+_OTHER_UNITS = 15
+"""States that are so many times larger than others are in degrees or steps, and those in radians."""
 
 
 class DataSetWriter:
-    """Writes segments as episodes into an empty folder. The first one sets the layout."""
+    """The first segment sets the features of a new data set. One that exists keeps its own."""
 
-    def __init__(self, folder: Path, size: tuple[int, int] | None) -> None:
-        """`size` is the width and height of all videos. With None, each view keeps its own."""
-        self._folder = folder
+    def __init__(self, layout: Layout, size: tuple[int, int] | None) -> None:
+        """`size` is the width and height of a new one's videos. With None, each view keeps its own."""
+        self.layout = layout
         self._size = size
-        self._sizes: dict[str, tuple[int, int]] = {}
         self._profile: Profile | None = None
         self._hands: tuple[object, list[PoseArm]] = None, []
         """Those of the last episode, with its profile and its URDF."""
-        self._tasks: dict[str, int] = {}
-        self._statistics: list[dict[str, Any]] = []
-        self._origins: list[dict[str, Any]] = []
-        self.episodes: list[dict[str, Any]] = []
-        self.rows = 0
+        self._info: Info
+        self._schema: pa.Schema
+        self._cameras: dict[str, str]
+        """The data set's key for each view."""
 
     def add(self, segment: Segment, padding: int, notify: Notify) -> None:
         """The last row is repeated `padding` times."""
         profile = segment.episode.profile
         trial = segment.trial
-        self._profile = self._profile or profile
-        if _layout(profile) != _layout(self._profile):
+        images = dict(segment.images)
+        vectors = self._vectors(segment, padding)
+        if self._profile is None:
+            self._profile = profile
+            if self.layout.before:
+                self._adopt(self.layout.before, profile, vectors[STATE], notify)
+            else:
+                self._begin(profile, images)
+        if _shape_of(profile) != _shape_of(self._profile):
             raise InputError("its joints, cameras or rate differ from the first source's")
-        index = len(self.episodes)
-        columns = self._columns(segment, index, padding)
-        length = len(columns[_STATE])
-        table = {name: _arrow(values) for name, values in columns.items()}
-        table[_TASK] = pa.array([trial.instruction] * length)
-        pq.write_table(pa.table(table), self._path(_DATA_PATH, index))
-        statistics = {
-            name: _summary(values.reshape(length, -1)) for name, values in columns.items()
-        }
-        # The black views come last, since they take their size from a camera.
-        for view in sorted(profile.cameras, key=lambda view: view not in segment.images):
-            images = segment.images.get(view) or self._black(view, segment.rows)
-            pixels: list[np.ndarray] = []
-            path = self._path(_VIDEO_PATH, index, video_key=_camera_key(view))
-            fitted = self._fitted(view, _padded(images, padding), pixels, notify)
-            write_video(str(path), "mp4", "libx264", _H264, profile.control_rate, fitted)
-            colours = np.concatenate(pixels)[..., None, None] / 255
-            statistics[_camera_key(view)] = _summary(colours) | {"count": [length]}
-        entry = {"episode_index": index}
-        self.episodes.append(entry | {"tasks": [trial.instruction], "length": length})
-        self._statistics.append(entry | {"stats": statistics})
-        source, start = segment.episode.locate(segment.start)
-        origin = {"source": source, "start": round(start, 3), "verdict": trial.verdict or None}
-        self._origins.append(entry | origin | {"cut": segment.cut or None, "padding": padding})
-        self.rows += length
+        length = segment.rows + padding
+        statistics = self._write_table(vectors | self._scalars(segment, length), trial.instruction)
+        for view, key in self._cameras.items():
+            own = _padded(images[view], padding) if view in images else None
+            statistics[key] = self._write_video(view, own, length, notify)
+        number = trial.notice.trial if trial.notice else 0
+        labels = {"trial": number, "variant": trial.variant, "verdict": trial.verdict}
+        self.layout.add({"tasks": [trial.instruction], "length": length, **labels}, statistics)
 
-    def finish(self, notices: list[str]) -> None:
-        """Write meta/. `notices` are kept there, so that they stay with the data."""
-        profile = self._profile
-        assert profile is not None
-        tasks = [{"task_index": index, "task": task} for task, index in self._tasks.items()]
-        report = {"version": REPORT_VERSION, "episodes": self._origins, "notices": notices}
-        self._write("meta/info.json", [self._info(profile)], indent=2)
-        self._write("meta/modality.json", [_modality(profile)], indent=2)
-        self._write("meta/tasks.jsonl", tasks)
-        self._write("meta/episodes.jsonl", self.episodes)
-        self._write("meta/episodes_stats.jsonl", self._statistics)
-        self._write(REPORT_FILE, [report], indent=2)
+    def _begin(self, profile: Profile, images: dict[str, Iterator[np.ndarray]]) -> None:
+        """Make a new data set's features. Each view's first image is looked at, and put back."""
+        sizes = {}
+        for view, own in images.items():
+            first = next(own)
+            images[view] = chain([first], own)
+            # A video keeps its colours at half size.
+            sizes[view] = self._size or (first.shape[1] // 2 * 2, first.shape[0] // 2 * 2)
+        sizes |= {view: next(iter(sizes.values())) for view in profile.cameras if view not in sizes}
+        layout = self.layout
+        rate = profile.control_rate
+        fps = int(rate) if rate == int(rate) else rate
+        with_text = layout.info["codebase_version"] != "v3.0"  # For DreamZero's trainer.
+        own_features = features.new_features(profile, sizes, fps, with_text)
+        layout.info |= {"robot_type": profile.embodiment, "fps": fps, "features": own_features}
+        write_json(layout.folder / "meta/modality.json", features.new_modality(profile, with_text))
+        self._info = Info.model_validate(layout.info)
+        self._cameras = {view: features.camera_key(view) for view in sizes}
+        columns = {name: own for name, own in self._info.features.items() if not own.is_camera}
+        self._schema = pa.schema({name: _type_of(name, own) for name, own in columns.items()})
 
-    def _columns(self, segment: Segment, index: int, padding: int) -> dict[str, np.ndarray]:
+    def _adopt(self, before: DataSet, profile: Profile, state: np.ndarray, notify: Notify) -> None:
+        """Take the features of the data set that is added to, or refuse it."""
+        first = min(before.lengths)
+        self._schema = before.schema(first)
+        if problems := list(features.misfits(before, profile, self._schema.names)):
+            raise InputError(f"the features of {before.path} differ: {'; '.join(problems)}")
+        theirs = abs(np.array(before.rows(first, [STATE])[STATE].to_pylist(), float)).max()
+        ours = abs(state).max()
+        if max(theirs, ours) > _OTHER_UNITS * max(min(theirs, ours), 1):
+            raise InputError(
+                f"the units of {before.path} differ: its states reach {theirs:.3g}, and the robot's "
+                f"{ours:.3g}; record with a profile whose `scale` gives the data set's units"
+            )
+        self._info = before.info
+        self._cameras = features.cameras_in(before, profile)
+        if INTERVENTION not in self._schema.names:
+            notify(f"{before.path} has no column `{INTERVENTION}`, and is given none")
+
+    def _vectors(self, segment: Segment, padding: int) -> dict[str, np.ndarray]:
         profile = segment.episode.profile
         rows = np.arange(segment.rows + padding)
         # Padding repeats the joints and not the values, since a last step must not be repeated.
@@ -123,15 +119,21 @@ class DataSetWriter:
         for hand in self._hands_in(profile, segment.episode.urdf):
             positions |= hand.values("state", positions, start) if hand.arm.is_pose("state") else {}
             targets |= hand.actions(targets, positions, start) if hand.arm.is_pose("action") else {}
-        task_index = self._tasks.setdefault(segment.trial.instruction, len(self._tasks))
         return {
-            _STATE: _in_model_units(positions, profile.keys),
-            _ACTION: _in_model_units(targets, profile.action_keys),
-            "timestamp": (rows / profile.control_rate).astype(np.float32),
+            STATE: _in_model_units(positions, profile.keys),
+            ACTION: _in_model_units(targets, profile.action_keys),
+        }
+
+    def _scalars(self, segment: Segment, length: int) -> dict[str, np.ndarray]:
+        layout = self.layout
+        rows = np.arange(length)
+        return {
+            INTERVENTION: segment.by_operator.take(rows, mode="clip"),
+            "timestamp": (rows / self._info.rate).astype(np.float32),
             "frame_index": rows,
-            "episode_index": np.full_like(rows, index),
-            "index": self.rows + rows,
-            "task_index": np.full_like(rows, task_index),
+            "episode_index": np.full_like(rows, layout.next_index),
+            "index": layout.rows + rows,
+            "task_index": np.full_like(rows, layout.task_index(segment.trial.instruction)),
         }
 
     def _hands_in(self, profile: Profile, urdf: str) -> list[PoseArm]:
@@ -142,78 +144,55 @@ class DataSetWriter:
                 raise InputError(str(error)) from error
         return self._hands[1]
 
-    def _black(self, view: str, rows: int) -> Iterator[np.ndarray]:
-        width, height = self._sizes.get(view) or next(iter(self._sizes.values()))
-        return repeat(np.zeros((height, width, 3), np.uint8), rows)
+    def _write_table(self, columns: Mapping[str, np.ndarray], task: str) -> dict[str, Statistics]:
+        """Any other column is an annotation, which holds the task's text or its index."""
+        arrays = []
+        statistics = {}
+        for field in self._schema:
+            values = columns.get(field.name, columns["task_index"])
+            values = values.reshape(len(values), -1)
+            is_list = pa.types.is_nested(field.type)
+            if "string" in str(field.type):
+                values = np.full(values.shape, task, object)
+            else:
+                statistics[field.name] = summary(values, len(values), self.layout.has_quantiles)
+            arrays.append(pa.array((values if is_list else values[:, 0]).tolist()).cast(field.type))
+        pq.write_table(pa.table(arrays, schema=self._schema), self.layout.new_file())
+        return statistics
 
-    def _fitted(
-        self, view: str, images: Iterable[np.ndarray], pixels: list[np.ndarray], notify: Notify
-    ) -> Iterator[np.ndarray]:
-        """Bring images to their view's size, and add some colours of each to `pixels`."""
-        for image in images:
+    def _write_video(
+        self, view: str, images: Iterable[np.ndarray] | None, length: int, notify: Notify
+    ) -> Statistics:
+        """Without `images` it is black."""
+        key = self._cameras[view]
+        size, codec, _ = features.video_format(self._info.features[key])
+        pixels = []
+
+        def fitted(image: np.ndarray) -> np.ndarray:
             own = image.shape[1], image.shape[0]
-            even = own[0] // 2 * 2, own[1] // 2 * 2  # A video keeps its colours at half size.
-            size = self._sizes.setdefault(view, self._size or even)
             if not same_aspect(own, size):
-                notify(f"{view} is {own[0]}×{own[1]}, and is cropped to fit {size[0]}×{size[1]}")
-            fitted = fit(image, size)
+                misfit = f"{view} is {own[0]}×{own[1]}, and"
+                if self.layout.before:
+                    raise InputError(
+                        f"{misfit} the data set's {size[0]}×{size[1]} has another shape"
+                    )
+                notify(f"{misfit} is cropped to fit {size[0]}×{size[1]}")
+            image = fit(image, size)
             stride = max(1, size[1] // _SAMPLED_ROWS)
-            pixels.append(fitted[::stride, ::stride].reshape(-1, 3).copy())
-            yield fitted
+            pixels.append(image[::stride, ::stride].reshape(-1, 3).copy())
+            return image
 
-    def _info(self, profile: Profile) -> dict[str, Any]:
-        rate = profile.control_rate
-        fps = int(rate) if rate == int(rate) else rate
-        features: dict[str, Any] = {}
-        for column, groups in ((_STATE, profile.keys), (_ACTION, profile.action_keys)):
-            names = [name for joints in groups.values() for name in joints]
-            features[column] = {"dtype": "float32", "shape": [len(names)], "names": names}
-        for view, (width, height) in self._sizes.items():
-            facts: dict[str, object] = {"height": height, "width": width, "channels": 3, "fps": fps}
-            facts |= {"codec": "h264", "pix_fmt": "yuv420p", "is_depth_map": False}
-            features[_camera_key(view)] = {
-                "dtype": "video",
-                "shape": [height, width, 3],
-                "names": ["height", "width", "channel"],
-                "info": {f"video.{name}": value for name, value in facts.items()},
-            }
-        scalars = {_TASK: "string", "timestamp": "float32"} | dict.fromkeys(_INDICES, "int64")
-        for column, dtype in scalars.items():
-            features[column] = {"dtype": dtype, "shape": [1], "names": None}
-        count = len(self.episodes)
-        short = [each["episode_index"] for each in self.episodes if each["length"] < LEAST_ROWS]
-        return {
-            "codebase_version": "v2.1",
-            "robot_type": profile.embodiment,
-            "total_episodes": count,
-            "total_frames": self.rows,
-            "total_tasks": len(self._tasks),
-            "total_videos": count * len(self._sizes),
-            "total_chunks": (count - 1) // _EPISODES_A_FOLDER + 1,
-            "chunks_size": _EPISODES_A_FOLDER,
-            "fps": fps,
-            "splits": {"train": f"0:{count}"},
-            "data_path": _DATA_PATH,
-            "video_path": _VIDEO_PATH,
-            "features": features,
-            **({"discarded_episode_indices": short} if short else {}),
-        }
-
-    def _path(self, template: str, index: int, **names: str) -> Path:
-        chunk = index // _EPISODES_A_FOLDER
-        path = self._folder / template.format(episode_chunk=chunk, episode_index=index, **names)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
-
-    def _write(self, name: str, entries: Iterable[object], indent: int | None = None) -> None:
-        lines = (json.dumps(entry, indent=indent, allow_nan=False) + "\n" for entry in entries)
-        self._path(name, 0).write_text("".join(lines))
+        images = images or repeat(np.zeros((size[1], size[0], 3), np.uint8), length)
+        os.environ.setdefault("SVT_LOG", "1")  # Or it prints its settings for each video.
+        path = str(self.layout.new_file(key))
+        write_video(path, "mp4", *features.ENCODERS[codec], self._info.rate, map(fitted, images))
+        colours = np.concatenate(pixels)[..., None, None] / 255
+        return summary(colours, length, self.layout.has_quantiles)
 
 
-def _camera_key(view: str) -> str:
-    if "/" in view:
-        raise InputError(f"the view {view} cannot name a folder; rename it in the profile")
-    return f"observation.images.{view}"
+def _type_of(name: str, feature: Feature) -> pa.DataType:
+    kind: Any = pa.type_for_alias(feature.dtype)
+    return pa.list_(kind, feature.shape[0]) if name in (STATE, ACTION) else kind
 
 
 def _padded(images: Iterable[np.ndarray], padding: int) -> Iterator[np.ndarray]:
@@ -224,7 +203,7 @@ def _padded(images: Iterable[np.ndarray], padding: int) -> Iterator[np.ndarray]:
     yield from last * padding
 
 
-def _layout(profile: Profile) -> object:
+def _shape_of(profile: Profile) -> object:
     keys = [
         [(key, len(joints)) for key, joints in groups.items()]
         for groups in (profile.keys, profile.action_keys)
@@ -233,42 +212,10 @@ def _layout(profile: Profile) -> object:
     return keys, poses, set(profile.cameras), profile.control_rate
 
 
-def _in_model_units(values: Mapping[str, np.ndarray], groups: _Groups) -> np.ndarray:
+def _in_model_units(values: Mapping[str, np.ndarray], groups: Groups) -> np.ndarray:
     columns = [
         joint.scale * values[name] + joint.offset
         for joints in groups.values()
         for name, joint in joints.items()
     ]
     return np.stack(columns, axis=1).astype(np.float32)
-
-
-def _arrow(values: np.ndarray) -> pa.Array:
-    if values.ndim == 1:
-        return pa.array(values)
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-
-
-def _summary(values: np.ndarray) -> dict[str, Any]:
-    """LeRobot's statistics, over the first axis."""
-    summary = {
-        name: getattr(values, name)(axis=0).tolist() for name in ("min", "max", "mean", "std")
-    }
-    return summary | {"count": [len(values)]}
-
-
-def _modality(profile: Profile) -> dict[str, Any]:
-    def parts(column: str, groups: _Groups) -> dict[str, Any]:
-        places = {}
-        start = 0
-        for key, joints in groups.items():
-            end = start + len(joints)
-            places[key] = {"original_key": column, "start": start, "end": end, "dtype": "float32"}
-            start = end
-        return places
-
-    return {
-        "state": parts(_STATE, profile.keys),
-        "action": parts(_ACTION, profile.action_keys),
-        "video": {view: {"original_key": _camera_key(view)} for view in profile.cameras},
-        "annotation": {key: {"original_key": _TASK} for key in _ANNOTATIONS},
-    }

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -93,6 +93,15 @@ class DataSet:
             raise InputError(f"{path} has no rows of episode {episode}; copy the data set again")
         return self._table.rows(episode, columns)
 
+    def entry(self, episode: int) -> Mapping[str, Any]:
+        """What meta/ says of an episode."""
+        return self._episodes[episode]
+
+    def schema(self, episode: int) -> pa.Schema:
+        """The columns of the table that meta/ names for an episode."""
+        with parquet(self._file(self.info.data_path, episode, "data")) as file:
+            return file.schema_arrow
+
     def image(self, episode: int, camera: str, seconds: float) -> np.ndarray:
         """The frame of an episode's video at this time, as uint8 RGB."""
         return self._videos[camera].image(self._clip(episode, camera), seconds)
@@ -150,22 +159,24 @@ class DataSet:
             yield from (entry for entry in entries if None not in (entry[EPISODE], entry["length"]))
 
     def _file(self, template: str, episode: int, prefix: str, **values: object) -> Path:
-        """Fill in one of info.json's paths. It is data, so it gets no power of `str.format`."""
         entry = self._episodes[episode]
         values["episode_index"] = episode
         values["episode_chunk"] = episode // self.info.chunks_size
         values["chunk_index"] = entry.get(f"{prefix}/chunk_index")
         values["file_index"] = entry.get(f"{prefix}/file_index")
+        return filled_path(self.path, template, values)
 
-        def filled(match: re.Match[str]) -> str:
-            value = values.get(match[1])
-            if value is None or (match[2] and not isinstance(value, int)):
-                raise InputError(
-                    f"{self.path}: meta/ does not say what {match[0]} is in {template}"
-                )
-            return format(value, match[2] or "")
 
-        relative = Path(_PLACEHOLDER.sub(filled, template))
-        if relative.is_absolute() or ".." in relative.parts:
-            raise InputError(f"{self.path}: {relative} is outside it; correct meta/info.json")
-        return self.path / relative
+def filled_path(folder: Path, template: str, values: Mapping[str, object]) -> Path:
+    """Fill in one of info.json's paths. It is data, so it gets no power of `str.format`."""
+
+    def filled(match: re.Match[str]) -> str:
+        value = values.get(match[1])
+        if value is None or (match[2] and not isinstance(value, int)):
+            raise InputError(f"{folder}: meta/ does not say what {match[0]} is in {template}")
+        return format(value, match[2] or "")
+
+    relative = Path(_PLACEHOLDER.sub(filled, template))
+    if relative.is_absolute() or ".." in relative.parts:
+        raise InputError(f"{folder}: {relative} is outside it; correct meta/info.json")
+    return folder / relative

@@ -72,7 +72,7 @@ class Modality(BaseModel):
     annotation: dict[str, Part] = {}
 
 
-class EpisodeLine(BaseModel):
+class EpisodeLine(BaseModel, extra="allow"):
     """A line of meta/episodes.jsonl."""
 
     episode_index: NonNegativeInt

@@ -65,6 +65,8 @@ class RecordingReader:
         self._observed: Observed | None = None
         """The call whose chunk comes next."""
         self._armed_episodes: set[int] = set()
+        self._running: RecordedChunk | None = None
+        """The chunk that the motion node's last status named."""
         self._previous: dict[str, Any] = {}
         """The message before the one that is being read, of each topic in this run."""
         self._places = Counter[str]()
@@ -248,7 +250,9 @@ class RecordingReader:
         self._waits.add(status, time)
         if state.armed:
             self._armed_episodes.add(status.episode_id)
-        chunk = self._chunks.get(chunk_name(status))
+        if state.armed and not status.episode_id and self._running:
+            self._running.is_interrupted = True
+        chunk = self._running = self._chunks.get(chunk_name(status))
         if chunk and chunk.add_progress(state, status.row, time):
             self._tracker.extend(time)
         if not self._file.bag.has(recording.EVENTS):

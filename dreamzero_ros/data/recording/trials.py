@@ -35,7 +35,10 @@ class TrialTracker:
         """Begin trials by a status or a chunk, which both name their instruction."""
         if message.instruction_id != self._instruction_id:
             self._instruction_id = message.instruction_id
-            self._current = Trial(message.instruction, time, time) if message.instruction else None
+            trial = Trial(
+                message.instruction, time, time, ids=(message.episode_id, message.instruction_id)
+            )
+            self._current = trial if message.instruction else None
             self.trials += filter(None, [self._current])
         if self._current:
             self._current.notice = self._notices.get(message.episode_id, self._current.notice)
@@ -69,7 +72,9 @@ class TrialTracker:
         """End the current trial where it is, and let it go on as another from `time`."""
         self.note_cut(why)
         if before := self._current:
-            self._current = Trial(before.instruction, time, time, notice=before.notice, cut=why)
+            self._current = Trial(
+                before.instruction, time, time, notice=before.notice, cut=why, ids=before.ids
+            )
             self.trials.append(self._current)
 
     def extend(self, time: float) -> None:
