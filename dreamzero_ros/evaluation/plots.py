@@ -59,6 +59,7 @@ class Panel(NamedTuple):
 
     unit: str
     curves: Sequence[tuple[LineStyle, np.ndarray]]
+    from_zero: bool = False
 
 
 class Band(NamedTuple):
@@ -91,6 +92,8 @@ def plot(
             for line, curve in panel.curves:
                 dashes = (0, line.dashes) if line.dashes else "-"
                 axes.plot(*curve, color=line.colour, lw=line.width, ls=dashes, marker=line.marker)
+            if panel.from_zero:
+                axes.set_ylim(0, 1.25 * axes.get_ylim()[1])
             across = axes.get_xaxis_transform()
             if bands:
                 stretches = [(band.start, band.end - band.start) for band in bands]

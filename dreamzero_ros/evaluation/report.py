@@ -147,5 +147,5 @@ def _plot(section: Sequence[_Shown]) -> str:
         for style, _, score, _ in section
     ]
     if any(np.isfinite(curve[1]).any() for _, curve in surprises):
-        panels[plots.SURPRISE] = Panel("", surprises)
+        panels[plots.SURPRISE] = Panel("", surprises, from_zero=True)
     return plots.plot(panels)

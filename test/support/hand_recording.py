@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 import numpy as np
-from dreamzero_ros.msg import Event, MotionStatus, PolicyStatus
+from dreamzero_ros.msg import Event, MotionStatus, PolicyStatus, Surprise
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
@@ -31,17 +31,17 @@ class HandRecording(ExitStack):
         self._profile = load_profile(robot)
         values = {name: p.default for name, p in parameters_of(PolicyNodeOptions).items()}
         values |= {"record": str(folder), "record_video": video}
-        self._recorder = Recorder(values, self._profile, lambda: self.time, self)
-        self.path = self._recorder.writer.path
+        self.recorder = Recorder(values, self._profile, lambda: self.time, self)
+        self.path = self.recorder.writer.path
         self._positions = dict.fromkeys(self._profile.joint_names, 0.0)
         self._positions |= {gripper.joint: gripper.open for gripper in self._profile.grippers}
 
     def wait(self, seconds):
         for _ in range(round(10 * seconds)):
-            self._recorder.add_joints(self.time, self._positions)
+            self.recorder.add_joints(self.time, self._positions)
             frame = Frame("", self.time, image(self.time, np.full((18, 32, 3), 99, np.uint8)))
             for view in self._profile.camera_topics:
-                self._recorder.add_camera(view, frame, (32, 18))
+                self.recorder.add_camera(view, frame, (32, 18))
             self.time += SECOND // 10
 
     def instruct(self, text):
@@ -49,22 +49,27 @@ class HandRecording(ExitStack):
         self._instruction = text
         ids = {"episode_id": self.episode_id, "instruction_id": self.episode_id}
         status = stamped(PolicyStatus(instruction=text, **ids), self.time)
-        self._recorder.add(recording.POLICY_STATUS, status)
+        self.recorder.add(recording.POLICY_STATUS, status)
 
     def grip(self, joint, position):
         goal = stamped(JointState(name=[joint], position=[position]), self.time)
-        self._recorder.add_command(recording.GRIPPER_GOALS, goal)
+        self.recorder.add_command(recording.GRIPPER_GOALS, goal)
 
     def notice(self, text):
-        self._recorder.add(recording.TRIAL, String(data=text))
+        self.recorder.add(recording.TRIAL, String(data=text))
 
     def event(self, kind, code, text):
         message = stamped(Event(kind=kind, code=code, text=text), self.time)
-        self._recorder.add(recording.EVENTS, message)
+        self.recorder.add(recording.EVENTS, message)
+
+    def surprise(self, sequence, value):
+        if value is not None:
+            message = Surprise(episode_id=self.episode_id, sequence=sequence, surprise=value)
+            self.recorder.add(recording.SURPRISE, stamped(message, self.time))
 
     def status(self, **fields):
         message = stamped(MotionStatus(**fields), self.time)
-        self._recorder.add(recording.MOTION_STATUS, message)
+        self.recorder.add(recording.MOTION_STATUS, message)
 
     def call(self, observation, chunk, latents):
         """Record a call of the model, with one frame of each view."""
@@ -83,6 +88,6 @@ class HandRecording(ExitStack):
             hardware_allowed=False,
             restarted=chunk.restarted,
         )
-        self._recorder.add_call(observed, observation, chunk_message(answer), latents)
+        self.recorder.add_call(observed, observation, chunk_message(answer), latents)
         self._sequence += 1
         self.wait(1)

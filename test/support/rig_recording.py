@@ -41,7 +41,7 @@ class RigRecording(ExitStack):
         values = {name: p.default for name, p in parameters_of(PolicyNodeOptions).items()}
         values |= {"record": str(folder), **parameters}
         self.recorder = Recorder(values, self.rig.profile, lambda: self.now, self)
-        self._policy = lambda: None
+        self.policy = lambda: None
         self._follow = self.rig.supervisor.add_chunk
         self.rig.supervisor.add_chunk = self._add_chunk
         self._told = 0
@@ -62,8 +62,8 @@ class RigRecording(ExitStack):
 
     def begin(self, script=swaying, announced=True):
         self._instruct("sway", self.rig.task.episode_id + 1)
-        self._policy = ScriptedPolicy(self.rig, script, 0.1)
-        self._policy.sequence = -1
+        self.policy = ScriptedPolicy(self.rig, script, 0.1)
+        self.policy.sequence = -1
         if announced:
             self.notice(self.rig.task.episode_id, None)
 
@@ -74,7 +74,7 @@ class RigRecording(ExitStack):
             self.run(0.01)
 
     def end(self, verdict):
-        self._policy = lambda: None
+        self.policy = lambda: None
         self.run(0.1)
         episode_id = self.rig.task.episode_id
         self._instruct("", episode_id + 1)
@@ -112,7 +112,7 @@ class RigRecording(ExitStack):
 
     def _record_tick(self):
         rig = self.rig
-        self._policy()
+        self.policy()
         tick = rig.time // TICK
         state = rig.joint_state()
         self.recorder.add_joints(self.now, dict(zip(state.name, state.position, strict=True)))

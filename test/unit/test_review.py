@@ -12,15 +12,21 @@ import av
 import numpy as np
 import pytest
 
-from dreamzero_ros import Observation, Sampling, demo
+from dreamzero_ros import DreamZeroError, Observation, Sampling, demo
 from dreamzero_ros.cli import main
+from dreamzero_ros.data.episode import Trial
+from dreamzero_ros.data.selection import Selection
 from dreamzero_ros.engine.local import LocalEngine
 from dreamzero_ros.evaluation.review import causes, pages, sections
 from dreamzero_ros.evaluation.review.latents import decode_latents
+from dreamzero_ros.schema import Chunk
 from dreamzero_ros.schema.options import ModelOptions
+from dreamzero_ros.schema.trial import TrialNotice
+from support.arms import line
 from support.pages import HOSTILE, Page
 from support.recordings import assert_replays, generated, open_recording, write
 from support.reference import ROOT, assert_close, load_pipeline
+from support.robots import profile
 
 FORMATS = ROOT / "test" / "formats"
 RECORDING = FORMATS / "recording-2.mcap"
@@ -229,6 +235,72 @@ def test_latents_decode_to_the_video_that_the_model_predicted(by_hand):
         decoded = [[image() for image in chunk.predicted] for chunk in trial.chunks]
     errors = abs(np.array(decoded, float) - expected).mean(axis=(1, 2, 3, 4))
     assert errors.max() < 0.1
+
+
+@pytest.mark.heavy
+def test_a_long_wait_and_a_joints_limit_can_be_read_from_the_page(tmp_path):
+    pytest.importorskip("rclpy", reason="ROS 2 is not installed")
+    from support.rig_recording import RigRecording
+
+    with RigRecording(tmp_path / "runs", profile(controller="stiff", lag=0)) as made:
+        made.begin(line(2))
+        made.run_rows(20)
+        made.policy.latency = 7
+        made.run_rows(10)
+        made.end(None)
+    page = reviewed(tmp_path / "runs", tmp_path)
+    assert page.text.count("waiting for the model, 7.0 s") == 4
+    assert "waiting for the model, 7.0 s" in page.embedded("image/svg+xml")[0].decode()
+    assert "position limit: panda_joint1" in page.text
+    assert "velocity limit: panda_joint1" in page.text
+    assert "No prediction: for 2, it was not recorded; use record_video:=pictures" in page.text
+    assert [row["data-verdict"] for row in page.all("tr") if row] == ["void"]
+
+
+@pytest.mark.heavy
+def test_each_chunk_shows_its_input_its_surprise_and_why_it_has_no_prediction(by_hand, tmp_path):
+    views = dict.fromkeys(("overhead", "front", "wrist"), np.full((1, 32, 48, 3), 200, np.uint8))
+    canvas = np.full((64, 96, 3), 200, np.uint8)
+    canvas[:32] = 0
+    with by_hand("demo", "pictures") as made:
+        made.instruct("one")
+        for sequence, surprise in enumerate((0.3, 0.3, 0.9, None)):
+            name = f"{made.episode_id}:{sequence}"
+            made.call(Observation(views, {}), Chunk(np.zeros((24, 3)), np.zeros(3), True), None)
+            made.recorder.add_input(name, canvas, made.time)
+            made.surprise(sequence, surprise)
+        made.recorder.note_no_prediction(f"{made.episode_id}:1", "the GPU had no room")
+    page = reviewed(made.path, tmp_path)
+    assert "for 3, the recording ended before it was decoded" in page.text
+    assert "for 1, the GPU had no room" in page.text
+    assert "the highest surprise, at 3.0 s: 0.90, 3.0 × the usual" in page.text
+    shown = frames_of(*page.embedded("video/webm"))[5][:200, 700:940]
+    assert (shown[:90].mean(), shown[110:].mean()) == pytest.approx((0, 200), abs=10)
+
+
+def trial_of(number, episode_id, plan="", verdict="success"):
+    facts = {
+        "trial": number,
+        "scene": 1,
+        "episode_id": episode_id,
+        "plan": plan,
+        "verdict": verdict,
+    }
+    return Trial("", 0, 1, notice=TrialNotice(phase="verdict", instruction="", **facts))
+
+
+@pytest.mark.parametrize("plans", [("a", "b"), ("", "")])
+def test_trials_of_two_plans_do_not_share_a_number(plans):
+    first = [trial_of(1, 1, plans[0], "void"), trial_of(1, 2, plans[0]), trial_of(2, 3, plans[0])]
+    trials = [*first, Trial("a task", 0, 1), trial_of(1, 4, plans[1]), trial_of(2, 5, plans[1])]
+    numbers = [(1, 1, 1), (1, 1, 2), (1, 2, 1), (2, 1, 1), (3, 1, 1), (3, 2, 1)]
+    assert list(map(Selection().choose, trials)) == numbers
+    chosen = Selection("1.2, 3.1 – 3.2")
+    assert list(filter(None, map(chosen.choose, trials))) == [numbers[2], *numbers[4:]]
+    chosen.check()
+    list(map((bare := Selection("2")).choose, trials))
+    with pytest.raises(DreamZeroError, match="is ambiguous"):
+        bare.check()
 
 
 def test_what_cannot_be_reviewed_is_named(tmp_path, capsys):

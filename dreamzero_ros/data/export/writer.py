@@ -104,6 +104,11 @@ class DataSetWriter:
             )
         self._info = before.info
         self._cameras = features.cameras_in(before, profile)
+        codecs = {
+            features.video_format(self._info.features[key])[1] for key in self._cameras.values()
+        }
+        if "av1" in codecs and self._info.codebase_version != "v3.0":
+            notify(f"{before.path} has AV1 videos, which DreamZero's trainer cannot read by decord")
         if INTERVENTION not in self._schema.names:
             notify(f"{before.path} has no column `{INTERVENTION}`, and is given none")
 
@@ -177,6 +182,8 @@ class DataSetWriter:
                         f"{misfit} the data set's {size[0]}×{size[1]} has another shape"
                     )
                 notify(f"{misfit} is cropped to fit {size[0]}×{size[1]}")
+            if self.layout.before and own[0] < size[0]:
+                notify(f"{view} is {own[0]}×{own[1]}, and is enlarged to {size[0]}×{size[1]}")
             image = fit(image, size)
             stride = max(1, size[1] // _SAMPLED_ROWS)
             pixels.append(image[::stride, ::stride].reshape(-1, 3).copy())

@@ -1,6 +1,6 @@
 """What a review points out: the marks, the spans and the summary of each trial."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -112,12 +112,18 @@ def summary(
     if longest and longest.end - longest.start >= LONG_WAIT:
         yield longest.label
     limits = (mark for mark in marks if mark.kind == "limit" and mark.code not in _ONLY_SLOWING)
-    yield from dict.fromkeys(map(label_of, limits))
+    counts = Counter[str]()
+    for mark in limits:  # The subjects of any other limit are a pair.
+        each = [(joint,) for joint in mark.subjects] if mark.code == "position" else [mark.subjects]
+        counts.update(label_of(mark._replace(subjects=subjects)) for subjects in each)
+    yield from (label + f", {count} ×" * (count > 1) for label, count in counts.most_common())
     if trial.takeovers:
         seconds = sum(each.end - each.start for each in trial.takeovers)
         yield f"the operator took over {len(trial.takeovers)} ×, for {seconds:.1f} s"
     own = [surprises[name] for name in map(chunk_name, trial.chunks) if name in surprises]
-    if own:
-        compared = [each for each in own if each.usual > 0]
-        highest = max(compared or own, key=lambda s: s.value / s.usual if compared else s.value)
-        yield f"the highest surprise, at {highest.time - trial.start:.1f} s: {highest}"
+    highest = max(own, key=lambda each: each.value, default=None)
+    unusual = [each for each in own if each.value > each.usual > 0]
+    oddest = max(unusual, key=lambda each: each.value / each.usual, default=None)
+    for name, each in (("highest", highest), ("most unusual", oddest if oddest is not highest else None)):
+        if each:
+            yield f"the {name} surprise, at {each.time - trial.start:.1f} s: {each}"

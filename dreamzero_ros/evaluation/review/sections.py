@@ -117,7 +117,7 @@ class TrialSections:
         times, values, usual = np.transpose(own)
         times -= self._trial.start
         curves = [(_USUAL, np.array([times, usual])), (_SURPRISE, np.array([times, values]))]
-        return {f"{plots.SURPRISE} (● this trial, – the usual)": Panel("", curves)}
+        return {f"{plots.SURPRISE} (● this trial, – the usual)": Panel("", curves, from_zero=True)}
 
     def _calls(self, start: float, end: float) -> Iterator[dict[str, object]]:
         """For each chunk, what the model received, what it predicted, and what came of that."""
