@@ -12,7 +12,7 @@ _RANGE = re.compile(r"(?:(\d{1,9})\.)?(\d{1,9})(?:[-–](?:\1\.)?(\d{1,9}))?", r
 
 
 def ranges_in(text: str) -> list[tuple[int | None, range]]:
-    """Read a list such as `0,3,5-9`, in which `2.5-9` has the prefix 2. It is empty for other text."""
+    """Read a list such as `0,3,5-9`, in which `2.5-9` has the prefix 2. Other text gives none."""
     ranges = []
     for part in re.sub(r"\s*([-–])\s*", r"\1", text).strip("[] ").replace(",", " ").split():
         match = _RANGE.fullmatch(part)
@@ -33,7 +33,7 @@ class Number(NamedTuple):
 
 
 class Selection:
-    """Numbers each trial that it is shown, in order, and says whether `--trials` and `--variant` want it."""
+    """Numbers the trials that it is shown, in order, and applies `--trials` and `--variant`."""
 
     def __init__(self, trials: str | None = None, variants: Collection[str] = ()) -> None:
         self._text = trials
@@ -75,7 +75,7 @@ class Selection:
         return Number(*place, attempt)
 
     def check(self) -> None:
-        """Once all trials were shown, refuse a choice that is ambiguous or names what is not there."""
+        """After the last trial, refuse a choice that is ambiguous or names what is not there."""
         if unknown := [name for name in self._variants if name not in self._seen_variants]:
             known = listing(filter(None, self._seen_variants))
             raise DreamZeroError(f"there is no variant {listing(unknown)}; there are: {known}")

@@ -13,7 +13,7 @@ _STUCK_AFTER = 10 * SECOND
 def motion_fault(
     execution: Execution, watchdog: Watchdog, chunk_timeout: float, now: Now
 ) -> Reason | None:
-    """Whether a gripper fails, the arm is blocked or stuck, or a chunk is overdue. Ask each tick."""
+    """A failed gripper, a blocked or stuck arm, or an overdue chunk. Call it on every tick."""
     if problem := first(gripper.problem for gripper in execution.grippers):
         return problem
     if problem := watchdog.tracking_problem(execution.link.possible, execution.clock, now):

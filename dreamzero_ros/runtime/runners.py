@@ -134,7 +134,8 @@ class LocalRunner:
 class GraphRunner(LocalRunner):
     """A runner with a CUDA graph for each part of a pass, start frame and length of text.
 
-    It keeps the prompt and the image at fixed addresses, as a graph needs.
+    It keeps the prompt and the image at fixed addresses, as a graph needs. The last pass runs the
+    last block for the video too: leaving that out would save 0.1 %, and change the prediction.
     """
 
     def __init__(

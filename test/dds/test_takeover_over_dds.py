@@ -1,4 +1,4 @@
-"""A scripted operator, with `dreamzero sim`, both nodes and `dreamzero trials` as real processes."""
+"""A scripted operator, with `dreamzero sim`, both nodes and `dreamzero trials` as processes."""
 
 import json
 from contextlib import contextmanager

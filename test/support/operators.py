@@ -97,7 +97,7 @@ def hostile_profile(cell, seed, checked=True):
 
 
 def run_episode(cell, profile, judge, seed, aims) -> Outcome:
-    """Policy and operator both head for `aims`, which are forbidden, among every kind of trouble."""
+    """Policy and operator both head for `aims`, which are forbidden, among all sorts of trouble."""
     generator = np.random.default_rng(seed)
     rig = cell.rig(profile, MODES[seed % 2])
     operator = Operator(rig)

@@ -50,7 +50,7 @@ def operated(folder, **changes):
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """Trial 1 succeeds alone. In trial 2 an operator hesitates, grasps, and moves joint 2 for 4 s."""
+    """Trial 1 succeeds alone. In trial 2 an operator waits, grasps, and moves joint 2 for 4 s."""
     folder = tmp_path_factory.mktemp("runs")
     with operated(folder) as made:
         episode_id = made.trial(3, None, from_here(made))

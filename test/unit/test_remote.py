@@ -209,6 +209,8 @@ def test_our_server_gives_the_goldens_and_its_loss_is_told_and_retried_ever_late
         engine = options.open()
         chunks = [engine.infer(case.observation(index), index == 0) for index in range(2)]
     assert engine.embodiment == pipeline.embodiment
+    assert chunks[0].surprise is None
+    assert chunks[1].surprise > 0
     assert_close([chunk.absolute for chunk in chunks], case.golden["actions"][:2], 1e-4)
     with closing(engine):
         with pytest.raises(DreamZeroError, match="lost, and the history with it"):

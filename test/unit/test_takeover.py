@@ -1,5 +1,7 @@
 """An operator takes the arm over, in simulated time."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -88,10 +90,10 @@ def test_what_the_leader_does_while_the_arm_brakes_is_not_lost():
 
 
 def test_a_chunk_that_was_observed_before_a_tap_of_the_pedal_is_not_executed():
-    rig, operator, policy = droid()
+    rig, _, policy = droid()
     stale = policy.chunk()
     for pressed in (True, False):
-        rig.supervisor.takeover.add("pedal", type("Bool", (), {"data": pressed}), rig.now)
+        rig.supervisor.takeover.add("pedal", SimpleNamespace(data=pressed), rig.now)
     rig.run(0.05)
     assert rig.supervisor.add_chunk(stale, rig.now) is None
     assert codes(rig) == ["taken_over", "handed_back"]
@@ -278,7 +280,7 @@ def test_the_pedal_ends_the_way_home_and_a_new_instruction_does_not_end_a_take_o
 
 
 def test_a_demonstration_asks_for_no_chunk_and_needs_an_operator():
-    rig, operator, _ = droid(demonstrate=True)
+    rig, _, _ = droid(demonstrate=True)
     rig.run(11)
     assert (rig.report.reason, rig.report.wanted_since) == ("waiting for the operator", 0)
     with pytest.raises(ProfileError, match="give the profile a `takeover`"):

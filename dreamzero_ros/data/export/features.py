@@ -1,4 +1,4 @@
-"""The columns and cameras of a data set: those that we give a new one, and whether another's fit."""
+"""The columns and cameras of a data set: those of a new one, and whether another's fit."""
 
 import math
 from collections.abc import Iterator, Mapping

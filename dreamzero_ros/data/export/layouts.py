@@ -24,6 +24,7 @@ LEAST_ROWS = 48
 """DreamZero's trainer never samples an episode of up to 24 rows, and crashes on one of under 48."""
 
 _FILES_A_FOLDER = 1000
+_VIDEO_OF_EPISODE = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 _EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 _TASKS_AS_INDEX = {
     "index_columns": ["task"],
@@ -110,7 +111,7 @@ class EpisodeFiles(Layout):
         "codebase_version": "v2.1",
         "chunks_size": _FILES_A_FOLDER,
         "data_path": "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",
-        "video_path": "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
+        "video_path": _VIDEO_OF_EPISODE,
     }
     has_quantiles = False
 
@@ -144,9 +145,7 @@ class EpisodeFiles(Layout):
         if short := [each["episode_index"] for each in self.added if each["length"] < LEAST_ROWS]:
             info["discarded_episode_indices"] = [*info.get("discarded_episode_indices", ()), *short]
         if (self.folder / "meta/stats.json").exists():
-            return [
-                "meta/stats.json is of the earlier episodes alone; convert the set again to renew it"
-            ]
+            return ["meta/stats.json is of the earlier episodes alone; convert the set again"]
         return []
 
     def _add_lines(self, name: str, entries: Iterable[object]) -> None:
@@ -201,8 +200,8 @@ class NumberedFiles(Layout):
                 rows += file.metadata.num_rows
         if rows != self.rows or self.next_index != len(before.lengths):
             raise InputError(
-                f"{before.path} has {rows} rows, and meta/ lists {self.rows} in {len(before.lengths)} "
-                f"of {self.next_index} episodes; was its recording finished?"
+                f"{before.path} has {rows} rows, and meta/ lists {self.rows} in "
+                f"{len(before.lengths)} of {self.next_index} episodes; was its recording finished?"
             )
         for path in sorted(before.path.glob("meta/episodes/*/[!.]*.parquet")):
             with parquet(path) as file:

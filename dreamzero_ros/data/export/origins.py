@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dreamzero_ros.data.episode import Episode, Trial
 from dreamzero_ros.data.export.layouts import read_json, write_json
 from dreamzero_ros.data.export.resampler import Segment, runs_of

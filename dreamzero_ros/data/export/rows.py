@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dreamzero_ros.data.chunks import RecordedChunk
 from dreamzero_ros.data.episode import Episode, Takeover, Trial
 from dreamzero_ros.data.export.allowed import Allowance
 from dreamzero_ros.data.export.takeovers import Piece, takeover_pieces
@@ -69,9 +70,9 @@ def _unbroken_runs(
     """A trial's chunks and take-overs in runs that follow one another, and why any are apart."""
     runs: list[list[Piece]] = [[]]
     cut = ""
-    before = None
-    starts = [*((c.observed, c) for c in trial.chunks), *((t.start, t) for t in trial.takeovers)]
-    for _, each in sorted(starts, key=lambda pair: pair[0]):
+    before: RecordedChunk | None = None
+    drivers: list[RecordedChunk | Takeover] = [*trial.chunks, *trial.takeovers]
+    for each in sorted(drivers, key=lambda d: d.start if isinstance(d, Takeover) else d.observed):
         if isinstance(each, Takeover):
             for piece in takeover_pieces(episode, trial, each):
                 if piece:

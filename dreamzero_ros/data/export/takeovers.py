@@ -80,7 +80,7 @@ def _moving_part(episode: Episode, times: np.ndarray, by_operator: bool) -> Iter
 
 
 def _told(episode: Episode, gripper: Gripper, times: np.ndarray) -> np.ndarray:
-    """The gripper's last goal before each time, as a target. One from before arming is not known."""
+    """The gripper's last goal before each time, as a target. None from before arming counts."""
     armed = max(
         (m.time for m in episode.marks if m.code == "armed" and m.time <= times[0]), default=0
     )

@@ -27,14 +27,14 @@ from dreamzero_ros.utils.images import fit, same_aspect
 _SAMPLED_ROWS = 16
 """An image's statistics come from a grid with about so many rows."""
 _OTHER_UNITS = 15
-"""States that are so many times larger than others are in degrees or steps, and those in radians."""
+"""States that differ by this factor have other units, such as degrees and radians."""
 
 
 class DataSetWriter:
     """The first segment sets the features of a new data set. One that exists keeps its own."""
 
     def __init__(self, layout: Layout, size: tuple[int, int] | None) -> None:
-        """`size` is the width and height of a new one's videos. With None, each view keeps its own."""
+        """`size` is the width and height of a new one's videos. With None, each view's own."""
         self.layout = layout
         self._size = size
         self._profile: Profile | None = None
@@ -99,8 +99,8 @@ class DataSetWriter:
         ours = abs(state).max()
         if max(theirs, ours) > _OTHER_UNITS * max(min(theirs, ours), 1):
             raise InputError(
-                f"the units of {before.path} differ: its states reach {theirs:.3g}, and the robot's "
-                f"{ours:.3g}; record with a profile whose `scale` gives the data set's units"
+                f"the units of {before.path} differ: its states reach {theirs:.3g}, and the "
+                f"robot's {ours:.3g}; record with a profile whose `scale` gives its units"
             )
         self._info = before.info
         self._cameras = features.cameras_in(before, profile)

@@ -15,7 +15,7 @@ from dreamzero_ros.schema.trial import TrialNotice
 from dreamzero_ros.utils.files import replacing
 
 CORRECTIONS = "corrected_verdicts.jsonl"
-"""Beside a folder's recordings, the notices of verdicts that were corrected with no node running."""
+"""Beside a folder's recordings, the notices of verdicts corrected with no node running."""
 
 _RECORDED = re.compile(r"(dreamzero_\d{8}_\d{6})([^.]*)(?:\.(\d+))?\.mcap")
 """How the recorder names a file: by its run's date and tag, and from the second on by a number."""

@@ -208,7 +208,8 @@ class RecordingReader:
         self._tracker.follow(message, observed)
         call = self._observed
         settings = (call and call.settings) or {}
-        chunk.received = call and partial(_newest_images, self._frames, self._frame_count, call)
+        if call:
+            chunk.received = partial(_newest_images, self._frames, self._frame_count, call)
         video = self._file.settings.parameters.get("record_video", "none")
         chunk.no_prediction = _NO_PREDICTION.get("server" if settings.get("server") else video, "")
         self._tracker.add_chunk(chunk, settings)
@@ -279,7 +280,7 @@ class RecordingReader:
 
 
 def _newest_images(frames: Cursor, end: int, call: Observed) -> list[np.ndarray]:
-    """A call's images come view by view, up to the place `end`. Raises InputError if some are lost."""
+    """A call's images come view by view, up to the place `end`. It may raise InputError."""
     place = end - sum(map(len, call.frames.values())) - 1
     images = []
     for view, stamps in call.frames.items():

@@ -98,7 +98,7 @@ class TrialTracker:
     def _with_takeovers(self, trials: list[Trial], run_end: float) -> list[Trial]:
         """A run's trials with their take-overs, and a trial for each take-over that is in none."""
         takeovers, self._takeovers = self._takeovers, []
-        starts = [each.start for each in (*trials, *takeovers)]
+        starts = [trial.start for trial in trials] + [each.start for each in takeovers]
         others = []
         for start, end, following in takeovers:
             end = min([end, run_end, *(each.start for each in takeovers if each.start > start)])

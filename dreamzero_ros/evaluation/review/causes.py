@@ -93,7 +93,7 @@ def surprises_of(episodes: Sequence[Episode]) -> dict[str, Surprise]:
             if chunk.surprise is not None:
                 kind = place, repr(sorted(trial.settings.items()))
                 alike[kind][chunk_name(chunk)] = following.observed, chunk.surprise
-    surprises = {}
+    surprises: dict[str, Surprise] = {}
     for own in alike.values():
         values = [value for _, value in own.values()]
         usual = float(np.median(values)) if len(values) >= _LEAST_ALIKE else np.nan
@@ -114,8 +114,10 @@ def summary(
     limits = (mark for mark in marks if mark.kind == "limit" and mark.code not in _ONLY_SLOWING)
     counts = Counter[str]()
     for mark in limits:  # The subjects of any other limit are a pair.
-        each = [(joint,) for joint in mark.subjects] if mark.code == "position" else [mark.subjects]
-        counts.update(label_of(mark._replace(subjects=subjects)) for subjects in each)
+        parts = (
+            [(joint,) for joint in mark.subjects] if mark.code == "position" else [mark.subjects]
+        )
+        counts.update(label_of(mark._replace(subjects=subjects)) for subjects in parts)
     yield from (label + f", {count} ×" * (count > 1) for label, count in counts.most_common())
     if trial.takeovers:
         seconds = sum(each.end - each.start for each in trial.takeovers)
@@ -124,6 +126,9 @@ def summary(
     highest = max(own, key=lambda each: each.value, default=None)
     unusual = [each for each in own if each.value > each.usual > 0]
     oddest = max(unusual, key=lambda each: each.value / each.usual, default=None)
-    for name, each in (("highest", highest), ("most unusual", oddest if oddest is not highest else None)):
+    for name, each in (
+        ("highest", highest),
+        ("most unusual", oddest if oddest is not highest else None),
+    ):
         if each:
             yield f"the {name} surprise, at {each.time - trial.start:.1f} s: {each}"

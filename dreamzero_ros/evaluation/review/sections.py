@@ -58,7 +58,7 @@ class TrialSections:
         return jpeg_url([self._composer.cameras(time)], _THUMBNAIL_WIDTH)
 
     def parts(self, anchor: str, title: str, scene: str) -> Iterator[tuple[str, str]]:
-        """Yield the anchor and the HTML of each part. The first is shown for the anchor `scene` too."""
+        """Yield the anchor and the HTML of each part. The first has the anchor `scene` too."""
         count = math.ceil((self._end - self._trial.start) / PART_SECONDS)
         edges = np.linspace(self._trial.start, self._end, count + 1).tolist()
         for number, (start, end) in enumerate(pairwise(edges), 1):

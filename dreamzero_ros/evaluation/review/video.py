@@ -56,7 +56,9 @@ class VideoComposer:
     def canvases(self, index: int) -> Canvases:
         """Those of a chunk. They are read in order and kept, since going back in a bag is slow."""
         for chunk in self._chunks[len(self._canvases) : index + 1]:
-            received = [partial(_side_by_side, chunk.received)] if chunk.received else []
+            received: list[_Image] = (
+                [partial(_side_by_side, chunk.received)] if chunk.received else []
+            )
             files = [_jpeg(_letterboxed(each, _CANVAS)) for each in (*received, *chunk.predicted)]
             self._canvases.append(Canvases(files.pop(0) if received else b"", files))
         return self._canvases[index]

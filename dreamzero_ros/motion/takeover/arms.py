@@ -48,7 +48,7 @@ class OperatedArm:
         """What the operator wants of the gripper, once it has been touched in this take-over."""
 
     def prepare(self, described: Described) -> None:
-        """Take the robot as it is about to be armed. Raises Refusal if a twist could not move it."""
+        """Take the robot that is about to be armed. Raises Refusal if a twist cannot move it."""
         self._described = described
         self._frames = {}
         has_tip = self._arm.controller_name in described.limits.tips

@@ -13,7 +13,7 @@ from dreamzero_ros.robot.urdf.kinematics import Chain
 from dreamzero_ros.schema.events import Reason
 
 _LEASH = 0.5
-"""A leader's target is at most so many seconds of motion ahead, so the arm soon rests when it does."""
+"""A leader's target is at most so many seconds of motion ahead, so both rest nearly together."""
 _LOOK_AHEAD = 0.1
 """A twist aims at where it would take the hand in so many seconds."""
 _LEAST_GAIN = 0.05
@@ -85,7 +85,7 @@ class OperatorPlan:
         return (position + way * (room[short] / way[short]).min(initial=1))[columns]
 
     def _together(self, columns: slice, wanted: np.ndarray, velocity: np.ndarray) -> np.ndarray:
-        """As much of a change as all of an arm's joints can make alike, or its hand would swerve."""
+        """As much of a change as all of an arm's joints can make, or its hand would swerve."""
         change = (wanted - velocity)[columns]
         most = self._limits.acceleration[columns] * STEP
         return velocity[columns] + change / max(1, (abs(change) / most).max())

@@ -3,7 +3,8 @@
 Steps obey the position, velocity and acceleration limits. Their moving average also obeys the jerk
 limit, and gives the control points of a cubic B-spline. Averages of allowed values are allowed,
 so all four limits hold everywhere on that spline. It is a cubic between two points, so a
-controller that interpolates positions and velocities reproduces it exactly.
+controller that interpolates positions and velocities reproduces it exactly. Ruckig's jerk changes
+between points, where the controller would interpolate another curve.
 """
 
 import math
