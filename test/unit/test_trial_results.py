@@ -126,6 +126,20 @@ def test_a_verdict_is_corrected_without_a_robot_and_the_recording_learns_of_it(t
         assert episode.trials[0].notice.note == "it had been pushed"
 
 
+def test_a_stored_rescue_opens_with_its_take_over_its_stage_and_its_corrected_verdict():
+    folder = FORMATS / "takeover"
+    results = read_results(folder, load_plan(folder / "plan.yaml"))
+    own = tally(results, "blind")
+    assert (own.successes, own.rescued, own.progress) == (0, 1, 0.5)
+    with open_recording(folder) as episode:
+        (trial,) = episode.trials
+        assert trial.notice == results.notice_of(results.attempts[0])
+        assert (len(trial.takeovers), trial.notice.revision) == (1, 1)
+        assert trial.chunks[0].surprise > 1  # The model sees the wrist's view as black.
+        (canvas,) = trial.chunks[0].received()
+        assert (canvas[:32].any(), canvas[32:].any()) == (False, True)
+
+
 def test_text_stays_text_in_a_spreadsheet_and_in_the_terminal(tmp_path):
     results = judged('=HYPERLINK("x"), \x1b[2J"ü"', **{"+a": "s", "@b": "f"})
     results.attempts[0].note = " -1+1\nsecond line"
