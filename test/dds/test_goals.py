@@ -60,7 +60,7 @@ def test_a_status_from_before_the_arming_does_not_abort_a_goal_and_a_later_one_d
 )
 def test_a_goal_succeeds_only_if_a_chunk_was_executed(chunks, state, cause):
     with Served() as served:
-        motion = state and MotionReport(served.now(), state, instruction_id=1)
+        motion = state and MotionReport(served.now(), state, episode_id=1, instruction_id=1)
         for _ in range(chunks):
             served.goals.count_chunk()
         if motion:

@@ -9,12 +9,10 @@ import pytest
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed")
 
-from dreamzero_ros.msg import ActionChunk, MotionStatus, Surprise
-from std_msgs.msg import String
+from dreamzero_ros.msg import ActionChunk, Surprise
 
 from dreamzero_ros import demo
 from dreamzero_ros.nodes.common.processes import end_process
-from dreamzero_ros.nodes.common.subscriptions import LATCHED
 from dreamzero_ros.schema.time import stamp_of
 from dreamzero_ros.sim.scene import Scene
 from support.exports import Exported
@@ -32,7 +30,7 @@ instructions: [touch the red block]
 trials: 1
 motion_limit: {seconds}
 variants:
-  blind: {{black_views: all, speed_scale: 0.5}}
+  {variant}
 """
 
 
@@ -52,9 +50,9 @@ def operated_demo(record, demonstrate=False, **settings):
         yield world, operator
 
 
-def start_trials(world, folder, seconds):
+def start_trials(world, folder, seconds, variant="blind: {black_views: all, speed_scale: 0.5}"):
     folder.mkdir()
-    (folder / "plan.yaml").write_text(PLAN.format(seconds=seconds))
+    (folder / "plan.yaml").write_text(PLAN.format(seconds=seconds, variant=variant))
     arguments = folder / "plan.yaml", "--namespace", world.namespace, "--unattended"
     return world.start_command("trials", *arguments)
 
@@ -70,6 +68,11 @@ def test_an_operator_rescues_a_blind_policy_and_the_export_says_who_drove(tmp_pa
     assert Scene.random(1).touched(np.add(ABOVE_RED, [0, 0, 0.1])) == "red"
     with operated_demo(runs, checkpoint=demo.CHECKPOINT, steps="mask4") as (world, operator):
         chunks = world.listen(ActionChunk, "dreamzero/action_chunk")
+
+        def runs_chunk(sequence):
+            status = world.statuses[-1]
+            return (status.reason, status.sequence) == ("moving", sequence) and status.row > 3
+
         surprises = world.listen(Surprise, "dreamzero/surprise")
         alone = last_attempt(world, start_trials(world, tmp_path / "a", 3.8), tmp_path / "a")
         assert (alone["verdict"], alone["ended_by"]) == ("failure", "the motion limit")
@@ -87,7 +90,7 @@ def test_an_operator_rescues_a_blind_policy_and_the_export_says_who_drove(tmp_pa
         world.wait(lambda: stamp_of(chunks[-1].header.stamp) > released)
         assert chunks[-1].restarted
         assert_close(chunks[-1].anchor, ABOVE_RED, 0.01)
-        world.wait(lambda: world.statuses[-1].reason == "moving")
+        world.wait(lambda: runs_chunk(chunks[-1].sequence))
         operator.take_over()
         operator.lead_to(np.add(ABOVE_RED, [0, 0, 0.1]), 1)
         rescued = last_attempt(world, trials, tmp_path / "b")
@@ -111,15 +114,15 @@ def test_an_operator_rescues_a_blind_policy_and_the_export_says_who_drove(tmp_pa
 
 def test_a_demonstration_is_recorded_with_no_model(tmp_path):
     with operated_demo(tmp_path / "runs", demonstrate=True, fresh=True) as (world, operator):
-        world.arm_robot()
-        world.node.create_publisher(String, "instruction", LATCHED).publish(String(data="go there"))
-        world.wait(lambda: world.diagnostic("dreamzero") == "waiting for the operator")
+        trials = start_trials(world, tmp_path / "a", 1, "by hand:")
+        world.wait(lambda: world.diagnostic("dreamzero") == "waiting for the operator", 120)
         operator.take_over()
         operator.lead_to(ABOVE_RED, 3.5)
-        assert world.wait_for_later(world.statuses).state != MotionStatus.FAULT
-        world.call("dreamzero/stop")
+        operator.lead_to(np.add(ABOVE_RED, [0, 0, 0.1]), 1)
+        assert last_attempt(world, trials, tmp_path / "a")["verdict"] == "success"
         assert "libtorch" not in Path(f"/proc/{world.policy.pid}/maps").read_text()
         end_process(world.policy)
     (episode,) = Exported(tmp_path, tmp_path / "runs", "--max-gap", 2).episodes
-    assert (set(episode["annotation.task"]), all(episode["intervention"])) == ({"go there"}, True)
-    assert_close(episode["action"][-1], ABOVE_RED, 0.02)
+    assert set(episode["annotation.task"]) == {"touch the red block"}
+    assert all(episode["intervention"])
+    assert Scene.random(1).touched(np.array(episode["action"][-1])) == "red"

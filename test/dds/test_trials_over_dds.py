@@ -146,7 +146,7 @@ def test_a_plan_runs_with_homing_between_its_trials_and_is_recorded(world, tmp_p
     def is_whole():
         with open_recording(path) as episode:
             trials = episode.trials[-2:]
-            return all(trial.verdict and trial.chunks[0].predicted for trial in trials)
+            return all(trial.variant and trial.chunks[0].predicted for trial in trials)
 
     world.wait(is_whole, every=0.5)
     copy = tmp_path / "copy.mcap"

@@ -9,6 +9,7 @@ import numpy as np
 from dreamzero_ros.motion.limits import Limits
 from dreamzero_ros.schema.events import Refusal
 from dreamzero_ros.schema.options import MODES
+from support.arms import run_until
 from support.rig import TICK, TYPES, Rig, ScriptedPolicy, header, joint_state
 
 LEADER = {"leader": "leader/joint_states"}
@@ -66,6 +67,18 @@ class Operator:
         }
         for topic in sorted(messages.keys() - self.silent) if rig.time % self.period == 0 else ():
             rig.supervisor.takeover.add(topic, messages[topic], rig.now)
+
+
+def with_operator(rig):
+    operator = Operator(rig)
+    operator.leader += 2.5  # Far from the arm.
+    return rig.start(), operator
+
+
+def press(rig, operator, each_tick=lambda: None):
+    operator.pressed = True
+    run_until(rig, lambda: rig.supervisor.takeover.plan, each_tick)
+    return rig.arm.setpoint(rig.time)
 
 
 @dataclass(frozen=True)
