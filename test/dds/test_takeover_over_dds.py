@@ -125,4 +125,4 @@ def test_a_demonstration_is_recorded_with_no_model(tmp_path):
     (episode,) = Exported(tmp_path, tmp_path / "runs", "--max-gap", 2).episodes
     assert set(episode["annotation.task"]) == {"touch the red block"}
     assert all(episode["intervention"])
-    assert Scene.random(1).touched(np.array(episode["action"][-1])) == "red"
+    assert_close(episode["action"][-1][:2], ABOVE_RED[:2], 0.01)

@@ -1,5 +1,6 @@
 """The simulated robot as its drivers would present it: standard topics and nothing else."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -51,6 +52,10 @@ class Simulator(SimulatedController):
         self.other_controllers = [SimulatedController(*each) for each in others]
         self.grippers = {gripper.joint: gripper.open for gripper in profile.grippers}
         """The position of each gripper's joint."""
+        self.gripper_speed = math.inf
+        """The strokes a second at which the published positions follow those."""
+        self._published = dict(self.grippers)
+        self._strokes = {each.joint: abs(each.closed - each.open) for each in profile.grippers}
         self.images: Mapping[str, np.ndarray] = {}
         """The newest image of each view."""
         self.silent: set[str] = set()
@@ -94,9 +99,16 @@ class Simulator(SimulatedController):
             self.grippers[joint] = positions.pop(joint)
         return positions
 
+    def _gripper_positions(self) -> dict[str, float]:
+        for joint, stroke in self._strokes.items():
+            most = self.gripper_speed * stroke / JOINT_RATE
+            last = self._published[joint]
+            self._published[joint] = min(max(self.grippers[joint], last - most), last + most)
+        return self.grippers | self._published
+
     def _publish_joints(self) -> None:
         now = self.now()
-        positions = self._driven_positions(now) | self._undriven | self.grippers
+        positions = self._driven_positions(now) | self._undriven | self._gripper_positions()
         if "joint_states" not in self.silent:
             message = JointState(name=list(positions), position=doubles(list(positions.values())))
             self._joints.publish(stamped(message, now))

@@ -29,6 +29,8 @@ from dreamzero_ros.sim.scene import JOINTS, Scene, named_colours
 
 _DISCOVERY_SECONDS = 2.0
 _MAX_CAMERA_RATE = 30.0
+_GRIPPER_SPEED = 3.0
+"""In strokes a second. A recording of faster fingers could look like that of two publishers."""
 
 
 def is_the_demo_arm(profile: Profile) -> bool:
@@ -67,7 +69,7 @@ class _DemoTable:
 
 
 def _serve_gripper(node: Node, gripper: Gripper, positions: dict[str, float]) -> None:
-    """Offer a gripper's action. Its fingers arrive at once, and never meet an object."""
+    """Offer a gripper's action. It succeeds at once, and the fingers never meet an object."""
     if control_actions is None:
         raise DreamZeroError(f"{gripper.joint} is commanded by an action, but {NO_CONTROL_MSGS}")
     parallel = gripper.output == "parallel_gripper_action"
@@ -106,6 +108,7 @@ def simulate(
         start = np.array(list(starting_pose(profile.driven_arms).values()))
         rate = min(profile.control_rate, _MAX_CAMERA_RATE)
         simulator = Simulator(profile, start, cameras, urdf, namespace, max(rate, 5))
+        simulator.gripper_speed = _GRIPPER_SPEED
         for gripper in profile.driven_grippers:
             if gripper.output.endswith("action"):
                 _serve_gripper(node, gripper, simulator.grippers)
