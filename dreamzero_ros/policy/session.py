@@ -172,12 +172,19 @@ class InferenceSession:
         final_noise = final_noise_level(pipeline.networks.config, sampling)
         start = _starting_noise(pipeline, sampling, noise)
         samples = yield from denoise(network, start, sampling, final_noise)
-        chunk = _to_chunk(
-            pipeline.transforms, samples, state, sampling, window, canvases[-1], instruction.id
-        )
-        if not chunk.restarted:
+        distance = None
+        if len(window.observed) > 1:
             distance = surprise(self.history.predicted[-1][-1], window.observed[-1])
-            chunk = replace(chunk, surprise=float(_to_numpy(distance)))
+        chunk = _to_chunk(
+            pipeline.transforms,
+            samples,
+            state,
+            sampling,
+            window,
+            canvases[-1],
+            instruction.id,
+            distance,
+        )
 
         def commit() -> tuple[Chunk, PredictedVideo]:
             self.history.instructions.count_chunk(instruction)
@@ -260,10 +267,11 @@ def _to_chunk(
     window: Window,
     canvas: np.ndarray,
     instruction_id: int,
+    distance: Tensor | None,
 ) -> Chunk:
     """De-normalize the last of the sampler's results, and add what `sampling` asks for."""
     videos, actions = zip(*samples.values(), strict=True)
-    normalized = _to_numpy(actions[-1][0])
+    normalized, surprised = _read_together(actions[-1][0], distance)
     if not np.isfinite(normalized).all():
         raise DreamZeroError("the model's actions are not finite; check its weights and dtype")
     both = sampling.video and sampling.trajectory
@@ -275,12 +283,21 @@ def _to_chunk(
         position=window.start_frame(),
         steps_ran=tuple(samples),
         canvas=canvas.copy(),
+        surprise=surprised,
         outside_training=transforms.outside_training(state),
         video_latents=_to_numpy(videos[-1][0]) if sampling.video else None,
         instruction_id=instruction_id,
         trajectory=_to_numpy(torch.cat(actions)) if sampling.trajectory else None,
         video_trajectory=_to_numpy(torch.cat(videos)) if both else None,
     )
+
+
+def _read_together(actions: Tensor, distance: Tensor | None) -> tuple[np.ndarray, float | None]:
+    """In one copy, since each copy makes the host wait for the device."""
+    if distance is None:
+        return _to_numpy(actions), None
+    values = _to_numpy(torch.cat([actions.flatten(), distance[None]]))
+    return values[:-1].reshape(actions.shape), float(values[-1])
 
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:
