@@ -84,21 +84,18 @@ def run(arguments: argparse.Namespace) -> int:
     _check_sources(arguments)
     if size and arguments.append:
         raise DreamZeroError("the data set has its own size of videos, so --size has no effect")
-    flags = (
-        "max_gap",
-        "successes",
-        "include",
-        "pad",
-        "corrections",
-        "trials",
-        "instruction",
-        "append",
-    )
     options = ExportOptions(
         size=size,
+        max_gap=arguments.max_gap,
+        successes=arguments.successes,
+        include=arguments.include,
+        pad=arguments.pad,
+        corrections=arguments.corrections,
+        trials=arguments.trials,
         variants=arguments.variant,
+        instruction=arguments.instruction,
         format=arguments.format or "2.1",
-        **{name: getattr(arguments, name) for name in flags},
+        append=arguments.append,
     )
     print(export(partial(_episodes, arguments), arguments.out, options))
     return 0

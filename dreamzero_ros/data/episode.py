@@ -15,6 +15,9 @@ from dreamzero_ros.schema.reports import JointChunk
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.schema.trial import TrialNotice
 
+AFTER_RELEASE = 1.0
+"""The seconds after a take-over in which the arm still brakes, and a gripper ends its stroke."""
+
 
 class ReadOptions(NamedTuple):
     """For which robot a source is read, and what is wanted of it."""

@@ -327,9 +327,10 @@ class Supervisor:
             raise Refusal("not_at_rest", "the arm is still braking; try again in a moment")
         self._load_description()
         refuse_for(self.watchdog.problem(now))
-        limits = self.loader.result().limits
+        described = self.loader.result()
+        limits = described.limits
         if self.takeover:
-            self.takeover.prepare(self.loader.result(), now)
+            self.takeover.prepare(described, now)
         self.execution = start_execution(
             self._profile, self.options, limits, self.watchdog, self._grippers(), now, self._notify
         )

@@ -18,7 +18,7 @@ from dreamzero_ros.schema import Embodiment, ProfileError, TrainingData
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.utils.rotations import nearest_twin
 
-_SAME_RATE = 0.01
+SAME_RATE = 0.01
 """Two rates within this share are alike, as 30 Hz and a video's 29.97 are."""
 
 
@@ -292,7 +292,7 @@ class Binding:
         trained = self.embodiment.rate
         own = self.profile.control_rate
         stated = self.profile.training_rate
-        if math.isclose(stated or own, trained, rel_tol=_SAME_RATE):
+        if math.isclose(stated or own, trained, rel_tol=SAME_RATE):
             return ""
         if stated:
             return f"its training_rate is {stated:g} Hz and must be the checkpoint's, {trained:g}"

@@ -8,7 +8,7 @@ from dreamzero_ros.robot.profile import Profile
 from dreamzero_ros.robot.stream import Stream
 from dreamzero_ros.schema.time import nanoseconds, stamp_of
 
-_MAX_JOINTS_A_MESSAGE = 1024
+MAX_JOINTS_A_MESSAGE = 1024
 _MAX_SAMPLES = 8192
 
 
@@ -26,7 +26,7 @@ class Joints:
 
     def add(self, topic: str, message: Any, now: int) -> list[tuple[str, int, float]]:
         """Take a JointState. Returns the name, stamp and position, perhaps NaN, of our joints."""
-        names = message.name[:_MAX_JOINTS_A_MESSAGE]
+        names = message.name[:MAX_JOINTS_A_MESSAGE]
         positions = message.position
         ours = [(index, name) for index, name in enumerate(names) if name in self.streams]
         # A message may carry only velocities or efforts. It then says nothing about positions.

@@ -6,6 +6,7 @@ from typing import Any
 
 from dreamzero_ros.data.lerobot.data_set import DataSet
 from dreamzero_ros.data.lerobot.meta import Feature
+from dreamzero_ros.robot.binding import SAME_RATE
 from dreamzero_ros.robot.profile import Joint, Profile
 from dreamzero_ros.schema.errors import InputError, listing
 
@@ -30,7 +31,6 @@ _ANNOTATIONS = (
     "language.language_instruction_3",
 )
 """The keys under which DreamZero's configurations look for the instruction."""
-_SAME_RATE = 0.01
 
 Groups = Mapping[str, Mapping[str, Joint]]
 
@@ -106,7 +106,7 @@ def video_format(feature: Feature) -> tuple[tuple[int, int], str, str]:
 def misfits(data_set: DataSet, profile: Profile, columns: list[str]) -> Iterator[str]:
     """Say how a data set whose tables have these `columns` differs from this robot's episodes."""
     features = data_set.info.features
-    if not math.isclose(data_set.info.rate, profile.control_rate, rel_tol=_SAME_RATE):
+    if not math.isclose(data_set.info.rate, profile.control_rate, rel_tol=SAME_RATE):
         yield f"it has {data_set.info.rate:g} rows a second, and the robot {profile.control_rate:g}"
     cameras = cameras_in(data_set, profile).values()
     known = {STATE, ACTION, INTERVENTION, "timestamp", *INDICES, *cameras}

@@ -4,6 +4,7 @@ An episode gets files of its own in either. So adding to a data set changes no t
 """
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -55,6 +56,7 @@ class Layout(ABC):
         self.folder = folder
         self.before = before
         self.info: dict[str, Any] = read_json(folder / "meta/info.json") or dict(self.new_info)
+        self._files_a_folder = self.info.get("chunks_size", _FILES_A_FOLDER)
         self.tasks = dict(before.tasks) if before else {}
         self.rows = sum(before.lengths.values()) if before else 0
         self.next_index = max(before.lengths) + 1 if before else 0
@@ -117,10 +119,10 @@ class EpisodeFiles(Layout):
 
     def new_file(self, camera: str | None = None) -> Path:
         index = self.next_index
-        chunk = index // self.info.get("chunks_size", _FILES_A_FOLDER)
+        chunk = index // self._files_a_folder
         template = self.info["video_path" if camera else "data_path"]
         path = self._path(template, episode_chunk=chunk, episode_index=index, video_key=camera)
-        if path.is_symlink() or path.exists():
+        if os.path.lexists(path):
             name = path.relative_to(self.folder)
             raise InputError(f"the data set has {name}, but meta/ does not list it; remove it")
         return writable(path)
@@ -141,7 +143,7 @@ class EpisodeFiles(Layout):
             self._add_lines("episodes_stats", lines)
         cameras = sum(feature["dtype"] == "video" for feature in info["features"].values())
         info["total_videos"] = total * cameras
-        info["total_chunks"] = (self.next_index - 1) // info.get("chunks_size", _FILES_A_FOLDER) + 1
+        info["total_chunks"] = (self.next_index - 1) // self._files_a_folder + 1
         if short := [each["episode_index"] for each in self.added if each["length"] < LEAST_ROWS]:
             info["discarded_episode_indices"] = [*info.get("discarded_episode_indices", ()), *short]
         if (self.folder / "meta/stats.json").exists():
@@ -170,7 +172,6 @@ class NumberedFiles(Layout):
 
     def __init__(self, folder: Path, before: DataSet | None) -> None:
         super().__init__(folder, before)
-        self._files_a_folder = self.info.get("chunks_size", _FILES_A_FOLDER)
         self._taken = defaultdict[str, int](int)
         """For each kind of file, the count up to which all numbers are in use."""
         self._places: dict[str, int] = {}
@@ -223,7 +224,7 @@ class NumberedFiles(Layout):
         for number in count(self._taken[kind]):  # A converter has left stale numbers in meta/.
             chunk, file = divmod(number, self._files_a_folder)
             path = self._path(template, chunk_index=chunk, file_index=file, video_key=camera)
-            if not (path.is_symlink() or path.exists()):
+            if not os.path.lexists(path):
                 break
             if "file_index" not in template:
                 raise InputError(f"{template} in meta/info.json names no file_index; correct it")

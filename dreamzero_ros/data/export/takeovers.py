@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dreamzero_ros.data.episode import Episode, Takeover, Trial
+from dreamzero_ros.data.episode import AFTER_RELEASE, Episode, Takeover, Trial
 from dreamzero_ros.data.export.allowed import leading
 from dreamzero_ros.data.series import interpolate
 from dreamzero_ros.robot.profile import Gripper
 
-_AFTER_RELEASE = 1.0
-"""The seconds in which the arm still brakes, and the gripper ends its stroke."""
 _STILL_JOINT = 0.05
 """A joint that moves by less than this share of its tolerance in a row stands still."""
 _STILL_GRIPPER = 0.01
@@ -35,7 +33,7 @@ def takeover_pieces(episode: Episode, trial: Trial, takeover: Takeover) -> Itera
     The time before the first move and after the last is left out, or a model would learn to wait.
     """
     later = [*(chunk.observed for chunk in trial.chunks), *(each.start for each in trial.takeovers)]
-    end = min(takeover.end + _AFTER_RELEASE, trial.end, *(t for t in later if t > takeover.start))
+    end = min(takeover.end + AFTER_RELEASE, trial.end, *(t for t in later if t > takeover.start))
     edges = [takeover.start, *takeover.following, end]
     period = 1 / episode.profile.control_rate
     for index, start in enumerate(edges[:-1]):
@@ -67,11 +65,9 @@ def _moving_part(episode: Episode, times: np.ndarray, by_operator: bool) -> Iter
     if not len(moving):
         return
     rows = slice(moving[0], moving[-1] + 1)
-    lag = profile.lag if profile.controller == "stiff" else 0  # A soft arm lags by itself.
+    lag = profile.added_lag * profile.control_rate
     actions = {
-        name: leading(ways[name], lag * profile.control_rate)[rows].clip(
-            *joint.range or (None, None)
-        )
+        name: leading(ways[name], lag)[rows].clip(*joint.range or (None, None))
         for name, joint in joints.items()
     }
     targets = {name: own[rows] for name, own in targets.items()}

@@ -7,13 +7,10 @@ from itertools import zip_longest
 from typing import Any
 
 from dreamzero_ros.data.chunks import RecordedChunk
-from dreamzero_ros.data.episode import Mark, Takeover, Trial
+from dreamzero_ros.data.episode import AFTER_RELEASE, Mark, Takeover, Trial
 from dreamzero_ros.data.recording import AFTERMATH
 from dreamzero_ros.schema.time import SECOND
 from dreamzero_ros.schema.trial import TrialNotice
-
-_BRAKING = 1.0
-"""The seconds after a release in which the arm and the gripper may still be moving."""
 
 
 class TrialTracker:
@@ -104,7 +101,8 @@ class TrialTracker:
             end = min([end, run_end, *(each.start for each in takeovers if each.start > start)])
             during = [trial for trial in trials if trial.start < end and start < trial.end]
             if following and not during:
-                last = min([end + _BRAKING, run_end, *(each for each in starts if each > start)])
+                later = (each for each in starts if each > start)
+                last = min([end + AFTER_RELEASE, run_end, *later])
                 others.append(Trial("", start, last))
                 during = others[-1:]
             for trial in during:

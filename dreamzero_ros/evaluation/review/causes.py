@@ -1,7 +1,7 @@
 """What a review points out: the marks, the spans and the summary of each trial."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +102,7 @@ def surprises_of(episodes: Sequence[Episode]) -> dict[str, Surprise]:
 
 
 def summary(
-    trial: Trial, marks: Sequence[Mark], bands: Sequence[Band], surprises: Mapping[str, Surprise]
+    trial: Trial, marks: Sequence[Mark], bands: Sequence[Band], surprises: Collection[Surprise]
 ) -> Iterator[str]:
     """What may explain a trial's outcome, beside its faults."""
     if black := trial.settings.get("black_views"):
@@ -122,9 +122,8 @@ def summary(
     if trial.takeovers:
         seconds = sum(each.end - each.start for each in trial.takeovers)
         yield f"the operator took over {len(trial.takeovers)} ×, for {seconds:.1f} s"
-    own = [surprises[name] for name in map(chunk_name, trial.chunks) if name in surprises]
-    highest = max(own, key=lambda each: each.value, default=None)
-    unusual = [each for each in own if each.value > each.usual > 0]
+    highest = max(surprises, key=lambda each: each.value, default=None)
+    unusual = [each for each in surprises if each.value > each.usual > 0]
     oddest = max(unusual, key=lambda each: each.value / each.usual, default=None)
     for name, each in (
         ("highest", highest),

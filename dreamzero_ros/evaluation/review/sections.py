@@ -45,12 +45,13 @@ class TrialSections:
         self._units = units
         self._episode = episode
         self._trial = trial
-        self._surprises = surprises
+        names = map(chunk_name, trial.chunks)
+        self._surprises = {name: surprises[name] for name in names if name in surprises}
         self._composer = VideoComposer(episode.cameras, trial.chunks)
         self._end = max(trial.end + trial.aftermath, trial.start + 0.1)
         self.marks = [mark for mark in marks if trial.start <= mark.time <= self._end]
         self._bands = causes.bands_of(episode, trial)
-        self.causes = list(causes.summary(trial, self.marks, self._bands, surprises))
+        self.causes = list(causes.summary(trial, self.marks, self._bands, self._surprises.values()))
 
     def last_image(self) -> str:
         """The cameras at the end, as a data URL."""
@@ -110,11 +111,9 @@ class TrialSections:
         )
 
     def _surprise_panel(self) -> dict[str, Panel]:
-        names = map(chunk_name, self._trial.chunks)
-        own = [self._surprises[name] for name in names if name in self._surprises]
-        if not own:
+        if not self._surprises:
             return {}
-        times, values, usual = np.transpose(own)
+        times, values, usual = np.transpose(list(self._surprises.values()))
         times -= self._trial.start
         curves = [(_USUAL, np.array([times, usual])), (_SURPRISE, np.array([times, values]))]
         return {f"{plots.SURPRISE} (● this trial, – the usual)": Panel("", curves, from_zero=True)}

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from dreamzero_ros.robot.joints import MAX_JOINTS_A_MESSAGE
 from dreamzero_ros.robot.profile import Arm, Gripper
 from dreamzero_ros.robot.profile.takeover import Button, Device, LeaderGripper
 from dreamzero_ros.schema.errors import listing
 from dreamzero_ros.schema.events import Reason
 
-_MOST_NAMES = 1024
 _LONGEST_STROKE = 1.5
 """A trigger may go from one end to the other at once. More than that is a leap."""
 
@@ -101,7 +101,7 @@ class Leader(Input):
 
     def add(self, message: Any, now: int) -> None:
         """Its gripper's joint may come in messages of its own."""
-        given = dict(zip(message.name[:_MOST_NAMES], message.position, strict=False))
+        given = dict(zip(message.name[:MAX_JOINTS_A_MESSAGE], message.position, strict=False))
         own = {index: given[name] for index, name in enumerate(self._names) if name in given}
         if not all(map(math.isfinite, own.values())):
             self._last.clear()

@@ -201,7 +201,7 @@ def plan_chunk(
         first=first,
         start=start.position,
         period=period,
-        lag=profile.lag if profile.controller == "stiff" else 0.0,  # A soft arm lags by itself.
+        lag=profile.added_lag,
         speed_scale=speed_scale,
         halts=[grip.row for grip in grips if grip.halts],
     )

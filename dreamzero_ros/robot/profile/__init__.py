@@ -193,6 +193,11 @@ class Profile(Section):
         return {name: joint for arm in self.driven_arms for name, joint in arm.joints.items()}
 
     @property
+    def added_lag(self) -> float:
+        """The seconds by which the setpoints trail the actions. A soft arm lags by itself."""
+        return self.lag if self.controller == "stiff" else 0.0
+
+    @property
     def cuts_corners(self) -> str:
         """Say which joint's jerk is too low to keep the arm from walls, or return ""."""
         for name, joint in self.driven_joints.items():
