@@ -26,7 +26,7 @@ class Exported:
         return json.loads((self.path / "meta" / f"{name}.json").read_text())
 
     def images(self, view, episode=0):
-        path = sorted(self.path.glob(f"videos/*/observation.images.{view}/*"))[episode]
+        path = sorted(self.path.glob(f"videos/**/observation.images.{view}/**/*.mp4"))[episode]
         with av.open(str(path)) as video:
             return np.array([frame.to_ndarray(format="rgb24") for frame in video.decode()])
 

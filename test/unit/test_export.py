@@ -119,6 +119,24 @@ def test_images_are_turned_and_sized_as_the_model_would_see_them(tmp_path):
     )
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("options", "shape", "notice"),
+    [
+        ("", (64, 96, 3), "wrist is enlarged to 96×64"),
+        ("--size 48x32", (32, 48, 3), "videos that are 48 wide, which DreamZero's trainer cannot"),
+        ("--format 3.0", (32, 48, 3), ""),
+    ],
+)
+def test_the_demos_videos_get_a_width_that_the_trainer_reads(tmp_path, options, shape, notice):
+    """decord 0.6 raises an error for any video that is 48 wide."""
+    exported = Exported(tmp_path, ROOT / "test/formats/takeover", *options.split())
+    feature = exported.meta("info")["features"]["observation.images.wrist"]
+    assert exported.images("wrist").shape[1:] == tuple(feature["shape"]) == shape
+    assert notice in exported.notices
+    assert ("DreamZero" in exported.notices) == bool(notice)
+
+
 def test_a_recordings_successes_are_the_rows_that_the_arm_executed(tmp_path):
     exported = Exported(tmp_path, FORMATS / "recording-2.mcap", "--successes")
     (episode,) = exported.episodes

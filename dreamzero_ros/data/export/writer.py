@@ -28,6 +28,8 @@ _SAMPLED_ROWS = 16
 """An image's statistics come from a grid with about so many rows."""
 _OTHER_UNITS = 15
 """States that differ by this factor have other units, such as degrees and radians."""
+_UNREADABLE_WIDTHS = (2, 4, 6, 8, 12, 16, 24, 48, 72)
+"""Of all even widths below 2,000, those on which decord 0.6 fails. DreamZero's trainer uses it."""
 
 
 class DataSetWriter:
@@ -56,7 +58,8 @@ class DataSetWriter:
             if self.layout.before:
                 self._adopt(self.layout.before, profile, vectors[STATE], notify)
             else:
-                self._begin(profile, images)
+                self._begin(profile, images, notify)
+            self._tell_unreadable(notify)
         if _shape_of(profile) != _shape_of(self._profile):
             raise InputError("its joints, cameras or rate differ from the first source's")
         length = segment.rows + padding
@@ -68,19 +71,25 @@ class DataSetWriter:
         labels = {"trial": number, "variant": trial.variant, "verdict": trial.verdict}
         self.layout.add({"tasks": [trial.instruction], "length": length, **labels}, statistics)
 
-    def _begin(self, profile: Profile, images: dict[str, Iterator[np.ndarray]]) -> None:
+    @property
+    def _is_for_dreamzero(self) -> bool:
+        """Its trainer does not read format 3.0."""
+        return self.layout.info["codebase_version"] != "v3.0"
+
+    def _begin(
+        self, profile: Profile, images: dict[str, Iterator[np.ndarray]], notify: Notify
+    ) -> None:
         """Make a new data set's features. Each view's first image is looked at, and put back."""
         sizes = {}
         for view, own in images.items():
             first = next(own)
             images[view] = chain([first], own)
-            # A video keeps its colours at half size.
-            sizes[view] = self._size or (first.shape[1] // 2 * 2, first.shape[0] // 2 * 2)
+            sizes[view] = self._size or self._size_for(view, first, notify)
         sizes |= {view: next(iter(sizes.values())) for view in profile.cameras if view not in sizes}
         layout = self.layout
         rate = profile.control_rate
         fps = int(rate) if rate == int(rate) else rate
-        with_text = layout.info["codebase_version"] != "v3.0"  # For DreamZero's trainer.
+        with_text = self._is_for_dreamzero
         own_features = features.new_features(profile, sizes, fps, with_text)
         layout.info |= {"robot_type": profile.embodiment, "fps": fps, "features": own_features}
         write_json(layout.folder / "meta/modality.json", features.new_modality(profile, with_text))
@@ -88,6 +97,27 @@ class DataSetWriter:
         self._cameras = {view: features.camera_key(view) for view in sizes}
         columns = {name: own for name, own in self._info.features.items() if not own.is_camera}
         self._schema = pa.schema({name: _type_of(name, own) for name, own in columns.items()})
+
+    def _size_for(self, view: str, image: np.ndarray, notify: Notify) -> tuple[int, int]:
+        """The nearest to the image's own that the format's readers take."""
+        # A video keeps its colours at half size.
+        own = width, height = image.shape[1] // 2 * 2, image.shape[0] // 2 * 2
+        while self._is_for_dreamzero and width in _UNREADABLE_WIDTHS:
+            width, height = 2 * width, 2 * height
+        if (width, height) != own:
+            notify(
+                f"{view} is enlarged to {width}×{height}, since DreamZero's trainer cannot read a "
+                f"video that is {own[0]} wide"
+            )
+        return width, height
+
+    def _tell_unreadable(self, notify: Notify) -> None:
+        """The user's own data set, or `--size`, may be meant for another trainer."""
+        for key in self._cameras.values() if self._is_for_dreamzero else ():
+            (width, _), codec, _ = features.video_format(self._info.features[key])
+            if codec == "av1" or width in _UNREADABLE_WIDTHS:
+                kind = "AV1 videos" if codec == "av1" else f"videos that are {width} wide"
+                notify(f"the data set has {kind}, which DreamZero's trainer cannot read by decord")
 
     def _adopt(self, before: DataSet, profile: Profile, state: np.ndarray, notify: Notify) -> None:
         """Take the features of the data set that is added to, or refuse it."""
@@ -104,11 +134,6 @@ class DataSetWriter:
             )
         self._info = before.info
         self._cameras = features.cameras_in(before, profile)
-        codecs = {
-            features.video_format(self._info.features[key])[1] for key in self._cameras.values()
-        }
-        if "av1" in codecs and self._info.codebase_version != "v3.0":
-            notify(f"{before.path} has AV1 videos, which DreamZero's trainer cannot read by decord")
         if INTERVENTION not in self._schema.names:
             notify(f"{before.path} has no column `{INTERVENTION}`, and is given none")
 
