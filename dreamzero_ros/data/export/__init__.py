@@ -57,8 +57,8 @@ def export(episodes: Callable[[], Iterable[Episode]], out: Path, options: Export
         version = before.info.codebase_version.removeprefix("v") if before else options.format
         layout = LAYOUTS[version](draft, before)
         rows_before = layout.rows
-        # DreamZero's trainer does not read 3.0, and others take any length.
-        least_rows = 0 if version == "3.0" and not options.pad else LEAST_ROWS
+        # Other trainers take any length.
+        least_rows = LEAST_ROWS if layout.is_for_dreamzero or options.pad else 0
         run = _Export(DataSetWriter(layout, options.size), options, least_rows)
         run.add_all(episodes())
         if run.short and not (layout.added or before):

@@ -50,6 +50,8 @@ class Layout(ABC):
     new_info: Mapping[str, object]
     """What this format has in the info.json of a new data set."""
     has_quantiles: bool
+    is_for_dreamzero: bool
+    """Whether DreamZero's trainer reads it."""
 
     def __init__(self, folder: Path, before: DataSet | None) -> None:
         """`before` is the data set that the folder is a copy of, if it is not empty."""
@@ -116,6 +118,7 @@ class EpisodeFiles(Layout):
         "video_path": _VIDEO_OF_EPISODE,
     }
     has_quantiles = False
+    is_for_dreamzero = True
 
     def new_file(self, camera: str | None = None) -> Path:
         index = self.next_index
@@ -169,6 +172,7 @@ class NumberedFiles(Layout):
         "video_path": "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4",
     }
     has_quantiles = True
+    is_for_dreamzero = False
 
     def __init__(self, folder: Path, before: DataSet | None) -> None:
         super().__init__(folder, before)

@@ -71,11 +71,6 @@ class DataSetWriter:
         labels = {"trial": number, "variant": trial.variant, "verdict": trial.verdict}
         self.layout.add({"tasks": [trial.instruction], "length": length, **labels}, statistics)
 
-    @property
-    def _is_for_dreamzero(self) -> bool:
-        """Its trainer does not read format 3.0."""
-        return self.layout.info["codebase_version"] != "v3.0"
-
     def _begin(
         self, profile: Profile, images: dict[str, Iterator[np.ndarray]], notify: Notify
     ) -> None:
@@ -89,7 +84,7 @@ class DataSetWriter:
         layout = self.layout
         rate = profile.control_rate
         fps = int(rate) if rate == int(rate) else rate
-        with_text = self._is_for_dreamzero
+        with_text = layout.is_for_dreamzero
         own_features = features.new_features(profile, sizes, fps, with_text)
         layout.info |= {"robot_type": profile.embodiment, "fps": fps, "features": own_features}
         write_json(layout.folder / "meta/modality.json", features.new_modality(profile, with_text))
@@ -102,7 +97,7 @@ class DataSetWriter:
         """The nearest to the image's own that the format's readers take."""
         # A video keeps its colours at half size.
         own = width, height = image.shape[1] // 2 * 2, image.shape[0] // 2 * 2
-        while self._is_for_dreamzero and width in _UNREADABLE_WIDTHS:
+        while self.layout.is_for_dreamzero and width in _UNREADABLE_WIDTHS:
             width, height = 2 * width, 2 * height
         if (width, height) != own:
             notify(
@@ -113,7 +108,7 @@ class DataSetWriter:
 
     def _tell_unreadable(self, notify: Notify) -> None:
         """The user's own data set, or `--size`, may be meant for another trainer."""
-        for key in self._cameras.values() if self._is_for_dreamzero else ():
+        for key in self._cameras.values() if self.layout.is_for_dreamzero else ():
             (width, _), codec, _ = features.video_format(self._info.features[key])
             if codec == "av1" or width in _UNREADABLE_WIDTHS:
                 kind = "AV1 videos" if codec == "av1" else f"videos that are {width} wide"
